@@ -1,0 +1,1 @@
+"""Everything below tensors: dtypes, layouts, memory, plans, kernels and the two backends."""

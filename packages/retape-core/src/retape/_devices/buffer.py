@@ -1,0 +1,81 @@
+"""Strided memory as a plan sees it: a numbered slot instead of an address."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from retape._devices import layout
+from retape._devices.dtypes import dtype
+from retape._devices.layout import Shape
+from retape._devices.spec import ALIGNMENT, Spec
+
+
+@dataclass(frozen=True, slots=True)
+class Buffer:
+    """A strided view of an operand, scratch memory or a table. A kernel gets its first address.
+
+    A kernel may touch nothing outside the span of the view that it was given.
+    """
+
+    _slot: int
+    shape: Shape
+    strides: Shape
+    dtype: dtype
+    _offset: int = 0
+    _slot_aligned: bool = True
+
+    @staticmethod
+    def _of(slot: int, spec: Spec) -> Buffer:
+        return Buffer(slot, tuple(spec.shape), spec.strides, spec.dtype, 0, spec.aligned)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def numel(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def extent(self) -> int:
+        """Elements from the lowest address to just past the highest."""
+        return layout.extent(self.shape, self.strides)
+
+    @property
+    def aligned(self) -> bool:
+        """Whether the first element is on a 16-byte boundary."""
+        return self._slot_aligned and self._offset * self.dtype.itemsize % ALIGNMENT == 0
+
+    @property
+    def order(self) -> Shape:
+        """The dimensions from outermost to innermost in memory."""
+        return layout.memory_order(self.shape, [self.strides])
+
+    def is_dense(self, order: Sequence[int] | None = None) -> bool:
+        return layout.is_dense(self.shape, self.strides, order)
+
+    def strided(self, shape: Sequence[int], strides: Sequence[int], offset: int = 0) -> Buffer:
+        """Any view of the same memory, `offset` elements on; strides may be negative."""
+        start = self._offset + offset
+        return Buffer(
+            self._slot, tuple(shape), tuple(strides), self.dtype, start, self._slot_aligned
+        )
+
+    def permute(self, order: Sequence[int]) -> Buffer:
+        return self.strided([self.shape[d] for d in order], [self.strides[d] for d in order])
+
+    def expand(self, shape: Sequence[int]) -> Buffer:
+        return self.strided(shape, layout.broadcast_strides(self.shape, self.strides, tuple(shape)))
+
+    def narrow(self, dim: int, start: int, length: int, step: int = 1) -> Buffer:
+        shape, strides = list(self.shape), list(self.strides)
+        shape[dim], strides[dim] = length, strides[dim] * step
+        return self.strided(shape, strides, start * self.strides[dim])
+
+    def reshape(self, shape: Sequence[int]) -> Buffer:
+        strides = layout.reshaped_strides(self.shape, self.strides, tuple(shape))
+        if strides is None:
+            raise ValueError(f"{self} has no view of shape {list(shape)}; use plan.dense first")
+        return self.strided(shape, strides)

@@ -1,0 +1,72 @@
+"""Device names, and the backend behind each."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import re
+import threading
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from retape._devices.backend import Backend
+
+_BACKENDS = {"cpu": "retape._devices.cpu.backend", "cuda": "retape._devices.cuda.backend"}
+
+
+class device:
+    """Where a tensor lives: `device("cpu")`, `device("cuda")` or `device("cuda", 0)`."""
+
+    __slots__ = ("index", "type")
+    type: str
+    index: int | None
+
+    def __init__(self, type: str | int | device, index: int | None = None) -> None:
+        text = f"cuda:{type}" if isinstance(type, int) else str(type)
+        text += "" if index is None else f":{index}"
+        match = re.fullmatch(r"(\w+)(?::(\d+))?", text)
+        if match is None or match[1] not in _BACKENDS:
+            raise RuntimeError(f"device: {text!r} is unknown; use 'cpu', 'cuda' or 'cuda:<index>'")
+        self.type, self.index = match[1], int(match[2]) if match[2] else None
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, device) and (self.type, self.index) == (other.type, other.index)
+
+    def __hash__(self) -> int:
+        return hash((self.type, self.index))
+
+    def __str__(self) -> str:
+        return self.type if self.index is None else f"{self.type}:{self.index}"
+
+    def __repr__(self) -> str:
+        index = "" if self.index is None else f", index={self.index}"
+        return f"device(type={self.type!r}{index})"
+
+
+DeviceLike = device | str | int
+CPU = device("cpu")
+_canonical = {CPU: CPU}
+_backends: dict[device, Backend] = {}
+_opening = threading.RLock()
+
+
+@functools.cache
+def resolve(name: DeviceLike | None) -> device:
+    """The one object that stands for this device, so that devices compare by identity."""
+    named = CPU if name is None else device(name)
+    full = CPU if named.type == "cpu" else device(named.type, named.index or 0)
+    return _canonical.setdefault(full, full)
+
+
+def backend_of(place: device) -> Backend:
+    """The backend of a resolved device, opened on first use."""
+    if place not in _backends:
+        with _opening:
+            if place not in _backends:
+                module = importlib.import_module(_BACKENDS[place.type])
+                _backends[place] = module.open_backend(place)
+    return _backends[place]
+
+
+def opened_backends() -> list[Backend]:
+    return list(_backends.values())

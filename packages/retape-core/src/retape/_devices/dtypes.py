@@ -1,0 +1,85 @@
+"""Element types and their promotion."""
+
+from __future__ import annotations
+
+import builtins
+from enum import IntEnum
+
+import numpy as np
+
+
+class Kind(IntEnum):
+    BOOL = 0
+    INTEGER = 1
+    FLOAT = 2
+
+
+class dtype:
+    """An element type. Each has one instance, so dtypes compare by identity."""
+
+    def __init__(self, name: str, kind: Kind, stored_as: str | None = None) -> None:
+        self.name = name
+        self._kind = kind
+        self._numpy = np.dtype(stored_as or name)
+        self.itemsize: int = self._numpy.itemsize
+        self.is_floating_point = kind is Kind.FLOAT
+        self.is_signed = name not in ("bool", "uint8")
+
+    def __repr__(self) -> str:
+        return f"retape.{self.name}"
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _named, (self.name,)
+
+
+bool = dtype("bool", Kind.BOOL)
+uint8 = dtype("uint8", Kind.INTEGER)
+int32 = dtype("int32", Kind.INTEGER)
+int64 = dtype("int64", Kind.INTEGER)
+float16 = dtype("float16", Kind.FLOAT)
+bfloat16 = dtype("bfloat16", Kind.FLOAT, stored_as="uint16")
+float32 = dtype("float32", Kind.FLOAT)
+float64 = dtype("float64", Kind.FLOAT)
+
+BY_NAME = {d.name: d for d in (bool, uint8, int32, int64, float16, bfloat16, float32, float64)}
+HALVES = (float16, bfloat16)
+Number = builtins.bool | int | float
+
+_default = float32
+
+
+def _named(name: str) -> dtype:
+    return BY_NAME[name]
+
+
+def get_default_dtype() -> dtype:
+    """The dtype that Python floats become."""
+    return _default
+
+
+def set_default_dtype(d: dtype) -> None:
+    """Make Python floats become `d`."""
+    global _default
+    if d not in (float32, float64):
+        raise TypeError(f"set_default_dtype: got {d!r}; pass retape.float32 or retape.float64")
+    _default = d
+
+
+def of_number(value: Number) -> dtype:
+    if isinstance(value, float):
+        return _default
+    return bool if isinstance(value, builtins.bool) else int64
+
+
+def promote_types(type1: dtype, type2: dtype) -> dtype:
+    """The smallest dtype that both can be cast to."""
+    if type1 is not type2 and type1 in HALVES and type2 in HALVES:
+        return float32
+    return max(type1, type2, key=lambda d: (d._kind, d.itemsize))
+
+
+def check_arithmetic(name: str, d: dtype) -> None:
+    if d in HALVES:
+        raise NotImplementedError(
+            f"{name}: arithmetic on {d.name} is not supported; convert with .float() first"
+        )

@@ -1,0 +1,118 @@
+"""Storage, and the caching allocator that both devices use."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from typing import Protocol
+
+_ALWAYS_CACHED = 256 << 20
+
+
+class OutOfMemoryError(RuntimeError):
+    """A device has no room for a tensor, even after giving back its cached blocks."""
+
+
+class Block(Protocol):
+    """Device memory that goes back to the system when this object dies."""
+
+    address: int
+
+
+class Storage:
+    """The memory behind a tensor and its views. `version` counts the writes to it."""
+
+    __slots__ = ("__weakref__", "address", "owner", "version")
+    address: int
+    owner: object
+    version: int
+    writable = True
+
+
+class Borrowed(Storage):
+    """Memory that belongs to another object, such as a NumPy array."""
+
+    __slots__ = ("writable",)
+
+    def __init__(self, address: int, owner: object, *, writable: bool = True) -> None:
+        self.address, self.owner, self.version, self.writable = address, owner, 0, writable
+
+
+class _Pooled(Storage):
+    __slots__ = ("home",)
+    home: list[object]
+
+    def __del__(self) -> None:
+        try:  # noqa: SIM105 (contextlib.suppress would double the cost of freeing)
+            self.home.append(self.owner)
+        except AttributeError:  # Ctrl-C while it was being set up
+            pass
+
+
+class Allocator:
+    """Keeps freed blocks by size class, up to as many bytes as were ever in use at once.
+
+    `reserve` gets a block from the system or raises MemoryError.
+    """
+
+    def __init__(self, name: str, reserve: Callable[[int], Block]) -> None:
+        self._name, self._reserve = name, reserve
+        self._free: dict[int, list[Block]] = {}
+        self._lock = threading.RLock()
+        self.reserved = self._peak = 0
+
+    def supplier(self, nbytes: int) -> Callable[[], Storage]:
+        """A function that allocates `nbytes`; plans keep it, so a call does no arithmetic."""
+        step = max(64, 1 << max(nbytes.bit_length() - 4, 0))  # eight classes per doubling
+        size = max(-(-nbytes // step), 1) * step
+        free = self._free.setdefault(size, [])
+
+        def allocate() -> Storage:
+            try:
+                block = free.pop()
+            except IndexError:
+                block = self._grow(size)
+            storage = _Pooled()
+            storage.address, storage.owner, storage.version = block.address, block, 0
+            storage.home = free  # type: ignore[assignment]
+            return storage
+
+        return allocate
+
+    @property
+    def cached(self) -> int:
+        return sum(size * len(blocks) for size, blocks in list(self._free.items()))
+
+    def release(self) -> None:
+        """Give every cached block back to the system."""
+        with self._lock:
+            for size, blocks in list(self._free.items()):
+                for _ in range(len(blocks)):
+                    try:
+                        blocks.pop()
+                    except IndexError:  # another thread took it
+                        break
+                    self.reserved -= size
+
+    def _grow(self, size: int) -> Block:
+        with self._lock:
+            cached = self.cached
+            if cached > max(self._peak, _ALWAYS_CACHED):
+                self.release()
+            try:
+                block = self._reserve(size)
+            except MemoryError:
+                block = self._reserve_after_release(size)
+            self.reserved += size
+            self._peak = max(self._peak, self.reserved - cached)
+            return block
+
+    def _reserve_after_release(self, size: int) -> Block:
+        self.release()
+        try:
+            return self._reserve(size)
+        except MemoryError:
+            raise OutOfMemoryError(
+                f"{self._name} is out of memory: cannot allocate {size / 2**20:,.0f} MiB with "
+                f"{self.reserved / 2**20:,.0f} MiB in use; use smaller tensors or a smaller batch"
+            ) from None
