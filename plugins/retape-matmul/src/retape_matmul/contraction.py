@@ -1,0 +1,143 @@
+"""The one computation behind every matrix product and convolution:
+
+    result[batch, row, column] = sum over depth of a[batch, row, depth] * b[batch, depth, column]
+
+Each of the four names stands for any number of strided axes. So transposes, broadcast batches
+and filter taps exist only as strides, and the kernels see them as tables of offsets.
+"""
+
+from __future__ import annotations
+
+import importlib
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from retape.plugin import Buffer, Epilogue, Over, Plan, Scalar
+
+
+@dataclass(frozen=True)
+class Axes:
+    """A group of axes of one buffer, walked in row-major order."""
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def run(self) -> int:
+        """The length of the aligned stretches that are contiguous in memory."""
+        length = 1
+        for size, stride in zip(reversed(self.shape), reversed(self.strides)):
+            if size != 1 and stride != length:
+                break
+            length *= size
+        return length
+
+    def offsets(self) -> NDArray[np.int64]:
+        table = np.zeros(1, np.int64)
+        for size, stride in zip(self.shape, self.strides):
+            table = np.add.outer(table, np.arange(size) * stride).ravel()
+        return table
+
+
+@dataclass(frozen=True)
+class Contraction:
+    """`a` has axes (batch, row, depth), `b` (batch, depth, column), and the epilogue's buffers
+    (batch, row, column). `batch_rank` and `row_rank` count axes; the other two follow.
+    """
+
+    a: Buffer
+    b: Buffer
+    epilogue: Epilogue
+    batch_rank: int
+    row_rank: int
+
+    @property
+    def out(self) -> Buffer:
+        return self.epilogue.outputs[0]
+
+    @property
+    def a_axes(self) -> tuple[Axes, Axes, Axes]:
+        return _split(self.a, self.batch_rank, self.row_rank)
+
+    @property
+    def b_axes(self) -> tuple[Axes, Axes, Axes]:
+        return _split(self.b, self.batch_rank, len(self.a_axes[2].shape))
+
+    @property
+    def out_axes(self) -> tuple[Axes, Axes, Axes]:
+        return _split(self.out, self.batch_rank, self.row_rank)
+
+    @property
+    def sizes(self) -> tuple[int, int, int, int]:
+        """How many batches, rows, columns and terms of each sum there are."""
+        batch, rows, columns = self.out_axes
+        return batch.size, rows.size, columns.size, self.a_axes[2].size
+
+    def transposed(self) -> Contraction:
+        """The same results, with the roles of rows and columns exchanged."""
+        depth_rank = len(self.a_axes[2].shape)
+        return Contraction(
+            _swap(self.b, self.batch_rank, depth_rank),
+            _swap(self.a, self.batch_rank, self.row_rank),
+            self.epilogue.viewed(lambda buffer: _swap(buffer, self.batch_rank, self.row_rank)),
+            self.batch_rank,
+            len(self.out_axes[2].shape),
+        )
+
+
+def _split(buffer: Buffer, first: int, second: int) -> tuple[Axes, Axes, Axes]:
+    def axes(start: int, stop: int | None) -> Axes:
+        return Axes(buffer.shape[start:stop], buffer.strides[start:stop])
+
+    return axes(0, first), axes(first, first + second), axes(first + second, None)
+
+
+def _swap(buffer: Buffer, first: int, second: int) -> Buffer:
+    middle = first + second
+    return buffer.permute([*range(first), *range(middle, buffer.ndim), *range(first, middle)])
+
+
+def contract(plan: Plan, problem: Contraction, *, tf32: bool = False) -> None:
+    """Plan a contraction. `tf32` allows tensor cores to round float32 operands to 10 bits."""
+    batches, rows, columns, depth = problem.sizes
+    if batches * rows * columns == 0:
+        return
+    if depth <= 1 or min(rows, columns) == 1 or not problem.out.dtype.is_floating_point:
+        _plan_as_reduction(plan, problem)
+    else:
+        importlib.import_module(f"retape_matmul.{plan.device_type}").plan_tiled(plan, problem, tf32)
+
+
+def _plan_as_reduction(plan: Plan, problem: Contraction) -> None:
+    """With a single row or column nothing is reused, so tiles would only add copies."""
+    (batch, rows, depth), (b_batch, b_depth, columns) = problem.a_axes, problem.b_axes
+    shape = batch.shape + rows.shape + columns.shape + depth.shape
+    no_rows, no_columns, no_depth = ((0,) * len(axes.shape) for axes in (rows, columns, depth))
+    a = problem.a.strided(shape, batch.strides + rows.strides + no_columns + depth.strides)
+    b = problem.b.strided(shape, b_batch.strides + no_rows + columns.strides + b_depth.strides)
+    summed = (*problem.out.shape, *(1 for _ in no_depth))
+    epilogue = problem.epilogue.viewed(lambda x: x.strided(summed, x.strides + no_depth))
+
+    def products(over: Over, x: Scalar, y: Scalar, *operands: Scalar) -> Any:
+        return epilogue.function(x * y if over.size == 1 else over.sum(x * y), *operands)
+
+    dims = range(problem.out.ndim, len(shape))
+    plan.reduce(products, [a, b, *epilogue.operands], epilogue.outputs, dims=dims)
+
+
+def sum_parts(plan: Plan, parts: Buffer, epilogue: Epilogue) -> None:
+    """Finish a contraction whose depth was split: `parts` has one more axis, in front."""
+    plan.reduce(
+        lambda over, part, *operands: epilogue.function(over.sum(part), *operands),
+        [parts, *epilogue.operands],
+        epilogue.outputs,
+        dims=[0],
+    )
