@@ -1,0 +1,1 @@
+"""The CUDA device. Importing this package loads neither Numba nor the driver."""

@@ -1,0 +1,88 @@
+"""The narrow interface below the CUDA backend, and the choice between a GPU and the emulator."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import os
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Protocol, cast
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from retape._devices.cuda.calls import Call
+    from retape._devices.memory import Block
+
+Launcher = Callable[[Sequence[int]], None]
+"""Launches one Call, given the addresses of its buffers. Thread-safe."""
+
+_HARDWARE, _EMULATOR = "retape._devices.cuda.hardware", "retape_testing.emulator"
+
+
+class Unavailable(RuntimeError):
+    """CUDA cannot be used; the message says what is missing and the remedy."""
+
+
+class Event(Protocol):
+    def milliseconds_since(self, earlier: Any) -> float:
+        """Wait for this event, and measure the device's time from an earlier one."""
+
+
+class Driver(Protocol):
+    """One device, with one stream: its work runs in the order in which it was asked for."""
+
+    name: str
+    workers: int
+    emulated: bool
+
+    def allocate(self, nbytes: int) -> Block:
+        """Raises MemoryError if there is no room."""
+
+    def hand_out(self, address: int, nbytes: int) -> None:
+        """A block, fresh or reused, now holds `nbytes` of nothing. Only emulators are told."""
+
+    def upload(self, address: int, array: NDArray[Any]) -> None: ...
+
+    def download(self, array: NDArray[Any], address: int) -> None: ...
+
+    def synchronize(self) -> None: ...
+
+    def load(self, call: Call) -> Launcher: ...
+
+    def capture(self, calls: Sequence[tuple[Call, Sequence[int]]]) -> Callable[[], None]:
+        """A function that makes these calls, on these addresses, in one launch of a graph."""
+
+    def record(self) -> Event: ...
+
+
+class Provider(Protocol):
+    """A module that implements Driver."""
+
+    def device_count(self) -> int:
+        """At least 1, or raises Unavailable."""
+
+    def open_driver(self, index: int) -> Driver: ...
+
+
+def provider() -> Provider:
+    setting = os.environ.get("RETAPE_CUDA", "")
+    if setting not in ("", "emulate"):
+        raise ValueError(
+            f"RETAPE_CUDA={setting!r} is unknown; set it to 'emulate', or unset it to use a GPU"
+        )
+    if missing := [name for name in ("numba_cuda", "cuda.bindings") if not _installed(name)]:
+        raise Unavailable(
+            f"CUDA needs the `cuda` extra, but {' and '.join(missing)} cannot be imported; "
+            "install it with: pip install 'retape[cuda]'"
+        )
+    if setting and not _installed(_EMULATOR):
+        raise Unavailable("RETAPE_CUDA=emulate needs the emulator; install retape-testing")
+    return cast(Provider, importlib.import_module(_EMULATOR if setting else _HARDWARE))
+
+
+def _installed(module: str) -> bool:
+    try:
+        return importlib.util.find_spec(module) is not None
+    except ImportError:  # its parent is missing too
+        return False

@@ -1,0 +1,70 @@
+"""The map template: a thread computes one element, or one vector of them."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import TYPE_CHECKING, Any
+
+from llvmlite import ir
+
+from retape._devices.cuda.templates import addressing
+from retape._devices.cuda.templates.addressing import THREADS, locate
+from retape._devices.cuda.templates.elements import Body, Elements, operands_argument
+from retape._devices.cuda.toolchain.intrinsics import Values, global_index
+from retape._devices.cuda.toolchain.language import emits, jit, types
+from retape._devices.layout import ceil_div
+from retape._devices.loops import Loop
+
+if TYPE_CHECKING:
+    from retape._devices.plan import Plan
+
+_WORTH_A_SECOND_LAUNCH = 1 << 20
+
+
+def launch_map(plan: Plan, loop: Loop) -> None:
+    for part in _vectors_and_tail(loop):
+        buffers, lanes = part.inputs + part.outputs, addressing.lanes_of(part)
+        index, count = addressing.index_type(part), math.prod(part.kept) // lanes
+        plan.launch(
+            _kernel(Body.of(part, lanes)),
+            operands_argument(plan, part, buffers, index),
+            addressing.axes_argument(part.kept, [b.strides for b in buffers], lanes, index),
+            count,
+            grid=ceil_div(count, THREADS),
+            block=THREADS,
+        )
+
+
+def _vectors_and_tail(loop: Loop) -> list[Loop]:
+    """A long flat loop that only its odd length keeps from using vectors is cut in two."""
+    size = loop.kept[0]
+    if len(loop.kept) > 1 or size < _WORTH_A_SECOND_LAUNCH or addressing.lanes_of(loop) > 1:
+        return [loop]
+
+    def part(start: int, length: int) -> Loop:
+        return loop._replace(
+            inputs=tuple(buffer.narrow(0, start, length) for buffer in loop.inputs),
+            outputs=tuple(buffer.narrow(0, start, length) for buffer in loop.outputs),
+            kept=(length,),
+        )
+
+    tail = size % 4
+    vectors = part(0, size - tail)
+    return [vectors, part(size - tail, tail)] if addressing.lanes_of(vectors) > 1 else [loop]
+
+
+@functools.cache
+def _kernel(body: Body) -> Any:
+    @emits(lambda operands, offsets: types.void(operands, offsets))
+    def store_results(builder: ir.IRBuilder, operands: Any, offsets: Values) -> None:
+        outputs = range(len(body.program.results))
+        Elements(builder, body, operands).store(outputs, offsets, [{} for _ in range(body.lanes)])
+
+    @jit
+    def map_elements(operands: Any, axes: Any, count: int) -> None:
+        index = global_index()
+        if index < count:
+            store_results(operands, locate(axes, index))
+
+    return map_elements

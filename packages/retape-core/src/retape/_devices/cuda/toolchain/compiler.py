@@ -1,0 +1,132 @@
+"""Kernels as LLVM IR, PTX and cubins. None of this needs a GPU or a driver."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import re
+from collections.abc import Iterator
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import llvmlite
+import numba
+import numba_cuda
+import numpy as np
+from cuda import pathfinder
+from cuda.bindings import nvjitlink
+
+from retape._devices import cache, debug
+from retape._devices.cuda.toolchain import language
+
+# isort: split
+# These come after `language`, which knows how to import numba.cuda quietly.
+from numba.cuda import compiler, dispatcher
+from numba.cuda.core.compiler_lock import global_compiler_lock
+from numba.cuda.cudadrv import nvvm
+
+if TYPE_CHECKING:
+    from retape._devices.cuda.calls import Variant
+
+# One PTX serves every GPU, so the code that is checked without one is the code that runs.
+OLDEST_CAPABILITY = (8, 0)
+
+
+class Cubin(NamedTuple):
+    image: bytes
+    log: str
+
+
+def symbol(variant: Variant) -> str:
+    """The kernel's name in compiled code, and so in profilers."""
+    return "retape_" + re.sub(r"[^A-Za-z0-9]+", "_", variant.name)
+
+
+def identity(variant: Variant) -> object:
+    """A cache key that covers all that `llvm_modules` depends on."""
+    versions = numba.__version__, numba_cuda.__version__, llvmlite.__version__
+    return variant.name, cache.fingerprint(variant.kernel), variant.signature, versions
+
+
+@functools.cache
+def assembler_identity() -> object:
+    """A cache key for NVIDIA's two compilers; libnvvm tells no version finer than its IR's."""
+    path = pathfinder.load_nvidia_dynamic_lib("nvvm").abs_path
+    return path and os.path.getsize(path), nvjitlink.version()
+
+
+@contextlib.contextmanager
+def _replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
+    original = vars(owner).get(name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        delattr(owner, name) if original is None else setattr(owner, name, original)
+
+
+@contextlib.contextmanager
+def _workarounds() -> Iterator[None]:
+    device = SimpleNamespace(compute_capability=OLDEST_CAPABILITY)
+    with (
+        global_compiler_lock,
+        # Typing a call to a device function would ask the driver for the current GPU.
+        _replaced(dispatcher, "get_current_device", lambda: device),
+        # numba-cuda's first compilation overloads this function, which NumPy 2.5 removed.
+        _replaced(np, "row_stack", vars(np).get("row_stack", np.vstack)),
+    ):
+        yield
+
+
+@functools.lru_cache(maxsize=1024)
+def llvm_modules(variant: Variant) -> tuple[str, ...]:
+    """The modules that go into NVVM, with line numbers; one of them defines `symbol(variant)`."""
+    with _workarounds():
+        library, _ = compiler._compile_pyfunc_with_fixup(
+            variant.kernel.py_func,
+            tuple(map(language.numba_type, variant.signature)),
+            device=False,
+            abi="numba",
+            cc=OLDEST_CAPABILITY,
+            lineinfo=True,
+            launch_bounds=variant.kernel.targetoptions.get("launch_bounds"),
+        )
+    renamed = (text.replace(library._entry_name, symbol(variant)) for text in library.llvm_strs)
+    return tuple(map(nvvm.llvm_replace, renamed))
+
+
+def ptx(variant: Variant) -> str:
+    architecture = "compute_{}{}".format(*OLDEST_CAPABILITY)
+    text: str = nvvm.compile_ir(llvm_modules(variant), arch=architecture, opt=3).decode()
+    debug.log(debug.SOURCE, text)
+    return text.strip("\0")
+
+
+def assemble(source: str, architecture: str) -> Cubin:
+    """PTX as machine code for, say, "sm_90". The log tells its registers, stack and spills."""
+    options = [f"-arch={architecture}", "-verbose", "-Xptxas=-v", "-no-cache"]
+    link = nvjitlink.create(len(options), options)
+    try:
+        text = source.encode()
+        nvjitlink.add_data(link, nvjitlink.InputType.PTX, text, len(text), "kernel.ptx")
+        nvjitlink.complete(link)
+        return Cubin(_fetch(link, "linked_cubin"), _fetch(link, "info_log").decode())
+    except nvjitlink.nvJitLinkError as error:
+        raise RuntimeError(
+            f"nvJitLink cannot assemble a kernel for {architecture}; it must be at least as new "
+            f"as libnvvm and the GPU. It says: {_fetch(link, 'error_log').decode()}"
+        ) from error
+    finally:
+        nvjitlink.destroy(link)
+
+
+def _fetch(link: int, what: str) -> bytes:
+    content = bytearray(getattr(nvjitlink, f"get_{what}_size")(link))
+    getattr(nvjitlink, f"get_{what}")(link, content)
+    return bytes(content)
+
+
+def cubin(variant: Variant, architecture: str) -> bytes:
+    key = "cubin", identity(variant), assembler_identity(), architecture
+    return cache.cached(variant.name, key, lambda: assemble(ptx(variant), architecture).image)

@@ -1,0 +1,77 @@
+"""The language of CUDA kernels. A plugin's `cuda.py` needs no import from Numba:
+
+    from retape.plugin import Buffer, Plan, Pointer, cuda
+
+    @cuda.jit
+    def halve(x: Pointer, out: Pointer, count: int) -> None:
+        index = cuda.global_index()
+        if index < count:
+            out[index] = x[index] * cuda.element_type(x)(0.5)
+
+    def plan_halve(plan: Plan, x: Buffer, out: Buffer) -> None:
+        plan.launch(halve, plan.dense(x), out, x.numel, grid=-(-x.numel // 256), block=256)
+
+`jit`, `threadIdx`, `blockIdx`, `blockDim`, `gridDim`, `shared.array`, `local.array`,
+`syncthreads` and the shuffles are numba-cuda's. `math` functions and NumPy's scalar types work too.
+
+Numba widens silently: `x * 0.5` and `x / count` compute in float64, and int32 arithmetic in int64.
+Cast constants with `element_type`, and divide indices with `divmod32`.
+"""
+
+from retape._devices.cuda.toolchain.intrinsics import (
+    atomic_add,
+    divmod32,
+    element_type,
+    global_index,
+    load_vector,
+    store_vector,
+    syncwarp,
+    unroll,
+)
+from retape._devices.cuda.toolchain.language import (
+    blockDim,
+    blockIdx,
+    gridDim,
+    jit,
+    local,
+    shared,
+    shfl_down_sync,
+    shfl_sync,
+    shfl_up_sync,
+    shfl_xor_sync,
+    syncthreads,
+    threadIdx,
+)
+from retape._devices.cuda.toolchain.tiles import (
+    commit_copies,
+    copy_async,
+    mma_tf32,
+    wait_for_copies,
+)
+
+__all__ = [
+    "atomic_add",
+    "blockDim",
+    "blockIdx",
+    "commit_copies",
+    "copy_async",
+    "divmod32",
+    "element_type",
+    "global_index",
+    "gridDim",
+    "jit",
+    "load_vector",
+    "local",
+    "mma_tf32",
+    "shared",
+    "shfl_down_sync",
+    "shfl_sync",
+    "shfl_up_sync",
+    "shfl_xor_sync",
+    "store_vector",
+    "syncthreads",
+    "syncwarp",
+    "threadIdx",
+    "unroll",
+    "wait_for_copies",
+]
