@@ -1,0 +1,30 @@
+"""A CUDA driver that runs each kernel's own LLVM IR on the CPU, and checks what it does.
+
+`RETAPE_CUDA=emulate` selects it. It tells nothing about a GPU's speed.
+"""
+
+from __future__ import annotations
+
+import platform
+from typing import TYPE_CHECKING
+
+from retape._devices.cuda.driver import Unavailable
+
+if TYPE_CHECKING:
+    from retape._devices.cuda.driver import Driver
+
+
+class KernelFault(RuntimeError):
+    """A kernel did something that is undefined on a GPU."""
+
+
+def device_count() -> int:
+    if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
+        raise Unavailable("the CUDA emulator runs only on x86-64 Linux; use device 'cpu' or a GPU")
+    return 1
+
+
+def open_driver(index: int) -> Driver:
+    from retape_testing.emulator.driver import Emulator  # loads Numba
+
+    return Emulator()

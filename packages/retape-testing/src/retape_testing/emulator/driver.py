@@ -1,0 +1,198 @@
+"""The Driver interface on host memory and emulated kernels. All work is done when asked for."""
+
+from __future__ import annotations
+
+import bisect
+import ctypes
+import functools
+import math
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from retape._devices.buffer import Buffer
+from retape._devices.cuda.calls import Call
+from retape._devices.cuda.driver import Launcher
+from retape_testing.emulator import KernelFault, machine
+from retape_testing.emulator.runtime import Runtime, aligned_bytes
+from retape_testing.emulator.translation import Kernel
+
+_CAPACITY = 16 << 30
+_BLOCK_ALIGNMENT = 256
+_STATIC_SHARED_LIMIT = 48 << 10
+_POISON = 0xFF  # NaN as a float, -1 as an integer
+
+# There is one machine, whose address is linked into every kernel.
+_lock = threading.RLock()
+_runtime = functools.cache(Runtime)
+_kernel = functools.cache(Kernel)
+
+
+class _Block:
+    def __init__(self, nbytes: int, sizes: dict[int, int]) -> None:
+        self._memory, self._sizes = aligned_bytes(nbytes, _BLOCK_ALIGNMENT), sizes
+        self.address: int = self._memory.ctypes.data
+        sizes[self.address] = nbytes
+
+    def __del__(self) -> None:
+        if hasattr(self, "address"):
+            del self._sizes[self.address]
+
+
+class _Event(NamedTuple):
+    seconds: float
+
+    def milliseconds_since(self, earlier: _Event) -> float:
+        return 1e3 * (self.seconds - earlier.seconds)
+
+
+class Emulator:
+    """`counts` tells how many "kernel" and "graph" launches and "capture"s were asked for."""
+
+    name, workers, emulated = "retape CUDA emulator", 132, True
+
+    def __init__(self) -> None:
+        self.counts = Counter[str]()
+        self._backwards = True
+        self._sizes: dict[int, int] = {}  # the bytes that may be touched, by live block
+        self._starts: list[int] = []  # sorted; may hold blocks that have died
+
+    def allocate(self, nbytes: int) -> _Block:
+        with _lock:
+            if nbytes + sum(list(self._sizes.values())) > _CAPACITY:
+                raise MemoryError
+            block = _Block(nbytes, self._sizes)
+            # Dead blocks may have started inside this one.
+            ends = (bisect.bisect_left(self._starts, block.address + n) for n in (0, nbytes))
+            self._starts[slice(*ends)] = [block.address]
+            return block
+
+    def hand_out(self, address: int, nbytes: int) -> None:
+        self._sizes[address] = nbytes
+        ctypes.memset(address, _POISON, nbytes)
+
+    def upload(self, address: int, array: NDArray[Any]) -> None:
+        with _lock:
+            self._check_allocated("an upload", address, address + array.nbytes)
+            ctypes.memmove(address, array.ctypes.data, array.nbytes)
+
+    def download(self, array: NDArray[Any], address: int) -> None:
+        with _lock:
+            self._check_allocated("a download", address, address + array.nbytes)
+            ctypes.memmove(array.ctypes.data, address, array.nbytes)
+
+    def synchronize(self) -> None:
+        with _lock:
+            pass
+
+    def load(self, call: Call) -> Launcher:
+        run = self._prepare(call)
+
+        def launch(addresses: Sequence[int]) -> None:
+            with _lock:
+                self.counts["kernel"] += 1
+                run(addresses)
+
+        return launch
+
+    def capture(self, calls: Sequence[tuple[Call, Sequence[int]]]) -> Callable[[], None]:
+        recorded = [(self._prepare(call), tuple(addresses)) for call, addresses in calls]
+        self.counts["capture"] += 1
+
+        def replay() -> None:
+            with _lock:
+                self.counts["graph"] += 1
+                for run, addresses in recorded:
+                    run(addresses)
+
+        return replay
+
+    def record(self) -> _Event:
+        return _Event(time.perf_counter())
+
+    def _check_allocated(self, who: str, start: int, stop: int) -> None:
+        index = bisect.bisect_right(self._starts, start) - 1
+        if index < 0 or stop > self._starts[index] + self._sizes.get(self._starts[index], 0):
+            raise KernelFault(
+                f"{who} was given {stop - start} bytes at {start:#x}, which are not all inside "
+                "one allocation of the device"
+            )
+
+    def _prepare(self, call: Call) -> Launcher:
+        with _lock:
+            runtime, kernel = _runtime(), _kernel(call.variant)
+        outline, m, name = kernel.outline, runtime.machine, call.variant.name
+        _check_limits(call, sum(size for _, size in outline.arrays))
+        shared, stacks = runtime.shared.ctypes.data, runtime.stacks.ctypes.data
+        arrays = [*outline.arrays, (outline.dynamic_start, call.shared)]
+        shared_regions = [(shared + start, shared + start + size) for start, size in arrays]
+        stack_region = stacks, stacks + runtime.stacks.nbytes
+        spans = [_span(buffer) for buffer in call.buffers]
+        slots = [i for i, parameter in enumerate(call.parameters) if isinstance(parameter, Buffer)]
+        words = np.array(list(map(_word, call.parameters)), np.int64)
+        settings = {
+            "entry": kernel.entry,
+            "nctaid": call.grid,
+            "ntid": call.block,
+            "thread_count": math.prod(call.block),
+            "dynamic_bytes": call.shared,
+            "cell_shift": outline.cell_shift,
+            "region_count": len(arrays) + len(spans) + 1,
+        }
+
+        def run(addresses: Sequence[int]) -> None:
+            given = [
+                (at + low, at + high) for at, (low, high) in zip(addresses, spans, strict=True)
+            ]
+            for start, stop in given:
+                if start < stop:
+                    self._check_allocated(name, start, stop)
+            regions = [*shared_regions, *given, stack_region]
+            words[slots] = addresses
+            m["regions"][: len(regions)], m["parameters"][: len(words)] = regions, words
+            for field, value in settings.items():
+                m[field] = value
+            # Taking turns exposes a kernel that depends on the order of its threads or blocks.
+            m["backwards"] = self._backwards = not self._backwards
+            runtime.run_grid(outline.cooperative)
+            if m["fault"]:
+                culprit = m["threads"][m["running"]]
+                raise KernelFault(
+                    f"{machine.FAULTS[m['fault']]} in {name} at {outline.sites[culprit['site']]}, "
+                    f"block {m['ctaid'].tolist()}, thread {culprit['tid'].tolist()}"
+                )
+
+        return run
+
+
+def _check_limits(call: Call, static_bytes: int) -> None:
+    """Refuse what a driver would."""
+    bounds = call.variant.kernel.targetoptions.get("launch_bounds") or machine.MOST_THREADS
+    most_threads = bounds[0] if isinstance(bounds, tuple) else bounds
+    for what, used, limit in (
+        ("threads in a block", math.prod(call.block), most_threads),
+        ("bytes of static shared memory", static_bytes, _STATIC_SHARED_LIMIT),
+        ("bytes of shared memory", static_bytes + call.shared, machine.SHARED_LIMIT),
+        ("parameters", len(call.parameters), machine.MOST_PARAMETERS),
+    ):
+        if used > limit:
+            raise ValueError(f"{call.variant.name}: {used} {what} are more than the limit, {limit}")
+
+
+def _span(buffer: Buffer) -> tuple[int, int]:
+    """The bytes that a buffer covers, counted from its first element."""
+    if not buffer.numel:
+        return 0, 0
+    lowest = sum((size - 1) * min(stride, 0) for size, stride in zip(buffer.shape, buffer.strides))
+    return lowest * buffer.dtype.itemsize, (lowest + buffer.extent) * buffer.dtype.itemsize
+
+
+def _word(parameter: Buffer | np.generic) -> int:
+    if isinstance(parameter, Buffer):
+        return 0
+    return int.from_bytes(parameter.tobytes(), "little", signed=True)
