@@ -5,11 +5,20 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any, Protocol
 
 from retape._devices import layout
 from retape._devices.dtypes import dtype
 from retape._devices.layout import Shape
 from retape._devices.spec import ALIGNMENT, Spec
+
+
+class Pointer(Protocol):
+    """A Buffer as a kernel receives it, for annotations. A negative index counts backwards."""
+
+    def __getitem__(self, index: Any) -> Any: ...
+    def __setitem__(self, index: Any, value: Any) -> None: ...
+    def __add__(self, count: Any) -> Pointer: ...
 
 
 @dataclass(frozen=True, slots=True)

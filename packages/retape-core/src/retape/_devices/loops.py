@@ -8,7 +8,7 @@ is cut into pieces and launched by itself.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from retape._devices import dtypes, layout
@@ -16,7 +16,7 @@ from retape._devices.buffer import Buffer
 from retape._devices.dtypes import Number
 from retape._devices.layout import Shape
 from retape._devices.program import Program, linearize
-from retape._devices.scalar import Over, Scalar, as_tuple, topological
+from retape._devices.scalar import Over, Scalar, as_tuple, substitute, topological
 
 if TYPE_CHECKING:
     from retape._devices.plan import Plan
@@ -116,9 +116,8 @@ def _collapsed(shape: Shape, dims: Shape) -> Shape:
     return tuple(1 if dim in dims else size for dim, size in enumerate(shape))
 
 
-def _reductions(stores: _Stores, known: Mapping[Scalar, Buffer]) -> list[Scalar]:
-    nodes = topological(tuple(value for _, value in stores), known)
-    return [node for node in nodes if node._op == "reduce" and node not in known]
+def _reductions(roots: Iterable[Scalar], known: Container[Scalar]) -> list[Scalar]:
+    return [n for n in topological(tuple(roots), known) if n._op == "reduce" and n not in known]
 
 
 def _launch(
@@ -126,7 +125,7 @@ def _launch(
 ) -> None:
     if 0 in _collapsed(shape, dims):
         return
-    if not _reductions(stores, known):
+    if not _reductions((value for _, value in stores), known):
         for varies, extent in (True, shape), (False, _collapsed(shape, dims)):
             group = [store for store in stores if store[1]._varies is varies]
             if group and 0 not in extent:
@@ -137,7 +136,7 @@ def _launch(
         loop = make_loop(stores, (1, *shape), (0,), known)
     pieces = plan._backend.pieces(loop)
     if pieces > 1:
-        _launch_in_stages(plan, stores, shape, dims, pieces)
+        _launch_in_stages(plan, stores, shape, dims, pieces, dict(known))
     else:
         plan._backend.launch_loop(plan, loop)
 
@@ -146,18 +145,39 @@ def _launch_map(plan: Plan, stores: _Stores, shape: Shape, known: dict[Scalar, B
     plan._backend.launch_loop(plan, make_loop(stores, shape, (), known))
 
 
-def _launch_in_stages(plan: Plan, stores: _Stores, shape: Shape, dims: Shape, pieces: int) -> None:
-    rank, known = len(shape), dict[Scalar, Buffer]()
-    while waiting := _reductions(stores, known):
-        ready = [n for n in waiting if not _reductions([(stores[0][0], n._args[0])], known)]
+def _launch_in_stages(
+    plan: Plan, stores: _Stores, shape: Shape, dims: Shape, pieces: int, known: dict[Scalar, Buffer]
+) -> None:
+    roots = tuple(value for _, value in stores)
+    while waiting := _reductions(roots, known):
+        ready = [node for node in waiting if not _reductions(node._args, known)]
         partials = _launch_pieces(plan, ready, shape, dims, pieces, known)
-        totals = [
-            Scalar("reduce", n.dtype, (element(part, rank + 1, (0,)),), n._detail, varies=False)
+        totals = {
+            n: Scalar("reduce", n.dtype, (element(part, part.ndim, (0,)),), n._detail, varies=False)
             for n, part in zip(ready, partials)
-        ]
-        known |= {node: plan.scratch(_collapsed(shape, dims), node.dtype) for node in ready}
-        _launch(plan, [(known[n], t) for n, t in zip(ready, totals)], partials[0].shape, (0,), {})
+        }
+        settled = _settled_by(ready, roots, known)
+        buffers = [plan.scratch(_collapsed(shape, dims), node.dtype) for node in settled]
+        combining = list(zip(buffers, substitute(settled, totals, known)))
+        _launch(plan, combining, partials[0].shape, (0,), known)
+        known |= zip(settled, buffers)
     _launch(plan, stores, shape, dims, known)
+
+
+def _settled_by(
+    ready: list[Scalar], roots: tuple[Scalar, ...], known: dict[Scalar, Buffer]
+) -> tuple[Scalar, ...]:
+    """The last per-row values that follow from `ready`, so that later sweeps only load them."""
+    nodes = topological(roots, {*known, *ready})
+    fresh, blocked = set(ready), set()
+    for node in nodes:
+        if node not in known and node not in fresh:
+            if node._varies or node._op == "reduce" or blocked.intersection(node._args):
+                blocked.add(node)
+            elif fresh.intersection(node._args):
+                fresh.add(node)
+    used = {arg for node in blocked for arg in node._args}.union(roots)
+    return tuple(node for node in nodes if node in fresh and node in used)
 
 
 def _launch_pieces(

@@ -78,7 +78,7 @@ def linearize(
         op, args, detail = node._op, node._args, node._detail
         if node in known or op == "input":
             op, args, detail = "input", (), inputs.setdefault(known.get(node, detail), len(inputs))
-        elif op == "detach":
+        elif op in ("detach", "same"):  # these matter only to differentiation
             places[node] = places[args[0]]
             continue
         elif op == "literal" or (op == "number" and compile_in):

@@ -159,7 +159,7 @@ asin, acos, atan, atan2 = map(_library, ("asin", "acos", "atan", "atan2"))
 pow, fmod, copysign = map(_library, ("pow", "fmod", "copysign"))
 
 
-def _add(x: Scalar, y: Scalar) -> Scalar:
+def add(x: Scalar, y: Scalar) -> Scalar:
     return x + y
 
 
@@ -191,7 +191,7 @@ class Over:
         return Scalar("reduce", x.dtype, (x,), (start, combine), varies=False)
 
     def sum(self, x: Scalar) -> Scalar:
-        return self.reduce(x, start=0, combine=_add)
+        return self.reduce(x, start=0, combine=add)
 
     def mean(self, x: Scalar) -> Scalar:
         return self.sum(x) / self.size
@@ -218,6 +218,17 @@ def topological(roots: tuple[Scalar, ...], leaves: Any = ()) -> list[Scalar]:
             pending.append((node, True))
             pending += [(arg, False) for arg in reversed(node._args)]
     return list(done)
+
+
+def substitute(roots: tuple[Scalar, ...], changes: dict[Scalar, Scalar], kept: Any) -> list[Scalar]:
+    """`roots` with some nodes replaced, and those in `kept` left as they are."""
+    made = dict(changes)
+    for node in topological(roots, {*changes, *kept}):
+        if node not in made:
+            args = tuple(made.get(arg, arg) for arg in node._args)
+            copy = Scalar(node._op, node.dtype, args, node._detail, node._varies)
+            made[node] = node if node in kept else copy
+    return [made[root] for root in roots]
 
 
 def as_tuple(result: Any) -> tuple[Any, ...]:

@@ -1,0 +1,134 @@
+"""Checking and converting the arguments of PyTorch-shaped functions."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from retape._core import host, primitives
+from retape._core.tensor import Tensor
+from retape._devices import dtypes
+from retape._devices.device import CPU
+from retape._devices.dtypes import Number, dtype
+from retape._devices.layout import Shape
+
+TensorOrNumber = Tensor | Number
+
+
+def integer(name: str, value: Any) -> int:
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name}: expected an integer, got {value!r}") from None
+
+
+def integers(name: str, values: Any, *, count: int | None = None) -> Shape:
+    """One integer or a sequence as a tuple; with `count`, a single one is repeated that often."""
+    listed = values if isinstance(values, tuple | list | range) else (values,)
+    found = tuple([integer(name, value) for value in listed])
+    if count is not None and len(found) not in (1, count):
+        raise RuntimeError(f"{name}: expected one integer or {count}, got {list(found)}")
+    return found * count if count is not None and len(found) == 1 else found
+
+
+def sizes(name: str, arguments: Sequence[Any]) -> Shape:
+    """The integers of `f(2, 3)` or of `f((2, 3))`."""
+    return integers(name, arguments[0] if len(arguments) == 1 else arguments)
+
+
+def dimension(name: str, dim: int, rank: int) -> int:
+    """`dim`, counted from the front. A 0-d tensor counts as having one dimension."""
+    rank, dim = max(rank, 1), integer(name, dim)
+    if not -rank <= dim < rank:
+        raise IndexError(
+            f"{name}: dimension out of range (expected to be in range of "
+            f"[{-rank}, {rank - 1}], but got {dim})"
+        )
+    return dim % rank
+
+
+def dimensions(name: str, dims: int | Sequence[int], rank: int) -> Shape:
+    """Distinct dimensions, counted from the front, in the order given."""
+    found = tuple(dimension(name, dim, rank) for dim in integers(name, dims))
+    if len(set(found)) != len(found):
+        raise RuntimeError(f"{name}: a dimension appears multiple times in {dims}; list it once")
+    return found
+
+
+def number(name: str, value: Any) -> Number:
+    if isinstance(value, np.generic | np.ndarray) and value.ndim == 0:
+        value = value.item()
+    if not isinstance(value, Number):
+        raise TypeError(
+            f"{name}: expected a Tensor or a number, got {type(value).__name__}; "
+            "convert it with retape.tensor()"
+        )
+    return value
+
+
+def result_type(*operands: TensorOrNumber) -> dtype:
+    """PyTorch's promotion: 0-d tensors, and then numbers, count only if of a higher kind."""
+    tiers: list[dtype | None] = [None, None, None]
+    for x in operands:
+        tier, kind = (x.ndim == 0, x.dtype) if isinstance(x, Tensor) else (2, dtypes.of_number(x))
+        tiers[tier] = dtypes.promote_types(tiers[tier] or kind, kind)
+    return max(filter(None, tiers), key=lambda kind: kind._kind)
+
+
+def promote(name: str, *operands: Any, floating: bool = False) -> Sequence[Tensor]:
+    """Tensors and numbers as tensors of one dtype; with `floating`, integers become floats."""
+    first = operands[0] if isinstance(operands[0], Tensor) else operands[-1]
+    if isinstance(first, Tensor) and first._spec.dtype.is_floating_point:
+        kind, place = first._spec.dtype, first._spec.device
+        ready = []
+        for x in operands:
+            if isinstance(x, Tensor):
+                if x._spec.dtype is not kind or x._spec.device is not place:
+                    break
+            elif (type(x) is float or type(x) is int) and kind.itemsize > 2:
+                x = host.constant(x, kind, place)
+            else:
+                break
+            ready.append(x)
+        else:
+            return ready
+    return _promote_mixed(name, operands, floating)
+
+
+def _promote_mixed(name: str, operands: Sequence[Any], floating: bool) -> list[Tensor]:
+    values = [_operand(name, x) for x in operands]
+    kind = result_type(*values)
+    if floating and not kind.is_floating_point:
+        kind = dtypes.get_default_dtype()
+    place = next((x.device for x in values if isinstance(x, Tensor) and x.device is not CPU), CPU)
+
+    def converted(x: TensorOrNumber) -> Tensor:
+        if not isinstance(x, Tensor):
+            dtypes.check_arithmetic(name, kind)
+            return host.constant(x, kind, place)
+        if x.ndim == 0 and x.device is CPU and place is not CPU:
+            x = primitives.transfer(x, to=place)
+        return primitives.cast(x, kind)
+
+    return [converted(x) for x in values]
+
+
+def _operand(name: str, x: Any) -> TensorOrNumber:
+    if isinstance(x, np.ndarray) and x.ndim:
+        return host.upload(x, host.dtype_of(name, x), CPU)
+    return x if isinstance(x, Tensor) else number(name, x)
+
+
+def check_floating(name: str, *specs: Any) -> None:
+    """Check that tensors or specs are all float32 or all float64. None is skipped."""
+    kinds = list(dict.fromkeys(spec.dtype for spec in specs if spec is not None))
+    for kind in kinds:
+        dtypes.check_arithmetic(name, kind)
+    if len(kinds) > 1 or not kinds[0].is_floating_point:
+        raise RuntimeError(
+            f"{name}: expected floating-point tensors of one dtype, got "
+            f"{' and '.join(kind.name for kind in kinds)}; convert with .float() or .double()"
+        )

@@ -1,0 +1,156 @@
+"""Ops that are one scalar function, which gives them their shape rule, kernels and derivatives."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from retape._core.derivatives import pull_back
+from retape._core.op import Attributes, Op
+from retape._core.tape import Rule, Source
+from retape._devices import layout, loops
+from retape._devices.buffer import Buffer
+from retape._devices.layout import Shape
+from retape._devices.plan import Plan
+from retape._devices.scalar import Over, Scalar, as_tuple
+from retape._devices.spec import Spec
+
+_Order = Callable[..., Sequence[int] | None]
+
+
+class Fusable(Op):
+    """`function(over, *scalars, **attributes)` is applied along the attribute `dims`, if any.
+
+    `order(*specs, **attributes)` may give the memory order of full-sized outputs, which otherwise
+    follows the inputs'. An input with no gradient rule gets one by differentiating `function`.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        signature: inspect.Signature,
+        *,
+        outputs: Sequence[str],
+        reduces: bool,
+        order: _Order | None = None,
+    ) -> None:
+        super().__init__(self._output_specs, outputs=outputs, signature=signature)
+        self.name, self.__doc__, self.__module__ = name, function.__doc__, function.__module__
+        self._function, self._reduces, self._order = function, reduces, order
+        self._derivatives: dict[tuple[int, tuple[int, ...]], Fusable] = {}
+        self.planner()(self._plan)
+
+    def _evaluate(self, over: Over, values: Sequence[Any], attributes: Attributes) -> Any:
+        attributes = {name: value for name, value in attributes.items() if name != "dims"}
+        try:
+            return as_tuple(self._function(over, *values, **attributes))
+        except (NotImplementedError, TypeError) as error:  # names a primitive, not this op
+            raise type(error)(f"{self.name}: {str(error).split(': ', 1)[-1]}") from error
+
+    def _output_specs(self, *specs: Spec | None, **attributes: Any) -> tuple[Spec, ...]:
+        given = [spec for spec in specs if spec is not None]
+        shape = layout.broadcast_shapes(self.name, [spec.shape for spec in given])
+        dims = attributes.get("dims", ())
+        values = [spec and loops.element(spec, len(shape), dims) for spec in specs]
+        results = self._evaluate(loops.over(shape, dims), values, attributes)
+        order = self._order(*specs, **attributes) if self._order else _inherited_order(shape, given)
+        collapsed = tuple(1 if dim in dims else size for dim, size in enumerate(shape))
+        return tuple(
+            given[0].like(shape, dtype=result.dtype, order=order)
+            if result._varies or not dims
+            else given[0].like(collapsed, dtype=result.dtype)
+            for result in results
+        )
+
+    def _plan(self, plan: Plan, *buffers: Buffer, **attributes: Any) -> None:
+        inputs, outputs = buffers[: -len(self._outputs)], buffers[-len(self._outputs) :]
+        plan.reduce(
+            lambda over, *values: self._evaluate(over, values, attributes),
+            inputs,
+            outputs,
+            dims=attributes.get("dims", ()),
+        )
+
+    def _default_rule(self, positions: tuple[int, ...]) -> Rule:
+        def rule(inputs: Any, grads: Any, wanted: Any, attributes: Attributes) -> list[Any]:
+            chosen = tuple(position for position, want in zip(positions, wanted) if want)
+            found = iter(
+                as_tuple(self._derivative(len(inputs), chosen)(*inputs, *grads, **attributes))
+            )
+            return [next(found) if want else None for want in wanted]
+
+        everything = slice(None)
+        sources = Source.INPUT, Source.GRAD, Source.WANTED, Source.ATTRIBUTES
+        return Rule(rule, positions, True, tuple((source, everything) for source in sources))
+
+    def _derivative(self, count: int, positions: tuple[int, ...]) -> Fusable:
+        """The op from `count` inputs and the outputs' gradients to some inputs' gradients."""
+
+        def derivative(over: Over, *values: Scalar | None, **attributes: Any) -> tuple[Scalar, ...]:
+            # A copy of each input keeps its gradient apart if one scalar is passed twice.
+            inputs = [x if x is None else Scalar("same", x.dtype, (x,)) for x in values[:count]]
+            results = self._evaluate(over, inputs, attributes)
+            return pull_back(over, results, values[count:], [inputs[p] for p in positions])
+
+        if (count, positions) not in self._derivatives:
+            derivative.__module__ = self.__module__
+            self._derivatives[count, positions] = Fusable(
+                f"{self.name}_d{'_'.join(map(str, positions))}",
+                derivative,
+                _without_over(inspect.signature(derivative)),
+                outputs=[f"out{position}" for position in positions],
+                reduces=self._reduces,
+            )
+        return self._derivatives[count, positions]
+
+
+def _inherited_order(shape: Shape, specs: Sequence[Spec]) -> Shape | None:
+    if all(spec.shape == shape and spec.is_dense() for spec in specs):
+        return None
+    strides = [layout.broadcast_strides(spec.shape, spec.strides, shape) for spec in specs]
+    return layout.memory_order(shape, strides)
+
+
+def _without_over(signature: inspect.Signature) -> inspect.Signature:
+    return signature.replace(parameters=list(signature.parameters.values())[1:])
+
+
+def elementwise(
+    *, outputs: Sequence[str] = ("out",), order: _Order | None = None
+) -> Callable[[Callable[..., Any]], Fusable]:
+    """Declare an op by `function(*scalars, **attributes)`. Its inputs broadcast."""
+
+    def declare(function: Callable[..., Any]) -> Fusable:
+        @functools.wraps(function)
+        def ignoring_over(over: Over, *values: Scalar, **attributes: Any) -> Any:
+            return function(*values, **attributes)
+
+        signature = inspect.signature(function)
+        return Fusable(
+            function.__name__, ignoring_over, signature, outputs=outputs, reduces=False, order=order
+        )
+
+    return declare
+
+
+def reduction(
+    *, outputs: Sequence[str] = ("out",), order: _Order | None = None
+) -> Callable[[Callable[..., Any]], Fusable]:
+    """Declare an op by `function(over, *scalars, **attributes)`, where `over` reduces.
+
+    The op takes one more attribute, the sorted tuple `dims`. Its inputs broadcast, and an output
+    that does not vary along `dims` has size 1 there.
+    """
+
+    def declare(function: Callable[..., Any]) -> Fusable:
+        signature = _without_over(inspect.signature(function))
+        dims = inspect.Parameter("dims", inspect.Parameter.KEYWORD_ONLY)
+        signature = signature.replace(parameters=[*signature.parameters.values(), dims])
+        return Fusable(
+            function.__name__, function, signature, outputs=outputs, reduces=True, order=order
+        )
+
+    return declare

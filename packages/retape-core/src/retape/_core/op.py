@@ -1,0 +1,358 @@
+"""An op: a shape rule, gradient rules, and a planner for each device."""
+
+from __future__ import annotations
+
+import inspect
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from retape._core.state import state
+from retape._core.tape import Node, Recipe, Rule, Source
+from retape._core.tensor import Edge, Path, Tensor, Viewing, wrap
+from retape._devices import debug
+from retape._devices.backend import Backend
+from retape._devices.buffer import Buffer
+from retape._devices.device import backend_of
+from retape._devices.memory import Storage
+from retape._devices.plan import Plan
+from retape._devices.scalar import as_tuple
+from retape._devices.spec import ALIGNMENT, Spec
+
+Inputs = Sequence[Tensor | None]
+Attributes = dict[str, Any]
+_F = TypeVar("_F", bound=Callable[..., Any])
+
+_CACHED_PLANS = 512  # per op
+
+
+class _Step(NamedTuple):
+    """A linked plan, and for each output its spec and a function that allocates it."""
+
+    run: Callable[..., None]
+    outputs: tuple[tuple[Spec, Callable[[], Storage]], ...]
+
+
+def exact(value: Any) -> Any:
+    """A cache key that tells 2 from 2.0 and 0.0 from -0.0, and finds NaN again."""
+    if isinstance(value, float):
+        return float, value.hex()
+    return tuple(map(exact, value)) if isinstance(value, tuple) else value
+
+
+def _remember(cache: dict[Any, Any], key: Any, value: Any) -> Any:
+    if len(cache) >= _CACHED_PLANS:
+        for oldest in list(cache)[: _CACHED_PLANS // 4]:
+            cache.pop(oldest, None)
+    cache[key] = value
+    return value
+
+
+class Op:
+    """A function of tensors that can be planned, differentiated and traced.
+
+    Inputs are positional, and are tensors or None. Attributes are keywords, and are hashable.
+    An op never changes its inputs.
+    """
+
+    def __init__(
+        self,
+        shape_rule: Callable[..., Any],
+        *,
+        outputs: Sequence[str] = ("out",),
+        signature: inspect.Signature | None = None,
+    ) -> None:
+        self.name: str = shape_rule.__name__
+        self.__doc__, self.__module__ = shape_rule.__doc__, shape_rule.__module__
+        self._shape_rule, self._outputs = shape_rule, tuple(outputs)
+        parameters = (signature or inspect.signature(shape_rule)).parameters.values()
+        self._inputs: dict[str, int | slice] = {
+            p.name: slice(index, None) if p.kind is p.VAR_POSITIONAL else index
+            for index, p in enumerate(parameters)
+            if p.kind not in (p.KEYWORD_ONLY, p.VAR_KEYWORD)
+        }
+        self._defaults = {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
+        self._rules: list[tuple[Sequence[str], Callable[..., Any], tuple[Any, ...]]] = []
+        self._definition: Callable[..., Any] | None = None
+        self._planners: dict[str | None, Callable[..., None]] = {}
+        self._load_kernels: Callable[[str], object] = lambda device_type: None
+        self._recipes: dict[tuple[bool, ...], Recipe] = {}
+        self._steps: dict[tuple[Any, ...], Any] = {}
+
+    def __repr__(self) -> str:
+        return f"<op {self.name}>"
+
+    # Declaring
+
+    def gradient(self, *inputs: str) -> Callable[[_F], _F]:
+        """Declare the rule for one input's gradient, or for several inputs' as a tuple.
+
+        A rule calls ops, and returns None for a gradient that is zero. It gets what its
+        parameters name, and nothing else is saved:
+
+        - `grad`, the gradient of the first output, or `grad_<output>`. When an op has several
+          floating-point outputs, those with a zero gradient arrive as None;
+        - any input, output or attribute, or `<input>_spec`;
+        - `wanted`, which tells for each of `inputs` whether its gradient will be used.
+
+        The engine broadcasts or sums the result to its input's shape, and casts it.
+        """
+
+        def declare(rule: _F) -> _F:
+            if unknown := set(inputs) - set(self._inputs):
+                raise TypeError(f"{self.name} has no input {unknown}; it has {list(self._inputs)}")
+            sources = tuple(map(self._source, inspect.signature(rule).parameters))
+            self._rules.append((inputs, rule, sources))
+            self._recipes.clear()
+            return rule
+
+        return declare
+
+    def gradients(self, **rules: Callable[..., Any]) -> None:
+        """Declare one rule per input, as `gradient` does."""
+        for name, rule in rules.items():
+            self.gradient(name)(rule)
+
+    def definition(self, function: _F) -> _F:
+        """Declare this op in simpler ops, which then supply any gradient or device it lacks."""
+        self._definition = function
+        return function
+
+    def planner(self, device_type: str | None = None) -> Callable[[_F], _F]:
+        """Declare `planner(plan, *input_buffers, *output_buffers, **attributes)`.
+
+        With no `device_type` it serves every device. It is not called when all outputs are empty.
+        """
+
+        def declare(function: _F) -> _F:
+            self._planners[device_type] = function
+            return function
+
+        return declare
+
+    def _source(self, name: str) -> tuple[Source, Any]:
+        sources: list[tuple[Source, dict[str, Any]]] = [
+            (Source.GRAD, {"grad": 0} | {f"grad_{n}": i for i, n in enumerate(self._outputs)}),
+            (Source.INPUT, self._inputs),
+            (Source.INPUT_SPEC, {f"{n}_spec": at for n, at in self._inputs.items()}),
+            (Source.OUTPUT, {n: i for i, n in enumerate(self._outputs)}),
+            (Source.ATTRIBUTE, {n: n for n in self._defaults}),
+            (Source.WANTED, {"wanted": None}),
+        ]
+        found = [(source, names[name]) for source, names in sources if name in names]
+        if len(found) != 1:
+            known = sorted(n for _, names in sources for n in names)
+            raise TypeError(f"{self.name}: a rule's parameter {name!r} must name one of {known}")
+        return found[0]
+
+    # Calling
+
+    def __call__(self, *inputs: Tensor | None, **attributes: Any) -> Any:
+        """The op's output, or a tuple if it has several."""
+        edges = self._edges(inputs) if state.grad_enabled else None
+        if edges is None:
+            outputs = self._run(inputs, attributes)
+        elif self._definition and self._lacking(self._declared_rules(len(edges)), edges):
+            return self._definition(*inputs, **attributes)
+        else:
+            outputs = self._run(inputs, attributes)
+            if any(output._spec.dtype.is_floating_point for output in outputs):
+                Node(self, inputs, attributes, edges).attach(outputs)
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    def _edges(self, inputs: Inputs) -> list[Edge | None] | None:
+        """Where each input's gradient goes, if any needs one."""
+        try:
+            for x in inputs:
+                if x is not None and (x._requires_grad or x._viewing is not None):
+                    edges = [None if x is None else x._gradient_edge() for x in inputs]
+                    return edges if any(edges) else None
+        except AttributeError:
+            self._check_inputs(inputs)
+            raise
+        return None
+
+    def _check_inputs(self, inputs: Inputs) -> None:
+        for x in inputs:
+            if not isinstance(x, Tensor | None):
+                raise TypeError(
+                    f"{self.name}: expected a Tensor, got {type(x).__name__}; "
+                    "convert it with retape.tensor()"
+                ) from None
+
+    def _run(
+        self, inputs: Inputs, attributes: Attributes, targets: tuple[Tensor, ...] = ()
+    ) -> Sequence[Tensor]:
+        """Execute below autograd, into `targets` or into new tensors."""
+        if state.tracer is not None:
+            self._check_inputs(inputs)
+            return state.tracer.call(self, inputs, attributes, targets)
+        signature: list[Any] = []
+        addresses = []
+        try:
+            for x in inputs:
+                if x is None:
+                    signature.append(None)
+                else:
+                    signature.append(x._spec)
+                    addresses.append(x._address)
+        except AttributeError:
+            self._check_inputs(inputs)
+            raise
+        for target in targets:
+            signature.append((target._spec,))
+            addresses.append(target._address)
+        if attributes:
+            signature += attributes
+            signature += map(exact, attributes.values())
+        key = tuple(signature)
+        step: _Step | None = self._steps.get(key)
+        if step is None:
+            specs = key[: len(inputs)]
+            results = tuple(t._spec for t in targets) or self._infer(specs, attributes)
+            if not self._planner_for(results[0].device.type):
+                return self._run_definition(inputs, attributes, results)
+            step = _remember(self._steps, key, self._link(specs, results, attributes))
+        if targets:
+            step.run(*addresses)
+            return targets
+        outputs = []
+        for spec, allocate in step.outputs:
+            storage = allocate()
+            addresses.append(storage.address)
+            outputs.append(wrap(spec, storage, storage.address))
+        step.run(*addresses)
+        return outputs
+
+    def _run_definition(
+        self, inputs: Inputs, attributes: Attributes, results: Sequence[Spec]
+    ) -> Sequence[Tensor]:
+        if self._definition is None:
+            raise NotImplementedError(
+                f"{self.name} has no kernel for {results[0].device.type} and no definition; "
+                "move its inputs to another device"
+            )
+        detached = [None if x is None else x.detach() for x in inputs]
+        return [x.detach() for x in as_tuple(self._definition(*detached, **attributes))]
+
+    def _infer(self, specs: Sequence[Spec | None], attributes: Attributes) -> tuple[Spec, ...]:
+        devices = {spec.device for spec in specs if spec is not None}
+        if len(devices) > 1:
+            raise RuntimeError(
+                f"{self.name}: expected all tensors to be on the same device, but found "
+                f"{' and '.join(sorted(map(str, devices)))}; move them with .to(device)"
+            )
+        return as_tuple(self._shape_rule(*specs, **attributes))
+
+    def _planner_for(self, device_type: str) -> Callable[..., None] | None:
+        if device_type not in self._planners and None not in self._planners:
+            self._load_kernels(device_type)
+        return self._planners.get(device_type) or self._planners.get(None)
+
+    def _link(
+        self, inputs: Sequence[Spec | None], outputs: Sequence[Spec], attributes: Attributes
+    ) -> _Step:
+        backend = backend_of(outputs[0].device)
+        operands = (*inputs, *outputs)
+        slots = iter(range(len(operands)))
+        buffers = [spec and Buffer._of(next(slots), spec) for spec in operands]
+        plan = Plan(self.name, backend, sum(spec is not None for spec in operands))
+        planner = self._planner_for(backend.device.type)
+        if planner and any(spec.numel for spec in outputs):
+            planner(plan, *buffers, **attributes)
+        run = backend.link(plan)
+        if debug.LEVEL >= debug.TIMINGS:
+            run = _timed(run, backend, f"{self.name} {[list(s.shape) for s in inputs if s]}")
+        return _Step(run, tuple((spec, backend.supplier(spec.nbytes)) for spec in outputs))
+
+    # Differentiating
+
+    def _declared_rules(self, count: int) -> list[Rule]:
+        rules = []
+        for names, function, parameters in self._rules:
+            places = [range(count)[self._inputs[name]] for name in names]
+            positions = [i for p in places for i in (p if isinstance(p, range) else (p,))]
+            joint = len(places) > 1 or isinstance(places[0], range)
+            rules.append(Rule(function, tuple(positions), joint, parameters))
+        return rules
+
+    @staticmethod
+    def _lacking(rules: Sequence[Rule], needed: Sequence[object]) -> tuple[int, ...]:
+        covered = {position for rule in rules for position in rule.positions}
+        return tuple(i for i, need in enumerate(needed) if need and i not in covered)
+
+    def _recipe(self, needed: tuple[bool, ...]) -> Recipe:
+        recipe = self._recipes.get(needed)
+        if recipe is None:
+            rules = self._declared_rules(len(needed))
+            if lacking := self._lacking(rules, needed):
+                rules.append(self._default_rule(lacking))
+            recipe = _remember(self._recipes, needed, Recipe.of(rules, needed, len(self._outputs)))
+        return recipe
+
+    def _default_rule(self, positions: tuple[int, ...]) -> Rule:
+        def refuse() -> None:
+            raise NotImplementedError(
+                f"{self.name} has no gradient for its input {positions[0]}; detach that input"
+            )
+
+        return Rule(refuse, positions, True, ())
+
+
+def _timed(run: Callable[..., None], backend: Backend, label: str) -> Callable[..., None]:
+    def timed(*addresses: int) -> None:
+        start = time.perf_counter()
+        run(*addresses)
+        backend.synchronize()
+        debug.log(debug.TIMINGS, f"{1e6 * (time.perf_counter() - start):10.1f} us  {label}")
+
+    return timed
+
+
+def op(*, outputs: Sequence[str] = ("out",)) -> Callable[[Callable[..., Any]], Op]:
+    """Declare an op by its shape rule, which maps a Spec per input to a Spec per output."""
+    return lambda shape_rule: Op(shape_rule, outputs=outputs)
+
+
+class View(Op):
+    """An op that shows its input's memory in another way.
+
+    Its shape rule gives a shape, strides and an offset. `inverse(parent, value, **attributes)`
+    is a new tensor like the parent, but with `value` where the view is.
+    """
+
+    inverse: Callable[..., Tensor]
+
+    def __call__(self, *inputs: Any, **attributes: Any) -> Tensor:
+        (parent,) = inputs
+        view: Tensor = super().__call__(parent, **attributes)
+        if view._storage is parent._storage:
+            above = parent._viewing
+            base = above.base if above else parent
+            recorded = state.grad_enabled and (above is None or above.recorded)
+            path = Path(above.path if above else None, self, attributes)
+            view._viewing = Viewing(base, path, base._edge, recorded)
+        return view
+
+    def _geometry(self, spec: Spec, attributes: Attributes) -> tuple[Spec, Spec, int]:
+        """The view's spec when it starts off and on a vector boundary, and its offset in bytes."""
+        key = (spec, *attributes.items())
+        if (found := self._steps.get(key)) is None:
+            shape, strides, offset = self._shape_rule(spec, **attributes)
+            specs = [Spec(shape, strides, spec.dtype, spec.device, on) for on in (False, True)]
+            shift = 0 if 0 in shape else offset * spec.dtype.itemsize
+            found = _remember(self._steps, key, (*specs, shift))
+        return found  # type: ignore[no-any-return]
+
+    def _run(
+        self, inputs: Any, attributes: Attributes, targets: tuple[Tensor, ...] = ()
+    ) -> Sequence[Tensor]:
+        self._check_inputs(inputs)
+        if state.tracer is not None:
+            return state.tracer.call(self, inputs, attributes, targets)
+        return [self._alias(inputs[0], attributes)]
+
+    def _alias(self, parent: Tensor, attributes: Attributes) -> Tensor:
+        unaligned, aligned, shift = self._geometry(parent._spec, attributes)
+        address = parent._address + shift
+        return wrap(unaligned if address % ALIGNMENT else aligned, parent._storage, address)

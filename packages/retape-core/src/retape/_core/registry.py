@@ -1,0 +1,144 @@
+"""Finds plugins through pluggy, once, and installs the ops and functions that they provide."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.metadata
+import sys
+import warnings
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any, TypeVar
+
+import pluggy
+
+from retape._core.op import Op
+from retape._core.tensor import Tensor
+
+_F = TypeVar("_F")
+
+CORE = "core"
+NAMESPACES = {"retape": "retape", "F": "retape.nn.functional", "linalg": "retape.linalg"}
+
+hookimpl = pluggy.HookimplMarker("retape")
+_hookspec = pluggy.HookspecMarker("retape")
+
+
+class _Hooks:
+    """What a plugin may implement."""
+
+    @_hookspec
+    def retape_modules(self) -> Any:
+        """Modules whose ops and exported functions become part of retape. Called at import."""
+
+    @_hookspec
+    def retape_kernels(self, device_type: str) -> None:
+        """Import the planners for a device. Called when one of the plugin's ops first lacks one."""
+
+    @_hookspec
+    def retape_samples(self) -> Any:
+        """The plugin's samples for the conformance kit."""
+
+
+@dataclass(frozen=True)
+class Export:
+    namespace: str
+    name: str
+    value: Any
+    plugin: str
+
+
+def export(*places: str) -> Callable[[_F], _F]:
+    """Mark a function for `retape`, `Tensor`, `F` (`nn.functional`) or `linalg`.
+
+    A place such as `"Tensor.__add__"` also gives the name to use there.
+    """
+
+    def mark(function: Any) -> Any:
+        for place in places:
+            if place.partition(".")[0] not in (*NAMESPACES, "Tensor"):
+                raise ValueError(f"export: {place!r} is not in Tensor, {', '.join(NAMESPACES)}")
+        function._exported_to = (*getattr(function, "_exported_to", ()), *places)
+        return function
+
+    return mark
+
+
+class Registry:
+    def __init__(self) -> None:
+        self.manager = pluggy.PluginManager("retape")
+        self.manager.add_hookspecs(_Hooks)
+        self.ops: dict[str, tuple[Op, str]] = {}
+        self.exports: dict[tuple[str, str], Export] = {}
+        self.failures: dict[str, Exception] = {}
+
+    def load_entry_points(self) -> None:
+        entries = sorted(importlib.metadata.entry_points(group="retape"), key=lambda e: e.name)
+        # A plugin that is imported already is the one importing retape, and has no hooks yet.
+        unfinished = {entry.module for entry in entries} & set(sys.modules)
+        for entry in entries:
+            try:
+                if entry.module in unfinished:
+                    importlib.reload(sys.modules[entry.module])
+                plugin = entry.load()
+                if not self.manager.is_registered(plugin):
+                    self.register(plugin, entry.name)
+            except NameClashError:
+                raise
+            except Exception as error:
+                self.failures[entry.name] = error
+                warnings.warn(
+                    f"the retape plugin {entry.name!r} ({entry.value}) failed to load and is "
+                    f"skipped; repair or uninstall it: {error!r}",
+                    stacklevel=1,
+                )
+
+    def register(self, plugin: object, name: str) -> None:
+        if self.manager.has_plugin(name):
+            raise NameClashError(f"plugin {name!r}", self.manager.get_plugin(name), plugin)
+        self.manager.register(plugin, name)
+        self.manager.check_pending()
+        for modules in self.call(name, "retape_modules"):
+            self.install(name, modules)
+
+    def call(self, plugin: str, hook: str, **arguments: Any) -> list[Any]:
+        """Call one plugin's implementation of a hook; the list is empty if it has none."""
+        others = [other for name, other in self.manager.list_name_plugin() if name != plugin]
+        return self.manager.subset_hook_caller(hook, others)(**arguments)  # type: ignore[no-any-return]
+
+    def install(self, plugin: str, modules: Iterable[ModuleType]) -> None:
+        for module in modules:
+            package = module.__name__.partition(".")[0]
+            for value in list(vars(module).values()):
+                if str(getattr(value, "__module__", "")).partition(".")[0] != package:
+                    continue  # imported from elsewhere
+                if isinstance(value, Op):
+                    self._install_op(plugin, value)
+                for place in getattr(value, "_exported_to", ()):
+                    namespace, _, name = place.partition(".")
+                    self._install_export(Export(namespace, name or value.__name__, value, plugin))
+
+    def _install_op(self, plugin: str, op: Op) -> None:
+        present, owner = self.ops.setdefault(op.name, (op, plugin))
+        if present is not op:
+            raise NameClashError(f"op {op.name!r}", owner, plugin)
+        op._load_kernels = lambda kind: self.call(plugin, "retape_kernels", device_type=kind)
+
+    def _install_export(self, export: Export) -> None:
+        namespace, name = export.namespace, export.name
+        home = Tensor if namespace == "Tensor" else importlib.import_module(NAMESPACES[namespace])
+        if vars(home).get(name, export.value) is not export.value:
+            present = self.exports.get((namespace, name))
+            owner = present.plugin if present else CORE
+            raise NameClashError(f"{namespace}.{name}", owner, export.plugin)
+        self.exports[namespace, name] = export
+        setattr(home, name, export.value)
+
+
+class NameClashError(RuntimeError):
+    def __init__(self, what: str, first: object, second: object) -> None:
+        super().__init__(f"{what} is claimed by both {first!r} and {second!r}; uninstall one")
+
+
+registry = Registry()

@@ -1,0 +1,102 @@
+"""What each thread is doing: whether it records gradients, and whether it is tracing."""
+
+from __future__ import annotations
+
+import functools
+import threading
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, Self, TypeVar, overload
+
+if TYPE_CHECKING:
+    from retape._core.op import Attributes, Inputs, Op
+    from retape._core.tensor import Tensor
+
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
+
+
+class Tracer(Protocol):
+    """Stands in for execution, below autograd."""
+
+    def call(
+        self, op: Op, inputs: Inputs, attributes: Attributes, targets: tuple[Tensor, ...]
+    ) -> tuple[Tensor, ...]:
+        """Note a call whose results go to `targets`, or to new tensors if there are none."""
+
+
+class _ThreadState(threading.local):
+    def __init__(self) -> None:
+        self.grad_enabled = True
+        self.tracer: Tracer | None = None
+
+
+state = _ThreadState()
+
+
+def is_grad_enabled() -> bool:
+    """Whether this thread records ops on the tape."""
+    return state.grad_enabled
+
+
+class GradMode:
+    """Sets this thread's grad mode inside a `with` block or a decorated function."""
+
+    def __init__(self, enabled: bool) -> None:
+        self._enabled = enabled
+        self._previous: list[bool] = []
+
+    def __enter__(self) -> None:
+        self._previous.append(state.grad_enabled)
+        state.grad_enabled = self._enabled
+
+    def __exit__(self, *exception: object) -> None:
+        state.grad_enabled = self._previous.pop()
+
+    def __call__(self, function: Callable[_P, _R]) -> Callable[_P, _R]:
+        @functools.wraps(function)
+        def decorated(*args: _P.args, **kwargs: _P.kwargs) -> _R:
+            with GradMode(self._enabled):
+                return function(*args, **kwargs)
+
+        return decorated
+
+
+class _FixedMode(GradMode):
+    """Also decorates without parentheses."""
+
+    @overload
+    def __new__(cls) -> Self: ...
+    @overload
+    def __new__(cls, function: Callable[_P, _R]) -> Callable[_P, _R]: ...  # type: ignore[misc]
+    def __new__(cls, function: Any = None) -> Any:
+        return super().__new__(cls) if function is None else cls()(function)
+
+
+class no_grad(_FixedMode):
+    """Record nothing on the tape."""
+
+    def __init__(self) -> None:
+        super().__init__(False)
+
+
+class enable_grad(_FixedMode):
+    """Record on the tape, even inside `no_grad`."""
+
+    def __init__(self) -> None:
+        super().__init__(True)
+
+
+class set_grad_enabled(GradMode):
+    """Set the grad mode at once; as a context manager or decorator, restore it afterwards."""
+
+    def __init__(self, mode: bool) -> None:
+        super().__init__(bool(mode))
+        super().__enter__()
+
+    def __enter__(self) -> None:
+        if not self._previous:
+            super().__enter__()
+
+    def __call__(self, function: Callable[_P, _R]) -> Callable[_P, _R]:
+        self.__exit__()
+        return super().__call__(function)

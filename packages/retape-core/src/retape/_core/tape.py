@@ -1,0 +1,161 @@
+"""Gradient rules, and the nodes that remember what each rule needs."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from enum import Enum, auto
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from retape._core.tensor import Edge, Tensor, wrap
+
+if TYPE_CHECKING:
+    from retape._core.op import Attributes, Inputs, Op
+
+_sequence = itertools.count()
+
+
+class Source(Enum):
+    """Where a rule's argument comes from."""
+
+    GRAD = auto()
+    INPUT = auto()
+    OUTPUT = auto()
+    INPUT_SPEC = auto()
+    ATTRIBUTE = auto()
+    ATTRIBUTES = auto()
+    WANTED = auto()
+
+
+class Rule(NamedTuple):
+    """`function` gives the gradients of the inputs at `positions`, as a tuple if `joint`.
+
+    Each of `parameters` is a source and an index, slice or name within it.
+    """
+
+    function: Callable[..., Any]
+    positions: tuple[int, ...]
+    joint: bool
+    parameters: tuple[tuple[Source, Any], ...]
+
+
+class Recipe(NamedTuple):
+    """The rules for one choice of inputs that need gradients, and what those rules read."""
+
+    rules: tuple[Rule, ...]
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+
+    @staticmethod
+    def of(rules: Sequence[Rule], needed: Sequence[bool], outputs: int) -> Recipe:
+        chosen = tuple(rule for rule in rules if any(needed[p] for p in rule.positions))
+
+        def read(source: Source, count: int) -> tuple[int, ...]:
+            places = [
+                range(count)[at] for rule in chosen for s, at in rule.parameters if s is source
+            ]
+            return tuple({i for p in places for i in (p if isinstance(p, range) else (p,))})
+
+        return Recipe(chosen, read(Source.INPUT, len(needed)), read(Source.OUTPUT, outputs))
+
+
+class _Saved(NamedTuple):
+    """An alias of a tensor, never the tensor itself, so that the tape makes no cycles."""
+
+    alias: Tensor
+    version: int
+
+    @staticmethod
+    def of(tensor: Tensor, edge: Edge | None) -> _Saved:
+        alias = wrap(tensor._spec, tensor._storage, tensor._address)
+        alias._set_edge(edge)
+        return _Saved(alias, tensor._storage.version)
+
+
+class Node:
+    """One recorded call of an op."""
+
+    __slots__ = (
+        "__weakref__", "attributes", "edges", "input_specs", "inputs", "op", "output_count",
+        "outputs", "recipe", "sequence",
+    )  # fmt: skip
+
+    def __init__(
+        self, op: Op, inputs: Inputs, attributes: Attributes, edges: Sequence[Edge | None]
+    ) -> None:
+        self.op, self.attributes, self.edges = op, attributes, edges
+        self.sequence = next(_sequence)  # inputs are always older than their consumers
+        self.recipe = op._recipe(tuple([edge is not None for edge in edges]))
+        self.input_specs = [None if x is None else x._spec for x in inputs]
+        self.inputs: dict[int, _Saved | None] = {}
+        self.outputs: dict[int, _Saved] = {}
+        for position in self.recipe.inputs:
+            self.save_input(position, inputs[position])
+
+    def save_input(self, position: int, tensor: Tensor | None) -> None:
+        self.inputs[position] = None if tensor is None else _Saved.of(tensor, self.edges[position])
+
+    def attach(self, outputs: Sequence[Tensor]) -> None:
+        """Make this node the history of `outputs`."""
+        self.output_count = len(outputs)
+        for index, output in enumerate(outputs):
+            if output._spec.dtype.is_floating_point:
+                output._set_edge((self, index))
+        for index in self.recipe.outputs:
+            self.outputs[index] = _Saved.of(outputs[index], None)
+
+    def release(self) -> None:
+        self.inputs.clear()
+        self.outputs.clear()
+
+    def backward(self, grads: Sequence[Tensor | None], wanted: Sequence[bool]) -> list[Any]:
+        """The gradient of each wanted input; None stands for zero, both ways."""
+        results = [None] * len(wanted)
+        for function, positions, joint, parameters in self.recipe.rules:
+            mask = tuple([wanted[position] for position in positions])
+            if any(mask):
+                found = function(*[self._argument(s, at, grads, mask) for s, at in parameters])
+                for position, grad in zip(positions, found if joint else (found,), strict=True):
+                    results[position] = grad
+        return results
+
+    def _argument(self, source: Source, at: Any, grads: Sequence[Any], wanted: Any) -> Any:
+        if source is Source.GRAD:
+            return grads[at]
+        if source is Source.ATTRIBUTE:
+            return self.attributes[at] if at in self.attributes else self.op._defaults[at]
+        if source is Source.INPUT_SPEC:
+            return self.input_specs[at]
+        if source is Source.INPUT:
+            if isinstance(at, slice):
+                return [self._unpack(self.inputs, i) for i in range(len(self.edges))[at]]
+            return self._unpack(self.inputs, at)
+        if source is Source.OUTPUT:
+            output: Tensor = self._unpack(self.outputs, at).detach()
+            if output._spec.dtype.is_floating_point:
+                output._set_edge((self, at))
+            return output
+        return wanted if source is Source.WANTED else self.attributes
+
+    def _unpack(self, saved: dict[int, Any], index: int) -> Any:
+        if index not in saved:
+            raise RuntimeError(
+                f"{self.op.name}: trying to backward through the graph a second time, but its saved "
+                "tensors were freed by the first; pass retain_graph=True to the first call"
+            )
+        if saved[index] is None:
+            return None
+        alias, version = saved[index]
+        if alias._storage.version != version:
+            raise RuntimeError(
+                f"{self.op.name}: a tensor needed for its gradient ({alias._spec}) has been "
+                f"modified by an inplace operation: it is at version {alias._storage.version}, not "
+                f"{version}; use the out-of-place form of that operation, or clone the tensor first"
+            )
+        return alias
+
+    def name(self) -> str:
+        return f"{self.op.name.title().replace('_', '')}Backward0"
+
+    def __repr__(self) -> str:
+        return f"<{self.name()}>"

@@ -1,0 +1,252 @@
+"""The tensor: storage seen through a spec, and its place on the tape.
+
+Everything that computes is a method installed by the registry.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, overload
+
+from retape._core.state import GradMode
+from retape._devices import device as _device
+from retape._devices import dtypes
+from retape._devices.layout import Shape, Size
+from retape._devices.memory import Storage
+from retape._devices.spec import Spec
+
+if TYPE_CHECKING:
+    from retape._core.op import Attributes, View
+    from retape._core.tape import Node
+    from retape._exported.tensor import TensorMethods as _Methods
+else:
+    _Methods = object
+
+Edge = tuple["Node | Tensor", int]
+"""Where a gradient goes: to an output of a node, or to a leaf."""
+
+
+class Path(NamedTuple):
+    """The view ops that lead from a base to a view of it, as a linked list."""
+
+    previous: Path | None
+    op: View
+    attributes: Attributes
+
+    def steps(self) -> list[Path]:
+        steps = [self]
+        while (previous := steps[-1].previous) is not None:
+            steps.append(previous)
+        return steps[::-1]
+
+    def follow(self, base: Tensor) -> Tensor:
+        for step in self.steps():
+            base = step.op(base, **step.attributes)
+        return base
+
+
+class Viewing(NamedTuple):
+    """What a view knows of its base. `seen` is the base's edge when the view's own was made."""
+
+    base: Tensor
+    path: Path
+    seen: Edge | None
+    recorded: bool
+
+
+class Tensor(_Methods):
+    """A strided array on a device, with PyTorch's methods."""
+
+    __module__ = "retape"
+    __array_priority__ = 1000
+
+    _spec: Spec
+    _storage: Storage
+    _address: int
+    _requires_grad = False
+    _edge: Edge | None = None
+    _viewing: Viewing | None = None
+    _grad: Tensor | None = None
+
+    __hash__ = object.__hash__
+
+    def __init__(self, *args: object, **kwargs: object) -> None:
+        raise TypeError("Tensor() cannot be called; use retape.tensor(data) or retape.empty(size)")
+
+    @property
+    def shape(self) -> Size:
+        return self._spec.shape
+
+    @property
+    def dtype(self) -> dtypes.dtype:
+        return self._spec.dtype
+
+    @property
+    def device(self) -> _device.device:
+        return self._spec.device
+
+    @property
+    def is_cuda(self) -> bool:
+        return self._spec.device.type == "cuda"
+
+    @property
+    def ndim(self) -> int:
+        return len(self._spec.shape)
+
+    def dim(self) -> int:
+        return len(self._spec.shape)
+
+    def numel(self) -> int:
+        return self._spec.numel
+
+    nelement = numel
+
+    def element_size(self) -> int:
+        return self._spec.dtype.itemsize
+
+    def is_floating_point(self) -> bool:
+        return self._spec.dtype.is_floating_point
+
+    @overload
+    def size(self) -> Size: ...
+    @overload
+    def size(self, dim: int) -> int: ...
+    def size(self, dim: int | None = None) -> Size | int:
+        return self._spec.shape if dim is None else self._along("size", self._spec.shape, dim)
+
+    @overload
+    def stride(self) -> Shape: ...
+    @overload
+    def stride(self, dim: int) -> int: ...
+    def stride(self, dim: int | None = None) -> Shape | int:
+        return self._spec.strides if dim is None else self._along("stride", self._spec.strides, dim)
+
+    def _along(self, name: str, values: Shape, dim: int) -> int:
+        if not -len(values) <= dim < len(values):
+            raise IndexError(f"{name}: a {len(values)}-d tensor has no dimension {dim}")
+        return values[dim]
+
+    @property
+    def T(self) -> Tensor:
+        """The dimensions in reverse order."""
+        return self.permute(*reversed(range(self.ndim)))
+
+    @property
+    def mT(self) -> Tensor:
+        """The last two dimensions exchanged."""
+        return self.transpose(-2, -1)
+
+    def data_ptr(self) -> int:
+        return self._address
+
+    def storage_offset(self) -> int:
+        return (self._address - self._storage.address) // self.element_size()
+
+    def __len__(self) -> int:
+        if not self._spec.shape:
+            raise TypeError("len() of a 0-d tensor; use .item() for its value")
+        return self._spec.shape[0]
+
+    @property
+    def requires_grad(self) -> bool:
+        return self._gradient_edge() is not None
+
+    @requires_grad.setter
+    def requires_grad(self, value: bool) -> None:
+        self.requires_grad_(value)
+
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        if not self.is_leaf:
+            if not requires_grad:
+                raise RuntimeError(
+                    "requires_grad_: you can only change requires_grad flags of leaf variables; "
+                    "use .detach() for a result without history"
+                )
+        elif requires_grad and not self.is_floating_point():
+            raise RuntimeError(
+                f"requires_grad_: only floating point tensors can require gradients, not "
+                f"{self.dtype.name}; convert with .float() first"
+            )
+        else:
+            self._requires_grad = bool(requires_grad)
+            if requires_grad:
+                self._viewing = None
+        return self
+
+    @property
+    def is_leaf(self) -> bool:
+        self._gradient_edge()
+        return self._edge is None
+
+    @property
+    def grad_fn(self) -> Node | None:
+        edge = self._gradient_edge()
+        return None if edge is None or isinstance(edge[0], Tensor) else edge[0]
+
+    @property
+    def grad(self) -> Tensor | None:
+        return self._grad
+
+    @grad.setter
+    def grad(self, value: Tensor | None) -> None:
+        if value is not None and (
+            not isinstance(value, Tensor) or value._spec.like() is not self._spec.like()
+        ):
+            found = value._spec if isinstance(value, Tensor) else type(value).__name__
+            raise RuntimeError(
+                f"grad: cannot assign {found} to a tensor of {self._spec}; "
+                "assign None, or a tensor of the same shape, dtype and device"
+            )
+        self._grad = value
+
+    @property
+    def data(self) -> Tensor:
+        return self.detach()
+
+    @data.setter
+    def data(self, value: Tensor) -> None:
+        if not isinstance(value, Tensor):
+            raise TypeError(f"data: expected a Tensor, got {type(value).__name__}")
+        if self._requires_grad and not value.is_floating_point():
+            raise RuntimeError(
+                f"data: a tensor that requires grad must stay floating point, not {value.dtype}"
+            )
+        self._spec, self._storage, self._address = value._spec, value._storage, value._address
+        self._viewing = None
+
+    def detach(self) -> Tensor:
+        """The same memory, with no history."""
+        return wrap(self._spec, self._storage, self._address)
+
+    def _gradient_edge(self) -> Edge | None:
+        viewing = self._viewing
+        if viewing is not None and viewing.recorded and viewing.base._edge is not viewing.seen:
+            # An in-place write gave the base a new history; this view's follows from it.
+            with GradMode(True):
+                self._set_edge(viewing.path.follow(viewing.base)._edge)
+            self._viewing = viewing._replace(seen=viewing.base._edge)
+        return (self._edge or (self, 0)) if self._requires_grad else None
+
+    def _set_edge(self, edge: Edge | None) -> None:
+        self._edge, self._requires_grad = edge, edge is not None
+
+
+_new: Callable[[type[Tensor]], Any] = object.__new__
+
+
+def wrap(spec: Spec, storage: Storage, address: int) -> Tensor:
+    tensor: Tensor = _new(Tensor)
+    tensor._spec = spec
+    tensor._storage = storage
+    tensor._address = address
+    return tensor
+
+
+def allocate(spec: Spec) -> Tensor:
+    storage = _device.backend_of(spec.device).supplier(spec.nbytes)()
+    return wrap(spec, storage, storage.address)
+
+
+def spec_of(tensor: Tensor) -> Spec:
+    """The shape, strides, dtype and device of a tensor, as shape rules and gradient rules see it."""
+    return tensor._spec

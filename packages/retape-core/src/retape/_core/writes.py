@@ -1,0 +1,166 @@
+"""In-place writes. To the tape, a write through a view is a new value of its base."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from retape._core import primitives
+from retape._core.fusable import Fusable
+from retape._core.op import Attributes, Inputs, Op, exact, op
+from retape._core.state import GradMode, state
+from retape._core.tape import Node
+from retape._core.tensor import Path, Tensor
+from retape._devices import layout
+from retape._devices.scalar import as_tuple
+from retape._devices.spec import Spec
+
+
+def write_back(base: Tensor, path: Path, value: Tensor) -> Tensor:
+    """A tensor like `base`, but with `value` at the end of `path`."""
+    steps, parents = path.steps(), [base]
+    for step in steps[:-1]:
+        parents.append(step.op(parents[-1], **step.attributes))
+    for step, parent in zip(reversed(steps), reversed(parents)):
+        value = step.op.inverse(parent, value, **step.attributes)
+    return value
+
+
+@op()
+def copy_slices(base: Spec, value: Spec, *, path: Path) -> Spec:
+    """`write_back`, as the tape records it after the memory has been written."""
+    return base
+
+
+@copy_slices.gradient("base", "value")
+def _(grad: Tensor, path: Path, value_spec: Spec, wanted: Any) -> tuple[Tensor | None, ...]:
+    return (
+        write_back(grad, path, primitives.filled(value_spec, 0)) if wanted[0] else None,
+        path.follow(grad) if wanted[1] else None,
+    )
+
+
+def in_place(
+    op: Op, out: Tensor | tuple[Tensor, ...], *inputs: Tensor | None, **attributes: Any
+) -> None:
+    """Write the results of `op(*inputs, **attributes)` into `out`, which may be among the inputs."""
+    targets = as_tuple(out)
+    op._check_inputs((*targets, *inputs))
+    direct = _fits(op, targets, inputs, attributes)
+    edges = op._edges(inputs) if state.grad_enabled else None
+    for target in targets:
+        _check_writable(op.name, target, recorded=edges is not None)
+    if not direct or (edges and op._definition):
+        for target, result in zip(targets, as_tuple(op(*inputs, **attributes))):
+            in_place(primitives.assign, target, target, result)
+        return
+
+    node = Node(op, inputs, attributes, edges) if edges else None
+    sources = list(inputs)
+    for position, x in enumerate(inputs):
+        for target in targets:
+            if x is not None and x._storage is target._storage:
+                saved = node is not None and position in node.inputs
+                if _overlaps(op.name, x, target) or saved:
+                    sources[position] = _snapshot(x)
+                if node and saved:
+                    node.save_input(position, sources[position])
+                break
+    op._run(sources, attributes, targets)
+    for target in targets:
+        target._storage.version += 1
+    if node:
+        values = [target.detach() for target in targets]
+        node.attach(values)
+        for target, value in zip(targets, values):
+            _rebind(target, value)
+
+
+def _snapshot(x: Tensor) -> Tensor:
+    with GradMode(False):
+        return primitives.copy(x, dtype=x.dtype, order=x._spec.order)  # type: ignore[no-any-return]
+
+
+def _rebind(target: Tensor, value: Tensor) -> None:
+    if value._edge is None:
+        return
+    viewing = target._viewing
+    if viewing is None or viewing.base._storage is not target._storage:
+        target._viewing = None
+        target._set_edge(value._edge)
+    else:
+        operands, attributes = (viewing.base, value), {"path": viewing.path}
+        edges = [viewing.base._gradient_edge(), value._edge]
+        Node(copy_slices, operands, attributes, edges).attach([viewing.base])
+
+
+_verdicts: dict[tuple[Any, ...], bool] = {}
+
+
+def _fits(op: Op, targets: Sequence[Tensor], inputs: Inputs, attributes: Attributes) -> bool:
+    """Check that the results may go to `targets`, and tell whether they can go there directly."""
+    specs = [None if x is None else x._spec for x in inputs]
+    key = (op, *[x._spec for x in targets], *specs, *attributes, *map(exact, attributes.values()))
+    if (verdict := _verdicts.get(key)) is not None:
+        return verdict
+    direct = isinstance(op, Fusable) and not op._reduces
+    for target, result in zip(targets, op._infer(specs, attributes), strict=True):
+        _check_target(op.name, target._spec, result)
+        direct = direct and result.dtype is target.dtype
+    if len(_verdicts) > 4096:
+        _verdicts.clear()
+    return _verdicts.setdefault(key, direct)
+
+
+def _check_target(name: str, target: Spec, result: Spec) -> None:
+    if result.shape != target.shape or result.device is not target.device:
+        raise RuntimeError(
+            f"{name}: a result of shape {list(result.shape)} on {result.device} cannot be written "
+            f"in place to shape {list(target.shape)} on {target.device}; use the out-of-place form"
+        )
+    if result.dtype._kind > target.dtype._kind:
+        raise RuntimeError(
+            f"{name}: result type {result.dtype.name} can't be cast to the desired output type "
+            f"{target.dtype.name}; use the out-of-place form"
+        )
+    if target.numel and any(n > 1 and step == 0 for n, step in zip(target.shape, target.strides)):
+        raise RuntimeError(
+            f"{name}: more than one element of the written-to tensor refers to a single memory "
+            f"location (strides {list(target.strides)}); clone() it first"
+        )
+
+
+def _check_writable(name: str, target: Tensor, *, recorded: bool) -> None:
+    if not target._storage.writable:
+        raise RuntimeError(f"{name}: cannot write in place to read-only memory; clone() it first")
+    if not state.grad_enabled:
+        return
+    viewing = target._viewing
+    base = viewing.base if viewing else target
+    if viewing and not viewing.recorded and (recorded or base._requires_grad):
+        raise RuntimeError(
+            f"{name}: a view made in no_grad mode is being modified in-place with grad mode "
+            "enabled; make the view and the write in the same mode"
+        )
+    if base._requires_grad and base._edge is None:
+        raise RuntimeError(
+            f"{name}: {'a view of ' if viewing else ''}a leaf Variable that requires grad is being "
+            "used in an in-place operation; write under retape.no_grad(), or clone() it first"
+        )
+
+
+def _overlaps(name: str, x: Tensor, target: Tensor) -> bool:
+    """Whether writing `target` could change an element of `x` before it is read."""
+    a, b = x._spec, target._spec
+    gap = x._address - target._address
+    if gap >= b.nbytes or -gap >= a.nbytes:
+        return False
+    steps = layout.broadcast_strides(a.shape, a.strides, b.shape)
+    if gap == 0 and all(n == 1 or s == t for n, s, t in zip(b.shape, steps, b.strides)):
+        return False
+    if a.is_dense(a.order) and b.is_dense(b.order):
+        raise RuntimeError(
+            f"{name}: some elements of the input tensor and the written-to tensor refer to a "
+            "single memory location; clone() the input first"
+        )
+    return True

@@ -1,0 +1,255 @@
+"""The map and reduce templates: one SIMD kernel, generated for a `Loop`.
+
+Tasks are the positions of the kept axes. Vectors run along the last reduced axis if memory does,
+and otherwise along the last kept one.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from llvmlite import ir
+
+from retape._devices import dtypes, scalar
+from retape._devices.cpu import calling, target
+from retape._devices.cpu.calling import Kind, Routine
+from retape._devices.cpu.vectors import Access, Vectors
+from retape._devices.layout import ceil_div
+from retape._devices.loops import POSITION, Loop
+from retape._devices.lowering import I64, declare
+from retape._devices.plan import Plan
+from retape._devices.program import Instruction, Program, program_of
+
+_LANES = target.VECTOR_BYTES // 4
+_WORK_PER_CHUNK = 1 << 16  # about 5 us, in instructions on single elements
+_COSTLY = {"div": 4, "sqrt": 4} | dict.fromkeys(("exp", "log", "tanh", "sin", "cos", "pow"), 20)
+
+_Offsets = Sequence[ir.Value]
+_Values = dict[int, ir.Value]
+
+
+def pieces(loop: Loop, workers: int) -> int:
+    rows, length = math.prod(loop.kept), math.prod(loop.reduced)
+    if loop.along_rows:
+        return min(length >> 15, 4 * workers) if rows < 2 * workers else 1
+    # Walking far down a narrow strip of a wide matrix would defeat the prefetcher.
+    return length // max(64, 16384 // rows) if length >= 256 and rows * length >= 1 << 16 else 1
+
+
+def routine(plan: Plan, loop: Loop) -> Routine:
+    buffers = (*loop.inputs, *loop.outputs)
+    axis = -1 if loop.along_rows else len(loop.kept) - 1
+    length = buffers[0].shape[axis]
+    accesses = tuple(
+        Access(1 if length == 1 else b.strides[axis] if b.strides[axis] in (0, 1) else None)
+        for b in buffers
+    )
+    strips = loop.reduced and not loop.along_rows and length >= 4 * _LANES
+    kernel = _Kernel(
+        plan._name, loop.program, accesses, loop.along_rows, _LANES * (4 if strips else 1)
+    )
+    operands = tuple((b._offset if b._slot == POSITION else b, b.strides) for b in buffers)
+    faults = (plan.faults,) if loop.program.reports_faults else ()
+    return Routine(kernel, (operands, loop.kept, loop.reduced, loop.numbers, faults))
+
+
+def launch(plan: Plan, loop: Loop) -> None:
+    body, count = routine(plan, loop), math.prod(loop.kept)
+    cost = sum(_COSTLY.get(instruction.op, 1) for instruction in loop.program.instructions)
+    chunks = count * math.prod(loop.reduced) * cost // _WORK_PER_CHUNK
+    chunks = min(chunks // plan.workers, 4) * plan.workers or chunks or 1
+    multiple = 1 if loop.along_rows else 4 * _LANES
+    grain = ceil_div(count, chunks * multiple) * multiple
+    plan.launch(body.kernel, *body.arguments, count=count, grain=grain)
+
+
+class _Kernel(NamedTuple):
+    name: str
+    program: Program
+    accesses: tuple[Access, ...]
+    along_rows: bool
+    lanes: int
+
+    def address(self, kinds: Kind) -> int:
+        return _address(self, kinds)
+
+
+@functools.lru_cache(maxsize=4096)
+def _address(kernel: _Kernel, kinds: Kind) -> int:
+    return target.load(kernel.name, (kernel[1:], kinds), lambda: [_Generator(kernel, kinds).emit()])
+
+
+class _Generator:
+    def __init__(self, kernel: _Kernel, kinds: Kind) -> None:
+        self.kernel, self.program = kernel, kernel.program
+        self.builder, arguments, self.start, self.stop = calling.begin(kinds)
+        self.operands, self.kept, self.reduced, self.numbers, faults = arguments
+        self.vectors = Vectors(self.builder, kernel.lanes, faults[0] if faults else None)
+        self.vector_axis = -1 if kernel.along_rows else len(self.kept) - 1
+        # Masks cost almost nothing with AVX-512, so a long body is not worth compiling twice.
+        long = len(self.program.instructions) > 24 or (self.reduced and not kernel.along_rows)
+        self.peel = not (long and target.VECTOR_BYTES == 64)
+
+    def emit(self) -> str:
+        values = self._invariants({}, lambda instruction: instruction.op != "input")
+        if self.kernel.along_rows:
+            for _, offsets in self._walk(self.kept, self.start, self.stop):
+                self._row(offsets, dict(values))
+        else:
+            self._lines(values)
+        self.builder.ret_void()
+        return str(self.builder.module)
+
+    def _lines(self, values: _Values) -> None:
+        """Tasks as vectors along the last kept axis, whose lines `start` and `stop` may cut."""
+        builder, length = self.builder, self.kept[-1]
+        last = builder.udiv(builder.add(self.stop, builder.sub(length, I64(1))), length)
+        for line, offsets in self._walk(self.kept[:-1], builder.udiv(self.start, length), last):
+            passed = builder.mul(line, length)
+            begin = declare(builder, "llvm.smax.i64", I64, builder.sub(self.start, passed), I64(0))
+            end = declare(builder, "llvm.smin.i64", I64, builder.sub(self.stop, passed), length)
+            per_line = self._invariants(values, self._is_same_along_line, offsets)
+            for column in self.vectors.vector_range(begin, end, peel=self.peel):
+                self._row(self._moved(offsets, self.vector_axis, column), dict(per_line))
+
+    def _is_same_along_line(self, instruction: Instruction) -> bool:
+        if instruction.op != "input":
+            return True
+        varies = self.reduced and instruction.varies
+        return not varies and self.kernel.accesses[instruction.detail] is Access.BROADCAST
+
+    def _invariants(self, known: _Values, holds: Any, offsets: _Offsets = ()) -> _Values:
+        """`known`, and all that follows from instructions for which `holds`."""
+        values = dict(known)
+        for index, instruction in enumerate(self.program.instructions):
+            ready = index not in values and all(arg in values for arg in instruction.args)
+            if ready and instruction.op != "reduce" and holds(instruction):
+                self._run([index], values, offsets)
+        return values
+
+    def _walk(
+        self, sizes: Sequence[ir.Value], start: ir.Value, stop: ir.Value
+    ) -> Iterator[tuple[ir.Value, _Offsets]]:
+        """A loop over positions of the leading axes, which divides only to find the first."""
+        builder, digits, rest = self.builder, [], start
+        for size in reversed(sizes):
+            digits.insert(0, self.vectors.variable(builder.urem(rest, size)))
+            rest = builder.udiv(rest, size)
+        for position in self.vectors.range(start, stop):
+            offsets: _Offsets = [I64(0)] * len(self.operands)
+            for axis, digit in enumerate(digits):
+                offsets = self._moved(offsets, axis, builder.load(digit))
+            yield position, offsets
+            carry = I64(1)
+            for digit, size in zip(reversed(digits), reversed(sizes)):
+                following = builder.add(builder.load(digit), carry)
+                wraps = builder.icmp_signed("==", following, size)
+                builder.store(builder.select(wraps, I64(0), following), digit)
+                carry = builder.zext(wraps, I64)
+
+    def _moved(self, offsets: _Offsets, axis: int, steps: ir.Value) -> _Offsets:
+        builder, moved = self.builder, []
+        on_vector_axis = axis == self.vector_axis % (len(self.kept) + len(self.reduced))
+        for offset, (_, strides), access in zip(offsets, self.operands, self.kernel.accesses):
+            fixed = on_vector_axis and access is not Access.STRIDED
+            stride = I64(access.value) if fixed else strides[axis]
+            moved.append(builder.add(offset, builder.mul(steps, stride)))
+        return moved
+
+    def _sweep(self, offsets: _Offsets, depth: int = 0) -> Iterator[_Offsets]:
+        """A loop nest over the reduced axes."""
+        if depth == len(self.reduced):
+            yield offsets
+            return
+        if self.kernel.along_rows and depth == len(self.reduced) - 1:
+            steps = self.vectors.vector_range(I64(0), self.reduced[depth], peel=self.peel)
+        else:
+            steps = self.vectors.range(I64(0), self.reduced[depth])
+        for step in steps:
+            yield from self._sweep(self._moved(offsets, len(self.kept) + depth, step), depth + 1)
+
+    def _row(self, offsets: _Offsets, values: _Values) -> None:
+        instructions, results = self.program
+        for stage in self.program.stages():
+            self._reduce(stage, offsets, values)
+        swept = [i for i, at in enumerate(results) if self.reduced and instructions[at].varies]
+        self._store([i for i in range(len(results)) if i not in swept], offsets, values)
+        if swept:
+            self._hoist([results[i] for i in swept], offsets, values)
+            for inner in self._sweep(offsets):
+                self._store(swept, inner, dict(values))
+
+    def _reduce(self, stage: list[int], offsets: _Offsets, values: _Values) -> None:
+        builder, vectors = self.builder, self.vectors
+        reductions = [self.program.instructions[index] for index in stage]
+        terms = [reduction.args[0] for reduction in reductions]
+        self._hoist(terms, offsets, values)
+        accumulators = [_accumulator(reduction) for reduction in reductions]
+        totals = [vectors.variable(vectors.literal(a.start, a.dtype)) for a in accumulators]
+        for inner in self._sweep(offsets):
+            local = dict(values)
+            self._run(self.program.needed(terms, local), local, inner)
+            for reduction, (kind, start, combine), total in zip(reductions, accumulators, totals):
+                term = local[reduction.args[0]]
+                if self.kernel.along_rows and vectors.mask is not None:
+                    term = builder.select(
+                        vectors.mask, term, vectors.literal(start, reduction.dtype)
+                    )
+                term = vectors.cast(term, reduction.dtype, kind)
+                builder.store(vectors.call(combine, builder.load(total), term), total)
+        for index, reduction, (kind, _, combine), total in zip(
+            stage, reductions, accumulators, totals
+        ):
+            value = builder.load(total)
+            value = vectors.across_lanes(combine, value) if self.kernel.along_rows else value
+            values[index] = vectors.cast(value, kind, reduction.dtype)
+
+    def _hoist(self, wanted: list[int], offsets: _Offsets, values: _Values) -> None:
+        needed = self.program.needed(wanted, values)
+        self._run([i for i in needed if not self.program.instructions[i].varies], values, offsets)
+
+    def _store(self, outputs: list[int], offsets: _Offsets, values: _Values) -> None:
+        results = self.program.results
+        self._run(self.program.needed([results[i] for i in outputs], values), values, offsets)
+        for output in outputs:
+            operand = len(self.operands) - len(results) + output
+            kind = self.program.instructions[results[output]].dtype
+            self.vectors.store(values[results[output]], *self._place(operand, offsets), kind)
+
+    def _place(self, operand: int, offsets: _Offsets) -> tuple[ir.Value, ir.Value, Access]:
+        base, strides = self.operands[operand]
+        offset = offsets[operand]
+        first = (
+            self.builder.add(base, offset) if base.type == I64 else self.builder.gep(base, [offset])
+        )
+        return first, strides[self.vector_axis], self.kernel.accesses[operand]
+
+    def _run(self, indices: list[int], values: _Values, offsets: _Offsets) -> None:
+        def leaf(instruction: Instruction) -> ir.Value:
+            if instruction.op == "number":
+                number = self.vectors.splat(self.numbers[instruction.detail])
+                given = dtypes.float64 if instruction.dtype.is_floating_point else dtypes.int64
+                return self.vectors.cast(number, given, instruction.dtype)
+            first, stride, access = self._place(instruction.detail, offsets)
+            if first.type == I64:
+                return self.vectors.ramp(first, stride)
+            return self.vectors.load(first, stride, access, instruction.dtype)
+
+        self.vectors.run(self.program, indices, values, leaf)
+
+
+class _Accumulator(NamedTuple):
+    dtype: dtypes.dtype
+    start: str
+    combine: Program
+
+
+def _accumulator(reduction: Instruction) -> _Accumulator:
+    """float32 is summed in float64, which is accurate at any length and faster than memory."""
+    start, combine = reduction.detail
+    if combine == program_of(scalar.add, dtypes.float32, dtypes.float32):
+        return _Accumulator(dtypes.float64, start, program_of(scalar.add, *[dtypes.float64] * 2))
+    return _Accumulator(reduction.dtype, start, combine)

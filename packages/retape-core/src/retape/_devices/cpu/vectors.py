@@ -1,0 +1,170 @@
+"""Scalar programs on SIMD vectors: loads, stores, loops and the math library."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from enum import Enum
+
+from llvmlite import ir
+
+from retape._devices import dtypes
+from retape._devices.cpu import vmath
+from retape._devices.dtypes import dtype
+from retape._devices.lowering import I1, I32, I64, Lowering, declare
+from retape._devices.program import Program
+
+_INSTRUCTIONS = ("fabs", "sqrt", "floor", "ceil", "trunc", "rint", "copysign")
+
+
+class Access(Enum):
+    """How the lanes of a vector lie in memory."""
+
+    CONTIGUOUS = 1
+    BROADCAST = 0
+    STRIDED = None
+
+
+def _suffix(vector: ir.Type) -> str:
+    return f"v{vector.count}{vector.element.intrinsic_name}"
+
+
+class Vectors(Lowering):
+    """`mask` holds the lanes in use, or None for all. Faults go to the words at `faults`."""
+
+    flags = ("contract",)
+
+    def __init__(self, builder: ir.IRBuilder, lanes: int, faults: ir.Value | None) -> None:
+        super().__init__(builder, lanes)
+        self.mask: ir.Value | None = None
+        self._faults = faults
+
+    def variable(self, initial: ir.Value) -> ir.Value:
+        block = self.builder.block
+        self.builder.position_at_start(self.builder.function.entry_basic_block)
+        place = self.builder.alloca(initial.type)
+        self.builder.position_at_end(block)
+        self.builder.store(initial, place)
+        return place
+
+    def range(self, start: ir.Value, stop: ir.Value, step: int = 1) -> Iterator[ir.Value]:
+        """Emit a loop. The body of a Python `for` over this runs once, and emits the loop's."""
+        builder, index = self.builder, self.variable(start)
+        head, body, end = (builder.append_basic_block() for _ in range(3))
+        builder.branch(head)
+        builder.position_at_end(head)
+        current = builder.load(index)
+        builder.cbranch(builder.icmp_signed("<", current, stop), body, end)
+        builder.position_at_end(body)
+        yield current
+        builder.store(builder.add(current, I64(step)), index)
+        builder.branch(head)
+        builder.position_at_end(end)
+
+    def vector_range(self, start: ir.Value, stop: ir.Value, *, peel: bool) -> Iterator[ir.Value]:
+        """A loop over vectors that sets `mask`. With `peel`, whole vectors get their own body."""
+        builder = self.builder
+        if peel:
+            whole = builder.sub(stop, builder.and_(builder.sub(stop, start), I64(self.lanes - 1)))
+            yield from self.range(start, whole, self.lanes)
+            start = whole
+        for index in self.range(start, stop, self.lanes):
+            left = declare(builder, "llvm.smin.i64", I64, builder.sub(stop, index), I64(self.lanes))
+            limit = self.splat(builder.trunc(left, I32))
+            self.mask = builder.icmp_signed("<", self.wide(I32)(list(range(self.lanes))), limit)
+            yield index
+            self.mask = None
+
+    def splat(self, value: ir.Value) -> ir.Value:
+        one = self.builder.insert_element(self.wide(value.type)(ir.Undefined), value, I32(0))
+        return self.builder.shuffle_vector(one, one, self.wide(I32)(None))
+
+    def ramp(self, first: ir.Value, step: ir.Value) -> ir.Value:
+        steps = self.builder.mul(self.splat(step), self.wide(I64)(list(range(self.lanes))))
+        return self.builder.add(self.splat(first), steps)
+
+    def _active(self) -> ir.Value:
+        return self.wide(I1)([1] * self.lanes) if self.mask is None else self.mask
+
+    def _pointers(self, pointer: ir.Value, stride: ir.Value, kind: dtype) -> ir.Value:
+        first = self.builder.ptrtoint(pointer, I64)
+        addresses = self.ramp(first, self.builder.mul(stride, I64(kind.itemsize)))
+        return self.builder.inttoptr(addresses, self.wide(pointer.type))
+
+    def load(self, pointer: ir.Value, stride: ir.Value, access: Access, kind: dtype) -> ir.Value:
+        builder, vector = self.builder, self.wide(pointer.type.pointee)
+        masking = I32(1), self._active(), vector(None)
+        if access is Access.BROADCAST:
+            value = self.splat(builder.load(pointer))
+        elif access is Access.STRIDED:
+            name = f"llvm.masked.gather.{_suffix(vector)}.v{self.lanes}p0"
+            value = declare(builder, name, vector, self._pointers(pointer, stride, kind), *masking)
+        elif self.mask is None:
+            value = builder.load(builder.bitcast(pointer, vector.as_pointer()), align=1)
+        else:
+            value = declare(
+                builder, f"llvm.masked.load.{_suffix(vector)}.p0", vector, pointer, *masking
+            )
+        return self.loaded(value, kind)
+
+    def store(
+        self, value: ir.Value, pointer: ir.Value, stride: ir.Value, access: Access, kind: dtype
+    ) -> None:
+        builder, value = self.builder, self.storable(value, kind)
+        suffix, masking = _suffix(value.type), (I32(1), self._active())
+        if access is Access.BROADCAST:
+            builder.store(builder.extract_element(value, I32(0)), pointer)
+        elif access is Access.STRIDED:
+            name = f"llvm.masked.scatter.{suffix}.v{self.lanes}p0"
+            declare(
+                builder, name, ir.VoidType(), value, self._pointers(pointer, stride, kind), *masking
+            )
+        elif self.mask is None:
+            builder.store(value, builder.bitcast(pointer, value.type.as_pointer()), align=1)
+        else:
+            declare(
+                builder, f"llvm.masked.store.{suffix}.p0", ir.VoidType(), value, pointer, *masking
+            )
+
+    def across_lanes(self, combine: Program, value: ir.Value) -> ir.Value:
+        """All lanes combined, in every lane."""
+        for bit in reversed(range(self.lanes.bit_length() - 1)):
+            partners = self.wide(I32)([lane ^ (1 << bit) for lane in range(self.lanes)])
+            value = self.call(combine, value, self.builder.shuffle_vector(value, value, partners))
+        return value
+
+    def _any(self, lanes: ir.Value) -> ir.Value:
+        return declare(self.builder, f"llvm.vector.reduce.or.v{self.lanes}i1", I1, lanes)
+
+    def report(self, ok: ir.Value, words: Sequence[ir.Value]) -> None:
+        builder = self.builder
+        bad = builder.and_(builder.not_(ok), self._active())
+        with builder.if_then(self._any(bad), likely=False):
+            for lane in self.range(I64(0), I64(self.lanes)):
+                with builder.if_then(builder.extract_element(bad, lane)):
+                    for index, word in enumerate(words):
+                        place = builder.gep(self._faults, [I64(index)])
+                        builder.store(builder.extract_element(word, lane), place)
+
+    def library(self, name: str, kind: dtype, args: Sequence[ir.Value]) -> ir.Value:
+        builder, x = self.builder, args[0]
+        if name in _INSTRUCTIONS:
+            return declare(builder, f"llvm.{name}.{_suffix(x.type)}", x.type, *args)
+        if kind is not dtypes.float32 or name not in vmath.FUNCTIONS:
+            return self._lane_by_lane(name, kind, args)
+        fast = self.inline(vmath.FUNCTIONS[name], kind, x)
+        if name not in ("sin", "cos"):
+            return fast
+        result, limit = self.variable(fast), self.literal(vmath.TRIGONOMETRY_LIMIT, kind)
+        far = builder.fcmp_ordered(">", self.library("fabs", kind, args), limit)
+        with builder.if_then(self._any(far), likely=False):
+            builder.store(builder.select(far, self._lane_by_lane(name, kind, args), fast), result)
+        return builder.load(result)
+
+    def _lane_by_lane(self, name: str, kind: dtype, args: Sequence[ir.Value]) -> ir.Value:
+        builder, places = self.builder, [self.variable(arg) for arg in args]
+        element = args[0].type.element
+        for lane in self.range(I64(0), I64(self.lanes)):
+            slots = [builder.gep(builder.bitcast(p, element.as_pointer()), [lane]) for p in places]
+            symbol = name + "f" * (kind is dtypes.float32)
+            builder.store(declare(builder, symbol, element, *map(builder.load, slots)), slots[0])
+        return builder.load(places[0])

@@ -1,0 +1,246 @@
+"""Making tensors."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from retape._core import host, primitives
+from retape._core.arguments import integer, number, sizes
+from retape._core.fusable import reduction
+from retape._core.registry import export
+from retape._core.tensor import Tensor
+from retape._devices import dtypes, layout
+from retape._devices.device import DeviceLike, resolve
+from retape._devices.dtypes import Number, dtype
+from retape._devices.layout import Shape
+from retape._devices.scalar import Over, Scalar, where
+from retape._devices.spec import Spec
+from retape._functions.conversion import checked_dtype, memory_format, order_for, preserve_format
+
+
+def _values(data: Any) -> Any:
+    if isinstance(data, Tensor):
+        return data.item()
+    nested = isinstance(data, list | tuple) and data and isinstance(data[0], Tensor | list | tuple)
+    return [_values(item) for item in data] if nested else data
+
+
+def _holds_python_floats(data: Any) -> bool:
+    while isinstance(data, list | tuple) and data:
+        data = data[0]
+    if isinstance(data, Tensor):
+        return data.dtype is not dtypes.float64
+    return not isinstance(data, np.ndarray | np.generic) and not hasattr(data, "__array__")
+
+
+@export("retape")
+def tensor(
+    data: Any,
+    *,
+    dtype: dtype | None = None,
+    device: DeviceLike | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """A new tensor with a copy of `data`: a number, nested sequences, an array or a tensor."""
+    dtype = checked_dtype("tensor", dtype)
+    if isinstance(data, Tensor):
+        copied = data.detach().to(device=device, dtype=dtype, copy=True)
+        return copied.requires_grad_(requires_grad)
+    try:
+        array = np.asarray(_values(data))
+    except ValueError as error:
+        raise ValueError(f"tensor: nested sequences must be equally long: {error}") from None
+    if dtype is None:
+        dtype = host.dtype_of("tensor", array)
+        if dtype is dtypes.float64 and _holds_python_floats(data):
+            dtype = dtypes.get_default_dtype()
+    elif array.dtype.kind not in "biuf" and array.dtype.name != "bfloat16":
+        host.dtype_of("tensor", array)
+    if array.dtype.name == "bfloat16" or dtype is dtypes.bfloat16:
+        made = host.upload(array.astype(np.float32), dtypes.float32, resolve(device)).to(dtype)
+    else:
+        with np.errstate(all="ignore"):
+            made = host.upload(array, dtype, resolve(device))
+    return made.requires_grad_(requires_grad)
+
+
+@export("retape")
+def from_numpy(ndarray: np.ndarray[Any, Any]) -> Tensor:
+    """A CPU tensor that shares the array's memory."""
+    if not isinstance(ndarray, np.ndarray):
+        raise TypeError(f"from_numpy: expected np.ndarray, got {type(ndarray).__name__}")
+    return host.borrow("from_numpy", ndarray)
+
+
+@export("retape")
+def as_tensor(data: Any, dtype: dtype | None = None, device: DeviceLike | None = None) -> Tensor:
+    """`data` as a tensor, sharing its memory and history where possible."""
+    if isinstance(data, np.ndarray):
+        data = from_numpy(data)
+    if isinstance(data, Tensor):
+        return data.to(device=device, dtype=dtype)
+    return tensor(data, dtype=dtype, device=device)
+
+
+def _new(
+    spec: Spec, value: Number | None, requires_grad: bool, order: Shape | None = None
+) -> Tensor:
+    """`value` everywhere, or uninitialised memory for None."""
+    if value is None:
+        made: Tensor = primitives.blank(primitives.filled(spec, 0), order=order)
+    else:
+        made = primitives.copy(primitives.filled(spec, value), dtype=spec.dtype, order=order)
+    return made.requires_grad_(requires_grad)
+
+
+def _spec(name: str, shape: Shape, dtype: dtype | None, device: DeviceLike | None) -> Spec:
+    kind = checked_dtype(name, dtype) or dtypes.get_default_dtype()
+    return Spec(shape, layout.dense_strides(shape), kind, resolve(device))
+
+
+@export("retape")
+def full(
+    size: Sequence[int],
+    fill_value: Number,
+    *,
+    dtype: dtype | None = None,
+    device: DeviceLike | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """A tensor with one value everywhere."""
+    value = number("full", fill_value)
+    spec = _spec("full", sizes("full", [size]), dtype or dtypes.of_number(value), device)
+    return _new(spec, value, requires_grad)
+
+
+@export("retape")
+def full_like(
+    input: Tensor,
+    fill_value: Number,
+    *,
+    dtype: dtype | None = None,
+    device: DeviceLike | None = None,
+    requires_grad: bool = False,
+    memory_format: memory_format = preserve_format,
+) -> Tensor:
+    """A tensor like `input`, with one value everywhere."""
+    value = number("full_like", fill_value)
+    return _like("full_like", input, value, dtype, device, requires_grad, memory_format)
+
+
+def _like(
+    name: str,
+    like: Tensor,
+    value: Number | None,
+    dtype: dtype | None,
+    device: DeviceLike | None,
+    requires_grad: bool,
+    memory_format: memory_format,
+) -> Tensor:
+    place = like.device if device is None else device
+    spec = _spec(name, tuple(like.shape), dtype or like.dtype, place)
+    return _new(spec, value, requires_grad, order_for(name, like, memory_format))
+
+
+def _family(name: str, value: Number | None, contents: str) -> tuple[Any, ...]:
+    def plain(
+        *shape: int | Sequence[int],
+        size: Sequence[int] | None = None,
+        dtype: dtype | None = None,
+        device: DeviceLike | None = None,
+        requires_grad: bool = False,
+    ) -> Tensor:
+        wanted = sizes(name, shape if size is None else [size])
+        return _new(_spec(name, wanted, dtype, device), value, requires_grad)
+
+    def like(
+        input: Tensor,
+        *,
+        dtype: dtype | None = None,
+        device: DeviceLike | None = None,
+        requires_grad: bool = False,
+        memory_format: memory_format = preserve_format,
+    ) -> Tensor:
+        return _like(f"{name}_like", input, value, dtype, device, requires_grad, memory_format)
+
+    def new(
+        self: Tensor,
+        *shape: int | Sequence[int],
+        size: Sequence[int] | None = None,
+        dtype: dtype | None = None,
+        device: DeviceLike | None = None,
+        requires_grad: bool = False,
+    ) -> Tensor:
+        kind, place = dtype or self.dtype, self.device if device is None else device
+        return plain(*shape, size=size, dtype=kind, device=place, requires_grad=requires_grad)
+
+    members: list[tuple[Any, str, str, str]] = [
+        (plain, "retape", name, ""),
+        (like, "retape", f"{name}_like", ", like `input`"),
+        (new, "Tensor", f"new_{name}", ", with this tensor's dtype and device"),
+    ]
+    for function, _, full_name, remark in members:
+        function.__name__, function.__doc__ = full_name, f"A tensor of {contents}{remark}."
+    return tuple(export(namespace)(function) for function, namespace, _, _ in members)
+
+
+empty, empty_like, new_empty = _family("empty", None, "uninitialised memory")
+zeros, zeros_like, new_zeros = _family("zeros", 0, "zeros")
+ones, ones_like, new_ones = _family("ones", 1, "ones")
+
+
+@reduction()
+def ramp(over: Over, start: Scalar, *, step: Number, dtype: dtype) -> Scalar:
+    return (start + over.position.to(start.dtype) * step).to(dtype)
+
+
+@reduction()
+def interpolated_ramp(over: Over, start: Scalar, *, end: float, dtype: dtype) -> Scalar:
+    """Counts from both ends, so that both are exact."""
+    step, at = (end - start) / max(over.size - 1, 1), over.position.to(start.dtype)
+    return where(at < over.size / 2, start + at * step, end - (over.size - 1 - at) * step).to(dtype)
+
+
+@export("retape")
+def arange(
+    start: Number,
+    end: Number | None = None,
+    step: Number = 1,
+    *,
+    dtype: dtype | None = None,
+    device: DeviceLike | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """The values from `start` up to but not including `end`; from 0 if only one is given."""
+    given = (0, start, step) if end is None else (start, end, step)
+    start, end, step = (number("arange", _values(value)) for value in given)
+    if step == 0 or not all(map(math.isfinite, (start, end, step))) or (end - start) * step < 0:
+        raise RuntimeError(f"arange: steps of {step} do not lead from {start} to {end}")
+    whole = all(isinstance(value, int) for value in (start, end, step))
+    count = int(-((start - end) // step)) if whole else math.ceil((end - start) / step)
+    exact = _spec("arange", (count,), dtypes.int64 if whole else dtypes.float64, device)
+    kind = checked_dtype("arange", dtype) or (dtypes.int64 if whole else dtypes.get_default_dtype())
+    made: Tensor = ramp(primitives.filled(exact, start), step=step, dtype=kind, dims=(0,))
+    return made.requires_grad_(requires_grad)
+
+
+@export("retape")
+def linspace(
+    start: float,
+    end: float,
+    steps: int,
+    *,
+    dtype: dtype | None = None,
+    device: DeviceLike | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """`steps` evenly spaced values from `start` to `end`, both included."""
+    exact = _spec("linspace", (integer("linspace", steps),), dtypes.float64, device)
+    kind = checked_dtype("linspace", dtype) or dtypes.get_default_dtype()
+    first, last = primitives.filled(exact, number("linspace", start)), number("linspace", end)
+    made: Tensor = interpolated_ramp(first, end=float(last), dtype=kind, dims=(0,))
+    return made.requires_grad_(requires_grad)

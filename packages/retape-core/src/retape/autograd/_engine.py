@@ -1,0 +1,86 @@
+"""Walks the tape backwards."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Collection, Sequence
+
+from retape._core import primitives
+from retape._core.tape import Node
+from retape._core.tensor import Edge, Tensor
+from retape._devices.spec import Spec
+
+_Key = tuple[int, int]
+_sequence = operator.attrgetter("sequence")
+
+
+def key(edge: Edge) -> _Key:
+    return id(edge[0]), edge[1]
+
+
+def history(roots: Sequence[Edge]) -> tuple[list[Node], list[Edge]]:
+    """The nodes behind `roots`, oldest first, and the edges that end at leaves."""
+    nodes: set[Node] = set()
+    leaves: dict[_Key, Edge] = {}
+    pending: list[Edge | None] = list(roots)
+    while pending:
+        if (edge := pending.pop()) is None:
+            continue
+        target = edge[0]
+        if not isinstance(target, Node):
+            leaves[key(edge)] = edge
+        elif target not in nodes:
+            nodes.add(target)
+            pending += target.edges
+    return sorted(nodes, key=_sequence), list(leaves.values())
+
+
+def propagate(
+    seeds: Sequence[tuple[Edge, Tensor]],
+    nodes: Sequence[Node],
+    goals: Collection[_Key],
+    *,
+    retain_graph: bool,
+) -> dict[_Key, Tensor | None]:
+    """The gradient at each goal that the seeds reach. None is a gradient known to be zero."""
+    wanted: dict[Node, list[bool]] = {}
+    for node in nodes:
+        mask = [
+            edge is not None
+            and (key(edge) in goals or (type(edge[0]) is Node and edge[0] in wanted))
+            for edge in node.edges
+        ]
+        if any(mask):
+            wanted[node] = mask
+
+    grads: dict[_Key, Tensor | None] = {}
+
+    def accumulate(edge: Edge, grad: Tensor | None) -> None:
+        earlier = grads.get(at := key(edge))
+        if earlier is None:
+            grads[at] = grad
+        elif grad is not None:
+            grads[at] = primitives.add(earlier, grad)
+
+    for edge, seed in seeds:
+        accumulate(edge, seed)
+    for node, mask in reversed(wanted.items()):
+        places = [(id(node), index) for index in range(node.output_count)]
+        arriving = [grads.get(at) if at in goals else grads.pop(at, None) for at in places]
+        if any(grad is not None for grad in arriving):
+            leaving = node.backward(arriving, mask)
+        else:
+            leaving = [None] * len(mask)
+        del arriving
+        if not retain_graph:
+            node.release()
+        for onward, spec, want, grad in zip(node.edges, node.input_specs, mask, leaving):
+            if want and onward and spec:
+                accumulate(onward, None if grad is None else _conform(grad, spec))
+    return {at: grads[at] for at in goals if at in grads}
+
+
+def _conform(grad: Tensor, spec: Spec) -> Tensor:
+    if grad._spec is spec:
+        return grad
+    return primitives.cast(primitives.fit(grad, spec.shape), spec.dtype)

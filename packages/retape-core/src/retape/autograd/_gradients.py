@@ -1,0 +1,178 @@
+"""`backward` and `grad`."""
+
+from __future__ import annotations
+
+import sys
+import warnings
+from collections.abc import Iterable
+from typing import Any
+
+from retape._core import primitives
+from retape._core.registry import export
+from retape._core.state import GradMode
+from retape._core.tensor import Edge, Tensor
+from retape._core.writes import in_place
+from retape.autograd._engine import history, key, propagate
+
+_Tensors = Tensor | Iterable[Tensor]
+_Seeds = Tensor | Iterable[Tensor | None] | None
+
+
+def grad(
+    outputs: _Tensors,
+    inputs: _Tensors,
+    grad_outputs: _Seeds = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    only_inputs: bool = True,
+    allow_unused: bool | None = None,
+    *,
+    materialize_grads: bool = False,
+) -> tuple[Any, ...]:
+    """The gradients of `outputs` with respect to `inputs`. No `.grad` changes.
+
+    An input that `outputs` do not reach is an error, unless `allow_unused` (which gives None) or
+    `materialize_grads` (which gives zeros).
+    """
+    if materialize_grads and allow_unused is False:
+        raise ValueError("grad: materialize_grads=True needs allow_unused to be True or unset")
+    if not only_inputs:
+        warnings.warn(
+            "grad: only_inputs is deprecated and ignored; use backward() to fill .grad",
+            FutureWarning,
+            stacklevel=2,
+        )
+    targets = _tensors("grad", "inputs", inputs)
+    goals = [key(edge) for edge in _edges("grad", "inputs", targets)]
+    with GradMode(create_graph):
+        seeds = _seeds("grad", outputs, grad_outputs)
+        nodes, _ = history([edge for edge, _ in seeds])
+        retain = create_graph if retain_graph is None else retain_graph
+        found = propagate(seeds, nodes, set(goals), retain_graph=retain)
+
+    def result(index: int, target: Tensor) -> Tensor | None:
+        if (value := found.get(goals[index])) is not None:
+            return value if value._storage.writable else _fresh(value, target, create_graph)
+        if goals[index] in found or materialize_grads:
+            zeros = _fresh(primitives.filled(target._spec, 0), target, False)
+            return zeros.requires_grad_(create_graph)
+        if not allow_unused:
+            raise RuntimeError(
+                f"grad: the differentiated Tensor at index {index} appears to not have been used "
+                "in the graph; set allow_unused=True if this is the desired behavior"
+            )
+        return None
+
+    return tuple(result(index, target) for index, target in enumerate(targets))
+
+
+def backward(
+    tensors: _Tensors,
+    grad_tensors: _Seeds = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    *,
+    inputs: _Tensors | None = None,
+) -> None:
+    """Add the gradients of `tensors` to the `.grad` of every leaf they reach, or of `inputs`."""
+    with GradMode(create_graph):
+        seeds = _seeds("backward", tensors, grad_tensors)
+        nodes, leaves = history([edge for edge, _ in seeds])
+        targets: dict[Any, Any] = {key(edge): edge[0] for edge in leaves}
+        if inputs is not None:
+            chosen = _tensors("backward", "inputs", inputs)
+            targets = dict(zip(map(key, _edges("backward", "inputs", chosen)), chosen))
+        retain = create_graph if retain_graph is None else retain_graph
+        found = propagate(seeds, nodes, targets, retain_graph=retain)
+        del seeds
+        while found:
+            at, value = found.popitem()
+            target = targets[at]
+            if value is None:
+                value = primitives.filled(target._spec, 0)
+            # Dropping the tensor, but not its storage, shows whether anything else holds either.
+            value = value if create_graph else value.detach()
+            if target._requires_grad:
+                _accumulate(target, value, create_graph)
+
+
+@export("Tensor.backward")
+def _backward_method(
+    self: Tensor,
+    gradient: Tensor | None = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    inputs: Tensor | Iterable[Tensor] | None = None,
+) -> None:
+    """Add this tensor's gradient to the `.grad` of every leaf it reaches, or of `inputs`."""
+    backward(self, gradient, retain_graph, create_graph, inputs=inputs)
+
+
+def _accumulate(target: Tensor, value: Tensor, create_graph: bool) -> None:
+    if (total := target.grad) is None:
+        unshared = sys.getrefcount(value._storage) == 2 and value._storage.writable
+        fits = value._spec.is_dense(target._spec.order)
+        keep = unshared and fits and not create_graph
+        target.grad = value if keep else _fresh(value, target, create_graph)
+    elif create_graph:
+        target.grad = primitives.add(total, value)
+    else:
+        in_place(primitives.add, total, total, value)
+
+
+def _fresh(value: Tensor, like: Tensor, create_graph: bool) -> Tensor:
+    with GradMode(create_graph):
+        return primitives.copy(value, dtype=like.dtype, order=like._spec.order)  # type: ignore[no-any-return]
+
+
+def _tensors(name: str, role: str, given: _Tensors) -> list[Tensor]:
+    tensors = (
+        list(given) if isinstance(given, Iterable) and not isinstance(given, Tensor) else [given]
+    )
+    if not tensors:
+        raise RuntimeError(f"{name}: {role} cannot be empty; pass at least one tensor")
+    for x in tensors:
+        if not isinstance(x, Tensor):
+            raise TypeError(f"{name}: {role} must be tensors, got {type(x).__name__}")
+    return tensors
+
+
+def _edges(name: str, role: str, tensors: list[Tensor]) -> list[Edge]:
+    edges = []
+    for index, x in enumerate(tensors):
+        if (edge := x._gradient_edge()) is None:
+            raise RuntimeError(
+                f"{name}: element {index} of {role} does not require grad and does not have a "
+                "grad_fn; call requires_grad_() on the inputs before using them, outside no_grad"
+            )
+        edges.append(edge)
+    return edges
+
+
+def _seeds(name: str, outputs: _Tensors, given: _Seeds) -> list[tuple[Edge, Tensor]]:
+    roots = _tensors(name, "outputs", outputs)
+    grads = (
+        [None] * len(roots) if given is None else [given] if isinstance(given, Tensor) else [*given]
+    )
+    if len(grads) != len(roots):
+        raise RuntimeError(f"{name}: got {len(roots)} tensors and {len(grads)} gradients")
+    edges = _edges(name, "outputs", roots)
+    return [(edge, _seed(name, root, seed)) for edge, root, seed in zip(edges, roots, grads)]
+
+
+def _seed(name: str, root: Tensor, seed: Tensor | None) -> Tensor:
+    if seed is None:
+        if root.numel() != 1:
+            raise RuntimeError(
+                f"{name}: grad can be implicitly created only for scalar outputs, not for shape "
+                f"{list(root.shape)}; reduce the output, or pass its gradient"
+            )
+        return primitives.filled(root._spec, 1)
+    if not isinstance(seed, Tensor):
+        raise TypeError(f"{name}: gradients must be tensors or None, got {type(seed).__name__}")
+    if seed.shape != root.shape or seed.device is not root.device:
+        raise RuntimeError(
+            f"{name}: mismatch in shape or device: got a gradient of {seed._spec} for an output of "
+            f"{root._spec}; pass one like the output"
+        )
+    return primitives.cast(seed, root.dtype)

@@ -1,0 +1,5 @@
+"""Precision switches, under PyTorch's names."""
+
+from retape.backends import cuda, cudnn
+
+__all__ = ["cuda", "cudnn"]

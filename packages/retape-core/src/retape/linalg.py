@@ -1,0 +1,1 @@
+"""Linear algebra. Plugins provide its functions."""

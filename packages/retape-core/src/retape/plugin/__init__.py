@@ -1,0 +1,65 @@
+"""Everything a plugin may use. Kernels also use `retape.plugin.cpu` or `retape.plugin.cuda`."""
+
+from retape._core.arguments import (
+    TensorOrNumber,
+    check_floating,
+    dimension,
+    dimensions,
+    integer,
+    integers,
+    number,
+    promote,
+    sizes,
+)
+from retape._core.fusable import elementwise, reduction
+from retape._core.op import Op, op
+from retape._core.primitives import add, filled, narrow
+from retape._core.registry import export, hookimpl
+from retape._core.samples import Sample, Values
+from retape._core.tensor import spec_of
+from retape._core.writes import in_place
+from retape._devices.buffer import Buffer, Pointer
+from retape._devices.dtypes import Number
+from retape._devices.faults import fault_code
+from retape._devices.layout import broadcast_shapes, ceil_div
+from retape._devices.plan import Epilogue, Plan
+from retape._devices.scalar import Over, Scalar
+from retape._devices.spec import Spec
+from retape.plugin import scalar
+
+__all__ = [
+    "Buffer",
+    "Epilogue",
+    "Number",
+    "Op",
+    "Over",
+    "Plan",
+    "Pointer",
+    "Sample",
+    "Scalar",
+    "Spec",
+    "TensorOrNumber",
+    "Values",
+    "add",
+    "broadcast_shapes",
+    "ceil_div",
+    "check_floating",
+    "dimension",
+    "dimensions",
+    "elementwise",
+    "export",
+    "fault_code",
+    "filled",
+    "hookimpl",
+    "in_place",
+    "integer",
+    "integers",
+    "narrow",
+    "number",
+    "op",
+    "promote",
+    "reduction",
+    "scalar",
+    "sizes",
+    "spec_of",
+]

@@ -1,0 +1,41 @@
+"""What a plugin's CPU kernels are written with. Importing this loads Numba.
+
+    @cpu.kernel
+    def scale(start: int, stop: int, x: Pointer, out: Pointer, by: float) -> None:
+        for i in range(start, stop):
+            out[i] = x[i] * cpu.cast(by, out)
+
+    plan.launch(scale, x, out, 0.5, count=out.numel, grain=16384)
+
+Threads take `grain` tasks at a time. `pointer + n` is a pointer `n` elements on.
+"""
+
+from retape._devices import loops
+from retape._devices.buffer import Buffer
+from retape._devices.cpu import templates
+from retape._devices.cpu.calling import Routine
+from retape._devices.cpu.jit import call, cast, inline, kernel, stack_memory
+from retape._devices.cpu.target import VECTOR_BYTES, VECTOR_REGISTERS
+from retape._devices.plan import Epilogue, Plan
+from retape._devices.scalar import as_tuple
+
+__all__ = [
+    "VECTOR_BYTES",
+    "VECTOR_REGISTERS",
+    "call",
+    "cast",
+    "epilogue_routine",
+    "inline",
+    "kernel",
+    "stack_memory",
+]
+
+
+def epilogue_routine(plan: Plan, epilogue: Epilogue, results: Buffer) -> Routine:
+    """A kernel argument that finishes `results`, which may be the epilogue's first output.
+
+    `call(routine, start, stop)` finishes those from `start` to `stop`, in row-major order.
+    """
+    values = [loops.element(buffer, results.ndim, ()) for buffer in (results, *epilogue.operands)]
+    stores = list(zip(epilogue.outputs, as_tuple(epilogue.function(*values)), strict=True))
+    return templates.routine(plan, loops.make_loop(stores, results.shape, (), {}, reorder=False))

@@ -1,0 +1,83 @@
+"""Which checks a plugin's samples get."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import retape
+from retape._core.registry import registry
+from retape.plugin import Sample, Values
+from retape_testing import _checks
+from retape_testing._calls import describe, operands_of
+
+_Check = Callable[[Sample, str, str], None]
+
+
+@dataclass(frozen=True)
+class Case:
+    """One check of one sample. Those that are `quick` touch each kernel once, on small inputs."""
+
+    plugin: str
+    sample: Sample
+    check: _Check
+    device: str
+    dtype: str
+    quick: bool
+
+    def run(self) -> None:
+        """Raise AssertionError if the check fails, or Skipped if it cannot run."""
+        switches = retape.backends.cudnn, retape.backends.cuda.matmul
+        before = [switch.allow_tf32 for switch in switches]
+        try:
+            for switch in switches:
+                switch.allow_tf32 = False  # type: ignore[attr-defined]
+            self.check(self.sample, self.device, self.dtype)
+        finally:
+            for switch, allowed in zip(switches, before):
+                switch.allow_tf32 = allowed  # type: ignore[attr-defined]
+
+    def __str__(self) -> str:
+        return f"{self.plugin}: {describe(self.sample)} {self.check.__name__} {self.dtype}"
+
+
+def samples_of(plugin: str) -> list[Sample]:
+    if not registry.manager.has_plugin(plugin):
+        raise LookupError(f"no plugin named {plugin!r} is loaded; choose from {plugin_names()}")
+    return [sample for found in registry.call(plugin, "retape_samples") for sample in found]
+
+
+def plugin_names() -> list[str]:
+    return [name for name, _ in registry.manager.list_name_plugin()]
+
+
+def cases(*plugins: str, device: str = "cpu") -> list[Case]:
+    """Every check of the samples of these plugins, or of all that are installed."""
+    return [
+        Case(plugin, sample, check, device, dtype, quick and not sample._full)
+        for plugin in plugins or plugin_names()
+        for sample in samples_of(plugin)
+        for check, dtype, quick in _checks_for(sample, device)
+    ]
+
+
+def _checks_for(sample: Sample, device: str) -> Iterator[tuple[_Check, str, bool]]:
+    """The check, its dtype, and whether it is quick. Off the CPU, compiling is the main cost."""
+    if sample._error:
+        yield _checks.errors, "float32", True
+        return
+    on_cpu, operands = device == "cpu", operands_of(sample)
+    differentiable = any(isinstance(x, Values) and x.dtype is None for x in operands)
+    has_reference = sample._reference is not None or isinstance(sample.function, str)
+    for dtype in ("float32", "float64") if differentiable else ("float32",):
+        if has_reference:
+            yield _checks.values, dtype, on_cpu
+        if not on_cpu:
+            yield _checks.devices, dtype, dtype == "float32"
+    yield _checks.strided, "float32", on_cpu
+    if has_reference and any(isinstance(x, Values) for x in operands):
+        yield _checks.degenerate, "float32", on_cpu
+    if differentiable:
+        yield _checks.gradients, "float64", on_cpu
+        yield _checks.precision, "float32", on_cpu
+        yield _checks.definition, "float64", on_cpu

@@ -1,0 +1,319 @@
+"""PyTorch's elementwise functions, with their operators and in-place forms."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+import retape
+from retape import Tensor, plugin
+from retape.plugin import Op, TensorOrNumber, export, in_place, promote
+from retape_elementwise import ops
+
+_Call = tuple[Op, Sequence[Tensor | None], dict[str, Any]]
+_OPERANDS = (Tensor, int, float, np.generic, np.ndarray)
+_SMALL_POWERS = range(-4, 9)
+
+
+def _run(call: _Call) -> Tensor:
+    return call[0](*call[1], **call[2])  # type: ignore[no-any-return]
+
+
+def _write(target: Tensor, call: _Call) -> Tensor:
+    in_place(call[0], target, *call[1], **call[2])
+    return target
+
+
+def _named(function: Any, name: str, doc: str, *places: str) -> Any:
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = doc
+    return export(*places)(function)
+
+
+def _operands(op: Op, values: Sequence[Any], floating: bool) -> Sequence[Tensor]:
+    operands = promote(op.name, *values, floating=floating)
+    if op in _REFUSED and operands[0].dtype in _REFUSED[op]:
+        raise RuntimeError(
+            f"{op.name}: not supported for {operands[0].dtype.name} tensors; convert with .to(dtype)"
+        )
+    return operands
+
+
+_REFUSED = {
+    **dict.fromkeys((ops.sub, ops.neg, ops.remainder, ops.floor_divide), (retape.bool,)),
+    **dict.fromkeys(
+        (ops.bitwise_and, ops.bitwise_or, ops.bitwise_xor, ops.bitwise_not),
+        (retape.float32, retape.float64),
+    ),
+}
+
+
+def _unary(op: Op, *aliases: str, floating: bool = False) -> tuple[Any, Any]:
+    def function(input: Tensor) -> Tensor:
+        return op(*_operands(op, (_tensor(op.name, input),), floating))  # type: ignore[no-any-return]
+
+    def method(self: Tensor) -> Tensor:
+        return _write(self, (op, _operands(op, (self,), floating), {}))
+
+    return (
+        _named(function, op.name, f"`{op.name}` of each element.", "retape", "Tensor", *aliases),
+        _named(method, f"{op.name}_", f"`{op.name}`, in place.", "Tensor"),
+    )
+
+
+def _binary(op: Op, *, floating: bool = False) -> tuple[Any, Any]:
+    def function(input: TensorOrNumber, other: TensorOrNumber) -> Tensor:
+        return op(*_operands(op, (input, other), floating))  # type: ignore[no-any-return]
+
+    def method(self: Tensor, other: TensorOrNumber) -> Tensor:
+        return _write(self, (op, _operands(op, (self, other), floating), {}))
+
+    return (
+        _named(function, op.name, f"`{op.name}` of each pair of elements.", "retape", "Tensor"),
+        _named(method, f"{op.name}_", f"`{op.name}`, in place.", "Tensor"),
+    )
+
+
+def _tensor(name: str, x: Tensor) -> Tensor:
+    if not isinstance(x, Tensor):
+        raise TypeError(f"{name}: expected a Tensor, got {type(x).__name__}; use retape.tensor()")
+    return x
+
+
+abs, abs_ = _unary(ops.absolute, "Tensor.__abs__")
+neg, neg_ = _unary(ops.neg, "Tensor.__neg__")
+bitwise_not, bitwise_not_ = _unary(ops.bitwise_not, "Tensor.__invert__")
+logical_not, logical_not_ = _unary(ops.logical_not)
+sign, sign_ = _unary(ops.sign)
+square, square_ = _unary(ops.square)
+floor, floor_ = _unary(ops.floor)
+ceil, ceil_ = _unary(ops.ceil)
+trunc, trunc_ = _unary(ops.trunc)
+round, round_ = _unary(ops.round)
+relu, relu_ = _unary(ops.relu)
+isnan, isinf, isfinite = (_unary(op)[0] for op in (ops.isnan, ops.isinf, ops.isfinite))
+reciprocal, reciprocal_ = _unary(ops.reciprocal, floating=True)
+sqrt, sqrt_ = _unary(ops.sqrt, floating=True)
+rsqrt, rsqrt_ = _unary(ops.rsqrt, floating=True)
+exp, exp_ = _unary(ops.exp, floating=True)
+expm1, expm1_ = _unary(ops.expm1, floating=True)
+log, log_ = _unary(ops.log, floating=True)
+log1p, log1p_ = _unary(ops.log1p, floating=True)
+erf, erf_ = _unary(ops.erf, floating=True)
+sin, sin_ = _unary(ops.sin, floating=True)
+cos, cos_ = _unary(ops.cos, floating=True)
+tan, tan_ = _unary(ops.tan, floating=True)
+asin, asin_ = _unary(ops.asin, floating=True)
+acos, acos_ = _unary(ops.acos, floating=True)
+atan, atan_ = _unary(ops.atan, floating=True)
+sinh, sinh_ = _unary(ops.sinh, floating=True)
+cosh, cosh_ = _unary(ops.cosh, floating=True)
+tanh, tanh_ = _unary(ops.tanh, "F", floating=True)
+sigmoid, sigmoid_ = _unary(ops.sigmoid, "F", floating=True)
+
+mul, mul_ = _binary(ops.mul)
+remainder, remainder_ = _binary(ops.remainder)
+floor_divide, floor_divide_ = _binary(ops.floor_divide)
+atan2, atan2_ = _binary(ops.atan2, floating=True)
+maximum, minimum = (_binary(op)[0] for op in (ops.maximum, ops.minimum))
+eq, eq_ = _binary(ops.eq)
+ne, ne_ = _binary(ops.ne)
+lt, lt_ = _binary(ops.lt)
+le, le_ = _binary(ops.le)
+gt, gt_ = _binary(ops.gt)
+ge, ge_ = _binary(ops.ge)
+logical_and, logical_and_ = _binary(ops.logical_and)
+logical_or, logical_or_ = _binary(ops.logical_or)
+logical_xor, logical_xor_ = _binary(ops.logical_xor)
+bitwise_and, bitwise_and_ = _binary(ops.bitwise_and)
+bitwise_or, bitwise_or_ = _binary(ops.bitwise_or)
+bitwise_xor, bitwise_xor_ = _binary(ops.bitwise_xor)
+
+
+def _scaled_sum(op: Op, x: Any, y: Any, alpha: Any) -> _Call:
+    operands = _operands(op, (x, y), False)
+    if not isinstance(alpha, Tensor) and plugin.number(op.name, alpha) == 1:
+        return op, operands, {}
+    scaled = promote(op.name, *operands, -alpha if op is ops.sub else alpha)
+    if not operands[0].is_floating_point() and scaled[0].is_floating_point():
+        raise RuntimeError(f"{op.name}: alpha={alpha} must be an integer for integer tensors")
+    return ops.multiply_add, scaled, {}
+
+
+@export("retape", "Tensor")
+def add(input: TensorOrNumber, other: TensorOrNumber, *, alpha: TensorOrNumber = 1) -> Tensor:
+    """`input + alpha * other`"""
+    return _run(_scaled_sum(plugin.add, input, other, alpha))
+
+
+@export("Tensor")
+def add_(self: Tensor, other: TensorOrNumber, *, alpha: TensorOrNumber = 1) -> Tensor:
+    """`add`, in place."""
+    return _write(self, _scaled_sum(plugin.add, self, other, alpha))
+
+
+@export("retape", "Tensor")
+def sub(input: TensorOrNumber, other: TensorOrNumber, *, alpha: TensorOrNumber = 1) -> Tensor:
+    """`input - alpha * other`"""
+    return _run(_scaled_sum(ops.sub, input, other, alpha))
+
+
+@export("Tensor")
+def sub_(self: Tensor, other: TensorOrNumber, *, alpha: TensorOrNumber = 1) -> Tensor:
+    """`sub`, in place."""
+    return _write(self, _scaled_sum(ops.sub, self, other, alpha))
+
+
+def _division(x: Any, y: Any, rounding_mode: str | None) -> _Call:
+    modes = {None: ops.div, "trunc": ops.trunc_divide, "floor": ops.floor_divide}
+    if rounding_mode not in modes:
+        raise RuntimeError(f"div: rounding_mode={rounding_mode!r} is not one of {list(modes)}")
+    return modes[rounding_mode], promote("div", x, y, floating=rounding_mode is None), {}
+
+
+@export("retape", "Tensor")
+def div(
+    input: TensorOrNumber, other: TensorOrNumber, *, rounding_mode: str | None = None
+) -> Tensor:
+    """`input / other`, exactly or rounded by "trunc" or "floor"."""
+    return _run(_division(input, other, rounding_mode))
+
+
+@export("Tensor")
+def div_(self: Tensor, other: TensorOrNumber, *, rounding_mode: str | None = None) -> Tensor:
+    """`div`, in place."""
+    return _write(self, _division(self, other, rounding_mode))
+
+
+def _power(x: Any, exponent: Any) -> _Call:
+    base, power = promote("pow", x, exponent)
+    if isinstance(exponent, int | float):
+        if exponent < 0 and not base.is_floating_point():
+            raise RuntimeError(
+                f"pow: integers cannot take the power {exponent}; use .float() first"
+            )
+        if special := {2: ops.square, 0.5: ops.sqrt, -0.5: ops.rsqrt}.get(exponent):
+            return special, [base], {}
+        if exponent in _SMALL_POWERS:
+            return ops.whole_power, [base], {"exponent": int(exponent)}
+    return ops.pow, [base, power], {}
+
+
+@export("retape", "Tensor")
+def pow(input: TensorOrNumber, exponent: TensorOrNumber) -> Tensor:
+    """`input ** exponent`"""
+    return _run(_power(input, exponent))
+
+
+@export("Tensor")
+def pow_(self: Tensor, exponent: TensorOrNumber) -> Tensor:
+    """`pow`, in place."""
+    return _write(self, _power(self, exponent))
+
+
+@export("retape", "Tensor")
+def lerp(input: Tensor, end: Tensor, weight: TensorOrNumber) -> Tensor:
+    """`input + weight * (end - input)`"""
+    return _run((ops.lerp, promote("lerp", input, end, weight, floating=True), {}))
+
+
+@export("Tensor")
+def lerp_(self: Tensor, end: Tensor, weight: TensorOrNumber) -> Tensor:
+    """`lerp`, in place."""
+    return _write(self, (ops.lerp, promote("lerp", self, end, weight, floating=True), {}))
+
+
+def _clamping(x: Tensor, low: Any, high: Any) -> _Call:
+    if low is None and high is None:
+        raise RuntimeError("clamp: at least one of 'min' or 'max' must not be None")
+    given = iter(promote("clamp", *(value for value in (x, low, high) if value is not None)))
+    return ops.clamp, [None if value is None else next(given) for value in (x, low, high)], {}
+
+
+@export("retape", "Tensor", "retape.clip", "Tensor.clip")
+def clamp(
+    input: Tensor, min: TensorOrNumber | None = None, max: TensorOrNumber | None = None
+) -> Tensor:
+    """Each element, but at least `min` and at most `max`."""
+    return _run(_clamping(input, min, max))
+
+
+@export("Tensor", "Tensor.clip_")
+def clamp_(
+    self: Tensor, min: TensorOrNumber | None = None, max: TensorOrNumber | None = None
+) -> Tensor:
+    """`clamp`, in place."""
+    return _write(self, _clamping(self, min, max))
+
+
+def _choice(name: str, condition: Tensor, x: Any, y: Any) -> _Call:
+    if _tensor(name, condition).dtype is not retape.bool:
+        raise RuntimeError(f"{name}: expected a bool mask, got {condition.dtype.name}; use .bool()")
+    branches = promote(name, x, y)
+    if branches[0].ndim == 0 and branches[0].device.type == "cpu":
+        branches = [branch.to(condition.device) for branch in branches]
+    return ops.where, [condition, *branches], {}
+
+
+@export("retape")
+def where(condition: Tensor, input: TensorOrNumber, other: TensorOrNumber) -> Tensor:
+    """`input` where `condition` holds, and `other` elsewhere."""
+    return _run(_choice("where", condition, input, other))
+
+
+@export("Tensor.where")
+def _where_method(self: Tensor, condition: Tensor, other: TensorOrNumber) -> Tensor:
+    """This tensor where `condition` holds, and `other` elsewhere."""
+    return where(condition, self, other)
+
+
+def _filling(x: Tensor, mask: Tensor, value: TensorOrNumber) -> _Call:
+    if isinstance(value, Tensor):
+        return _choice("masked_fill", mask, value.to(x.dtype), x)
+    single = plugin.filled(plugin.spec_of(x).like(()), plugin.number("masked_fill", value))
+    return _choice("masked_fill", mask, single, x)
+
+
+@export("retape", "Tensor")
+def masked_fill(input: Tensor, mask: Tensor, value: TensorOrNumber) -> Tensor:
+    """`input`, with `value` where `mask` holds."""
+    return _run(_filling(input, mask, value))
+
+
+@export("Tensor")
+def masked_fill_(self: Tensor, mask: Tensor, value: TensorOrNumber) -> Tensor:
+    """`masked_fill`, in place."""
+    return _write(self, _filling(self, mask, value))
+
+
+def _operator(name: str, function: Callable[[Any, Any], Tensor], *, swapped: bool = False) -> Any:
+    def method(self: Tensor, other: TensorOrNumber) -> Tensor:
+        if not isinstance(other, _OPERANDS):
+            return NotImplemented  # type: ignore[no-any-return]
+        return function(other, self) if swapped else function(self, other)
+
+    return _named(method, f"__{name}__", "", "Tensor")
+
+
+def _operators(name: str, function: Any, in_place: Any) -> tuple[Any, ...]:
+    reflected = _operator(f"r{name}", function, swapped=True)
+    return _operator(name, function), reflected, _operator(f"i{name}", in_place)
+
+
+def _plus(x: Any, y: Any) -> Tensor:
+    return plugin.add(*promote("add", x, y))  # type: ignore[no-any-return]
+
+
+_add, _radd, _iadd = _operators("add", _plus, add_)
+_sub, _rsub, _isub = _operators("sub", sub, sub_)
+_mul, _rmul, _imul = _operators("mul", mul, mul_)
+_truediv, _rtruediv, _itruediv = _operators("truediv", div, div_)
+_floordiv, _rfloordiv, _ifloordiv = _operators("floordiv", floor_divide, floor_divide_)
+_mod, _rmod, _imod = _operators("mod", remainder, remainder_)
+_pow, _rpow, _ipow = _operators("pow", pow, pow_)
+_and, _rand, _iand = _operators("and", bitwise_and, bitwise_and_)
+_or, _ror, _ior = _operators("or", bitwise_or, bitwise_or_)
+_xor, _rxor, _ixor = _operators("xor", bitwise_xor, bitwise_xor_)
+_eq, _ne, _lt, _le, _gt, _ge = (_operator(f.__name__, f) for f in (eq, ne, lt, le, gt, ge))

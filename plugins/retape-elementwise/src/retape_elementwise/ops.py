@@ -1,0 +1,281 @@
+"""Scalar functions and their gradients.
+
+An op with no rule here is differentiated from its scalar function, which keeps its inputs. A rule
+is written where it saves less, where a derivative is known to be zero, or where ordinary ops give
+graph passes more to share.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import retape
+from retape.plugin import Op, Scalar, elementwise
+from retape.plugin import scalar as s
+
+
+def _zero() -> None:
+    return None
+
+
+def _unary(name: str, function: Callable[[Scalar], Scalar]) -> Op:
+    def body(x: Scalar) -> Scalar:
+        return function(x)
+
+    body.__name__ = name
+    return elementwise()(body)
+
+
+def _binary(name: str, function: Callable[[Scalar, Scalar], Scalar]) -> Op:
+    def body(x: Scalar, y: Scalar) -> Scalar:
+        return function(x, y)
+
+    body.__name__ = name
+    return elementwise()(body)
+
+
+# Arithmetic
+
+neg = _unary("neg", lambda x: -x)
+neg.gradients(x=lambda grad: neg(grad))
+
+sub = _binary("sub", lambda x, y: x - y)
+sub.gradients(x=lambda grad: grad, y=lambda grad: neg(grad))
+
+mul = _binary("mul", lambda x, y: x * y)
+mul.gradients(x=lambda grad, y: mul(grad, y), y=lambda grad, x: mul(grad, x))
+
+div = _binary("div", lambda x, y: x / y)
+div.gradients(x=lambda grad, y: grad / y, y=lambda grad, x, y: -grad * (x / y / y))
+
+square = _unary("square", lambda x: x * x)
+square.gradients(x=lambda grad, x: grad * (x * 2))
+
+reciprocal = _unary("reciprocal", lambda x: 1 / x)
+reciprocal.gradients(x=lambda grad, out: -grad * square(out))
+
+
+@elementwise()
+def multiply_add(x: Scalar, y: Scalar, z: Scalar) -> Scalar:
+    return x + y * z
+
+
+multiply_add.gradients(x=lambda grad: grad, y=lambda grad, z: grad * z, z=lambda grad, y: grad * y)
+
+
+@elementwise()
+def lerp(start: Scalar, end: Scalar, weight: Scalar) -> Scalar:
+    """Measured from the nearer end, so that both ends are exact."""
+    gap = end - start
+    return s.where(abs(weight) < 0.5, start + weight * gap, end - gap * (1 - weight))
+
+
+lerp.gradients(
+    start=lambda grad, weight: grad * (1 - weight),
+    end=lambda grad, weight: grad * weight,
+    weight=lambda grad, start, end: grad * (end - start),
+)
+
+
+def _divisor(y: Scalar) -> Scalar:
+    message = "ZeroDivisionError: integer division by zero; convert to float, or mask the zeros"
+    return s.checked(y, y != 0, error=RuntimeError, message=message)
+
+
+def _wraps(rest: Scalar, y: Scalar) -> Scalar:
+    return (rest != 0) & ((rest < 0) != (y < 0))
+
+
+def _truncated_remainder(x: Scalar, y: Scalar) -> Scalar:
+    return s.fmod(x, y) if x.dtype.is_floating_point else x - x / _divisor(y) * y
+
+
+@elementwise()
+def remainder(x: Scalar, y: Scalar) -> Scalar:
+    rest = _truncated_remainder(x, y)
+    return s.where(_wraps(rest, y), rest + y, rest)
+
+
+@elementwise()
+def floor_divide(x: Scalar, y: Scalar) -> Scalar:
+    rest = _truncated_remainder(x, y)
+    quotient = (x - rest) / y - _wraps(rest, y).to(x.dtype)
+    return s.where(y == 0, x / y, s.rint(quotient)) if x.dtype.is_floating_point else quotient
+
+
+@elementwise()
+def trunc_divide(x: Scalar, y: Scalar) -> Scalar:
+    return s.trunc(x / y) if x.dtype.is_floating_point else x / _divisor(y)
+
+
+floor_divide.gradients(x=_zero, y=_zero)
+trunc_divide.gradients(x=_zero, y=_zero)
+
+
+@elementwise()
+def pow(x: Scalar, y: Scalar) -> Scalar:
+    if x.dtype.is_floating_point:
+        return s.pow(x, y)
+    result, factor = Scalar.of(1, x.dtype), x
+    for bit in range(8 * x.dtype.itemsize - x.dtype.is_signed):
+        result, factor = s.where((y >> bit) & 1, result * factor, result), factor * factor
+    return s.where((y < 0) & (abs(x) != 1), 0, result)
+
+
+@elementwise()
+def whole_power(x: Scalar, *, exponent: int) -> Scalar:
+    """A small power, by multiplication."""
+    result = math.prod([x] * abs(exponent), start=Scalar.of(1, x.dtype))
+    return 1 / result if exponent < 0 else result
+
+
+@whole_power.gradient("x")
+def _(grad: retape.Tensor, x: retape.Tensor, exponent: int) -> retape.Tensor | None:
+    return grad * (whole_power(x, exponent=exponent - 1) * exponent) if exponent else None
+
+
+# Signs, steps and choices
+
+
+def _rounding(name: str, function: Callable[[Scalar], Scalar]) -> Op:
+    rounding = _unary(name, lambda x: function(x) if x.dtype.is_floating_point else x)
+    rounding.gradients(x=_zero)
+    return rounding
+
+
+floor, ceil = _rounding("floor", s.floor), _rounding("ceil", s.ceil)
+trunc, round = _rounding("trunc", s.trunc), _rounding("round", s.rint)
+
+sign = _unary("sign", lambda x: (x > 0).to(x.dtype) - (x < 0).to(x.dtype))
+sign.gradients(x=_zero)
+
+absolute = _unary("abs", abs)
+absolute.gradients(x=lambda grad, x: grad * sign(x))
+
+
+def _shared_on_ties(extreme: Scalar, x: Scalar, y: Scalar) -> Scalar:
+    """`extreme` itself, written so that on a tie each operand gets half of the gradient."""
+    if not x.dtype.is_floating_point:
+        return extreme
+    return s.where((x == y) & (abs(x) < math.inf), x + (y - x) * 0.5, extreme)
+
+
+maximum = _binary("maximum", lambda x, y: _shared_on_ties(s.maximum(x, y), x, y))
+minimum = _binary("minimum", lambda x, y: _shared_on_ties(s.minimum(x, y), x, y))
+
+
+@elementwise()
+def clamp(x: Scalar, low: Scalar | None, high: Scalar | None) -> Scalar:
+    x = x if low is None else s.where((x < low) | s.isnan(low), low, x)
+    return x if high is None else s.where((x > high) | s.isnan(high), high, x)
+
+
+@elementwise()
+def where(condition: Scalar, x: Scalar, y: Scalar) -> Scalar:
+    return s.where(condition, x, y)
+
+
+where.gradients(
+    x=lambda grad, condition: retape.where(condition, grad, 0),
+    y=lambda grad, condition: retape.where(condition, 0, grad),
+)
+
+# Comparisons and logic
+
+eq, ne = _binary("eq", lambda x, y: x == y), _binary("ne", lambda x, y: x != y)
+lt, le = _binary("lt", lambda x, y: x < y), _binary("le", lambda x, y: x <= y)
+gt, ge = _binary("gt", lambda x, y: x > y), _binary("ge", lambda x, y: x >= y)
+logical_and = _binary("logical_and", lambda x, y: (x != 0) & (y != 0))
+logical_or = _binary("logical_or", lambda x, y: (x != 0) | (y != 0))
+logical_xor = _binary("logical_xor", lambda x, y: (x != 0) ^ (y != 0))
+logical_not = _unary("logical_not", lambda x: x == 0)
+bitwise_and = _binary("bitwise_and", lambda x, y: x & y)
+bitwise_or = _binary("bitwise_or", lambda x, y: x | y)
+bitwise_xor = _binary("bitwise_xor", lambda x, y: x ^ y)
+bitwise_not = _unary("bitwise_not", lambda x: ~x)
+isnan = _unary("isnan", s.isnan)
+isinf = _unary("isinf", lambda x: abs(x) == math.inf if x.dtype.is_floating_point else x != x)
+isfinite = _unary("isfinite", lambda x: abs(x) < math.inf if x.dtype.is_floating_point else x == x)
+
+# Elementary functions
+
+sqrt = _unary("sqrt", s.sqrt)
+sqrt.gradients(x=lambda grad, out: grad / (out * 2))
+
+rsqrt = _unary("rsqrt", lambda x: 1 / s.sqrt(x))
+rsqrt.gradients(x=lambda grad, out: grad * (whole_power(out, exponent=3) * -0.5))
+
+exp = _unary("exp", s.exp)
+exp.gradients(x=lambda grad, out: grad * out)
+
+expm1 = _unary("expm1", s.expm1)
+expm1.gradients(x=lambda grad, out: grad * (out + 1))
+
+log = _unary("log", s.log)
+log.gradients(x=lambda grad, x: grad / x)
+
+sin, cos = _unary("sin", s.sin), _unary("cos", s.cos)
+sin.gradients(x=lambda grad, x: grad * cos(x))
+cos.gradients(x=lambda grad, x: grad * -sin(x))
+
+log1p, erf, atan2 = _unary("log1p", s.log1p), _unary("erf", s.erf), _binary("atan2", s.atan2)
+tan, sinh, cosh = _unary("tan", s.tan), _unary("sinh", s.sinh), _unary("cosh", s.cosh)
+asin, acos, atan = _unary("asin", s.asin), _unary("acos", s.acos), _unary("atan", s.atan)
+
+# Activations
+
+tanh = _unary("tanh", s.tanh)
+tanh.gradients(x=lambda grad, out: tanh_backward(grad, out))
+
+
+@elementwise()
+def tanh_backward(g: Scalar, y: Scalar) -> Scalar:
+    return g * (1 - y * y)
+
+
+tanh_backward.gradients(
+    g=lambda grad, y: tanh_backward(grad, y), y=lambda grad, g, y: grad * g * (y * -2)
+)
+
+sigmoid = _unary("sigmoid", lambda x: 1 / (1 + s.exp(-x)))
+sigmoid.gradients(x=lambda grad, out: sigmoid_backward(grad, out))
+
+
+@elementwise()
+def sigmoid_backward(g: Scalar, y: Scalar) -> Scalar:
+    return g * (y * (1 - y))
+
+
+sigmoid_backward.gradients(
+    g=lambda grad, y: sigmoid_backward(grad, y), y=lambda grad, g, y: grad * g * (1 - y * 2)
+)
+
+relu = _unary("relu", lambda x: s.where(x < 0, 0, x))
+relu.gradients(x=lambda grad, out: relu_backward(grad, out))
+
+
+@elementwise()
+def relu_backward(g: Scalar, y: Scalar) -> Scalar:
+    return s.where(y <= 0, 0, g)
+
+
+relu_backward.gradients(g=lambda grad, y: relu_backward(grad, y), y=_zero)
+
+
+@elementwise()
+def leaky_relu(x: Scalar, *, slope: float) -> Scalar:
+    return s.where(x > 0, x, x * slope)
+
+
+leaky_relu.gradients(x=lambda grad, x, slope: leaky_relu_backward(grad, x, slope=slope))
+
+
+@elementwise()
+def leaky_relu_backward(g: Scalar, x: Scalar, *, slope: float) -> Scalar:
+    return s.where(x > 0, g, g * slope)
+
+
+leaky_relu_backward.gradients(
+    g=lambda grad, x, slope: leaky_relu_backward(grad, x, slope=slope), x=_zero
+)
