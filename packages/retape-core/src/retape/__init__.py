@@ -2,36 +2,47 @@
 
 from typing import TYPE_CHECKING
 
-from retape import autograd, backends, linalg, nn, plugin, return_types
-from retape._core import primitives as _primitives
-from retape._core.registry import CORE as _CORE
-from retape._core.registry import registry as _registry
-from retape._core.state import enable_grad, is_grad_enabled, no_grad, set_grad_enabled
-from retape._core.tensor import Tensor
-from retape._devices.device import device
-from retape._devices.dtypes import (
-    bfloat16,
-    bool,
-    dtype,
-    float16,
-    float32,
-    float64,
-    get_default_dtype,
-    int32,
-    int64,
-    promote_types,
-    set_default_dtype,
-    uint8,
+from retape import (
+    autograd as autograd,
+    backends as backends,
+    linalg as linalg,
+    nn as nn,
+    plugin as plugin,
+    return_types as return_types,
 )
-from retape._devices.layout import Size
-from retape._devices.memory import OutOfMemoryError
+from retape._core import primitives as _primitives
+from retape._core.registry import CORE as _CORE, registry as _registry
+from retape._core.state import (
+    enable_grad as enable_grad,
+    is_grad_enabled as is_grad_enabled,
+    no_grad as no_grad,
+    set_grad_enabled as set_grad_enabled,
+)
+from retape._core.tensor import Tensor as Tensor
+from retape._devices.device import device as device
+from retape._devices.dtypes import (
+    bfloat16 as bfloat16,
+    bool as bool,
+    dtype as dtype,
+    float16 as float16,
+    float32 as float32,
+    float64 as float64,
+    get_default_dtype as get_default_dtype,
+    int32 as int32,
+    int64 as int64,
+    promote_types as promote_types,
+    set_default_dtype as set_default_dtype,
+    uint8 as uint8,
+)
+from retape._devices.layout import Size as Size
+from retape._devices.memory import OutOfMemoryError as OutOfMemoryError
 from retape._functions import MODULES as _MODULES
 from retape._functions.conversion import (
-    channels_last,
-    channels_last_3d,
-    contiguous_format,
-    memory_format,
-    preserve_format,
+    channels_last as channels_last,
+    channels_last_3d as channels_last_3d,
+    contiguous_format as contiguous_format,
+    memory_format as memory_format,
+    preserve_format as preserve_format,
 )
 
 if TYPE_CHECKING:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import retape
 from retape._core.registry import registry
@@ -27,15 +28,15 @@ class Case:
 
     def run(self) -> None:
         """Raise AssertionError if the check fails, or Skipped if it cannot run."""
-        switches = retape.backends.cudnn, retape.backends.cuda.matmul
+        switches: tuple[Any, ...] = retape.backends.cudnn, retape.backends.cuda.matmul
         before = [switch.allow_tf32 for switch in switches]
         try:
             for switch in switches:
-                switch.allow_tf32 = False  # type: ignore[attr-defined]
+                switch.allow_tf32 = False
             self.check(self.sample, self.device, self.dtype)
         finally:
             for switch, allowed in zip(switches, before):
-                switch.allow_tf32 = allowed  # type: ignore[attr-defined]
+                switch.allow_tf32 = allowed
 
     def __str__(self) -> str:
         return f"{self.plugin}: {describe(self.sample)} {self.check.__name__} {self.dtype}"

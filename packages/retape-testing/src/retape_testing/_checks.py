@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -159,7 +160,7 @@ def gradients(sample: Sample, device: str, dtype: str) -> None:
     call = Call.of(sample, "float64")
     levels = list(_orders(call, call.tensors(device), 3, Tensor.detach))
     for order, ((function, operands, results), (_, _, slopes)) in enumerate(
-        zip(levels, levels[1:])
+        itertools.pairwise(levels)
     ):
         points = [host(x) for x in operands]
         direction, weights = _noise(points, 100 + order), _noise(results, order)

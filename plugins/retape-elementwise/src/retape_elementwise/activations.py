@@ -19,6 +19,6 @@ def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = Fals
     check_floating("leaky_relu", input)
     slope = float(number("leaky_relu", negative_slope))
     if not inplace:
-        return ops.leaky_relu(input, slope=slope)  # type: ignore[no-any-return]
+        return ops.leaky_relu(input, slope=slope)
     in_place(ops.leaky_relu, input, input, slope=slope)
     return input

@@ -18,7 +18,7 @@ _SMALL_POWERS = range(-4, 9)
 
 
 def _run(call: _Call) -> Tensor:
-    return call[0](*call[1], **call[2])  # type: ignore[no-any-return]
+    return call[0](*call[1], **call[2])
 
 
 def _write(target: Tensor, call: _Call) -> Tensor:
@@ -36,7 +36,7 @@ def _operands(op: Op, values: Sequence[Any], floating: bool) -> Sequence[Tensor]
     operands = promote(op.name, *values, floating=floating)
     if op in _REFUSED and operands[0].dtype in _REFUSED[op]:
         raise RuntimeError(
-            f"{op.name}: not supported for {operands[0].dtype.name} tensors; convert with .to(dtype)"
+            f"{op.name}: not supported for {operands[0].dtype.name} tensors; use .to(dtype)"
         )
     return operands
 
@@ -52,7 +52,7 @@ _REFUSED = {
 
 def _unary(op: Op, *aliases: str, floating: bool = False) -> tuple[Any, Any]:
     def function(input: Tensor) -> Tensor:
-        return op(*_operands(op, (_tensor(op.name, input),), floating))  # type: ignore[no-any-return]
+        return op(*_operands(op, (_tensor(op.name, input),), floating))
 
     def method(self: Tensor) -> Tensor:
         return _write(self, (op, _operands(op, (self,), floating), {}))
@@ -65,7 +65,7 @@ def _unary(op: Op, *aliases: str, floating: bool = False) -> tuple[Any, Any]:
 
 def _binary(op: Op, *, floating: bool = False) -> tuple[Any, Any]:
     def function(input: TensorOrNumber, other: TensorOrNumber) -> Tensor:
-        return op(*_operands(op, (input, other), floating))  # type: ignore[no-any-return]
+        return op(*_operands(op, (input, other), floating))
 
     def method(self: Tensor, other: TensorOrNumber) -> Tensor:
         return _write(self, (op, _operands(op, (self, other), floating), {}))
@@ -291,7 +291,7 @@ def masked_fill_(self: Tensor, mask: Tensor, value: TensorOrNumber) -> Tensor:
 def _operator(name: str, function: Callable[[Any, Any], Tensor], *, swapped: bool = False) -> Any:
     def method(self: Tensor, other: TensorOrNumber) -> Tensor:
         if not isinstance(other, _OPERANDS):
-            return NotImplemented  # type: ignore[no-any-return]
+            return NotImplemented
         return function(other, self) if swapped else function(self, other)
 
     return _named(method, f"__{name}__", "", "Tensor")
@@ -303,7 +303,7 @@ def _operators(name: str, function: Any, in_place: Any) -> tuple[Any, ...]:
 
 
 def _plus(x: Any, y: Any) -> Tensor:
-    return plugin.add(*promote("add", x, y))  # type: ignore[no-any-return]
+    return plugin.add(*promote("add", x, y))
 
 
 _add, _radd, _iadd = _operators("add", _plus, add_)

@@ -226,7 +226,6 @@ asin, acos, atan = _unary("asin", s.asin), _unary("acos", s.acos), _unary("atan"
 # Activations
 
 tanh = _unary("tanh", s.tanh)
-tanh.gradients(x=lambda grad, out: tanh_backward(grad, out))
 
 
 @elementwise()
@@ -234,12 +233,12 @@ def tanh_backward(g: Scalar, y: Scalar) -> Scalar:
     return g * (1 - y * y)
 
 
+tanh.gradients(x=lambda grad, out: tanh_backward(grad, out))
 tanh_backward.gradients(
     g=lambda grad, y: tanh_backward(grad, y), y=lambda grad, g, y: grad * g * (y * -2)
 )
 
 sigmoid = _unary("sigmoid", lambda x: 1 / (1 + s.exp(-x)))
-sigmoid.gradients(x=lambda grad, out: sigmoid_backward(grad, out))
 
 
 @elementwise()
@@ -247,12 +246,12 @@ def sigmoid_backward(g: Scalar, y: Scalar) -> Scalar:
     return g * (y * (1 - y))
 
 
+sigmoid.gradients(x=lambda grad, out: sigmoid_backward(grad, out))
 sigmoid_backward.gradients(
     g=lambda grad, y: sigmoid_backward(grad, y), y=lambda grad, g, y: grad * g * (1 - y * 2)
 )
 
 relu = _unary("relu", lambda x: s.where(x < 0, 0, x))
-relu.gradients(x=lambda grad, out: relu_backward(grad, out))
 
 
 @elementwise()
@@ -260,6 +259,7 @@ def relu_backward(g: Scalar, y: Scalar) -> Scalar:
     return s.where(y <= 0, 0, g)
 
 
+relu.gradients(x=lambda grad, out: relu_backward(grad, out))
 relu_backward.gradients(g=lambda grad, y: relu_backward(grad, y), y=_zero)
 
 
@@ -268,14 +268,12 @@ def leaky_relu(x: Scalar, *, slope: float) -> Scalar:
     return s.where(x > 0, x, x * slope)
 
 
-leaky_relu.gradients(x=lambda grad, x, slope: leaky_relu_backward(grad, x, slope=slope))
-
-
 @elementwise()
 def leaky_relu_backward(g: Scalar, x: Scalar, *, slope: float) -> Scalar:
     return s.where(x > 0, g, g * slope)
 
 
+leaky_relu.gradients(x=lambda grad, x, slope: leaky_relu_backward(grad, x, slope=slope))
 leaky_relu_backward.gradients(
     g=lambda grad, x, slope: leaky_relu_backward(grad, x, slope=slope), x=_zero
 )

@@ -65,9 +65,9 @@ def pull_back(
     """The gradients of `inputs`, given those of `results`."""
     nodes, active = topological(tuple(results), set(inputs)), set(inputs)
     for node in nodes:
-        if node.dtype.is_floating_point and node._op not in _FLAT:
-            if any(arg in active for arg in node._args):
-                active.add(node)
+        smooth = node.dtype.is_floating_point and node._op not in _FLAT
+        if smooth and any(arg in active for arg in node._args):
+            active.add(node)
     totals: dict[Scalar, Scalar] = {}
 
     def accumulate(node: Scalar, grad: Scalar | None, *, from_each_element: bool) -> None:

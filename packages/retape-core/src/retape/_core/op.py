@@ -15,7 +15,7 @@ from retape._devices.backend import Backend
 from retape._devices.buffer import Buffer
 from retape._devices.device import backend_of
 from retape._devices.memory import Storage
-from retape._devices.plan import Plan
+from retape._devices.plan import Epilogue, Plan
 from retape._devices.scalar import as_tuple
 from retape._devices.spec import ALIGNMENT, Spec
 
@@ -31,6 +31,15 @@ class _Step(NamedTuple):
 
     run: Callable[..., None]
     outputs: tuple[tuple[Spec, Callable[[], Storage]], ...]
+
+
+class EpiloguePlanner(NamedTuple):
+    """A planner whose last buffer is an epilogue."""
+
+    function: Callable[..., None]
+
+    def __call__(self, plan: Plan, *buffers: Buffer, **attributes: Any) -> None:
+        self.function(plan, *buffers[:-1], Epilogue.storing(buffers[-1]), **attributes)
 
 
 def exact(value: Any) -> Any:
@@ -118,14 +127,17 @@ class Op:
         self._definition = function
         return function
 
-    def planner(self, device_type: str | None = None) -> Callable[[_F], _F]:
+    def planner(
+        self, device_type: str | None = None, *, epilogue: bool = False
+    ) -> Callable[[_F], _F]:
         """Declare `planner(plan, *input_buffers, *output_buffers, **attributes)`.
 
         With no `device_type` it serves every device. It is not called when all outputs are empty.
+        With `epilogue` it gets an `Epilogue` in place of its one output, and graphs fuse into that.
         """
 
         def declare(function: _F) -> _F:
-            self._planners[device_type] = function
+            self._planners[device_type] = EpiloguePlanner(function) if epilogue else function
             return function
 
         return declare
@@ -147,7 +159,7 @@ class Op:
 
     # Calling
 
-    def __call__(self, *inputs: Tensor | None, **attributes: Any) -> Any:
+    def __call__(self, *inputs: Tensor | None, **attributes: Any) -> Tensor | Any:
         """The op's output, or a tuple if it has several."""
         edges = self._edges(inputs) if state.grad_enabled else None
         if edges is None:
@@ -337,12 +349,13 @@ class View(Op):
     def _geometry(self, spec: Spec, attributes: Attributes) -> tuple[Spec, Spec, int]:
         """The view's spec when it starts off and on a vector boundary, and its offset in bytes."""
         key = (spec, *attributes.items())
-        if (found := self._steps.get(key)) is None:
+        found: tuple[Spec, Spec, int] | None = self._steps.get(key)
+        if found is None:
             shape, strides, offset = self._shape_rule(spec, **attributes)
             specs = [Spec(shape, strides, spec.dtype, spec.device, on) for on in (False, True)]
             shift = 0 if 0 in shape else offset * spec.dtype.itemsize
             found = _remember(self._steps, key, (*specs, shift))
-        return found  # type: ignore[no-any-return]
+        return found
 
     def _run(
         self, inputs: Any, attributes: Attributes, targets: tuple[Tensor, ...] = ()

@@ -105,7 +105,7 @@ class Registry:
     def call(self, plugin: str, hook: str, **arguments: Any) -> list[Any]:
         """Call one plugin's implementation of a hook; the list is empty if it has none."""
         others = [other for name, other in self.manager.list_name_plugin() if name != plugin]
-        return self.manager.subset_hook_caller(hook, others)(**arguments)  # type: ignore[no-any-return]
+        return list(self.manager.subset_hook_caller(hook, others)(**arguments))
 
     def install(self, plugin: str, modules: Iterable[ModuleType]) -> None:
         for module in modules:

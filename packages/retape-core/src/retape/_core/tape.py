@@ -140,8 +140,8 @@ class Node:
     def _unpack(self, saved: dict[int, Any], index: int) -> Any:
         if index not in saved:
             raise RuntimeError(
-                f"{self.op.name}: trying to backward through the graph a second time, but its saved "
-                "tensors were freed by the first; pass retain_graph=True to the first call"
+                f"{self.op.name}: trying to backward through the graph a second time, but its "
+                "saved tensors were freed by the first; pass retain_graph=True to the first call"
             )
         if saved[index] is None:
             return None

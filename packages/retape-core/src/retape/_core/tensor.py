@@ -248,5 +248,5 @@ def allocate(spec: Spec) -> Tensor:
 
 
 def spec_of(tensor: Tensor) -> Spec:
-    """The shape, strides, dtype and device of a tensor, as shape rules and gradient rules see it."""
+    """The shape, strides, dtype and device of a tensor, as shape and gradient rules see it."""
     return tensor._spec

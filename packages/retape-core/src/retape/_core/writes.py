@@ -43,7 +43,7 @@ def _(grad: Tensor, path: Path, value_spec: Spec, wanted: Any) -> tuple[Tensor |
 def in_place(
     op: Op, out: Tensor | tuple[Tensor, ...], *inputs: Tensor | None, **attributes: Any
 ) -> None:
-    """Write the results of `op(*inputs, **attributes)` into `out`, which may be among the inputs."""
+    """Write the results of `op(*inputs, **attributes)` into `out`, which may hold its inputs."""
     targets = as_tuple(out)
     op._check_inputs((*targets, *inputs))
     direct = _fits(op, targets, inputs, attributes)
@@ -78,7 +78,7 @@ def in_place(
 
 def _snapshot(x: Tensor) -> Tensor:
     with GradMode(False):
-        return primitives.copy(x, dtype=x.dtype, order=x._spec.order)  # type: ignore[no-any-return]
+        return primitives.copy(x, dtype=x.dtype, order=x._spec.order)
 
 
 def _rebind(target: Tensor, value: Tensor) -> None:

@@ -28,12 +28,13 @@ def directory() -> Path:
     return Path(os.environ.get("RETAPE_CACHE_DIR") or Path(home, "retape"))
 
 
-def cached(name: str, key: object, build: Callable[[], bytes]) -> bytes:
+def cached(name: str, key: object, build: Callable[[], bytes], *, backend: str = "**") -> bytes:
     """What `build` gives, from disk if it was built before. `repr(key)` must cover its inputs.
 
-    The source of the devices package is part of every key.
+    The source of the devices package is part of every key, or all but the other backends' if
+    `backend` names one.
     """
-    identity = hashlib.sha256(repr((key, _own_source())).encode())
+    identity = hashlib.sha256(repr((key, _own_source(backend))).encode())
     path = directory() / f"{identity.hexdigest()[:40]}.kernel"
 
     def checksum(code: bytes) -> bytes:
@@ -66,8 +67,9 @@ def _store(path: Path, content: bytes) -> None:
 
 
 @functools.cache
-def _own_source() -> str:
-    files = sorted(Path(__file__).parent.rglob("*.py"))
+def _own_source(backend: str) -> str:
+    home = Path(__file__).parent
+    files = sorted({*home.glob("*.py"), *home.glob(f"{backend}/**/*.py")})
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
 
 
@@ -96,7 +98,7 @@ def _describe(thing: Any, seen: dict[int, tuple[int, object]]) -> Iterator[str]:
         yield from _describe((thing.func, thing.args, thing.keywords), seen)
     elif not callable(thing):
         # An object with no repr of its own would put its address in the key.
-        plain = type(thing).__repr__ is object.__repr__ and hasattr(thing, "__dict__")
+        plain = thing.__class__.__repr__ is object.__repr__ and hasattr(thing, "__dict__")
         yield from _describe((type(thing), vars(thing)), seen) if plain else [repr(thing)]
     elif id(thing) in seen:
         yield f"callable {seen[id(thing)][0]}"

@@ -169,7 +169,7 @@ def _settled_by(
 ) -> tuple[Scalar, ...]:
     """The last per-row values that follow from `ready`, so that later sweeps only load them."""
     nodes = topological(roots, {*known, *ready})
-    fresh, blocked = set(ready), set()
+    fresh, blocked = set(ready), set[Scalar]()
     for node in nodes:
         if node not in known and node not in fresh:
             if node._varies or node._op == "reduce" or blocked.intersection(node._args):

@@ -7,9 +7,8 @@ import weakref
 from collections.abc import Sequence
 from typing import ClassVar
 
-from retape._devices import layout
-from retape._devices.device import device
-from retape._devices.dtypes import dtype
+from retape._devices import device as devices
+from retape._devices import dtypes, layout
 from retape._devices.layout import Shape, Size
 
 MAX_RANK = 16
@@ -26,12 +25,17 @@ class Spec:
     _interned: ClassVar[weakref.WeakValueDictionary[object, Spec]] = weakref.WeakValueDictionary()
     shape: Size
     strides: Shape
-    dtype: dtype
-    device: device
+    dtype: dtypes.dtype
+    device: devices.device
     aligned: bool
 
     def __new__(
-        cls, shape: Shape, strides: Shape, dtype: dtype, device: device, aligned: bool = True
+        cls,
+        shape: Shape,
+        strides: Shape,
+        dtype: dtypes.dtype,
+        device: devices.device,
+        aligned: bool = True,
     ) -> Spec:
         key = (shape, strides, dtype, device, aligned)
         if (spec := cls._interned.get(key)) is not None:
@@ -51,7 +55,7 @@ class Spec:
         self,
         shape: Sequence[int] | None = None,
         *,
-        dtype: dtype | None = None,
+        dtype: dtypes.dtype | None = None,
         order: Sequence[int] | None = None,
     ) -> Spec:
         """A fresh tensor on this device; `order` lists its dimensions from outermost inwards."""

@@ -61,7 +61,7 @@ def checked_dtype(name: str, given: Any) -> dtype | None:
 def clone(input: Tensor, *, memory_format: memory_format = preserve_format) -> Tensor:
     """A copy that gradients flow through."""
     order = order_for("clone", input, memory_format)
-    return primitives.copy(input, dtype=input.dtype, order=order)  # type: ignore[no-any-return]
+    return primitives.copy(input, dtype=input.dtype, order=order)
 
 
 @export("Tensor")

@@ -122,7 +122,7 @@ def _accumulate(target: Tensor, value: Tensor, create_graph: bool) -> None:
 
 def _fresh(value: Tensor, like: Tensor, create_graph: bool) -> Tensor:
     with GradMode(create_graph):
-        return primitives.copy(value, dtype=like.dtype, order=like._spec.order)  # type: ignore[no-any-return]
+        return primitives.copy(value, dtype=like.dtype, order=like._spec.order)
 
 
 def _tensors(name: str, role: str, given: _Tensors) -> list[Tensor]:

@@ -232,7 +232,7 @@ class _Checks:
     def _site(self, line: str) -> int:
         def follow(text: str, pattern: str) -> str:
             found = re.search(pattern, text)
-            return self._nodes.get(found[1], found[1]) if found else ""
+            return self._nodes.get(str(found[1]), str(found[1])) if found else ""
 
         location = follow(line, r"!dbg (!\d+)")
         file = follow(follow(location, r"scope: (!\d+)"), r"file: (!\d+)")

@@ -1,1 +1,1 @@
-"""The CPU: kernels are serial functions of a range, which one native runner spreads over threads."""
+"""The CPU: kernels are serial functions of a range, which a native runner spreads over threads."""

@@ -27,7 +27,8 @@ Kind = str | tuple["Kind", ...]
 
 
 class Kernel(Protocol):
-    name: str
+    @property
+    def name(self) -> str: ...
 
     def address(self, kinds: Kind) -> int:
         """The entry point for arguments of these types."""

@@ -56,7 +56,7 @@ def load(name: str, key: object, build: Callable[[], list[str]]) -> int:
     symbol = "retape_" + hashlib.sha256(repr(key).encode()).hexdigest()[:32]
     with _lock:
         if symbol not in _addresses:
-            code = cached(name, key, lambda: _object_code(name, symbol, build()))
+            code = cached(name, key, lambda: _object_code(name, symbol, build()), backend="cpu")
             _engine().add_object_file(llvm.ObjectFileRef.from_data(code))
             _engine().finalize_object()
             _addresses[symbol] = _engine().get_function_address(symbol)

@@ -134,7 +134,7 @@ class _Generator:
         self, sizes: Sequence[ir.Value], start: ir.Value, stop: ir.Value
     ) -> Iterator[tuple[ir.Value, _Offsets]]:
         """A loop over positions of the leading axes, which divides only to find the first."""
-        builder, digits, rest = self.builder, [], start
+        builder, digits, rest = self.builder, list[ir.Value](), start
         for size in reversed(sizes):
             digits.insert(0, self.vectors.variable(builder.urem(rest, size)))
             rest = builder.udiv(rest, size)

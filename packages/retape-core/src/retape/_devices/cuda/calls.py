@@ -89,7 +89,7 @@ def _scalar(value: object) -> np.generic:
         return value
     for kind, convert in (bool, np.bool_), (int, np.int64), (float, np.float64):
         if isinstance(value, kind):
-            return convert(value)  # type: ignore[arg-type]
+            return convert(value)
     raise TypeError(f"a kernel takes Buffers, numbers and tuples of them, not {value!r}")
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from enum import Enum
 from typing import Any
 
@@ -19,7 +19,7 @@ from retape._devices.lowering import I32, I64
 from retape._devices.spec import ALIGNMENT
 
 THREADS = 256
-IndexType = type[np.int32] | type[np.int64]
+IndexType = Callable[[int], np.int32 | np.int64]
 
 _MOST_LANES = 4
 _LARGEST_32_BIT = 2**31 - 2 * THREADS  # a thread may step past the end once

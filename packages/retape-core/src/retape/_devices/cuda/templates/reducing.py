@@ -85,7 +85,7 @@ def launch_reduce(plan: Plan, loop: Loop) -> None:
         operands_argument(plan, loop, [_touched(buffer, rank) for buffer in buffers], index),
         addressing.axes_argument(loop.kept, kept, reduction.rows, index),
         addressing.axes_argument(loop.reduced, reduced, teams.lanes // reduction.rows, index),
-        teams.count,
+        teams.number,
         index(teams.steps),
         grid=teams.grid,
         block=teams.block,

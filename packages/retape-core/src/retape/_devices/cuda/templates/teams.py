@@ -20,11 +20,11 @@ _MOST_VECTOR_TOTALS = 4  # each takes a register and a shared word per lane
 class Teams(NamedTuple):
     """A team of `size` threads takes `steps` steps along one row, or along `lanes` rows at once.
 
-    `count` teams cover all the rows.
+    `number` teams cover all the rows.
     """
 
     lanes: int
-    count: int
+    number: int
     steps: int
     size: int
     along_rows: bool
@@ -38,7 +38,7 @@ class Teams(NamedTuple):
 
     @property
     def grid(self) -> int:
-        return ceil_div(self.count, math.prod(self.block) // self.size)
+        return ceil_div(self.number, math.prod(self.block) // self.size)
 
 
 def teams_for(loop: Loop, workers: int) -> Teams:
@@ -58,7 +58,7 @@ def teams_for(loop: Loop, workers: int) -> Teams:
 
 def pieces(loop: Loop, workers: int) -> int:
     teams = teams_for(loop, workers)
-    serial, threads = ceil_div(teams.steps, teams.size), teams.count * teams.size
+    serial, threads = ceil_div(teams.steps, teams.size), teams.number * teams.size
     wanted = 1
     if serial >= _LONG and threads < workers * _BUSY:
         wanted = min(ceil_div(2 * workers * _BUSY, threads), 4 * serial // _LONG)

@@ -14,9 +14,9 @@ import llvmlite
 import numba
 import numba_cuda
 import numpy as np
-from cuda import pathfinder
 from cuda.bindings import nvjitlink
 
+from cuda import pathfinder
 from retape._devices import cache, debug
 from retape._devices.cuda.toolchain import language
 

@@ -1,0 +1,85 @@
+"""Development tasks. `nox` runs lint, types and tests; `nox --no-venv` uses the current Python."""
+
+import os
+import tempfile
+from pathlib import Path
+
+import nox
+
+nox.options.default_venv_backend = "venv"
+nox.options.reuse_venv = "yes"
+nox.options.sessions = ["lint", "types", "tests"]
+
+PROJECT = nox.project.load_toml("pyproject.toml")
+MEMBERS = [
+    Path(source).parent for source in PROJECT["tool"]["setuptools"]["packages"]["find"]["where"]
+]
+
+
+def install(session: nox.Session, *requirements: str) -> None:
+    if session.venv_backend != "none":
+        session.install(*requirements)
+
+
+@nox.session
+def train(session: nox.Session) -> None:
+    """Train a small ResNet on handwritten digits."""
+    install(session, "-e", ".[examples]")
+    session.run("python", "examples/train_resnet.py", *session.posargs)
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """Check style, formatting and the direction of imports."""
+    install(session, *nox.project.dependency_groups(PROJECT, "lint"))
+    session.run("ruff", "check")
+    session.run("ruff", "format", "--check")
+    sources = os.pathsep.join(str(member / "src") for member in MEMBERS)
+    session.run("lint-imports", "--no-logo", env={"PYTHONPATH": sources})
+
+
+@nox.session
+def types(session: nox.Session) -> None:
+    """Check the annotations."""
+    install(session, "-e", ".[examples]", *nox.project.dependency_groups(PROJECT, "types"))
+    session.run("mypy", *session.posargs)
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    """Run the default tier, which touches every kernel on small inputs."""
+    install(session, "-e", ".[test]")
+    session.run("pytest", "--numprocesses=auto", *session.posargs)
+
+
+@nox.session
+def full(session: nox.Session) -> None:
+    """Run both tiers: every dtype, sample and whole model."""
+    install(session, "-e", ".[test]")
+    session.run("pytest", "--numprocesses=auto", "--full", *session.posargs)
+
+
+@nox.session(python="3.12")
+def gpu_host(session: nox.Session) -> None:
+    """Compile and emulate CUDA kernels under NumPy 2.5, where numba-cuda needs a workaround."""
+    install(session, "-e", ".[cuda]", "numpy==2.5.*")
+    with tempfile.TemporaryDirectory() as cache:
+        settings = {"RETAPE_CUDA": "emulate", "RETAPE_CACHE_DIR": cache}
+        arguments = session.posargs or ["--quick", "matmul"]
+        session.run("python", "-m", "retape", "check", "--device=cuda", *arguments, env=settings)
+
+
+@nox.session
+def build(session: nox.Session) -> None:
+    """Build the bundle and each member into dist/."""
+    install(session, "build")
+    for project in (Path(), *MEMBERS):
+        session.run("python", "-m", "build", "--outdir=dist", str(project))
+
+
+@nox.session
+def asv(session: nox.Session) -> None:
+    """Run the benchmarks on the working tree, or give asv any other arguments."""
+    install(session, "-e", ".", "asv")
+    session.run("asv", "machine", "--yes", silent=True)
+    session.run("asv", *(session.posargs or ["run", "--python=same", "--show-stderr"]))

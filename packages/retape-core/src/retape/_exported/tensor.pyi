@@ -1,0 +1,384 @@
+# Written by tools/stubs.py; do not edit.
+# mypy: disable-error-code="misc, override, overload-overlap"
+
+from builtins import bool as _builtins_bool
+from builtins import float as _builtins_float
+from builtins import int as _builtins_int
+from collections.abc import Iterable
+from collections.abc import Iterator
+from collections.abc import Sequence
+from numpy import ndarray
+from retape import Tensor
+from retape._devices.device import device
+from retape._devices.dtypes import dtype
+from retape._functions.conversion import memory_format
+from typing import Any
+
+class TensorMethods:
+    def __abs__(self) -> Tensor:
+        """`abs` of each element."""
+    def __add__(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor: ...
+    def __and__(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor: ...
+    def __array__(self, dtype: Any = None, copy: _builtins_bool | None = None) -> ndarray[Any, Any]: ...
+    def __bool__(self) -> _builtins_bool: ...
+    def __eq__(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor: ...
+    def __float__(self) -> _builtins_float: ...
+    def __floordiv__(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor: ...
+    def __format__(self, format_spec: str) -> str: ...
+    def __ge__(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor: ...
+    def __gt__(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor: ...
+    def __iadd__(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor: ...
+    def __iand__(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor: ...
+    def __ifloordiv__(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor: ...
+    def __imod__(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor: ...
+    def __imul__(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor: ...
+    def __index__(self) -> _builtins_int: ...
+    def __int__(self) -> _builtins_int: ...
+    def __invert__(self) -> Tensor:
+        """`bitwise_not` of each element."""
+    def __ior__(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor: ...
+    def __ipow__(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor: ...
+    def __isub__(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor: ...
+    def __iter__(self) -> Iterator[Tensor]: ...
+    def __itruediv__(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor: ...
+    def __ixor__(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor: ...
+    def __le__(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor: ...
+    def __lt__(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor: ...
+    def __mod__(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor: ...
+    def __mul__(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor: ...
+    def __ne__(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor: ...
+    def __neg__(self) -> Tensor:
+        """`neg` of each element."""
+    def __or__(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor: ...
+    def __pow__(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor: ...
+    def __radd__(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor: ...
+    def __rand__(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor: ...
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]: ...
+    def __repr__(self) -> str: ...
+    def __rfloordiv__(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor: ...
+    def __rmod__(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor: ...
+    def __rmul__(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor: ...
+    def __ror__(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor: ...
+    def __rpow__(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor: ...
+    def __rsub__(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor: ...
+    def __rtruediv__(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor: ...
+    def __rxor__(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor: ...
+    def __sub__(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor: ...
+    def __truediv__(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor: ...
+    def __xor__(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor: ...
+    def abs(self) -> Tensor:
+        """`abs` of each element."""
+    def abs_(self) -> Tensor:
+        """`abs`, in place."""
+    def acos(self) -> Tensor:
+        """`acos` of each element."""
+    def acos_(self) -> Tensor:
+        """`acos`, in place."""
+    def add(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float, *, alpha: Tensor | _builtins_bool | _builtins_int | _builtins_float = 1) -> Tensor:
+        """`input + alpha * other`"""
+    def add_(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float, *, alpha: Tensor | _builtins_bool | _builtins_int | _builtins_float = 1) -> Tensor:
+        """`add`, in place."""
+    def asin(self) -> Tensor:
+        """`asin` of each element."""
+    def asin_(self) -> Tensor:
+        """`asin`, in place."""
+    def atan(self) -> Tensor:
+        """`atan` of each element."""
+    def atan2(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
+        """`atan2` of each pair of elements."""
+    def atan2_(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
+        """`atan2`, in place."""
+    def atan_(self) -> Tensor:
+        """`atan`, in place."""
+    def backward(self, gradient: Tensor | None = None, retain_graph: _builtins_bool | None = None, create_graph: _builtins_bool = False, inputs: Tensor | Iterable[Tensor] | None = None) -> None:
+        """Add this tensor's gradient to the `.grad` of every leaf it reaches, or of `inputs`."""
+    def bfloat16(self) -> Tensor:
+        """This tensor as bfloat16."""
+    def bitwise_and(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
+        """`bitwise_and` of each pair of elements."""
+    def bitwise_and_(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
+        """`bitwise_and`, in place."""
+    def bitwise_not(self) -> Tensor:
+        """`bitwise_not` of each element."""
+    def bitwise_not_(self) -> Tensor:
+        """`bitwise_not`, in place."""
+    def bitwise_or(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
+        """`bitwise_or` of each pair of elements."""
+    def bitwise_or_(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
+        """`bitwise_or`, in place."""
+    def bitwise_xor(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
+        """`bitwise_xor` of each pair of elements."""
+    def bitwise_xor_(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
+        """`bitwise_xor`, in place."""
+    def bool(self) -> Tensor:
+        """This tensor as bool."""
+    def broadcast_to(self, *size: _builtins_int | Sequence[_builtins_int]) -> Tensor:
+        """Repeat dimensions of size 1, and add leading ones, without copying. -1 keeps a size."""
+    def byte(self) -> Tensor:
+        """This tensor as uint8."""
+    def ceil(self) -> Tensor:
+        """`ceil` of each element."""
+    def ceil_(self) -> Tensor:
+        """`ceil`, in place."""
+    def chunk(self, chunks: _builtins_int, dim: _builtins_int = 0) -> tuple[Tensor, ...]:
+        """At most `chunks` pieces of equal size along `dim`; the last may be smaller."""
+    def clamp(self, min: Tensor | _builtins_bool | _builtins_int | _builtins_float | None = None, max: Tensor | _builtins_bool | _builtins_int | _builtins_float | None = None) -> Tensor:
+        """Each element, but at least `min` and at most `max`."""
+    def clamp_(self, min: Tensor | _builtins_bool | _builtins_int | _builtins_float | None = None, max: Tensor | _builtins_bool | _builtins_int | _builtins_float | None = None) -> Tensor:
+        """`clamp`, in place."""
+    def clip(self, min: Tensor | _builtins_bool | _builtins_int | _builtins_float | None = None, max: Tensor | _builtins_bool | _builtins_int | _builtins_float | None = None) -> Tensor:
+        """Each element, but at least `min` and at most `max`."""
+    def clip_(self, min: Tensor | _builtins_bool | _builtins_int | _builtins_float | None = None, max: Tensor | _builtins_bool | _builtins_int | _builtins_float | None = None) -> Tensor:
+        """`clamp`, in place."""
+    def clone(self, *, memory_format: memory_format = ...) -> Tensor:
+        """A copy that gradients flow through."""
+    def contiguous(self, memory_format: memory_format = ...) -> Tensor:
+        """This tensor if it is contiguous in this format, otherwise a copy that is."""
+    def copy_(self, src: Tensor | _builtins_bool | _builtins_int | _builtins_float, non_blocking: _builtins_bool = False) -> Tensor:
+        """Overwrite this tensor with `src`, which is broadcast, cast and moved as needed."""
+    def cos(self) -> Tensor:
+        """`cos` of each element."""
+    def cos_(self) -> Tensor:
+        """`cos`, in place."""
+    def cosh(self) -> Tensor:
+        """`cosh` of each element."""
+    def cosh_(self) -> Tensor:
+        """`cosh`, in place."""
+    def cpu(self) -> Tensor:
+        """This tensor on the CPU."""
+    def cuda(self, device: device | str | _builtins_int | None = None, non_blocking: _builtins_bool = False) -> Tensor:
+        """This tensor on a GPU."""
+    def div(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float, *, rounding_mode: str | None = None) -> Tensor:
+        """`input / other`, exactly or rounded by "trunc" or "floor"."""
+    def div_(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float, *, rounding_mode: str | None = None) -> Tensor:
+        """`div`, in place."""
+    def double(self) -> Tensor:
+        """This tensor as float64."""
+    def eq(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
+        """`eq` of each pair of elements."""
+    def eq_(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
+        """`eq`, in place."""
+    def erf(self) -> Tensor:
+        """`erf` of each element."""
+    def erf_(self) -> Tensor:
+        """`erf`, in place."""
+    def exp(self) -> Tensor:
+        """`exp` of each element."""
+    def exp_(self) -> Tensor:
+        """`exp`, in place."""
+    def expand(self, *size: _builtins_int | Sequence[_builtins_int]) -> Tensor:
+        """Repeat dimensions of size 1, and add leading ones, without copying. -1 keeps a size."""
+    def expand_as(self, other: Tensor) -> Tensor:
+        """Expand to the shape of `other`."""
+    def expm1(self) -> Tensor:
+        """`expm1` of each element."""
+    def expm1_(self) -> Tensor:
+        """`expm1`, in place."""
+    def fill_(self, value: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
+        """Overwrite every element with a number or a 0-d tensor."""
+    def flatten(self, start_dim: _builtins_int = 0, end_dim: _builtins_int = -1) -> Tensor:
+        """Merge the dimensions from `start_dim` to `end_dim`."""
+    def float(self) -> Tensor:
+        """This tensor as float32."""
+    def floor(self) -> Tensor:
+        """`floor` of each element."""
+    def floor_(self) -> Tensor:
+        """`floor`, in place."""
+    def floor_divide(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
+        """`floor_divide` of each pair of elements."""
+    def floor_divide_(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
+        """`floor_divide`, in place."""
+    def ge(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
+        """`ge` of each pair of elements."""
+    def ge_(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
+        """`ge`, in place."""
+    def gt(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
+        """`gt` of each pair of elements."""
+    def gt_(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
+        """`gt`, in place."""
+    def half(self) -> Tensor:
+        """This tensor as float16."""
+    def int(self) -> Tensor:
+        """This tensor as int32."""
+    def is_contiguous(self, memory_format: memory_format = ...) -> _builtins_bool:
+        """Whether the elements lie in memory in this format, with no gaps."""
+    def isfinite(self) -> Tensor:
+        """`isfinite` of each element."""
+    def isinf(self) -> Tensor:
+        """`isinf` of each element."""
+    def isnan(self) -> Tensor:
+        """`isnan` of each element."""
+    def item(self) -> Any:
+        """The only element, as a Python number."""
+    def le(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
+        """`le` of each pair of elements."""
+    def le_(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
+        """`le`, in place."""
+    def lerp(self, end: Tensor, weight: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
+        """`input + weight * (end - input)`"""
+    def lerp_(self, end: Tensor, weight: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
+        """`lerp`, in place."""
+    def log(self) -> Tensor:
+        """`log` of each element."""
+    def log1p(self) -> Tensor:
+        """`log1p` of each element."""
+    def log1p_(self) -> Tensor:
+        """`log1p`, in place."""
+    def log_(self) -> Tensor:
+        """`log`, in place."""
+    def logical_and(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
+        """`logical_and` of each pair of elements."""
+    def logical_and_(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
+        """`logical_and`, in place."""
+    def logical_not(self) -> Tensor:
+        """`logical_not` of each element."""
+    def logical_not_(self) -> Tensor:
+        """`logical_not`, in place."""
+    def logical_or(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
+        """`logical_or` of each pair of elements."""
+    def logical_or_(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
+        """`logical_or`, in place."""
+    def logical_xor(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
+        """`logical_xor` of each pair of elements."""
+    def logical_xor_(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
+        """`logical_xor`, in place."""
+    def long(self) -> Tensor:
+        """This tensor as int64."""
+    def lt(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
+        """`lt` of each pair of elements."""
+    def lt_(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
+        """`lt`, in place."""
+    def masked_fill(self, mask: Tensor, value: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
+        """`input`, with `value` where `mask` holds."""
+    def masked_fill_(self, mask: Tensor, value: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
+        """`masked_fill`, in place."""
+    def maximum(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
+        """`maximum` of each pair of elements."""
+    def minimum(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
+        """`minimum` of each pair of elements."""
+    def movedim(self, source: _builtins_int | Sequence[_builtins_int], destination: _builtins_int | Sequence[_builtins_int]) -> Tensor:
+        """Move dimensions to new positions, and keep the order of the others."""
+    def mul(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
+        """`mul` of each pair of elements."""
+    def mul_(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
+        """`mul`, in place."""
+    def narrow(self, dim: _builtins_int, start: _builtins_int, length: _builtins_int) -> Tensor:
+        """`length` elements along `dim`, from `start`."""
+    def ne(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
+        """`ne` of each pair of elements."""
+    def ne_(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
+        """`ne`, in place."""
+    def neg(self) -> Tensor:
+        """`neg` of each element."""
+    def neg_(self) -> Tensor:
+        """`neg`, in place."""
+    def new_empty(self, *shape: _builtins_int | Sequence[_builtins_int], size: Sequence[_builtins_int] | None = None, dtype: dtype | None = None, device: device | str | _builtins_int | None = None, requires_grad: _builtins_bool = False) -> Tensor:
+        """A tensor of uninitialised memory, with this tensor's dtype and device."""
+    def new_ones(self, *shape: _builtins_int | Sequence[_builtins_int], size: Sequence[_builtins_int] | None = None, dtype: dtype | None = None, device: device | str | _builtins_int | None = None, requires_grad: _builtins_bool = False) -> Tensor:
+        """A tensor of ones, with this tensor's dtype and device."""
+    def new_zeros(self, *shape: _builtins_int | Sequence[_builtins_int], size: Sequence[_builtins_int] | None = None, dtype: dtype | None = None, device: device | str | _builtins_int | None = None, requires_grad: _builtins_bool = False) -> Tensor:
+        """A tensor of zeros, with this tensor's dtype and device."""
+    def numpy(self, *, force: _builtins_bool = False) -> ndarray[Any, Any]:
+        """An array that shares this tensor's memory. `force` detaches and copies if it must."""
+    def permute(self, *order: _builtins_int | Sequence[_builtins_int], dims: Sequence[_builtins_int] | None = None) -> Tensor:
+        """The dimensions in another order."""
+    def pow(self, exponent: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
+        """`input ** exponent`"""
+    def pow_(self, exponent: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
+        """`pow`, in place."""
+    def reciprocal(self) -> Tensor:
+        """`reciprocal` of each element."""
+    def reciprocal_(self) -> Tensor:
+        """`reciprocal`, in place."""
+    def relu(self) -> Tensor:
+        """`relu` of each element."""
+    def relu_(self) -> Tensor:
+        """`relu`, in place."""
+    def remainder(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
+        """`remainder` of each pair of elements."""
+    def remainder_(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
+        """`remainder`, in place."""
+    def reshape(self, *size: _builtins_int | Sequence[_builtins_int], shape: Sequence[_builtins_int] | None = None) -> Tensor:
+        """The same elements in another shape: a view if the strides allow, otherwise a copy."""
+    def reshape_as(self, other: Tensor) -> Tensor:
+        """The same elements in the shape of `other`."""
+    def round(self) -> Tensor:
+        """`round` of each element."""
+    def round_(self) -> Tensor:
+        """`round`, in place."""
+    def rsqrt(self) -> Tensor:
+        """`rsqrt` of each element."""
+    def rsqrt_(self) -> Tensor:
+        """`rsqrt`, in place."""
+    def select(self, dim: _builtins_int, index: _builtins_int) -> Tensor:
+        """The slice at `index` along `dim`, without that dimension."""
+    def sigmoid(self) -> Tensor:
+        """`sigmoid` of each element."""
+    def sigmoid_(self) -> Tensor:
+        """`sigmoid`, in place."""
+    def sign(self) -> Tensor:
+        """`sign` of each element."""
+    def sign_(self) -> Tensor:
+        """`sign`, in place."""
+    def sin(self) -> Tensor:
+        """`sin` of each element."""
+    def sin_(self) -> Tensor:
+        """`sin`, in place."""
+    def sinh(self) -> Tensor:
+        """`sinh` of each element."""
+    def sinh_(self) -> Tensor:
+        """`sinh`, in place."""
+    def split(self, split_size_or_sections: _builtins_int | Sequence[_builtins_int], dim: _builtins_int = 0) -> tuple[Tensor, ...]:
+        """Consecutive pieces along `dim`: of one size (the last may be smaller), or of listed sizes."""
+    def sqrt(self) -> Tensor:
+        """`sqrt` of each element."""
+    def sqrt_(self) -> Tensor:
+        """`sqrt`, in place."""
+    def square(self) -> Tensor:
+        """`square` of each element."""
+    def square_(self) -> Tensor:
+        """`square`, in place."""
+    def squeeze(self, dim: _builtins_int | Sequence[_builtins_int] | None = None) -> Tensor:
+        """Drop dimensions of size 1: all of them, or those among `dim`."""
+    def sub(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float, *, alpha: Tensor | _builtins_bool | _builtins_int | _builtins_float = 1) -> Tensor:
+        """`input - alpha * other`"""
+    def sub_(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float, *, alpha: Tensor | _builtins_bool | _builtins_int | _builtins_float = 1) -> Tensor:
+        """`sub`, in place."""
+    def sum_to_size(self, *size: _builtins_int | Sequence[_builtins_int]) -> Tensor:
+        """Sum down to a shape that expands to this tensor's."""
+    def t(self) -> Tensor:
+        """The transpose of a matrix."""
+    def tan(self) -> Tensor:
+        """`tan` of each element."""
+    def tan_(self) -> Tensor:
+        """`tan`, in place."""
+    def tanh(self) -> Tensor:
+        """`tanh` of each element."""
+    def tanh_(self) -> Tensor:
+        """`tanh`, in place."""
+    def to(self, *targets: device | str | _builtins_int | dtype | Tensor | None, device: device | str | _builtins_int | None = None, dtype: dtype | None = None, non_blocking: _builtins_bool = False, copy: _builtins_bool = False, memory_format: memory_format = ...) -> Tensor:
+        """This tensor on a device, with a dtype, or both; itself if nothing changes."""
+    def tolist(self) -> Any:
+        """The values as nested lists of Python numbers."""
+    def transpose(self, dim0: _builtins_int, dim1: _builtins_int) -> Tensor:
+        """Exchange two dimensions."""
+    def trunc(self) -> Tensor:
+        """`trunc` of each element."""
+    def trunc_(self) -> Tensor:
+        """`trunc`, in place."""
+    def type_as(self, other: Tensor) -> Tensor:
+        """This tensor with the dtype and device of another."""
+    def unbind(self, dim: _builtins_int = 0) -> tuple[Tensor, ...]:
+        """All the slices along `dim`."""
+    def unflatten(self, dim: _builtins_int, sizes: Sequence[_builtins_int]) -> Tensor:
+        """Split one dimension into several."""
+    def unsqueeze(self, dim: _builtins_int) -> Tensor:
+        """Insert a dimension of size 1."""
+    def view(self, *shape: _builtins_int | Sequence[_builtins_int]) -> Tensor:
+        """The same memory in another shape."""
+    def view_as(self, other: Tensor) -> Tensor:
+        """The same memory in the shape of `other`."""
+    def where(self, condition: Tensor, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
+        """This tensor where `condition` holds, and `other` elsewhere."""
+    def zero_(self) -> Tensor:
+        """Overwrite every element with zero."""

@@ -1,0 +1,117 @@
+"""Write the stubs that show editors and mypy the functions and methods that plugins export."""
+
+from __future__ import annotations
+
+import inspect
+import math
+import textwrap
+import tomllib
+import types
+import typing
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from retape._core.registry import CORE, NAMESPACES, registry
+
+ROOT = Path(__file__).parents[1]
+FOLDER = ROOT / "packages/retape-core/src/retape/_exported"
+_FILES = {"retape": "retape", "F": "functional", "linalg": "linalg", "Tensor": "tensor"}
+_HEADER = """\
+# Written by tools/stubs.py; do not edit.
+# mypy: disable-error-code="misc, override, overload-overlap"
+"""
+
+
+class _Source(str):
+    """Text that `inspect` puts in a signature as it is."""
+
+    __repr__ = str.__str__
+
+
+class _Stub:
+    """The stub of one namespace, which collects its imports while it is being written."""
+
+    def __init__(self, exports: dict[str, Any], *, methods: bool) -> None:
+        self._exports, self._methods = exports, methods
+        self._imports: set[str] = set()
+        self._origins: dict[str, str] = {}
+
+    def text(self) -> str:
+        members = sorted(self._exports.items())
+        body = "".join(part for name, value in members for part in self._member(name, value))
+        if self._methods:
+            body = f"class TensorMethods:\n{textwrap.indent(body, '    ')}"
+        return "\n".join([_HEADER, *sorted(self._imports), "", body]).rstrip() + "\n"
+
+    def _member(self, name: str, value: Any) -> Iterator[str]:
+        if isinstance(value, type):
+            yield f"{name} = {self._annotation(value)}\n"
+            return
+        overloads, doc = typing.get_overloads(value), inspect.getdoc(value)
+        body = "\n" + textwrap.indent(f'"""{doc}"""', "    ") if doc else " ..."
+        for function in overloads or [value]:
+            decorator = f"@{self._name('typing', 'overload')}\n" if overloads else ""
+            yield f"{decorator}def {name}{self._signature(function)}:{body}\n"
+
+    def _signature(self, function: Callable[..., Any]) -> inspect.Signature:
+        signature, hints = inspect.signature(function), typing.get_type_hints(function)
+        parameters = list(signature.parameters.values())
+        for index, p in enumerate(parameters):
+            if self._methods and index == 0 and p.kind is not p.VAR_POSITIONAL:
+                parameters[0] = inspect.Parameter("self", p.kind)
+                continue
+            literal = p.default is p.empty or isinstance(p.default, int | float | str | None)
+            parameters[index] = p.replace(
+                annotation=_Source(self._annotation(hints.get(p.name, Any))),
+                default=p.default if literal and p.default != math.inf else _Source("..."),
+            )
+        returned = _Source(self._annotation(hints.get("return", Any)))
+        return inspect.Signature(parameters, return_annotation=returned)
+
+    def _annotation(self, hint: Any) -> str:
+        origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+        if hint in (None, type(None), ...):
+            return "..." if hint is ... else "None"
+        if isinstance(hint, list):
+            return f"[{', '.join(map(self._annotation, hint))}]"
+        if origin in (typing.Union, types.UnionType):
+            return " | ".join(map(self._annotation, arguments))
+        if origin is not None:
+            write = repr if origin is typing.Literal else self._annotation
+            return f"{self._annotation(origin)}[{', '.join(map(write, arguments)) or '()'}]"
+        if hint is types.EllipsisType:  # says that it lives in builtins
+            return self._name("types", "EllipsisType")
+        return self._name(hint.__module__, hint.__name__)
+
+    def _name(self, module: str, name: str) -> str:
+        """Import a name, under an alias if an export or another import has taken it."""
+        taken = name in self._exports or self._origins.setdefault(name, module) != module
+        alias = f"_{module.rpartition('.')[2]}_{name}" if taken else name
+        if taken or module != "builtins":
+            self._imports.add(f"from {module} import {name}" + f" as {alias}" * taken)
+        return alias
+
+
+def stubs() -> dict[Path, str]:
+    """What each file should hold, for the core and the plugins of this repository."""
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    ours = {CORE, *project["entry-points"]["retape"]}
+    if broken := ours & set(registry.failures):
+        raise RuntimeError(f"the plugins {sorted(broken)} failed to load; repair them first")
+    files = {}
+    for namespace, stem in _FILES.items():
+        exports = {
+            export.name: export.value
+            for export in registry.exports.values()
+            if export.namespace == namespace
+            and export.plugin in ours
+            and export.value.__module__ != NAMESPACES.get(namespace)
+        }
+        files[FOLDER / f"{stem}.pyi"] = _Stub(exports, methods=namespace == "Tensor").text()
+    return files
+
+
+if __name__ == "__main__":
+    for path, text in stubs().items():
+        path.write_text(text)
