@@ -13,7 +13,7 @@ from retape._core.arguments import (
 )
 from retape._core.fusable import elementwise, reduction
 from retape._core.op import Op, op
-from retape._core.primitives import add, filled, narrow
+from retape._core.primitives import add, filled, narrow, reshaped
 from retape._core.registry import export, hookimpl
 from retape._core.samples import Sample, Values
 from retape._core.tensor import spec_of
@@ -21,7 +21,7 @@ from retape._core.writes import in_place
 from retape._devices.buffer import Buffer, Pointer
 from retape._devices.dtypes import Number
 from retape._devices.faults import fault_code
-from retape._devices.layout import broadcast_shapes, ceil_div
+from retape._devices.layout import broadcast_shapes, ceil_div, coalesce
 from retape._devices.plan import Epilogue, Plan
 from retape._devices.scalar import Over, Scalar
 from retape._devices.spec import Spec
@@ -44,6 +44,7 @@ __all__ = [
     "broadcast_shapes",
     "ceil_div",
     "check_floating",
+    "coalesce",
     "dimension",
     "dimensions",
     "elementwise",
@@ -59,6 +60,7 @@ __all__ = [
     "op",
     "promote",
     "reduction",
+    "reshaped",
     "scalar",
     "sizes",
     "spec_of",

@@ -1,0 +1,221 @@
+"""Reading and writing along a dimension by indices, and finding indices."""
+
+from __future__ import annotations
+
+from typing import Literal, overload
+
+import retape
+from retape import Tensor
+from retape.plugin import (
+    Number,
+    TensorOrNumber,
+    dimension,
+    export,
+    filled,
+    integer,
+    number,
+    spec_of,
+)
+from retape_indexing import ops
+from retape_indexing.checks import check_indexing, check_source, check_tensors
+from retape_indexing.ops import Lookup, Shape
+
+
+def _along(name: str, dim: int, rank: int) -> Lookup:
+    return Lookup(name, tuple(None if axis == dim else axis for axis in range(rank)))
+
+
+def _at_least_1d(x: Tensor) -> Tensor:
+    return x if x.ndim else x.view(1)
+
+
+def _shaped(x: Tensor, shape: Shape) -> Tensor:
+    return x if x.shape == shape else x.view(shape)
+
+
+def _check_within(name: str, index: Tensor, x: Tensor, free: int | None = None) -> None:
+    sizes, limits = index.shape or (1,), x.shape or (1,)
+    if len(sizes) != len(limits) or any(
+        size > limit for dim, (size, limit) in enumerate(zip(sizes, limits)) if dim != free
+    ):
+        apart = "" if free is None else f" apart from dimension {free}"
+        raise RuntimeError(
+            f"{name}: an index of shape {list(index.shape)} must have as many dimensions as the "
+            f"tensor of shape {list(x.shape)}, and be no larger{apart}"
+        )
+
+
+@export("retape", "Tensor")
+def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
+    """For each position of `index`, the element whose coordinate along `dim` is the index there."""
+    check_indexing("gather", input, index)
+    dim, x = dimension("gather", dim, input.ndim), _at_least_1d(input)
+    if index.numel():
+        _check_within("gather", index, input, dim)
+    return ops.take(x, index, lookup=_along("gather", dim, x.ndim), shape=tuple(index.shape))
+
+
+def _put_along(name: str, x: Tensor, dim: int, index: Tensor, values: Tensor, adds: bool) -> Tensor:
+    base = _at_least_1d(x)
+    lookup, order = _along(name, dim, base.ndim), spec_of(base).order
+    written = ops.put(base, _at_least_1d(values), index, lookup=lookup, adds=adds, order=order)
+    return _shaped(written, x.shape)
+
+
+def _scattered(
+    name: str, x: Tensor, dim: int, index: Tensor, src: TensorOrNumber | None, adds: bool
+) -> Tensor:
+    check_indexing(name, x, index)
+    dim = dimension(name, dim, x.ndim)
+    if not isinstance(src, Tensor):
+        src = filled(spec_of(x).like(index.shape), number(name, src))
+    check_source(name, x, src)
+    if not index.numel():
+        return x.clone()
+    _check_within(name, index, x, dim)
+    _check_within(name, index, src)
+    for axis, (size, available) in enumerate(zip(index.shape or (1,), src.shape)):
+        src = src if size == available else src.narrow(axis, 0, size)
+    return _put_along(name, x, dim, index, src, adds)
+
+
+@export("retape", "Tensor")
+def scatter(
+    input: Tensor,
+    dim: int,
+    index: Tensor,
+    src: TensorOrNumber | None = None,
+    *,
+    value: Number | None = None,
+) -> Tensor:
+    """A copy with `src`, or one `value`, written where `gather` would read."""
+    if (src is None) == (value is None):
+        raise TypeError("scatter: give exactly one of src and value")
+    return _scattered("scatter", input, dim, index, value if src is None else src, adds=False)
+
+
+@export("Tensor")
+def scatter_(
+    self: Tensor,
+    dim: int,
+    index: Tensor,
+    src: TensorOrNumber | None = None,
+    *,
+    value: Number | None = None,
+) -> Tensor:
+    """`scatter`, in place."""
+    return self.copy_(scatter(self, dim, index, src, value=value))
+
+
+@export("retape", "Tensor")
+def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
+    """A copy with `src` added where `gather` would read."""
+    return _scattered("scatter_add", input, dim, index, src, adds=True)
+
+
+@export("Tensor")
+def scatter_add_(self: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
+    """`scatter_add`, in place."""
+    return self.copy_(scatter_add(self, dim, index, src))
+
+
+def _slices(name: str, x: Tensor, dim: int, index: Tensor) -> tuple[int, Tensor, Shape]:
+    """`dim` from the front, a vector of indices laid along it, and the shape of those slices."""
+    check_indexing(name, x, index)
+    dim = dimension(name, dim, x.ndim)
+    if index.ndim > 1 or (not x.ndim and index.numel() != 1):
+        raise ops.OutOfBoundsError(
+            f"{name}: the index must be a vector, and of one element for a 0-d tensor; "
+            f"got shape {list(index.shape)}"
+        )
+    count, after = index.numel(), x.shape[dim + 1 :]
+    return dim, _shaped(index, (count, *[1] * len(after))), (*x.shape[:dim], count, *after)
+
+
+@export("retape", "Tensor")
+def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
+    """The slices along `dim` that a vector of indices lists."""
+    dim, index, shape = _slices("index_select", input, dim, index)
+    lookup = _along("index_select", dim, len(shape))
+    selected = ops.take(_at_least_1d(input), index, lookup=lookup, shape=shape)
+    return selected if input.ndim else selected.view(())
+
+
+@export("retape", "Tensor")
+def index_add(
+    input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Number = 1
+) -> Tensor:
+    """A copy with the slices of `alpha * source` added to those that `index` lists."""
+    dim, index, shape = _slices("index_add", input, dim, index)
+    check_source("index_add", input, source)
+    if (source.shape or (1,)) != shape:
+        raise RuntimeError(
+            f"index_add: expected a source of shape {list(shape)}, got {list(source.shape)}"
+        )
+    if number("index_add", alpha) != 1:
+        source = source * filled(spec_of(source), alpha)
+    return _put_along("index_add", input, dim, index, source, adds=True)
+
+
+@export("Tensor")
+def index_add_(
+    self: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Number = 1
+) -> Tensor:
+    """`index_add`, in place."""
+    return self.copy_(index_add(self, dim, index, source, alpha=alpha))
+
+
+@export("F")
+def embedding(
+    input: Tensor,
+    weight: Tensor,
+    padding_idx: int | None = None,
+    max_norm: float | None = None,
+    norm_type: float = 2.0,
+    scale_grad_by_freq: bool = False,
+    sparse: bool = False,
+) -> Tensor:
+    """The row of `weight` for each index. The row `padding_idx` gets no gradient."""
+    check_indexing("embedding", weight, input)
+    if max_norm is not None or scale_grad_by_freq or sparse:
+        raise NotImplementedError(
+            "embedding: max_norm, scale_grad_by_freq and sparse are not supported; leave them out"
+        )
+    if weight.ndim != 2:
+        raise RuntimeError(f"embedding: weight must be 2-D, got shape {list(weight.shape)}")
+    (count, width), index = weight.shape, input.unsqueeze(-1)
+    lookup = Lookup("embedding", (None, input.ndim))
+    rows = ops.take(weight, index, lookup=lookup, shape=(*input.shape, width))
+    if padding_idx is None:
+        return rows
+    if not -count <= integer("embedding", padding_idx) < count:
+        raise AssertionError(f"embedding: padding_idx {padding_idx} must be within {count} rows")
+    return rows.where(index != padding_idx % count, rows.detach()) if rows.requires_grad else rows
+
+
+@export("F")
+def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
+    """A new last dimension that is 1 at each index. By default the largest index sets its size."""
+    check_indexing("one_hot", tensor, tensor)
+    if integer("one_hot", num_classes) == -1 and tensor.numel():
+        num_classes = max(int(ops.largest_index(tensor, dims=tuple(range(tensor.ndim)))), 0) + 1
+    if num_classes < 1:
+        raise RuntimeError(
+            f"one_hot: cannot make {num_classes} classes for indices of shape "
+            f"{list(tensor.shape)}; give a positive num_classes"
+        )
+    zeros = filled(spec_of(tensor).like((*tensor.shape, num_classes), dtype=retape.int64), 0)
+    return _scattered("one_hot", zeros, -1, tensor.unsqueeze(-1), 1, adds=False)
+
+
+@overload
+def nonzero(input: Tensor, *, as_tuple: Literal[False] = False) -> Tensor: ...
+@overload
+def nonzero(input: Tensor, *, as_tuple: Literal[True]) -> tuple[Tensor, ...]: ...
+@export("retape", "Tensor")
+def nonzero(input: Tensor, *, as_tuple: bool = False) -> Tensor | tuple[Tensor, ...]:
+    """The coordinates of the non-zero elements: a row for each, or a vector for each dimension."""
+    check_tensors("nonzero", input)
+    mask = (_at_least_1d(input) if as_tuple else input).to(retape.bool)
+    found = ops.locate_true(mask, count=int(ops.count_true(mask, dims=tuple(range(mask.ndim)))))
+    return found.unbind(1) if as_tuple else found

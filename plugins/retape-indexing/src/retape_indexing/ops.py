@@ -1,0 +1,159 @@
+"""Shape rules and gradient rules. Every lookup by index is `take`, and every write is `put`."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import retape
+from retape import Tensor
+from retape.plugin import Buffer, Over, Plan, Scalar, Spec, filled, narrow, op, reduction, spec_of
+
+Shape = tuple[int, ...]
+
+
+class OutOfBoundsError(IndexError, RuntimeError):
+    """A bad index, for which PyTorch raises the one class or the other, depending on the function."""
+
+
+class Lookup(NamedTuple):
+    """How each position of a selection finds its element in a tensor.
+
+    Along dimension `d` of the tensor, the coordinate is the position's own along `axes[d]`. Where
+    that is None, it comes from the next index tensor. Those broadcast to the selection's shape.
+    """
+
+    name: str
+    axes: tuple[int | None, ...]
+    wraps: bool = False  # whether a negative index counts from the end
+
+    @property
+    def indexed(self) -> list[int]:
+        return [dim for dim, axis in enumerate(self.axes) if axis is None]
+
+    def check(self, x: Spec, selection: Spec) -> Spec:
+        if selection.numel and not x.numel:
+            raise OutOfBoundsError(
+                f"{self.name}: every index is out of bounds for the empty shape {list(x.shape)}"
+            )
+        return selection
+
+
+@op()
+def take(x: Spec, *indices: Spec, lookup: Lookup, shape: Shape) -> Spec:
+    """The selection of `shape` from `x`."""
+    return lookup.check(x, x.like(shape))
+
+
+@op()
+def put(
+    base: Spec, values: Spec, *indices: Spec, lookup: Lookup, adds: bool, order: Shape | None
+) -> Spec:
+    """A copy of `base` with `values` written or added where `take` would look."""
+    lookup.check(base, values)
+    if adds and base.dtype in (retape.float16, retape.bfloat16):
+        raise NotImplementedError(f"{lookup.name}: cannot add in {base.dtype.name}; use .float()")
+    return base.like(order=order)
+
+
+@take.gradient("x")
+def _(grad: Tensor, x_spec: Spec, indices: Sequence[Tensor], lookup: Lookup) -> Tensor:
+    return put(filled(x_spec, 0), grad, *indices, lookup=lookup, adds=True, order=x_spec.order)
+
+
+@put.gradient("base")
+def _(
+    grad: Tensor, values_spec: Spec, indices: Sequence[Tensor], lookup: Lookup, adds: bool
+) -> Tensor:
+    if adds:
+        return grad
+    zeros = filled(values_spec, 0)
+    return put(grad, zeros, *indices, lookup=lookup, adds=False, order=spec_of(grad).order)
+
+
+@put.gradient("values")
+def _(grad: Tensor, values_spec: Spec, indices: Sequence[Tensor], lookup: Lookup) -> Tensor:
+    return take(grad, *indices, lookup=lookup, shape=tuple(values_spec.shape))
+
+
+@reduction()
+def count_true(over: Over, mask: Scalar) -> Scalar:
+    return over.sum(mask.to(retape.int64))
+
+
+@reduction()
+def largest_index(over: Over, index: Scalar) -> Scalar:
+    return over.max(index)
+
+
+@op()
+def locate_true(mask: Spec, *, count: int) -> Spec:
+    """The coordinates of the `count` true elements, one in each row, in row-major order."""
+    return mask.like((count, mask.ndim), dtype=retape.int64)
+
+
+@op()
+def concatenate(*parts: Spec, dim: int) -> Spec:
+    shape, orders = list(parts[0].shape), {part.image_order for part in parts}
+    shape[dim] = sum(part.shape[dim] for part in parts)
+    return parts[0].like(shape, order=orders.pop() if len(orders) == 1 else None)
+
+
+@concatenate.planner()
+def _(plan: Plan, *buffers: Buffer, dim: int) -> None:
+    *parts, out = buffers
+    for part, start in zip(parts, _starts(parts, dim)):
+        plan.copy(part, out.narrow(dim, start, part.shape[dim]))
+
+
+@concatenate.gradient("parts")
+def _(
+    grad: Tensor, parts_spec: Sequence[Spec], dim: int, wanted: Sequence[bool]
+) -> list[Tensor | None]:
+    return [
+        narrow(grad, dim=dim, start=start, length=part.shape[dim], step=1) if want else None
+        for part, start, want in zip(parts_spec, _starts(parts_spec, dim), wanted)
+    ]
+
+
+def _starts(parts: Sequence[Spec | Buffer], dim: int) -> list[int]:
+    return list(itertools.accumulate((part.shape[dim] for part in parts), initial=0))
+
+
+@op()
+def reverse(x: Spec, *, dims: Shape) -> Spec:
+    return x.like(order=x.order)
+
+
+@reverse.planner()
+def _(plan: Plan, x: Buffer, out: Buffer, *, dims: Shape) -> None:
+    for dim in dims:
+        x = x.narrow(dim, x.shape[dim] - 1, x.shape[dim], -1)
+    plan.copy(x, out)
+
+
+reverse.gradients(x=lambda grad, dims: reverse(grad, dims=dims))
+
+
+@op()
+def surround(x: Spec, value: Spec, *, before: Shape, after: Shape) -> Spec:
+    """`x` inside a margin of one `value`."""
+    return x.like([sum(sizes) for sizes in zip(before, x.shape, after)], order=x.image_order)
+
+
+@surround.planner()
+def _(plan: Plan, x: Buffer, value: Buffer, out: Buffer, *, before: Shape, after: Shape) -> None:
+    for dim, size in enumerate(x.shape):
+        plan.copy(value, out.narrow(dim, 0, before[dim]))
+        plan.copy(value, out.narrow(dim, before[dim] + size, after[dim]))
+        out = out.narrow(dim, before[dim], size)
+    plan.copy(x, out)
+
+
+@surround.gradient("x")
+def _(grad: Tensor, x_spec: Spec, before: Shape) -> Tensor:
+    for dim, (start, size) in enumerate(zip(before, x_spec.shape)):
+        if size != grad.shape[dim]:
+            grad = narrow(grad, dim=dim, start=start, length=size, step=1)
+    return grad
