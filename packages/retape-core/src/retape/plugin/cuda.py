@@ -18,6 +18,7 @@ Numba widens silently: `x * 0.5` and `x / count` compute in float64, and int32 a
 Cast constants with `element_type`, and divide indices with `divmod32`.
 """
 
+from retape._devices.cuda.templates.finishing import epilogue_routine
 from retape._devices.cuda.toolchain.intrinsics import (
     atomic_add,
     divmod32,
@@ -48,6 +49,7 @@ from retape._devices.cuda.toolchain.tiles import (
     mma_tf32,
     wait_for_copies,
 )
+from retape._devices.cuda.trials import passes_trial
 
 __all__ = [
     "atomic_add",
@@ -57,12 +59,14 @@ __all__ = [
     "copy_async",
     "divmod32",
     "element_type",
+    "epilogue_routine",
     "global_index",
     "gridDim",
     "jit",
     "load_vector",
     "local",
     "mma_tf32",
+    "passes_trial",
     "shared",
     "shfl_down_sync",
     "shfl_sync",

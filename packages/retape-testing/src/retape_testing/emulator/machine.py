@@ -6,7 +6,7 @@ import numpy as np
 
 WARP, MOST_THREADS = 32, 1024
 MOST_PARAMETERS = 1024
-MOST_COPIES = 64  # of one thread, in flight
+MOST_COPIES = 128  # of one thread, in flight
 SHARED_LIMIT = 99 << 10  # for one block, on the smallest GPUs that retape runs on
 SHARED_BYTES = 1 << 17  # with room for gaps between arrays
 STACK_WORDS = 8192 + 40  # not a power of two, so that the stacks spread over the cache

@@ -48,11 +48,16 @@ def access_of(buffer: Buffer, axis: int, lanes: int) -> Access:
     return Access.VECTOR if whole and contiguous else Access.STRIDED
 
 
+def most_lanes(loop: Loop) -> int:
+    sizes = (b.dtype.itemsize for b in loop.inputs + loop.outputs if b._slot != POSITION)
+    return min(_MOST_LANES, ALIGNMENT // max(sizes))
+
+
 def lanes_of(loop: Loop) -> int:
     """How many neighbouring elements each thread takes at a time."""
     shape, axis = loop.kept + loop.reduced, lane_axis(loop)
     buffers = [buffer for buffer in loop.inputs + loop.outputs if buffer._slot != POSITION]
-    lanes = min(_MOST_LANES, ALIGNMENT // max(buffer.dtype.itemsize for buffer in buffers))
+    lanes = most_lanes(loop)
     if shape[axis] % lanes or math.prod(shape) < _SMALLEST_VECTORISED:
         return 1
     gains = any(access_of(buffer, axis, lanes) is Access.VECTOR for buffer in buffers)
@@ -106,11 +111,11 @@ def emit_offsets(builder: ir.IRBuilder, axes: Any, index: ir.Value, start: Value
     return offsets
 
 
-def _offsets_type(axes: Any) -> Any:
+def offsets_type(axes: Any) -> Any:
     return axes[0][0]
 
 
-@emits(lambda axes, index: _offsets_type(axes)(axes, _offsets_type(axes).dtype))
+@emits(lambda axes, index: offsets_type(axes)(axes, offsets_type(axes).dtype))
 def locate(builder: ir.IRBuilder, axes: Any, index: ir.Value) -> Values:
     """Each buffer's offset at a row-major `index`."""
     return emit_offsets(builder, axes, index)

@@ -1,0 +1,100 @@
+"""An epilogue as a function that a heavy kernel calls on its results."""
+
+from __future__ import annotations
+
+import functools
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from llvmlite import ir
+
+from retape._devices import layout, loops
+from retape._devices.buffer import Buffer
+from retape._devices.cuda.templates import addressing
+from retape._devices.cuda.templates.addressing import Access
+from retape._devices.cuda.templates.elements import Body, Elements, operands_argument
+from retape._devices.cuda.toolchain.intrinsics import load_lanes
+from retape._devices.cuda.toolchain.language import emits, types
+from retape._devices.loops import POSITION, Loop
+from retape._devices.scalar import as_tuple
+
+if TYPE_CHECKING:
+    from retape._devices.plan import Epilogue, Plan
+
+_RANK = 3  # fewer axes are padded to this many, so that they share a kernel
+
+
+class Routine(NamedTuple):
+    """In a kernel, `finish(argument, index, results, at)` finishes `lanes` results.
+
+    They are read from `results[at]` on, and belong at the row-major position `index * lanes`.
+    Build the kernel around `finish`, which many plans share; pass it `argument` and `lanes`.
+    """
+
+    finish: Any
+    argument: tuple[Any, ...]
+    lanes: int
+
+
+def epilogue_routine(plan: Plan, epilogue: Epilogue, run: int) -> Routine:
+    """`run` tells how many results lie side by side in the kernel; `lanes` will divide it."""
+    out = epilogue.outputs[0]
+    results = Buffer(POSITION, out.shape, layout.dense_strides(out.shape), out.dtype)
+    values = [loops.element(buffer, out.ndim, ()) for buffer in (results, *epilogue.operands)]
+    stores = list(zip(epilogue.outputs, as_tuple(epilogue.function(*values)), strict=True))
+    loop = loops.make_loop(stores, out.shape, (), {}, reorder=False)
+    buffers, index = loop.inputs + loop.outputs, addressing.index_type(loop)
+
+    # The kernel holds both the vector and the scalar code, so alignment makes no new variant.
+    body = Body(loop.program, tuple(map(_best_access, buffers)), addressing.most_lanes(loop))
+    whole = run % body.lanes == loop.kept[-1] % body.lanes == 0
+    lanes = body.lanes if whole and body == Body.of(loop, body.lanes) else 1
+    padding = _RANK - len(loop.kept)
+    shape, strides = (1,) * padding + loop.kept, [(0,) * padding + b.strides for b in buffers]
+    argument = (
+        operands_argument(plan, loop, buffers, index),
+        addressing.axes_argument(shape, strides, lanes, index),
+        np.bool_(lanes > 1),
+    )
+    return Routine(_finish(body, _results_of(loop)), argument, lanes)
+
+
+def _best_access(buffer: Buffer) -> Access:
+    if buffer._slot == POSITION:
+        return Access.STRIDED
+    return {0: Access.REPEATED, 1: Access.VECTOR}.get(buffer.strides[-1], Access.STRIDED)
+
+
+def _results_of(loop: Loop) -> tuple[int, ...]:
+    """The instruction that stands for the kernel's result, unless the epilogue ignores that."""
+    return tuple(
+        place
+        for place, instruction in enumerate(loop.program.instructions)
+        if instruction.op == "input" and loop.inputs[instruction.detail]._slot == POSITION
+    )
+
+
+@functools.cache
+def _finish(vector: Body, given: tuple[int, ...]) -> Any:
+    scalar = Body(vector.program, (Access.REPEATED,) * len(vector.accesses), 1)
+
+    def signature(argument: Any, index: Any, results: Any, at: Any) -> Any:
+        return types.void(
+            argument, addressing.offsets_type(argument[1]).dtype, results, types.int64
+        )
+
+    @emits(signature)
+    def finish(
+        builder: ir.IRBuilder, argument: Any, index: ir.Value, results: ir.Value, at: ir.Value
+    ) -> None:
+        operands, axes, wide = argument
+        offsets, first = addressing.emit_offsets(builder, axes, index), builder.gep(results, [at])
+        with builder.if_else(wide) as branches:
+            for branch, body in zip(branches, (vector, scalar)):
+                with branch:
+                    values = load_lanes(builder, first, body.lanes)
+                    rows = [dict.fromkeys(given, value) for value in values]
+                    outputs = range(len(body.program.results))
+                    Elements(builder, body, operands).store(outputs, offsets, rows)
+
+    return finish

@@ -1,0 +1,189 @@
+"""Plans a contraction for a GPU: the order of its axes, its tiles, and how its depth is split."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import warnings
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from retape.plugin import Buffer, Epilogue, Plan, ceil_div, cuda
+from retape_matmul.contraction import Axes, Contraction, sum_parts
+from retape_matmul.cuda_kernels import Tiling, kernel
+from retape_matmul.cuda_panels import CHUNKS, THREADS, Panel
+
+
+class _Tile(NamedTuple):
+    """`rate` estimates the multiply-adds per cycle of a multiprocessor that runs such tiles."""
+
+    rows: int
+    columns: int
+    rate: int
+
+
+# By item size, and whether tensor cores are used.
+_TILES = {
+    (4, True): (_Tile(64, 64, 280), _Tile(128, 128, 450)),
+    (4, False): (_Tile(64, 64, 80), _Tile(128, 64, 100)),
+    (8, False): (_Tile(64, 64, 40),),
+}
+# Estimates, which only have to rank the choices.
+_STEPS_TO_START_AND_FINISH, _CYCLES_TO_LAUNCH, _BYTES_PER_CYCLE = 4, 4000, 1500
+_SHORTEST_SPLIT, _MOST_SPLITS = 4, 512
+_WORTH_PACKING = 512  # uses of each element
+_VECTOR_BYTES, _SECTOR_BYTES = 16, 32
+
+
+def plan_tiled(plan: Plan, problem: Contraction, tf32: bool) -> None:
+    single = problem.out.dtype.itemsize == 4
+    _plan(plan, problem, tf32 and single and cuda.passes_trial(plan, _tensor_cores_work))
+
+
+def _plan(plan: Plan, problem: Contraction, tensor_cores: bool) -> None:
+    problem = _in_memory_order(problem)
+    _, rows, columns = problem.out_axes
+    if _sectors(rows, problem.out) < _sectors(columns, problem.out):
+        problem = problem.transposed()
+    problem = _with_a_packed(plan, _with_a_packed(plan, problem).transposed()).transposed()
+
+    batches, height, width, depth = problem.sizes
+    tile, steps = _cheapest(problem, tensor_cores, plan.workers)
+    a_panel, a = _operand(plan, problem, tile.rows)
+    b_panel, b = _operand(plan, problem.transposed(), tile.columns)
+    tiling = Tiling(a_panel, b_panel, tensor_cores)
+    tiles = ceil_div(height, tile.rows), ceil_div(width, tile.columns)
+    splits = ceil_div(depth, steps * CHUNKS * a_panel.lanes)
+
+    epilogue = problem.epilogue
+    if splits > 1:
+        epilogue = Epilogue.storing(plan.scratch((splits, *problem.out.shape), problem.out.dtype))
+    finish, argument, lanes = cuda.epilogue_routine(plan, epilogue, width)
+    plan.launch(
+        kernel(tiling, finish),
+        *(a, b, argument, lanes.bit_length() - 1, problem.sizes, tiles, steps),
+        grid=splits * batches * tiles[0] * tiles[1],
+        block=THREADS,
+        shared=tiling.shared_bytes,
+    )
+    if splits > 1:
+        sum_parts(plan, epilogue.outputs[0], problem.epilogue)
+
+
+def _in_memory_order(problem: Contraction) -> Contraction:
+    """Any order of a group's axes gives the same sums; take that of its larger buffer."""
+    _, rows, columns, depth = problem.sizes
+    (batch, a_rows, a_depth), (_, b_depth, b_columns) = problem.a_axes, problem.b_axes
+    _, out_rows, out_columns = problem.out_axes
+
+    def order(axes: Axes) -> list[int]:
+        return sorted(range(len(axes.shape)), key=lambda dim: -abs(axes.strides[dim] or np.inf))
+
+    def permuted(buffer: Buffer, first: list[int], second: list[int]) -> Buffer:
+        start, middle = len(batch.shape), len(batch.shape) + len(first)
+        rest = [start + dim for dim in first] + [middle + dim for dim in second]
+        return buffer.permute([*range(start), *rest])
+
+    by_row = order(a_rows if depth > columns else out_rows)
+    by_column = order(b_columns if depth > rows else out_columns)
+    by_depth = order(a_depth if problem.a.extent >= problem.b.extent else b_depth)
+    return dataclasses.replace(
+        problem,
+        a=permuted(problem.a, by_row, by_depth),
+        b=permuted(problem.b, by_depth, by_column),
+        epilogue=problem.epilogue.viewed(lambda buffer: permuted(buffer, by_row, by_column)),
+    )
+
+
+def _sectors(axes: Axes, buffer: Buffer) -> float:
+    """How many sectors of memory neighbours along these axes touch, per element."""
+    nearest = Axes(tuple(min(size, 16) for size in axes.shape[-4:]), axes.strides[-4:])
+    offsets = nearest.offsets()[:16] * buffer.dtype.itemsize
+    return len(np.unique((offsets - offsets.min()) // _SECTOR_BYTES)) / len(offsets)
+
+
+def _has_vectors(buffer: Buffer, along: Axes) -> bool:
+    """Whether `along`, a group of the buffer's axes, falls into aligned vectors."""
+    lanes = _VECTOR_BYTES // buffer.dtype.itemsize
+    uneven = [
+        sum(size > 1 and stride % lanes != 0 for size, stride in zip(axes.shape, axes.strides))
+        for axes in (buffer, along)
+    ]
+    starts = along.offsets()[::lanes]
+    whole = along.run % lanes == 0 and not (starts % lanes).any()
+    return buffer.aligned and whole and uneven[0] == uneven[1]
+
+
+def _with_a_packed(plan: Plan, problem: Contraction) -> Contraction:
+    """Copy an operand that is much used and awkward to read, such as a permuted filter."""
+    (_, rows, depth), a = problem.a_axes, problem.a
+    if problem.sizes[2] < _WORTH_PACKING or a.numel > a.extent or depth.size % 4:
+        return problem
+    if _has_vectors(a, depth) or _has_vectors(a, rows):
+        return problem
+    packed = plan.scratch(a.shape, a.dtype)
+    plan.copy(a, packed)
+    return dataclasses.replace(problem, a=packed)
+
+
+def _cheapest(problem: Contraction, tensor_cores: bool, workers: int) -> tuple[_Tile, int]:
+    """The tile, and the steps of depth for each block, that should finish first."""
+    (batches, rows, columns, depth), itemsize = problem.sizes, problem.out.dtype.itemsize
+    step_depth = CHUNKS * _VECTOR_BYTES // itemsize
+    total = ceil_div(depth, step_depth)
+
+    def cycles(choice: tuple[_Tile, int]) -> float:
+        tile, steps = choice
+        splits = ceil_div(total, steps)
+        blocks = splits * batches * ceil_div(rows, tile.rows) * ceil_div(columns, tile.columns)
+        waves = max(ceil_div(blocks, workers), 1.5)  # one block alone cannot hide its latencies
+        work = (steps + _STEPS_TO_START_AND_FINISH) * step_depth * tile.rows * tile.columns
+        traffic = 2 * splits * problem.out.numel * itemsize / _BYTES_PER_CYCLE
+        return waves * work / tile.rate + (splits > 1) * (_CYCLES_TO_LAUNCH + traffic)
+
+    most = min(max(total // _SHORTEST_SPLIT, 1), _MOST_SPLITS)
+    lengths = sorted({ceil_div(total, splits) for splits in range(1, most + 1)})
+    tiles = _TILES[itemsize, tensor_cores]
+    return min(((tile, steps) for tile in tiles for steps in lengths), key=cycles)
+
+
+def _operand(plan: Plan, problem: Contraction, size: int) -> tuple[Panel, tuple[Any, ...]]:
+    """The panel of `problem.a`, and the kernel's argument: memory, offsets, and if it has vectors."""
+    (batch, rows, depth), a = problem.a_axes, problem.a
+    costs = [(not _has_vectors(a, axes), _sectors(axes, a)) for axes in (depth, rows)]
+    panel = Panel(size, costs[0] <= costs[1], _VECTOR_BYTES // a.dtype.itemsize)
+    index = np.int32 if a.extent < 2**31 else np.int64
+
+    def table(axes: Axes, multiple: int) -> Buffer:
+        # Rows past the end repeat the first, and their sums are dropped.
+        return plan.table(np.pad(axes.offsets().astype(index), (0, -axes.size % multiple)))
+
+    by_row, by_depth = table(rows, size), table(depth, CHUNKS * panel.lanes)
+    inner, outer = (by_depth, by_row) if panel.along_depth else (by_row, by_depth)
+    return panel, (a, table(batch, 1), inner, outer, not min(costs)[0])
+
+
+def _tensor_cores_work(run: Callable[..., None]) -> bool:
+    """Small integers are exact in TF32, so the two kernels must agree to the last bit."""
+
+    def multiply(plan: Plan, a: Buffer, b: Buffer, out: Buffer, *, tensor_cores: bool) -> None:
+        _plan(plan, Contraction(a, b, Epilogue.storing(out), 0, 1), tensor_cores)
+
+    def product(tensor_cores: bool) -> NDArray[np.float32]:
+        rng, shapes = np.random.default_rng(0), [(70, 88), (88, 75), (70, 75)]
+        a, b, out = (rng.integers(-9, 10, shape).astype(np.float32) for shape in shapes)
+        run(functools.partial(multiply, tensor_cores=tensor_cores), a, b, out)
+        return out
+
+    if np.array_equal(product(True), product(False)):
+        return True
+    warnings.warn(
+        "retape's TF32 kernel disagrees with its plain kernel on this GPU, so matmul and "
+        "convolution will run in full precision, which is slower; please report this",
+        RuntimeWarning,
+        stacklevel=1,
+    )
+    return False

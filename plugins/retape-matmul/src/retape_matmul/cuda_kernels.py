@@ -1,0 +1,235 @@
+"""The tiled contraction kernel.
+
+A block is two by two warps, and computes one tile. It walks the depth in steps, with the copies
+for the next few steps in flight. At the end the sums cross shared memory once, so that the
+epilogue reads and writes whole lines of global memory.
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from retape.plugin import Pointer, cuda
+from retape_matmul.cuda_panels import CHUNKS, THREADS, Panel, fetcher, reader
+
+_STAGES = 4
+_STILL_IN_FLIGHT = _STAGES - 2
+_BAND = 8  # rows of tiles that run side by side, and share their columns in the L2 cache
+
+
+class Tiling(NamedTuple):
+    """What is compiled into a kernel, apart from its epilogue."""
+
+    a: Panel
+    b: Panel
+    tensor_cores: bool
+
+    @property
+    def pitch(self) -> int:
+        """The distance between rows of finished sums; every fourth row is one vector further."""
+        return self.b.size + self.b.lanes
+
+    @property
+    def shared_bytes(self) -> int:
+        panels = _STAGES * (self.a.elements + self.b.elements)
+        sums = self.a.size * self.pitch + self.a.size // 4 * self.b.lanes
+        return max(panels, sums) * 16 // self.a.lanes
+
+    @property
+    def groups(self) -> tuple[int, int]:
+        """Into how many groups a warp's lanes fall when they read rows, and columns."""
+        return (8, 8) if self.tensor_cores else (8, 4)
+
+    @property
+    def fragments(self) -> tuple[int, int]:
+        """How many rows, and columns, a thread reads."""
+        return self.a.size // 2 // self.groups[0], self.b.size // 2 // self.groups[1]
+
+
+@functools.cache
+def kernel(tiling: Tiling, finish: Any) -> Any:
+    """`sizes` are batches, rows, columns and depth; each split of the depth gets `steps` steps."""
+    height, width, pitch, gap = tiling.a.size, tiling.b.size, tiling.pitch, tiling.b.lanes
+    compute, width_shift = _tile(tiling), width.bit_length() - 1
+
+    @cuda.jit(launch_bounds=(THREADS, 2))
+    def contract_tiles(
+        a: Any, b: Any, epilogue: Any, lane_shift: int, sizes: Any, tiles: Any, steps: int
+    ) -> None:
+        memory = cuda.shared.array(0, cuda.element_type(a[0]), alignment=16)
+        (batches, rows, columns, depth), (down, across) = sizes, tiles
+        part, tile = cuda.divmod32(cuda.blockIdx.x, down * across)
+        split, batch = cuda.divmod32(part, batches)
+        band, tile = cuda.divmod32(tile, _BAND * across)
+        right, lower = cuda.divmod32(tile, min(_BAND, down - band * _BAND))
+        top, left = (band * _BAND + lower) * height, right * width
+        compute(memory, a, b, batch, top, left, depth, split * steps, steps)
+
+        own = cuda.threadIdx.x << lane_shift
+        row, column = own >> width_shift, own & (width - 1)
+        while left + column < columns and row < min(height, rows - top):
+            index = ((part * rows + top + row) * columns + left + column) >> lane_shift
+            finish(epilogue, index, memory, row * pitch + (row >> 2) * gap + column)
+            row += (THREADS << lane_shift) >> width_shift
+
+    return contract_tiles
+
+
+@functools.cache
+def _tile(tiling: Tiling) -> Any:
+    """A helper that leaves a tile's sums in shared memory."""
+    fetch_a, fetch_b, leave = fetcher(tiling.a), fetcher(tiling.b), _leaver(tiling)
+    multiply = (_multiply_tf32 if tiling.tensor_cores else _multiply)(tiling)
+    count, step_depth = tiling.a.size * tiling.b.size // THREADS, CHUNKS * tiling.a.lanes
+    b_start, stage = tiling.a.elements, tiling.a.elements + tiling.b.elements
+    half_height, half_width = tiling.a.size // 2, tiling.b.size // 2
+
+    @cuda.jit(device=True)
+    def compute(
+        memory: Pointer,
+        a: Any,
+        b: Any,
+        batch: int,
+        top: int,
+        left: int,
+        depth: int,
+        first: int,
+        steps: int,
+    ) -> None:
+        sums = cuda.local.array(count, cuda.element_type(memory))
+        for index in range(count):
+            sums[index] = 0
+            cuda.unroll()
+        thread = cuda.threadIdx.x
+        row, column = ((thread >> 6) & 1) * half_height, ((thread >> 5) & 1) * half_width
+        group, member = (thread >> 2) & 7, thread & 3
+        step, stop = first - (_STAGES - 1), min(depth, (first + steps) * step_depth)
+        while step * step_depth < stop:
+            cuda.wait_for_copies(_STILL_IN_FLIGHT)
+            cuda.syncthreads()
+            ahead = step + (_STAGES - 1)
+            start, at = ahead * step_depth, (ahead & (_STAGES - 1)) * stage
+            if start < stop:
+                fetch_a(memory, at, a, batch, top, start, depth)
+                fetch_b(memory, at + b_start, b, batch, left, start, depth)
+            cuda.commit_copies()
+            if step >= first:
+                at = (step & (_STAGES - 1)) * stage
+                multiply(memory, at, at + b_start, row, column, group, member, sums)
+            step += 1
+        cuda.syncthreads()
+        leave(memory, row, column, group, member, sums)
+        cuda.syncthreads()
+
+    return compute
+
+
+def _multiply(tiling: Tiling) -> Any:
+    """One step in full precision: a thread adds the outer products of its two fragments."""
+    (rows, columns), lanes = tiling.fragments, tiling.a.lanes
+    read_a, read_b = map(reader, (tiling.a, tiling.b), tiling.groups, tiling.fragments)
+    a_row, a_depth = tiling.a.fragment_strides(rows)
+    b_column, b_depth = tiling.b.fragment_strides(columns)
+    a_count, b_count = rows * lanes, columns * lanes
+
+    @cuda.jit(device=True)
+    def multiply(
+        memory: Pointer,
+        a_at: int,
+        b_at: int,
+        row: int,
+        column: int,
+        group: int,
+        member: int,
+        sums: Pointer,
+    ) -> None:
+        a = cuda.local.array(a_count, cuda.element_type(memory), alignment=16)
+        b = cuda.local.array(b_count, cuda.element_type(memory), alignment=16)
+        for chunk in range(CHUNKS):
+            read_a(memory, a_at, row, group, chunk, a)
+            read_b(memory, b_at, column, member, chunk, b)
+            for k in range(lanes):
+                for i in range(rows):
+                    x = a[i * a_row + k * a_depth]
+                    for j in range(columns):
+                        sums[i * columns + j] += x * b[j * b_column + k * b_depth]
+                        cuda.unroll()
+                    cuda.unroll()
+                cuda.unroll()
+
+    return multiply
+
+
+def _multiply_tf32(tiling: Tiling) -> Any:
+    """One step on tensor cores.
+
+    Which depths meet in one instruction is free, as long as both operands agree. So the four
+    members of a group each read one whole vector, and use half of it at a time.
+    """
+    rows, columns = tiling.fragments
+    read_a, read_b = map(reader, (tiling.a, tiling.b), tiling.groups, tiling.fragments)
+    a_row, a_depth = tiling.a.fragment_strides(rows)
+    b_column, b_depth = tiling.b.fragment_strides(columns)
+    a_count, b_count = 4 * rows, 4 * columns
+
+    @cuda.jit(device=True)
+    def multiply(
+        memory: Pointer,
+        a_at: int,
+        b_at: int,
+        row: int,
+        column: int,
+        group: int,
+        member: int,
+        sums: Pointer,
+    ) -> None:
+        a = cuda.local.array(a_count, np.float32, alignment=16)
+        b = cuda.local.array(b_count, np.float32, alignment=16)
+        read_a(memory, a_at, row, group, member, a)
+        read_b(memory, b_at, column, group, member, b)
+        for k in range(0, 4, 2):
+            for i in range(0, rows, 2):
+                p = i * a_row + k * a_depth
+                x = a[p], a[p + a_row], a[p + a_depth], a[p + a_row + a_depth]
+                for j in range(columns):
+                    q = j * b_column + k * b_depth
+                    cuda.mma_tf32(sums, 2 * i * columns + 4 * j, x, (b[q], b[q + b_depth]))
+                    cuda.unroll()
+                cuda.unroll()
+            cuda.unroll()
+
+    return multiply
+
+
+def _leaver(tiling: Tiling) -> Any:
+    """A helper that stores a thread's sums in shared memory, in rows."""
+    (rows, columns), (row_groups, column_groups) = tiling.fragments, tiling.groups
+    tall, wide, pitch, gap = tiling.a.adjacent, tiling.b.adjacent, tiling.pitch, tiling.b.lanes
+    # For each sum: which of the thread's rows, which of its columns, and which neighbour's column.
+    if tiling.tensor_cores:
+        members, pairs = 2, [(i, j) for i in range(0, rows, 2) for j in range(columns)]
+        owners = [(i + n // 2, j, n % 2) for i, j in pairs for n in range(4)]
+    else:
+        members, owners = 1, [(i, j, 0) for i in range(rows) for j in range(columns)]
+
+    def distance(i: int, j: int, neighbour: int) -> int:
+        row = i // tall * tall * row_groups + i % tall
+        column = j // wide * wide * column_groups + j % wide + neighbour * wide
+        return row * pitch + row // 4 * gap + column
+
+    distances, count = np.array([distance(*owner) for owner in owners]), len(owners)
+
+    @cuda.jit(device=True)
+    def leave(
+        memory: Pointer, row: int, column: int, group: int, member: int, sums: Pointer
+    ) -> None:
+        row += group * tall
+        start = row * pitch + (row >> 2) * gap + column + member * members * wide
+        for index in range(count):
+            memory[np.uint32(start + distances[index])] = sums[index]
+            cuda.unroll()
+
+    return leave
