@@ -1,0 +1,161 @@
+"""Modules that hold other modules or parameters."""
+
+from __future__ import annotations
+
+import itertools
+import operator
+from collections import OrderedDict
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping
+from typing import Any, Generic, Self, TypeVar, overload
+
+from retape._core.tensor import Tensor
+from retape.nn._module import Module
+from retape.nn.parameter import Parameter
+
+_T = TypeVar("_T")
+
+
+class _List(Module, Generic[_T]):
+    """A list whose items are members, named by their positions."""
+
+    def _items(self) -> dict[str, Any]:
+        return self._modules
+
+    def _store(self, name: str, item: Any) -> None:
+        self.add_module(name, item)
+
+    def _renumber(self, items: list[_T]) -> None:
+        self._items().clear()
+        self.extend(items)
+
+    def _name(self, index: int) -> str:
+        if not -len(self) <= operator.index(index) < len(self):
+            raise IndexError(f"{type(self).__name__}: index {index} is not in {len(self)} items")
+        return list(self._items())[index]
+
+    def _slice(self, part: slice) -> Self:
+        return type(self)().extend(list(self)[part])
+
+    def __len__(self) -> int:
+        return len(self._items())
+
+    def __iter__(self) -> Iterator[_T]:
+        return iter(self._items().values())
+
+    @overload
+    def __getitem__(self, index: int) -> _T: ...
+    @overload
+    def __getitem__(self, index: slice) -> Self: ...
+    def __getitem__(self, index: int | slice) -> Any:
+        return self._slice(index) if isinstance(index, slice) else self._items()[self._name(index)]
+
+    def __setitem__(self, index: int, item: _T) -> None:
+        self._store(self._name(index), item)
+
+    def __delitem__(self, index: int | slice) -> None:
+        items = list(self)
+        del items[index]
+        self._renumber(items)
+
+    def append(self, item: _T) -> Self:
+        # A slice of a Sequential keeps its names, so the next position's may be taken.
+        names = map(str, itertools.count(len(self)))
+        self._store(next(name for name in names if name not in self._items()), item)
+        return self
+
+    def extend(self, items: Iterable[_T]) -> Self:
+        for item in list(items):
+            self.append(item)
+        return self
+
+    def insert(self, index: int, item: _T) -> Self:
+        *items, last = self.append(item)
+        items.insert(index, last)
+        self._renumber(items)
+        return self
+
+    def pop(self, index: int = -1) -> _T:
+        item = self[index]
+        del self[index]
+        return item
+
+    def __iadd__(self, items: Iterable[_T]) -> Self:
+        return self.extend(items)
+
+    def __add__(self, items: Iterable[_T]) -> Self:
+        return type(self)().extend([*self, *items])
+
+
+class Sequential(_List[Module]):
+    """Calls its modules in order, each on the result of the last. A dict gives them names."""
+
+    def __init__(self, *modules: Module | Mapping[str, Module]) -> None:
+        super().__init__()
+        if len(modules) == 1 and isinstance(modules[0], dict):
+            for name, module in modules[0].items():
+                self.add_module(name, module)
+        else:
+            self.extend(modules)  # type: ignore[arg-type]
+
+    def _slice(self, part: slice) -> Self:
+        return type(self)(OrderedDict(list(self._modules.items())[part]))
+
+    def forward(self, input: Any) -> Any:
+        for module in self._modules.values():
+            input = module(input)
+        return input
+
+
+class ModuleList(_List[Module]):
+    """A list of modules."""
+
+    def __init__(self, modules: Iterable[Module] | None = None) -> None:
+        super().__init__()
+        self.extend(() if modules is None else modules)
+
+
+class ParameterList(_List[Tensor]):
+    """A list of parameters. A plain tensor becomes one."""
+
+    def __init__(self, values: Iterable[Tensor] | None = None) -> None:
+        super().__init__()
+        self.extend(() if values is None else values)
+
+    def _items(self) -> dict[str, Any]:
+        return self._parameters
+
+    def _store(self, name: str, item: Any) -> None:
+        self.register_parameter(name, Parameter(item) if type(item) is Tensor else item)
+
+    def extra_repr(self) -> str:
+        return "\n".join(
+            f"({index}): Parameter containing: [{x.dtype} of size {'x'.join(map(str, x.shape))}]"
+            for index, x in enumerate(self)
+        )
+
+
+class ModuleDict(Module, MutableMapping[str, Module]):
+    """A dict of modules."""
+
+    __eq__, __hash__ = object.__eq__, object.__hash__
+
+    def __init__(
+        self, modules: Mapping[str, Module] | Iterable[tuple[str, Module]] | None = None
+    ) -> None:
+        super().__init__()
+        self.update(modules or ())
+
+    def __getitem__(self, key: str) -> Module:
+        return self._modules[key]  # type: ignore[no-any-return]
+
+    def __setitem__(self, key: str, module: Module) -> None:
+        self.add_module(key, module)
+
+    def __delitem__(self, key: str) -> None:
+        del self._modules[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._modules)
+
+    def __len__(self) -> int:
+        return len(self._modules)

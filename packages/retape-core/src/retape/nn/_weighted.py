@@ -1,0 +1,189 @@
+"""Linear, convolution and embedding layers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import retape
+from retape._core.arguments import integers
+from retape._core.tensor import Tensor
+from retape._devices.device import DeviceLike
+from retape._devices.dtypes import dtype
+from retape.nn import functional as F
+from retape.nn import init
+from retape.nn._module import Module
+from retape.nn.parameter import Parameter
+
+_Sizes = int | Sequence[int]
+_PADDING_MODES = ("zeros", "reflect", "replicate", "circular")
+
+
+class _Affine(Module):
+    """A weight whose first dimension counts outputs, and optionally a bias for each output."""
+
+    weight: Parameter
+    bias: Parameter | None
+
+    def __init__(self, shape: Sequence[int], bias: bool, **placement: Any) -> None:
+        super().__init__()
+        self.weight = Parameter(retape.empty(shape, **placement))
+        self.register_parameter("bias", None)
+        if bias:
+            self.bias = Parameter(retape.empty(shape[0], **placement))
+
+    def reset_parameters(self) -> None:
+        """Draw every value uniformly from within 1 / sqrt(inputs per output) of zero."""
+        fan_in = math.prod(self.weight.shape[1:])
+        bound = 1 / math.sqrt(fan_in) if fan_in else 0
+        init.uniform_(self.weight, -bound, bound)
+        if self.bias is not None:
+            init.uniform_(self.bias, -bound, bound)
+
+
+class Linear(_Affine):
+    """`input @ weight.T + bias`"""
+
+    _printed_attributes = ("in_features", "out_features")
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        bias: bool = True,
+        device: DeviceLike | None = None,
+        dtype: dtype | None = None,
+    ) -> None:
+        super().__init__((out_features, in_features), bias, device=device, dtype=dtype)
+        self.in_features, self.out_features = in_features, out_features
+        self.reset_parameters()
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.linear(input, self.weight, self.bias)
+
+    def extra_repr(self) -> str:
+        return f"{super().extra_repr()}, bias={self.bias is not None}"
+
+
+class _Conv(_Affine):
+    _rank: ClassVar[int]
+    _printed_attributes = ("kernel_size", "stride")
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: _Sizes,
+        stride: _Sizes = 1,
+        padding: _Sizes | str = 0,
+        dilation: _Sizes = 1,
+        groups: int = 1,
+        bias: bool = True,
+        padding_mode: str = "zeros",
+        device: DeviceLike | None = None,
+        dtype: dtype | None = None,
+    ) -> None:
+        name = type(self).__name__
+        kernel_size, stride, dilation = (
+            integers(name, sizes, count=self._rank) for sizes in (kernel_size, stride, dilation)
+        )
+        if groups <= 0 or in_channels % groups or out_channels % groups:
+            raise ValueError(
+                f"{name}: groups={groups} must be positive and divide both "
+                f"in_channels={in_channels} and out_channels={out_channels}"
+            )
+        if not isinstance(padding, str):
+            padding = integers(name, padding, count=self._rank)
+        elif padding not in ("valid", "same"):
+            raise ValueError(f"{name}: padding={padding!r} must be 'valid', 'same' or integers")
+        elif padding == "same" and set(stride) != {1}:
+            raise ValueError(f"{name}: padding='same' needs a stride of 1, not {stride}")
+        if padding_mode not in _PADDING_MODES:
+            raise ValueError(f"{name}: padding_mode={padding_mode!r} is not in {_PADDING_MODES}")
+        shape = (out_channels, in_channels // groups, *kernel_size)
+        super().__init__(shape, bias, device=device, dtype=dtype)
+        self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups
+        self.kernel_size, self.stride, self.dilation = kernel_size, stride, dilation
+        self.padding, self.padding_mode = padding, padding_mode
+        self.reset_parameters()
+
+    def forward(self, input: Tensor) -> Tensor:
+        convolve, padding = getattr(F, f"conv{self._rank}d"), self.padding
+        if self.padding_mode != "zeros":
+            input, padding = F.pad(input, self._margins(), self.padding_mode), (0,) * self._rank
+        return convolve(  # type: ignore[no-any-return]
+            input, self.weight, self.bias, self.stride, padding, self.dilation, self.groups
+        )
+
+    def _margins(self) -> list[int]:
+        """The padding as `F.pad` takes it: before and after each axis, last axis first."""
+        if isinstance(self.padding, str):
+            reach = [gap * (size - 1) for gap, size in zip(self.dilation, self.kernel_size)]
+            totals = reach if self.padding == "same" else [0] * self._rank
+        else:
+            totals = [2 * margin for margin in self.padding]
+        return [side for total in reversed(totals) for side in (total // 2, total - total // 2)]
+
+    def extra_repr(self) -> str:
+        defaults = {"padding": (0,) * self._rank, "dilation": (1,) * self._rank, "groups": 1}
+        words = [str(self.in_channels), str(self.out_channels), super().extra_repr()]
+        words += [f"{n}={getattr(self, n)}" for n in defaults if getattr(self, n) != defaults[n]]
+        words += ["bias=False"] * (self.bias is None)
+        words += [f"padding_mode={self.padding_mode}"] * (self.padding_mode != "zeros")
+        return ", ".join(words)
+
+
+class Conv1d(_Conv):
+    """Convolution over (batch, channel, length)."""
+
+    _rank = 1
+
+
+class Conv2d(_Conv):
+    """Convolution over (batch, channel, height, width)."""
+
+    _rank = 2
+
+
+class Conv3d(_Conv):
+    """Convolution over (batch, channel, depth, height, width)."""
+
+    _rank = 3
+
+
+class Embedding(Module):
+    """A table of vectors, looked up by index. Row `padding_idx` starts at zero and never learns."""
+
+    def __init__(
+        self,
+        num_embeddings: int,
+        embedding_dim: int,
+        padding_idx: int | None = None,
+        *,
+        device: DeviceLike | None = None,
+        dtype: dtype | None = None,
+    ) -> None:
+        super().__init__()
+        if padding_idx is not None and not -num_embeddings <= padding_idx < num_embeddings:
+            raise AssertionError(
+                f"Embedding: padding_idx={padding_idx} must be within {num_embeddings} rows"
+            )
+        self.num_embeddings, self.embedding_dim = num_embeddings, embedding_dim
+        self.padding_idx = None if padding_idx is None else padding_idx % num_embeddings
+        table = retape.empty(num_embeddings, embedding_dim, device=device, dtype=dtype)
+        self.weight = Parameter(table)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Draw every value from the standard normal distribution."""
+        init.normal_(self.weight)
+        if self.padding_idx is not None:
+            init.zeros_(self.weight.detach().select(0, self.padding_idx))
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.embedding(input, self.weight, self.padding_idx)
+
+    def extra_repr(self) -> str:
+        padding = "" if self.padding_idx is None else f", padding_idx={self.padding_idx}"
+        return f"{self.num_embeddings}, {self.embedding_dim}{padding}"

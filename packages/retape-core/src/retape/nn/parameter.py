@@ -1,0 +1,23 @@
+"""The tensors that a module learns."""
+
+from __future__ import annotations
+
+from typing import Self
+
+import retape
+from retape._core.tensor import Tensor
+
+
+class Parameter(Tensor):
+    """A leaf that shares the memory of `data`, and that a module registers when it is assigned."""
+
+    def __new__(cls, data: Tensor | None = None, requires_grad: bool = True) -> Self:
+        self = super().__new__(cls)
+        self.data = retape.empty(0) if data is None else data
+        return self.requires_grad_(requires_grad)
+
+    def __init__(self, data: Tensor | None = None, requires_grad: bool = True) -> None:
+        pass
+
+    def __repr__(self) -> str:
+        return f"Parameter containing:\n{super().__repr__()}"

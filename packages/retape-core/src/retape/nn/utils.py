@@ -1,0 +1,48 @@
+"""Gradient clipping."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import retape
+from retape._core.state import no_grad
+from retape._core.tensor import Tensor
+
+
+def _gradients(parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:
+    listed = [parameters] if isinstance(parameters, Tensor) else parameters
+    return [parameter.grad for parameter in listed if parameter.grad is not None]
+
+
+@no_grad()
+def clip_grad_norm_(
+    parameters: Tensor | Iterable[Tensor],
+    max_norm: float,
+    norm_type: float | str = 2.0,
+    error_if_nonfinite: bool = False,
+) -> Tensor:
+    """Scale the gradients so that their joint norm is at most `max_norm`; return what it was.
+
+    Only `error_if_nonfinite` waits for the device.
+    """
+    if not (grads := _gradients(parameters)):
+        return retape.zeros(())
+    order = float(norm_type)
+    norms = [retape.linalg.vector_norm(grad, order).to(grads[0].device) for grad in grads]
+    total = retape.linalg.vector_norm(retape.stack(norms), order)
+    if error_if_nonfinite and not total.isfinite():
+        raise RuntimeError(
+            f"clip_grad_norm_: the total norm of order {order} is non-finite ({total.item()}), so "
+            "it cannot be clipped; pass error_if_nonfinite=False to scale by it anyway"
+        )
+    factor = (max_norm / (total + 1e-6)).clamp(max=1.0)
+    for grad in grads:
+        grad.mul_(factor.to(grad.device))
+    return total
+
+
+@no_grad()
+def clip_grad_value_(parameters: Tensor | Iterable[Tensor], clip_value: float) -> None:
+    """Clamp every element of the gradients to within `clip_value` of zero."""
+    for grad in _gradients(parameters):
+        grad.clamp_(-clip_value, clip_value)
