@@ -84,9 +84,14 @@ class _Reshape(View):
         (x,) = inputs
         if layout.reshaped_strides(x.shape, x.stride(), attributes["shape"]) is not None:
             return super().__call__(x, **attributes)
-        result = super().__call__(copy(x, dtype=x.dtype, order=None), **attributes)
-        result._viewing = None
-        return result
+        return reshaped(copy(x, dtype=x.dtype, order=None), attributes["shape"])
+
+
+def reshaped(result: Tensor, shape: Sequence[int]) -> Tensor:
+    """A result that nothing else refers to, in another shape. It does not count as a view."""
+    shaped = reshape(result, shape=tuple(shape))
+    shaped._viewing = None
+    return shaped
 
 
 @_Reshape

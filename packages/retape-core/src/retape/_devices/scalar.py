@@ -112,6 +112,11 @@ def where(condition: Scalar, chosen: Operand, otherwise: Operand) -> Scalar:
     return Scalar("where", branches[0].dtype, (condition.to(dtypes.bool), *branches))
 
 
+def literal(value: Number, dtype: dtype) -> Scalar:
+    """A number that never changes, such as a bit mask, and so is worth compiling in."""
+    return Scalar("literal", dtype, detail=value)
+
+
 def isnan(x: Scalar) -> Scalar:
     return x != x
 

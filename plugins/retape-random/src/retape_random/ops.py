@@ -1,0 +1,112 @@
+"""Distributions, as scalar functions of random bits, and the ops that use what they draw."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import retape
+from retape.plugin import Over, Scalar, elementwise, reduction
+from retape.plugin import scalar as s
+from retape_random.philox import Words, fixed, high, low, philox
+
+Distribution = Callable[[Words, retape.dtype], Scalar]
+
+
+@reduction(order=lambda *specs, order, **attributes: order)
+def draw(
+    over: Over,
+    like: Scalar,
+    seed: Scalar,
+    offset: Scalar,
+    *,
+    distribution: Distribution,
+    order: tuple[int, ...],
+) -> Scalar:
+    """Numbers with the shape and dtype of `like`. Each depends on its index, not on its address."""
+    return distribution(philox(seed, offset, over.position), like.dtype).to(like.dtype)
+
+
+def _unit(first: Scalar, second: Scalar, dtype: retape.dtype) -> Scalar:
+    """Uniform in [0, 1), with as many bits as float64 or else float32 can hold."""
+    if dtype is retape.float64:
+        return ((first << fixed(21)) | (second >> fixed(11))).to(dtype) * 2.0**-53
+    return (first >> fixed(8)).to(retape.int32).to(retape.float32) * 2.0**-24
+
+
+@dataclass(frozen=True)
+class Uniform:
+    start: float
+    stop: float
+
+    def __call__(self, words: Words, dtype: retape.dtype) -> Scalar:
+        unit = _unit(words[0], words[1], dtype)
+        value = (unit * (self.stop - self.start) + self.start).to(dtype).to(unit.dtype)
+        return s.where(value < self.stop, value, self.start)  # rounding can reach the open end
+
+
+@dataclass(frozen=True)
+class Normal:
+    mean: float
+    std: float
+
+    def __call__(self, words: Words, dtype: retape.dtype) -> Scalar:
+        """Box and Muller's method. Finer steps near zero let the tails pass 8 deviations."""
+        coarse, turn = _unit(words[0], words[1], dtype), _unit(words[2], words[3], dtype)
+        if dtype is retape.float64:
+            tail = coarse + 2.0**-54
+        else:
+            tail = coarse + (_unit(words[1], words[1], dtype) * 2.0**-24 + 2.0**-49)
+        return s.sqrt(s.log(tail) * -2) * s.cos(turn * math.tau) * self.std + self.mean
+
+
+@dataclass(frozen=True)
+class Bernoulli:
+    probability: float
+
+    def __call__(self, words: Words, dtype: retape.dtype) -> Scalar:
+        return ((words[0] << fixed(30)) | (words[1] >> 2)) < round(self.probability * 2**62)
+
+
+@dataclass(frozen=True)
+class Integers:
+    start: int
+    count: int
+
+    def __call__(self, words: Words, dtype: retape.dtype) -> Scalar:
+        """`count` times a 128-bit fraction, by long multiplication: no division, and no bias."""
+        upper, lower = (low(Scalar.of(half, retape.int64)) for half in divmod(self.count, 2**32))
+        carry = fixed(0)
+        for word in words:
+            carry = word * upper + high(carry) + high(word * lower + low(carry))
+        return carry + self.start
+
+
+def _requiring(ok: Scalar, value: Scalar, message: str) -> Scalar:
+    passed = s.checked(ok.to(retape.int32), ok, error=RuntimeError, message=message)
+    return s.where(passed, value, 0)
+
+
+@elementwise()
+def bernoulli(probability: Scalar, unit: Scalar) -> Scalar:
+    message = "bernoulli: a probability is outside [0, 1]; clamp it, or apply sigmoid"
+    outcome = (unit < probability.to(unit.dtype)).to(probability.dtype)
+    return _requiring((probability >= 0) & (probability <= 1), outcome, message)
+
+
+@elementwise()
+def normal(mean: Scalar, std: Scalar, noise: Scalar) -> Scalar:
+    message = "normal: a standard deviation is negative or NaN; every one must be at least 0"
+    return _requiring(std >= 0, mean + std * noise, message)
+
+
+@elementwise()
+def dropout(x: Scalar, kept: Scalar, *, scale: float) -> Scalar:
+    return x * (kept.to(x.dtype) * scale)
+
+
+# As in PyTorch, a draw counts as constant in its distribution's parameters.
+bernoulli.gradients(probability=lambda: None)
+normal.gradients(mean=lambda: None, std=lambda: None)
+dropout.gradients(x=lambda grad, kept, scale: dropout(grad, kept, scale=scale))

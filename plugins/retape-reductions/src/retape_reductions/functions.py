@@ -1,0 +1,278 @@
+"""PyTorch's sums, statistics, norms and softmax."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from typing import Any
+
+import retape
+from retape import Tensor
+from retape.plugin import Op, check_floating, dimension, number, promote
+from retape_reductions import ops, products
+from retape_reductions.arguments import (
+    Axes,
+    Dims,
+    check_inhabited,
+    check_tensor,
+    dropped,
+    one_dim,
+    public,
+    reduce,
+    some_dims,
+    total_dtype,
+)
+
+
+@public()
+def sum(
+    input: Tensor, dim: Axes = None, keepdim: bool = False, *, dtype: retape.dtype | None = None
+) -> Tensor:
+    """The sum along `dim`, or of all elements."""
+    kind = total_dtype(input, dtype)
+    return reduce(ops.sum, input, some_dims("sum", input, dim), keepdim, dtype=kind)
+
+
+@public()
+def mean(
+    input: Tensor, dim: Axes = None, keepdim: bool = False, *, dtype: retape.dtype | None = None
+) -> Tensor:
+    """The mean along `dim`, or of all elements."""
+    kind = total_dtype(input, dtype or input.dtype)
+    if not kind.is_floating_point:
+        raise RuntimeError(
+            f"mean: expected a floating-point dtype, got {kind.name}; convert with .float()"
+        )
+    return reduce(ops.mean, input, some_dims("mean", input, dim), keepdim, dtype=kind)
+
+
+@public()
+def prod(
+    input: Tensor,
+    dim: int | None = None,
+    keepdim: bool = False,
+    *,
+    dtype: retape.dtype | None = None,
+) -> Tensor:
+    """The product along `dim`, or of all elements."""
+    kind = total_dtype(input, dtype)
+    if dim is None and input.ndim > 1:
+        total = prod(input.flatten(), dtype=kind)
+        return total.reshape([1] * input.ndim) if keepdim else total
+    return reduce(products.prod, input, one_dim("prod", input, dim), keepdim, dtype=kind)
+
+
+def _logical(name: str, op: Op, x: Tensor, dim: Axes, keepdim: bool) -> Tensor:
+    truth = reduce(op, x, () if dim in ((), []) else some_dims(name, x, dim), keepdim)
+    return truth.to(retape.uint8) if x.dtype is retape.uint8 else truth
+
+
+@public()
+def any(input: Tensor, dim: Axes = None, keepdim: bool = False) -> Tensor:
+    """Whether any element is non-zero, along `dim` or anywhere."""
+    return _logical("any", ops.any_nonzero, input, dim, keepdim)
+
+
+@public()
+def all(input: Tensor, dim: Axes = None, keepdim: bool = False) -> Tensor:
+    """Whether every element is non-zero, along `dim` or everywhere."""
+    return _logical("all", ops.all_nonzero, input, dim, keepdim)
+
+
+@public()
+def equal(input: Tensor, other: Tensor) -> bool:
+    """Whether two tensors have the same shape and elements."""
+    check_tensor("equal", other)
+    return input.shape == other.shape and bool(all(input == other))
+
+
+@public()
+def allclose(
+    input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> bool:
+    """Whether `|input - other| <= atol + rtol * |other|` everywhere."""
+    check_tensor("allclose", other)
+    if input.dtype is not other.dtype:
+        raise RuntimeError(
+            f"allclose: {input.dtype.name} did not match {other.dtype.name}; convert with .to()"
+        )
+    if not (number("allclose", rtol) >= 0 and number("allclose", atol) >= 0):
+        raise RuntimeError(f"allclose: rtol={rtol} and atol={atol} must both be at least 0")
+    x, y = (t.detach() if t.is_floating_point() else t.double() for t in (input, other))
+    dims = tuple(range(max(x.ndim, y.ndim)))
+    return bool(
+        ops.all_close(x, y, rtol=float(rtol), atol=float(atol), equal_nan=equal_nan, dims=dims)
+    )
+
+
+# Spread
+
+
+def _variance(
+    name: str, x: Tensor, dim: Axes, unbiased: bool | None, correction: float | None
+) -> tuple[Tensor, Dims]:
+    check_floating(name, x)
+    if isinstance(dim, bool) and unbiased is None:  # var(x, False)
+        dim, unbiased = None, dim
+    if correction is None:
+        correction = 1 if unbiased is None else bool(unbiased)
+    elif unbiased is not None:
+        raise TypeError(f"{name}: got both unbiased and correction; pass one")
+    dims = some_dims(name, x, dim)
+    count = math.prod(x.shape[d] for d in dims)
+    if (freedom := float(count - number(name, correction))) <= 0:
+        warnings.warn(
+            f"{name}: degrees of freedom is <= 0; correction={correction} should be less than "
+            f"the number of elements reduced, {count}",
+            stacklevel=4,
+        )
+    return ops.var(x, freedom=max(freedom, 0.0), dims=dims), dims
+
+
+@public()
+def var(
+    input: Tensor,
+    dim: Axes = None,
+    unbiased: bool | None = None,
+    keepdim: bool = False,
+    *,
+    correction: float | None = None,
+) -> Tensor:
+    """The variance, which divides by the count less `correction`, by default 1."""
+    return dropped(*_variance("var", input, dim, unbiased, correction), keepdim)
+
+
+@public()
+def std(
+    input: Tensor,
+    dim: Axes = None,
+    unbiased: bool | None = None,
+    keepdim: bool = False,
+    *,
+    correction: float | None = None,
+) -> Tensor:
+    """The square root of `var`."""
+    variance, dims = _variance("std", input, dim, unbiased, correction)
+    return dropped(ops.std(variance), dims, keepdim)
+
+
+@public("retape")
+def var_mean(
+    input: Tensor,
+    dim: Axes = None,
+    unbiased: bool | None = None,
+    keepdim: bool = False,
+    *,
+    correction: float | None = None,
+) -> tuple[Tensor, Tensor]:
+    """`var` and `mean`."""
+    variance, dims = _variance("var_mean", input, dim, unbiased, correction)
+    return dropped(variance, dims, keepdim), mean(input, dims, keepdim)
+
+
+def _vector_norm(
+    name: str, x: Tensor, order: Any, dim: Axes, keepdim: bool, dtype: retape.dtype | None
+) -> Tensor:
+    x = x if dtype is None else x.to(dtype)
+    check_floating(name, x)
+    power, dims = float(number(name, order)), some_dims(name, x, dim)
+    if power < 0 or power == math.inf:
+        check_inhabited(name, x, None, dims)
+    return reduce(ops.vector_norm, x, dims, keepdim, power=power)
+
+
+@public("linalg")
+def vector_norm(
+    input: Tensor,
+    ord: float = 2,
+    dim: Axes = None,
+    keepdim: bool = False,
+    *,
+    dtype: retape.dtype | None = None,
+) -> Tensor:
+    """The `ord`-norm along `dim`, or of all elements."""
+    return _vector_norm("vector_norm", input, ord, dim, keepdim, dtype)
+
+
+def _refuse_singular_values(order: object) -> NotImplementedError:
+    return NotImplementedError(
+        f"norm: the matrix norm {order!r} needs singular values, and is not supported; "
+        "use 'fro', or linalg.vector_norm"
+    )
+
+
+@public()
+def norm(
+    input: Tensor,
+    p: float | str | None = "fro",
+    dim: Axes = None,
+    keepdim: bool = False,
+    *,
+    dtype: retape.dtype | None = None,
+) -> Tensor:
+    """The `p`-norm along `dim`, or of all elements."""
+    if p == "nuc":
+        raise _refuse_singular_values(p)
+    if isinstance(p, str) and p != "fro":
+        raise RuntimeError(f"norm: p={p!r} is unknown; pass a number or 'fro'")
+    return _vector_norm("norm", input, 2 if p in ("fro", None) else p, dim, keepdim, dtype)
+
+
+@public("linalg.norm")
+def linalg_norm(
+    input: Tensor,
+    ord: float | str | None = None,
+    dim: Axes = None,
+    keepdim: bool = False,
+    *,
+    dtype: retape.dtype | None = None,
+) -> Tensor:
+    """A vector norm along one dimension, or a matrix norm along two."""
+    dims = some_dims("norm", input, dim)
+    if (ord is None and (dim is None or len(dims) < 3)) or (ord == "fro" and len(dims) == 2):
+        return _vector_norm("norm", input, 2, dim, keepdim, dtype)
+    if not isinstance(ord, str) and (len(dims) == 1 or (dim is not None and not dims)):
+        return _vector_norm("norm", input, ord, dim, keepdim, dtype)
+    if len(dims) == 2 and ord in (2, -2, "nuc"):
+        raise _refuse_singular_values(ord)
+    if len(dims) != 2 or ord not in (1, -1, math.inf, -math.inf):
+        raise RuntimeError(
+            f"norm: ord={ord!r} along {len(dims)} dimensions is neither a vector norm nor a "
+            "matrix norm; use linalg.vector_norm"
+        )
+    rows, columns = dims if dim is None or isinstance(dim, int) else dim
+    summed, compared = (rows, columns) if ord in (1, -1) else (columns, rows)
+    sums = _vector_norm("norm", input, 1, summed, True, dtype)
+    extreme = math.inf if ord in (1, math.inf) else -math.inf
+    return dropped(_vector_norm("norm", sums, extreme, compared, True, None), dims, keepdim)
+
+
+# Exponentials
+
+
+@public()
+def logsumexp(input: Tensor, dim: int | tuple[int, ...], keepdim: bool = False) -> Tensor:
+    """`log(sum(exp(input)))` along `dim`, without overflow."""
+    (x,) = promote("logsumexp", input, floating=True)
+    return reduce(ops.logsumexp, x, some_dims("logsumexp", x, dim), keepdim)
+
+
+def _normalized(op: Op, x: Tensor, dim: int | None, dtype: retape.dtype | None) -> Tensor:
+    x = x if dtype is None else x.to(dtype)
+    check_floating(op.name, x)
+    if dim is None:
+        dim = 0 if x.ndim in (0, 1, 3) else 1
+        warnings.warn(f"{op.name}: choosing dim={dim} is deprecated; pass dim", stacklevel=4)
+    return op(x, dims=(dimension(op.name, dim, x.ndim),)[: x.ndim])  # type: ignore[no-any-return]
+
+
+@public("retape", "Tensor", "F")
+def softmax(input: Tensor, dim: int | None = None, dtype: retape.dtype | None = None) -> Tensor:
+    """`exp(input)`, scaled to sum to 1 along `dim`."""
+    return _normalized(ops.softmax, input, dim, dtype)
+
+
+@public("retape", "Tensor", "F")
+def log_softmax(input: Tensor, dim: int | None = None, dtype: retape.dtype | None = None) -> Tensor:
+    """The logarithm of `softmax`, without underflow."""
+    return _normalized(ops.log_softmax, input, dim, dtype)

@@ -1,0 +1,334 @@
+"""Reductions that are one scalar function, each with its backward and double backward.
+
+Outputs keep the reduced dimensions, at size 1. In backward ops `g` is the gradient of the result
+`y`, and `h` is the gradient of the backward op's own result. An op with no rule here is
+differentiated from its scalar function.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import retape
+from retape import Tensor
+from retape.plugin import Over, Scalar, Spec, elementwise, filled, reduction
+from retape.plugin import scalar as s
+
+Dims = tuple[int, ...]
+
+
+def _zero() -> None:
+    return None
+
+
+def _row_major(*specs: Spec, **attributes: Any) -> None:
+    return None
+
+
+# Sums
+
+
+@reduction()
+def sum(over: Over, x: Scalar, *, dtype: retape.dtype) -> Scalar:
+    return over.sum(x.to(dtype))
+
+
+sum.gradients(x=lambda grad: grad)  # broadcasting is a view, and needs no kernel
+
+
+@reduction()
+def mean(over: Over, x: Scalar, *, dtype: retape.dtype) -> Scalar:
+    return over.mean(x.to(dtype))
+
+
+@elementwise()
+def mean_backward(g: Scalar, *, count: int) -> Scalar:
+    return g / count
+
+
+@mean.gradient("x")
+def _(grad: Tensor, x_spec: Spec, dims: Dims) -> Any:
+    return mean_backward(grad, count=math.prod(x_spec.shape[dim] for dim in dims))
+
+
+mean_backward.gradients(g=lambda grad, count: mean_backward(grad, count=count))
+
+
+@reduction()
+def any_nonzero(over: Over, x: Scalar) -> Scalar:
+    return over.max(x.to(retape.bool))
+
+
+@reduction()
+def all_nonzero(over: Over, x: Scalar) -> Scalar:
+    return over.min(x.to(retape.bool))
+
+
+@reduction()
+def all_close(
+    over: Over, x: Scalar, y: Scalar, *, rtol: float, atol: float, equal_nan: bool
+) -> Scalar:
+    gap = abs(x - y)
+    close = (x == y) | ((gap <= abs(y) * rtol + atol) & (gap < math.inf))
+    return over.min(close | (s.isnan(x) & s.isnan(y)) if equal_nan else close)
+
+
+# Spread
+
+
+@reduction()
+def var(over: Over, x: Scalar, *, freedom: float) -> Scalar:
+    """The second sum takes out the error that rounding the mean has put into the first."""
+    gap = x - over.mean(x)
+    return s.maximum(over.sum(gap * gap) - over.sum(gap) * over.mean(gap), 0) / freedom
+
+
+@reduction()
+def var_backward(over: Over, g: Scalar, x: Scalar, *, freedom: float) -> Scalar:
+    return (g * 2 / freedom) * (x - over.mean(x))
+
+
+@reduction()
+def var_double_backward(over: Over, h: Scalar, x: Scalar, *, freedom: float) -> Scalar:
+    return over.sum(h * (x - over.mean(x))) * 2 / freedom
+
+
+var.gradients(x=lambda grad, x, freedom, dims: var_backward(grad, x, freedom=freedom, dims=dims))
+var_backward.gradients(
+    g=lambda grad, x, freedom, dims: var_double_backward(grad, x, freedom=freedom, dims=dims),
+    x=lambda grad, g, freedom, dims: var_backward(g, grad, freedom=freedom, dims=dims),
+)
+var_double_backward.gradients(
+    h=lambda grad, x, freedom, dims: var_backward(grad, x, freedom=freedom, dims=dims),
+    x=lambda grad, h, freedom, dims: var_backward(grad, h, freedom=freedom, dims=dims),
+)
+
+
+def _ratio(x: Scalar, y: Scalar) -> Scalar:
+    """`x / y`, except that it and all of its derivatives are zero where `y` is."""
+    return s.where(y == 0, 0, x / s.where(y == 0, 1, y))
+
+
+@elementwise()
+def std(variance: Scalar) -> Scalar:
+    """A square root whose slope at zero is zero."""
+    return s.sqrt(variance)
+
+
+@elementwise()
+def std_backward(g: Scalar, y: Scalar) -> Scalar:
+    return _ratio(g, y * 2)
+
+
+std.gradients(variance=lambda grad, out: std_backward(grad, out))
+
+
+@reduction()
+def vector_norm(over: Over, x: Scalar, *, power: float) -> Scalar:
+    if power == 2:
+        return s.sqrt(over.sum(x * x))
+    if power == 1:
+        return over.sum(abs(x))
+    if power == 0:
+        return over.sum((x != 0).to(x.dtype))
+    if math.isinf(power):
+        return over.max(abs(x)) if power > 0 else over.min(abs(x))
+    return s.pow(over.sum(s.pow(abs(x), power)), 1 / power)
+
+
+@reduction()
+def vector_norm_backward(over: Over, g: Scalar, x: Scalar, y: Scalar, *, power: float) -> Scalar:
+    if power == 2:
+        return x * _ratio(g, y)
+    sign = (x > 0).to(x.dtype) - (x < 0).to(x.dtype)
+    if power == 1:
+        return g * sign
+    if math.isinf(power):
+        wins = _wins(abs(x), y, nan_wins=True)
+        return g / over.sum(wins) * wins * sign
+    flat = (x == 0) | (y == 0)
+    share = s.where(flat, 1, abs(x)) / s.where(flat, 1, y)
+    return s.where(flat, 0, g * sign * s.pow(share, power - 1))
+
+
+@vector_norm.gradient("x")
+def _(grad: Tensor, x: Tensor, out: Tensor, power: float, dims: Dims) -> Any:
+    return vector_norm_backward(grad, x, out, power=power, dims=dims) if power else None
+
+
+# Extremes, whose gradient is shared among ties
+
+
+def _wins(x: Scalar, y: Scalar, nan_wins: bool) -> Scalar:
+    """In PyTorch, NaNs share the gradient of `max()`, but spoil that of `amax()`."""
+    return ((x == y) | s.isnan(x) if nan_wins else x == y).to(x.dtype)
+
+
+@reduction()
+def amax(over: Over, x: Scalar, *, nan_wins: bool) -> Scalar:
+    return over.max(x)
+
+
+@reduction()
+def amin(over: Over, x: Scalar, *, nan_wins: bool) -> Scalar:
+    return over.min(x)
+
+
+@reduction()
+def extreme_backward(over: Over, g: Scalar, x: Scalar, y: Scalar, *, nan_wins: bool) -> Scalar:
+    wins = _wins(x, y, nan_wins)
+    return g / over.sum(wins) * wins
+
+
+@reduction()
+def extreme_double_backward(
+    over: Over, h: Scalar, x: Scalar, y: Scalar, *, nan_wins: bool
+) -> Scalar:
+    wins = _wins(x, y, nan_wins)
+    return over.sum(h * wins) / over.sum(wins)
+
+
+@amax.gradient("x")
+@amin.gradient("x")
+def share_among_ties(grad: Tensor, x: Tensor, out: Tensor, nan_wins: bool, dims: Dims) -> Any:
+    return extreme_backward(grad, x, out, nan_wins=nan_wins, dims=dims)
+
+
+extreme_backward.gradients(
+    g=lambda grad, x, y, nan_wins, dims: extreme_double_backward(
+        grad, x, y, nan_wins=nan_wins, dims=dims
+    ),
+    x=_zero,
+    y=_zero,
+)
+extreme_double_backward.gradients(
+    h=lambda grad, x, y, nan_wins, dims: extreme_backward(grad, x, y, nan_wins=nan_wins, dims=dims),
+    x=_zero,
+    y=_zero,
+)
+
+# Extremes with an index, which takes all of the gradient
+
+
+def first_position(over: Over, found: Scalar) -> Scalar:
+    """Where `found` first holds, or `over.size` if it never does."""
+    return over.min(s.where(found, over.position, over.size))
+
+
+def _located(over: Over, x: Scalar, extreme: Scalar) -> tuple[Scalar, Scalar]:
+    return extreme, first_position(over, (x == extreme) | s.isnan(x))
+
+
+@reduction(outputs=("values", "indices"))
+def max(over: Over, x: Scalar) -> tuple[Scalar, Scalar]:
+    return _located(over, x, over.max(x))
+
+
+@reduction(outputs=("values", "indices"))
+def min(over: Over, x: Scalar) -> tuple[Scalar, Scalar]:
+    return _located(over, x, over.min(x))
+
+
+@reduction()
+def choice_backward(over: Over, g: Scalar, indices: Scalar, zeros: Scalar) -> Scalar:
+    return s.where(over.position == indices, g, zeros)
+
+
+@reduction()
+def choice_double_backward(over: Over, h: Scalar, indices: Scalar) -> Scalar:
+    return over.sum(s.where(over.position == indices, h, 0))
+
+
+@max.gradient("x")
+@min.gradient("x")
+def give_to_choice(grad: Tensor, indices: Tensor, x_spec: Spec, dims: Dims) -> Any:
+    return choice_backward(grad, indices, filled(x_spec, 0), dims=dims)
+
+
+choice_backward.gradients(
+    g=lambda grad, indices, dims: choice_double_backward(grad, indices, dims=dims)
+)
+choice_double_backward.gradients(
+    h=lambda grad, indices, h_spec, dims: give_to_choice(grad, indices, h_spec, dims)
+)
+
+# Exponentials
+
+
+@reduction()
+def logsumexp(over: Over, x: Scalar) -> Scalar:
+    largest = over.max(x)
+    shift = s.where(abs(largest) == math.inf, 0, largest)
+    return s.log(over.sum(s.exp(x - shift))) + shift
+
+
+@elementwise()
+def logsumexp_backward(g: Scalar, x: Scalar, y: Scalar) -> Scalar:
+    return g * s.exp(x - y)
+
+
+@reduction(outputs=("of_g", "of_x", "of_y"))
+def logsumexp_double_backward(
+    over: Over, h: Scalar, g: Scalar, x: Scalar, y: Scalar
+) -> tuple[Scalar, ...]:
+    weighted = h * s.exp(x - y)
+    total = over.sum(weighted)
+    return total, weighted * g, -total * g
+
+
+logsumexp.gradients(x=lambda grad, x, out: logsumexp_backward(grad, x, out))
+
+
+@logsumexp_backward.gradient("g", "x", "y")
+def _(grad: Tensor, g: Tensor, x: Tensor, y: Tensor) -> Any:
+    dims = tuple(dim for dim in range(x.ndim) if x.shape[dim] != y.shape[dim])
+    return logsumexp_double_backward(grad, g, x, y, dims=dims)
+
+
+@reduction(order=_row_major)
+def softmax(over: Over, x: Scalar) -> Scalar:
+    weight = s.exp(x - over.max(x))
+    return weight * (1 / over.sum(weight))
+
+
+@reduction()
+def softmax_backward(over: Over, g: Scalar, y: Scalar) -> Scalar:
+    return y * (g - over.sum(g * y))
+
+
+@reduction()
+def softmax_double_backward(over: Over, h: Scalar, g: Scalar, y: Scalar) -> Scalar:
+    return h * (g - over.sum(g * y)) - g * over.sum(h * y)
+
+
+softmax.gradients(x=lambda grad, out, dims: softmax_backward(grad, out, dims=dims))
+softmax_backward.gradients(
+    g=lambda grad, y, dims: softmax_backward(grad, y, dims=dims),
+    y=lambda grad, g, y, dims: softmax_double_backward(grad, g, y, dims=dims),
+)
+
+
+@reduction(order=_row_major)
+def log_softmax(over: Over, x: Scalar) -> Scalar:
+    shifted = x - over.max(x)
+    return shifted - s.log(over.sum(s.exp(shifted)))
+
+
+@reduction()
+def log_softmax_backward(over: Over, g: Scalar, y: Scalar) -> Scalar:
+    return g - s.exp(y) * over.sum(g)
+
+
+@reduction(outputs=("of_g", "of_y"))
+def log_softmax_double_backward(over: Over, h: Scalar, g: Scalar, y: Scalar) -> tuple[Scalar, ...]:
+    weighted = h * s.exp(y)
+    return h - over.sum(weighted), -weighted * over.sum(g)
+
+
+log_softmax.gradients(x=lambda grad, out, dims: log_softmax_backward(grad, out, dims=dims))
+
+
+@log_softmax_backward.gradient("g", "y")
+def _(grad: Tensor, g: Tensor, y: Tensor, dims: Dims) -> Any:
+    return log_softmax_double_backward(grad, g, y, dims=dims)
