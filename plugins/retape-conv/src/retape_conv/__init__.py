@@ -1,0 +1,18 @@
+"""Convolution in one to three dimensions, as contractions."""
+
+from importlib import import_module
+from types import ModuleType
+
+from retape.plugin import Sample, hookimpl
+
+
+@hookimpl
+def retape_modules() -> list[ModuleType]:
+    return [import_module(f"{__name__}.{name}") for name in ("ops", "plans", "functions")]
+
+
+@hookimpl
+def retape_samples() -> list[Sample]:
+    from retape_conv.samples import SAMPLES
+
+    return SAMPLES

@@ -1,0 +1,18 @@
+"""Matrix products, and the contraction that convolution is built on too."""
+
+from importlib import import_module
+from types import ModuleType
+
+from retape.plugin import Sample, hookimpl
+
+
+@hookimpl
+def retape_modules() -> list[ModuleType]:
+    return [import_module(f"{__name__}.{name}") for name in ("ops", "functions")]
+
+
+@hookimpl
+def retape_samples() -> list[Sample]:
+    from retape_matmul.samples import SAMPLES
+
+    return SAMPLES

@@ -40,6 +40,11 @@ class Axes:
             length *= size
         return length
 
+    @property
+    def step(self) -> int:
+        """The distance in memory between the first two elements."""
+        return next((abs(s) for n, s in zip(self.shape[::-1], self.strides[::-1]) if n != 1), 0)
+
     def offsets(self) -> NDArray[np.int64]:
         table = np.zeros(1, np.int64)
         for size, stride in zip(self.shape, self.strides):
@@ -90,6 +95,26 @@ class Contraction:
             self.epilogue.viewed(lambda buffer: _swap(buffer, self.batch_rank, self.row_rank)),
             self.batch_rank,
             len(self.out_axes[2].shape),
+        )
+
+    def in_memory_order(self) -> Contraction:
+        """The same results, with rows walked in `a`'s memory order, and columns and depth in `b`'s."""
+
+        def sorted_axes(axes: Axes) -> list[int]:
+            return sorted(range(len(axes.shape)), key=lambda axis: -abs(axes.strides[axis]))
+
+        def arranged(buffer: Buffer, first: list[int], second: list[int]) -> Buffer:
+            start, middle = self.batch_rank, self.batch_rank + len(first)
+            moved = [start + axis for axis in first] + [middle + axis for axis in second]
+            return buffer.permute([*range(start), *moved])
+
+        rows, depth, columns = map(sorted_axes, (self.a_axes[1], *self.b_axes[1:]))
+        return Contraction(
+            arranged(self.a, rows, depth),
+            arranged(self.b, depth, columns),
+            self.epilogue.viewed(lambda buffer: arranged(buffer, rows, columns)),
+            self.batch_rank,
+            self.row_rank,
         )
 
 

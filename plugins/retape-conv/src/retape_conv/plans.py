@@ -1,0 +1,166 @@
+"""Each pass of a convolution as strided views for the contraction, on any device.
+
+Groups are the contraction's batches. No patch matrix is made: taps are axes of a padded image.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+import operator
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from retape.plugin import Buffer, Epilogue, Plan, Scalar, ceil_div
+from retape_conv import ops
+from retape_conv.ops import Window
+from retape_matmul.contraction import Contraction, contract
+
+
+class _Walk(NamedTuple):
+    """Along one axis, `places` windows `stride` apart from `start` on, of `taps` `gap` apart."""
+
+    start: int
+    places: int
+    stride: int
+    taps: int
+    gap: int
+
+    @property
+    def ends(self) -> tuple[int, int]:
+        """The lowest position that is read, and one past the highest."""
+        reach, last = (self.taps - 1) * self.gap, self.start + (self.places - 1) * self.stride
+        return self.start + min(reach, 0), last + max(reach, 0) + 1
+
+
+class _Padded(NamedTuple):
+    """An image whose position 0 along each spatial axis is at `origin`."""
+
+    image: Buffer
+    origin: Sequence[int]
+
+    @staticmethod
+    def of(plan: Plan, image: Buffer, walks: Sequence[Sequence[_Walk]]) -> _Padded:
+        """`image`, with zeros around it if any of the walks along an axis leaves it."""
+        sizes = image.shape[2:]
+        ends = [[walk.ends for walk in along if walk.taps] for along in walks]
+        before = [-min([0, *(low for low, _ in along)]) for along in ends]
+        after = [max([size, *(high for _, high in along)]) for size, along in zip(sizes, ends)]
+        shape = (*image.shape[:2], *map(sum, zip(before, after)))
+        if shape == image.shape:
+            return _Padded(image, before)
+        channels_last = image.shape[1] > 1 and image.strides[1] == 1
+        order = (0, *range(2, image.ndim), 1) if channels_last else None
+        padded = inside = plan.scratch(shape, image.dtype, order=order)
+        for axis, (start, size) in enumerate(zip(before, sizes), 2):
+            inside = inside.narrow(axis, start, size)
+        plan.fill(padded, 0)
+        plan.copy(image, inside)
+        return _Padded(padded, before)
+
+    def patches(self, walks: Sequence[_Walk], groups: int) -> Buffer:
+        """Axes (group, channel, *taps, image, *places)."""
+        (count, channels), (per_image, per_channel, *steps) = (
+            self.image.shape[:2],
+            self.image.strides,
+        )
+        channels //= groups
+        return self.image.strided(
+            (groups, channels, *(w.taps for w in walks), count, *(w.places for w in walks)),
+            (
+                channels * per_channel,
+                per_channel,
+                *(walk.gap * step for walk, step in zip(walks, steps)),
+                per_image,
+                *(walk.stride * step for walk, step in zip(walks, steps)),
+            ),
+            sum((at + walk.start) * step for at, walk, step in zip(self.origin, walks, steps)),
+        )
+
+
+def _grouped(x: Buffer, groups: int) -> Buffer:
+    """The first axis split into (group, rest)."""
+    size = x.shape[0] // groups
+    return x.strided((groups, size, *x.shape[1:]), (size * x.strides[0], *x.strides))
+
+
+def _by_channel(image: Buffer, groups: int) -> Buffer:
+    """Axes (group, channel, image, *places)."""
+    return _grouped(image.permute((1, 0, *range(2, image.ndim))), groups)
+
+
+def _input_patches(plan: Plan, x: Buffer, window: Window) -> Buffer:
+    sizes = zip(window.padding, window.output, window.stride, window.kernel, window.dilation)
+    walks = [_Walk(-padding, *rest) for padding, *rest in sizes]
+    return _Padded.of(plan, x, [[walk] for walk in walks]).patches(walks, window.groups)
+
+
+def _biased(epilogue: Epilogue, bias: Buffer | None) -> Epilogue:
+    return epilogue if bias is None else epilogue.after(operator.add, bias)
+
+
+@ops.convolution.planner(epilogue=True)
+def _plan_forward(
+    plan: Plan, x: Buffer, weight: Buffer, bias: Buffer | None, out: Epilogue, *, window: Window
+) -> None:
+    results = _biased(out, bias).viewed(lambda image: _by_channel(image, window.groups))
+    filters, patches = _grouped(weight, window.groups), _input_patches(plan, x, window)
+    contract(plan, Contraction(filters, patches, results, 1, 1), tf32=window.tf32)
+
+
+@ops.convolution_weights.planner(epilogue=True)
+def _plan_weights(
+    plan: Plan, x: Buffer, y: Buffer, out: Epilogue, *, window: Window, order: object
+) -> None:
+    patches = _input_patches(plan, x, window)
+    patches = patches.permute((0, *range(x.ndim, patches.ndim), *range(1, x.ndim)))
+    results = out.viewed(lambda weight: _grouped(weight, window.groups))
+    problem = Contraction(_by_channel(y, window.groups), patches, results, 1, 1)
+    contract(plan, problem, tf32=window.tf32)
+
+
+class _Phase(NamedTuple):
+    """Every `stride`th input position from `first` on. They meet every `tap_step`th tap."""
+
+    first: int
+    first_tap: int
+    tap_step: int
+    walk: _Walk
+
+
+def _phases(size: int, kernel: int, stride: int, padding: int, dilation: int) -> list[_Phase]:
+    common, phases = math.gcd(stride, dilation), []
+    for first in range(min(stride, size)):
+        taps = [k for k in range(kernel) if (first + padding - k * dilation) % stride == 0]
+        first_tap = taps[0] if taps else 0
+        start = (first + padding - first_tap * dilation) // stride if taps else 0
+        walk = _Walk(start, ceil_div(size - first, stride), 1, len(taps), -dilation // common)
+        phases.append(_Phase(first, first_tap, stride // common, walk))
+    return phases
+
+
+@ops.convolution_transposed.planner(epilogue=True)
+def _plan_transposed(
+    plan: Plan, y: Buffer, weight: Buffer, bias: Buffer | None, out: Epilogue, *, window: Window
+) -> None:
+    """One dense convolution for each phase of the stride, so that no term is a skipped zero."""
+    sizes = window.input, window.kernel, window.stride, window.padding, window.dilation
+    axes = [_phases(*along) for along in zip(*sizes)]
+    padded = _Padded.of(plan, y, [[phase.walk for phase in along] for along in axes])
+    filters = _grouped(weight, window.groups).permute((0, 2, 1, *range(3, weight.ndim + 1)))
+    epilogue = _biased(out, bias)
+    if any(phase.walk.taps == 0 for along in axes for phase in along):
+        zero = Scalar.of(0, y.dtype)
+        plan.map(lambda *rest: epilogue.function(zero, *rest), epilogue.operands, epilogue.outputs)
+    epilogue = epilogue.viewed(lambda image: _by_channel(image, window.groups))
+    for phases in itertools.product(*([p for p in along if p.walk.taps] for along in axes)):
+        taps, results = filters, epilogue
+        for axis, (phase, stride) in enumerate(zip(phases, window.stride), 3):
+            taps = taps.narrow(axis, phase.first_tap, phase.walk.taps, phase.tap_step)
+            results = _narrowed(results, axis, phase.first, phase.walk.places, stride)
+        patches = padded.patches([phase.walk for phase in phases], window.groups)
+        contract(plan, Contraction(taps, patches, results, 1, 1), tf32=window.tf32)
+
+
+def _narrowed(epilogue: Epilogue, *window: int) -> Epilogue:
+    return epilogue.viewed(lambda buffer: buffer.narrow(*window))

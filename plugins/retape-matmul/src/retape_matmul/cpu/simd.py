@@ -1,0 +1,181 @@
+"""The contraction's inner loops, as LLVM instructions on vectors of the host's width."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from retape.plugin.cpu import VECTOR_BYTES, VECTOR_REGISTERS
+
+# A tile's sums, one row of the right operand and a broadcast just fill the vector registers.
+TILE_ROWS = 6
+TILE_VECTORS = VECTOR_REGISTERS // 8
+
+_I32, _I64 = ir.IntType(32), ir.IntType(64)
+_OFFSETS = types.CPointer(types.int64)
+
+
+class _Simd:
+    """Emits instructions on vectors of what `pointer` points to."""
+
+    def __init__(self, builder: ir.IRBuilder, pointer: Any) -> None:
+        element = pointer.type.pointee
+        self.builder = builder
+        self.lanes = VECTOR_BYTES // (4 if element == ir.FloatType() else 8)
+        self.type = ir.VectorType(element, self.lanes)
+        self._suffix = f"v{self.lanes}{element.intrinsic_name}"
+
+    def at(self, pointer: Any, offset: Any) -> Any:
+        return self.builder.gep(pointer, [_I64(offset) if isinstance(offset, int) else offset])
+
+    def through(self, pointer: Any, offsets: Any, index: Any) -> Any:
+        return self.at(pointer, self.builder.load(self.at(offsets, index)))
+
+    def load(self, pointer: Any) -> Any:
+        return self.builder.load(self.builder.bitcast(pointer, self.type.as_pointer()), align=1)
+
+    def store(self, vector: Any, pointer: Any) -> None:
+        self.builder.store(vector, self.builder.bitcast(pointer, self.type.as_pointer()), align=1)
+
+    def load_lanes(self, pointer: Any, start: Any, stop: Any, others: Any) -> Any:
+        """A vector's lanes from `start` to `stop`; memory of the other lanes is not touched."""
+        builder, lanes = self.builder, ir.VectorType(_I32, self.lanes)(list(range(self.lanes)))
+        low, high = (self.splat(builder.trunc(bound, _I32)) for bound in (start, stop))
+        mask = builder.and_(
+            builder.icmp_signed(">=", lanes, low), builder.icmp_signed("<", lanes, high)
+        )
+        name = f"llvm.masked.load.{self._suffix}.p0"
+        return self._call(name, self.type, pointer, _I32(1), mask, others)
+
+    def splat(self, value: Any) -> Any:
+        one = self.builder.insert_element(
+            ir.VectorType(value.type, self.lanes)(None), value, _I32(0)
+        )
+        return self.shuffle(one, one, [0] * self.lanes)
+
+    def shuffle(self, x: Any, y: Any, lanes: list[int]) -> Any:
+        return self.builder.shuffle_vector(x, y, ir.VectorType(_I32, self.lanes)(lanes))
+
+    def multiply_add(self, x: Any, y: Any, z: Any) -> Any:
+        return self._call(f"llvm.fmuladd.{self._suffix}", self.type, x, y, z)
+
+    def prefetch(self, pointer: Any) -> None:
+        address = self.builder.bitcast(pointer, ir.IntType(8).as_pointer())
+        self._call("llvm.prefetch.p0", ir.VoidType(), address, _I32(0), _I32(3), _I32(1))
+
+    def _call(self, name: str, result: Any, *args: Any) -> Any:
+        signature = ir.FunctionType(result, [arg.type for arg in args])
+        function = cgutils.get_or_insert_function(self.builder.module, signature, name)
+        return self.builder.call(function, args)
+
+
+@intrinsic
+def lanes_of(typing: Any, pointer: Any) -> Any:
+    """How many elements of this type a vector holds."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _I64(_Simd(builder, args[0]).lanes)
+
+    return types.int64(pointer), emit
+
+
+@intrinsic
+def copy_lanes(typing: Any, source: Any, start: Any, stop: Any, target: Any) -> Any:
+    """Copy a vector's lanes from `start` to `stop`. The first copy into a vector clears the rest."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        source, start, stop, target = args
+        simd = _Simd(builder, source)
+        first = builder.icmp_signed("==", start, _I64(0))
+        others = builder.select(first, simd.type(None), simd.load(target))
+        simd.store(simd.load_lanes(source, start, stop, others), target)
+        return context.get_dummy_value()
+
+    return types.void(source, types.int64, types.int64, target), emit
+
+
+@intrinsic
+def copy_vector(typing: Any, source: Any, target: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        simd = _Simd(builder, args[0])
+        simd.store(simd.load(args[0]), args[1])
+        return context.get_dummy_value()
+
+    return types.void(source, target), emit
+
+
+@intrinsic
+def transpose_runs(
+    typing: Any, source: Any, offsets: Any, count: Any, target: Any, stride: Any
+) -> Any:
+    """Write a whole square of vectors, whose column i is `count` elements from `offsets[i]` on."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        source, offsets, count, target, stride = args
+        simd = _Simd(builder, source)
+        lanes = range(simd.lanes)
+        starts = [simd.through(source, offsets, i) for i in lanes]
+        rows = [simd.load_lanes(start, _I64(0), count, simd.type(None)) for start in starts]
+        for bit in (1 << n for n in range(simd.lanes.bit_length() - 1)):
+            low = [(lane ^ bit) + simd.lanes if lane & bit else lane for lane in lanes]
+            high = [lane + simd.lanes if lane & bit else lane ^ bit for lane in lanes]
+            rows = [
+                simd.shuffle(rows[i & ~bit], rows[i | bit], high if i & bit else low) for i in lanes
+            ]
+        for i, row in enumerate(rows):
+            simd.store(row, simd.at(target, builder.mul(stride, _I64(i))))
+        return context.get_dummy_value()
+
+    return types.void(source, _OFFSETS, types.int64, target, types.int64), emit
+
+
+@intrinsic
+def multiply_tile(typing: Any, left: Any, right: Any, result: Any) -> Any:
+    """Compute one tile in registers.
+
+    `left` is a pointer, the offsets of the tile's rows, the offsets of the terms, and a pointer
+    to prefetch those terms from. `right` is a packed panel, and how many terms and vectors it has.
+    `result` is a pointer, the offsets of its rows, how many to write, and whether to add to them.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        left, (panel, terms, vectors), result = (cgutils.unpack_tuple(builder, x) for x in args)
+        for width in range(1, TILE_VECTORS + 1):
+            with builder.if_then(builder.icmp_signed("==", vectors, _I64(width))):
+                _emit_tile(_Simd(builder, panel), width, left, panel, terms, result)
+        return context.get_dummy_value()
+
+    return types.void(left, right, result), emit
+
+
+def _emit_tile(simd: _Simd, width: int, left: Any, panel: Any, terms: Any, result: Any) -> None:
+    builder, (a, a_rows, a_terms, ahead), (out, out_rows, live, adding) = simd.builder, left, result
+    columns = [vector * simd.lanes for vector in range(width)]
+    sources = [simd.through(a, a_rows, i) for i in range(TILE_ROWS)]
+    sums = [[cgutils.alloca_once_value(builder, simd.type(None)) for _ in columns] for _ in sources]
+    for i in range(TILE_ROWS):
+        for column in (*columns[:: 64 // VECTOR_BYTES], width * simd.lanes - 1):
+            simd.prefetch(simd.at(simd.through(out, out_rows, i), column))
+
+    with cgutils.for_range(builder, terms) as loop:
+        offset = builder.load(simd.at(a_terms, loop.index))
+        packed = simd.at(panel, builder.mul(loop.index, _I64(TILE_VECTORS * simd.lanes)))
+        factors = [simd.load(simd.at(packed, column)) for column in columns]
+        simd.prefetch(simd.at(ahead, offset))
+        for source, row in zip(sources, sums):
+            x = simd.splat(builder.load(simd.at(source, offset)))
+            for factor, total in zip(factors, row):
+                builder.store(simd.multiply_add(x, factor, builder.load(total)), total)
+
+    for i, row in enumerate(sums):
+        with builder.if_then(builder.icmp_signed("<", _I64(i), live), likely=True):
+            places = [simd.at(simd.through(out, out_rows, i), column) for column in columns]
+            with builder.if_then(adding):
+                for place, total in zip(places, row):
+                    builder.store(builder.fadd(builder.load(total), simd.load(place)), total)
+            for place, total in zip(places, row):
+                simd.store(builder.load(total), place)

@@ -1,0 +1,111 @@
+"""One product, closed under differentiation, and `linear`, which adds a bias to it."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+
+import retape
+from retape import Tensor
+from retape.plugin import Buffer, Epilogue, Plan, Spec, broadcast_shapes, check_floating, op
+from retape_matmul.contraction import Contraction, contract
+
+
+@op()
+def matmul(a: Spec, b: Spec, *, batch: tuple[int, ...] | None, tf32: bool) -> Spec:
+    """The product of the last two axes.
+
+    The other axes broadcast, and are then summed to the shape `batch`, if one is given. So the
+    gradient of a broadcast operand is a single product.
+    """
+    _check("matmul", a, b, b.shape[-2])
+    shape = broadcast_shapes("matmul", [a.shape[:-2], b.shape[:-2]])
+    if batch is not None:
+        kept = zip(reversed(batch), reversed(_padded(shape, len(batch))))
+        shape = tuple(1 if wanted == 1 else size for wanted, size in kept)[::-1]
+    return a.like((*shape, a.shape[-2], b.shape[-1]))
+
+
+@op()
+def linear(x: Spec, weight: Spec, bias: Spec | None, *, tf32: bool) -> Spec:
+    """`x @ weight.T + bias`"""
+    _check("linear", x, weight, weight.shape[1])
+    shape = (*x.shape[:-1], weight.shape[0])
+    if bias is not None and bias.dtype is not x.dtype:
+        raise RuntimeError(
+            f"linear: the bias is {bias.dtype.name} but the input is {x.dtype.name}; use .to(dtype)"
+        )
+    if bias is not None and broadcast_shapes("linear", [shape, bias.shape]) != shape:
+        raise RuntimeError(
+            f"linear: expected a bias of shape [{shape[-1]}], got {list(bias.shape)}"
+        )
+    return x.like(shape)
+
+
+def _check(name: str, a: Spec, b: Spec, depth: int) -> None:
+    if a.dtype is not b.dtype or a.dtype is retape.bool:
+        raise RuntimeError(
+            f"{name}: expected numbers of the same dtype, got {a.dtype.name} and {b.dtype.name}; "
+            "convert with .to(dtype)"
+        )
+    if a.dtype.is_floating_point:
+        check_floating(name, a)
+    if a.shape[-1] != depth:
+        raise RuntimeError(
+            f"{name}: shapes {list(a.shape)} and {list(b.shape)} cannot be multiplied: "
+            f"the inner sizes {a.shape[-1]} and {depth} must be equal"
+        )
+
+
+def _product(a: Tensor, b: Tensor, like: Spec, tf32: bool) -> Tensor:
+    summed = a.ndim > 2 or b.ndim > 2
+    return matmul(a, b, batch=tuple(like.shape[:-2]) if summed else None, tf32=tf32)  # type: ignore[no-any-return]
+
+
+matmul.gradients(
+    a=lambda grad, b, a_spec, tf32: _product(grad, b.mT, a_spec, tf32),
+    b=lambda grad, a, b_spec, tf32: _product(a.mT, grad, b_spec, tf32),
+)
+linear.gradients(
+    x=lambda grad, weight, tf32: matmul(grad, weight, batch=None, tf32=tf32),
+    weight=lambda grad, x, weight_spec, tf32: _product(grad.mT, x, weight_spec, tf32),
+    bias=lambda grad: grad,
+)
+
+
+def _padded(shape: Sequence[int], rank: int) -> tuple[int, ...]:
+    return (1,) * (rank - len(shape)) + tuple(shape)
+
+
+@matmul.planner(epilogue=True)
+def _plan_matmul(
+    plan: Plan, a: Buffer, b: Buffer, epilogue: Epilogue, *, batch: object = None, tf32: bool
+) -> None:
+    """Each leading axis joins the batches, the rows, the columns or the depth."""
+    rank = max(a.ndim, b.ndim, epilogue.outputs[0].ndim)
+    sizes = zip(*(_padded(x.shape, rank)[:-2] for x in (a, b, epilogue.outputs[0])))
+    groups: dict[str, list[int]] = {"batch": [], "rows": [], "columns": [], "depth": []}
+    shape = []
+    for dim, (in_a, in_b, in_out) in enumerate(sizes):
+        shape.append(in_b if in_a == 1 else in_a)
+        kept = "batch" if in_a == in_b else "rows" if in_b == 1 else "columns"
+        groups[kept if in_out == shape[-1] else "depth"].append(dim)
+    batches, rows, columns, depth = groups.values()
+
+    def grouped(x: Buffer, first: list[int], second: list[int]) -> Buffer:
+        whole = x.expand((*shape, *x.shape[-2:]))
+        return whole.permute([*batches, *first, rank - 2, *second, rank - 1])
+
+    results = epilogue.viewed(lambda x: grouped(x, rows, columns))
+    problem = Contraction(
+        grouped(a, rows, depth), grouped(b, depth, columns), results, len(batches), len(rows) + 1
+    )
+    contract(plan, problem, tf32=tf32)
+
+
+@linear.planner(epilogue=True)
+def _plan_linear(
+    plan: Plan, x: Buffer, weight: Buffer, bias: Buffer | None, epilogue: Epilogue, *, tf32: bool
+) -> None:
+    biased = epilogue if bias is None else epilogue.after(operator.add, bias)
+    _plan_matmul(plan, x, weight.permute((1, 0)), biased, tf32=tf32)
