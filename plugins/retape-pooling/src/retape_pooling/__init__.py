@@ -1,0 +1,24 @@
+"""Max, average and adaptive pooling."""
+
+from importlib import import_module
+from types import ModuleType
+
+from retape.plugin import Sample, hookimpl
+
+
+@hookimpl
+def retape_modules() -> list[ModuleType]:
+    return [import_module(f"{__name__}.{name}") for name in ("ops", "functions")]
+
+
+@hookimpl
+def retape_kernels(device_type: str) -> None:
+    if device_type in ("cpu", "cuda"):
+        import_module(f"{__name__}.{device_type}")
+
+
+@hookimpl
+def retape_samples() -> list[Sample]:
+    from retape_pooling.samples import SAMPLES
+
+    return SAMPLES
