@@ -1,8 +1,14 @@
 """Tiers and devices. "cuda" is the emulator unless pytest is given --gpu."""
 
 import os
+import subprocess
+import sys
+import textwrap
 
 import pytest
+
+# Cases marked `needs(name)` are left out while the name is here.
+NOT_IMPLEMENTED = {"compile", "nn.Graph", "utils.data"}
 
 
 def pytest_addoption(parser):
@@ -18,11 +24,47 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(config, items):
-    if not config.getoption("--full"):
-        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("full")])
-        items[:] = [item for item in items if not item.get_closest_marker("full")]
+    def runs(item):
+        in_tier = config.getoption("--full") or not item.get_closest_marker("full")
+        return in_tier and not any(m.args[0] in NOT_IMPLEMENTED for m in item.iter_markers("needs"))
+
+    config.hook.pytest_deselected(items=[item for item in items if not runs(item)])
+    items[:] = filter(runs, items)
 
 
 @pytest.fixture(params=["cpu", "cuda"])
 def device(request):
     return request.param
+
+
+@pytest.fixture
+def python(tmp_path):
+    """Runs a new interpreter, which finds the plugins that `install_plugin` has written."""
+
+    def run(*arguments, status=0, **environment):
+        path = os.pathsep.join(filter(None, [str(tmp_path), os.environ.get("PYTHONPATH")]))
+        finished = subprocess.run(
+            [sys.executable, *map(textwrap.dedent, arguments)],
+            env=os.environ | {"PYTHONPATH": path} | environment,
+            capture_output=True,
+            text=True,
+            timeout=600,
+        )
+        assert finished.returncode == status, finished.stdout + finished.stderr
+        return finished
+
+    return run
+
+
+@pytest.fixture
+def install_plugin(tmp_path):
+    """Writes a one-module plugin with its entry point, as pip would."""
+
+    def install(name, source):
+        (tmp_path / f"{name}.py").write_text(textwrap.dedent(source))
+        metadata = tmp_path / f"{name}-1.0.dist-info"
+        metadata.mkdir()
+        (metadata / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\n")
+        (metadata / "entry_points.txt").write_text(f"[retape]\n{name} = {name}\n")
+
+    return install

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from retape import (
     autograd as autograd,
     backends as backends,
+    cuda as cuda,
     linalg as linalg,
     nn as nn,
     plugin as plugin,

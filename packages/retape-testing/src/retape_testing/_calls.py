@@ -118,6 +118,6 @@ def describe(sample: Sample) -> str:
             return f"{value.dtype or ''}<{'x'.join(map(str, value.shape))}>"
         return f"[{','.join(map(text, value))}]" if isinstance(value, list | tuple) else repr(value)
 
-    name = sample.function if isinstance(sample.function, str) else sample.function.__name__
+    name = getattr(sample.function, "__name__", sample.function)
     words = [*map(text, sample.args), *(f"{k}={text(v)}" for k, v in sample.kwargs.items())]
     return f"{name}({', '.join(words)})"

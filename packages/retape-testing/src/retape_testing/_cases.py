@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
 
-import retape
-from retape._core.registry import registry
+from retape._core.registry import CORE, registry
 from retape.plugin import Sample, Values
-from retape_testing import _checks
+from retape_testing import _checks, _core_samples
 from retape_testing._calls import describe, operands_of
 
 _Check = Callable[[Sample, str, str], None]
@@ -28,36 +26,34 @@ class Case:
 
     def run(self) -> None:
         """Raise AssertionError if the check fails, or Skipped if it cannot run."""
-        switches: tuple[Any, ...] = retape.backends.cudnn, retape.backends.cuda.matmul
-        before = [switch.allow_tf32 for switch in switches]
-        try:
-            for switch in switches:
-                switch.allow_tf32 = False
+        with _checks.tf32(allowed=False):
             self.check(self.sample, self.device, self.dtype)
-        finally:
-            for switch, allowed in zip(switches, before):
-                switch.allow_tf32 = allowed
 
     def __str__(self) -> str:
         return f"{self.plugin}: {describe(self.sample)} {self.check.__name__} {self.dtype}"
 
 
 def samples_of(plugin: str) -> list[Sample]:
-    if not registry.manager.has_plugin(plugin):
+    if plugin == CORE:
+        return _core_samples.SAMPLES
+    if plugin not in plugin_names():
         raise LookupError(f"no plugin named {plugin!r} is loaded; choose from {plugin_names()}")
     return [sample for found in registry.call(plugin, "retape_samples") for sample in found]
 
 
 def plugin_names() -> list[str]:
-    return [name for name, _ in registry.manager.list_name_plugin()]
+    return [CORE, *registry.plugin_names()]
 
 
 def cases(*plugins: str, device: str = "cpu") -> list[Case]:
     """Every check of the samples of these plugins, or of all that are installed."""
+    samples = [(name, sample) for name in plugins or plugin_names() for sample in samples_of(name)]
+    return [case for plugin, sample in samples for case in cases_for(plugin, sample, device)]
+
+
+def cases_for(plugin: str, sample: Sample, device: str) -> list[Case]:
     return [
         Case(plugin, sample, check, device, dtype, quick and not sample._full)
-        for plugin in plugins or plugin_names()
-        for sample in samples_of(plugin)
         for check, dtype, quick in _checks_for(sample, device)
     ]
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import re
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -17,12 +19,24 @@ from retape.plugin import Sample
 from retape_testing._calls import Array, Call, host
 
 _TOLERANCES = {"float16": 1e-3, "float32": 2e-5, "float64": 1e-10}
+_TF32_TOLERANCE = 4e-3  # of the largest element; an operand keeps 11 bits
 _STEP, _DIFFERENCE_TOLERANCE = 1e-6, 1e-6
 _Function = Callable[[Sequence[Tensor]], list[Tensor]]
 
 
 class Skipped(Exception):
     """A check could not run; the message says why."""
+
+
+@contextlib.contextmanager
+def tf32(*, allowed: bool) -> Iterator[None]:
+    convolution, matmul = retape.backends.cudnn.allow_tf32, retape.get_float32_matmul_precision()
+    retape.backends.cudnn.allow_tf32 = retape.backends.cuda.matmul.allow_tf32 = allowed
+    try:
+        yield
+    finally:
+        retape.backends.cudnn.allow_tf32 = convolution
+        retape.set_float32_matmul_precision(matmul)
 
 
 def _compare(
@@ -193,10 +207,20 @@ def precision(sample: Sample, device: str, dtype: str) -> None:
 
 
 def devices(sample: Sample, device: str, dtype: str) -> None:
-    """Results and derivatives to second order agree with the CPU's."""
+    """Results and derivatives to second order agree with the CPU's, and roughly so in TF32."""
     call = Call.of(sample, dtype)
     found, expected = (_derivatives(call, call.tensors(place), 2) for place in (device, "cpu"))
     _compare_orders(f"{device} against the CPU", found, expected)
+    if dtype != "float32" or not call.varied:
+        return
+    with tf32(allowed=True), warnings.catch_warnings():
+        warnings.filterwarnings("error", ".*TF32")  # a fallback would hide a faulty kernel
+        rounded = _derivatives(call, call.tensors(device), 1)
+    for order, results in enumerate(rounded):
+        for ours, exact in zip(results, found[order], strict=True):
+            limit = _TF32_TOLERANCE * np.abs(exact[np.isfinite(exact)]).max(initial=1)
+            label = f"TF32 against float32, derivative {order}"
+            np.testing.assert_allclose(ours, exact, rtol=0, atol=limit, err_msg=label)
 
 
 def _scattered(x: Tensor) -> Tensor:

@@ -102,6 +102,10 @@ class Registry:
         for modules in self.call(name, "retape_modules"):
             self.install(name, modules)
 
+    def plugin_names(self) -> list[str]:
+        loaded = [name for name, _ in self.manager.list_name_plugin()]
+        return [name for name in loaded if name not in self.failures]
+
     def call(self, plugin: str, hook: str, **arguments: Any) -> list[Any]:
         """Call one plugin's implementation of a hook; the list is empty if it has none."""
         others = [other for name, other in self.manager.list_name_plugin() if name != plugin]

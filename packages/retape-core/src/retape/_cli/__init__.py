@@ -1,0 +1,44 @@
+"""The command line."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import importlib.util
+
+from retape._core.registry import CORE, registry
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a positive whole number")
+    return int(text)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("python -m retape")
+    commands = parser.add_subparsers(dest="command", required=True)
+    commands.add_parser("info", help="show versions, devices, plugins and the kernel cache")
+    ops = commands.add_parser("ops", help="list ops, with their devices and derivative kernels")
+    check = commands.add_parser("check", help="check values, gradients, layouts and errors")
+    for command in (ops, check):
+        command.add_argument("plugins", nargs="*", metavar="plugin", help="default: all of them")
+    check.add_argument("--device", default="cpu", help="cpu (the default), cuda or cuda:<index>")
+    check.add_argument("--quick", action="store_true", help="touch each kernel once, no more")
+    check.add_argument("--jobs", type=_positive, help="worker processes; default: one per core")
+    check.add_argument(
+        "--timeout", type=_positive, default=180, help="seconds that one check may take"
+    )
+    return parser
+
+
+def main() -> int:
+    parser = _parser()
+    arguments = vars(parser.parse_args())
+    command = arguments.pop("command")
+    known = [CORE, *registry.plugin_names(), *registry.failures]
+    if unknown := [name for name in arguments.get("plugins", ()) if name not in known]:
+        parser.error(f"no plugin is named {unknown[0]!r}; choose from {', '.join(known)}")
+    if command != "info" and importlib.util.find_spec("retape_testing") is None:
+        parser.error(f"{command} needs the conformance kit; install retape-testing")
+    return int(importlib.import_module(f"{__name__}.{command}").run(**arguments))

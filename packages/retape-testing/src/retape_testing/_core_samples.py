@@ -1,0 +1,29 @@
+"""Samples for the core, which is no plugin and so has no hook to give its own."""
+
+import numpy as np
+
+import retape
+from retape.plugin import Sample, Values
+
+_X = Values(3, 4, 5)
+
+
+def _ramps(like: retape.Tensor) -> tuple[retape.Tensor, ...]:
+    steps = retape.arange(2, 40, 3, device=like.device)
+    return steps, retape.linspace(-1, 2, 7, dtype=retape.float64, device=like.device)
+
+
+SAMPLES = [
+    Sample("clone", _X),
+    Sample("Tensor.reshape", _X, (4, -1)),
+    Sample("Tensor.permute", _X, (2, 0, 1)),
+    Sample("Tensor.expand", Values(3, 1, 5), (2, -1, 4, -1)),
+    Sample("Tensor.sum_to_size", _X, (4, 1)),
+    Sample("narrow", _X, 1, 1, 2),
+    Sample("Tensor.copy_", _X, Values(4, 1)),
+    Sample("Tensor.long", _X).full_only(),
+    Sample("Tensor.half", Values(3, 20, dtype="float32")).full_only(),
+    Sample("Tensor.float", Values(3, 20, dtype="float16")).full_only(),
+    Sample(_ramps, np.zeros(1)).against(lambda _: (np.arange(2, 40, 3), np.linspace(-1, 2, 7))),
+    Sample("Tensor.view", _X, 7).raises(RuntimeError, "invalid for input of size 60"),
+]

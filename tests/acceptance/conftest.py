@@ -1,0 +1,16 @@
+"""The cases are written against PyTorch's API, so that `fw` may be either framework."""
+
+import pytest
+
+import retape
+
+
+@pytest.fixture
+def fw():
+    return retape
+
+
+@pytest.fixture(params=["eager", pytest.param("compiled", marks=pytest.mark.needs("compile"))])
+def jit(request):
+    """`compile`, or nothing: an eager call defines what a compiled one gives."""
+    return retape.compile if request.param == "compiled" else lambda function: function

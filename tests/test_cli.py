@@ -1,0 +1,131 @@
+"""`python -m retape`, run as a user runs it."""
+
+import re
+
+import pytest
+
+PLUGIN = """
+    import os, sys, time
+    import retape
+    from retape.plugin import Sample, Values, elementwise, hookimpl, op
+
+    @elementwise()
+    def triple(x):
+        return x * 3
+
+    @op()
+    def unplanned(x):
+        return x.like()
+
+    triple.gradients(x=lambda grad: triple(grad))
+    unplanned.definition(lambda x: x.sin())
+    X = Values(3, dtype="float32")
+
+    def wrong(x):
+        return x + 1
+
+    def crash(x):
+        os.abort()
+
+    def hang(x):
+        time.sleep(600)
+
+    def poison(x):
+        def refuse(*arguments):
+            raise RuntimeError("the context is lost")
+
+        backend = retape._devices.device.backend_of(x.device)
+        backend.upload = backend.download = refuse
+        return x.cpu()
+
+    @hookimpl
+    def retape_modules():
+        return [sys.modules[__name__]]
+
+    @hookimpl
+    def retape_samples():
+        return {}
+"""
+GOOD = "Sample(lambda x: triple(x), Values(3)).against(lambda x: x + x + x)"
+WITHOUT = "import runpy, sys; sys.modules[{!r}] = None; runpy.run_module('retape')"
+
+
+@pytest.fixture
+def retape(python):
+    return lambda *arguments, **options: python("-m", "retape", *arguments, **options)
+
+
+def test_info_names_plugins_devices_and_failures(retape, install_plugin):
+    install_plugin("broken", "raise ImportError('no wings')")
+    text = retape("info", RETAPE_CUDA="emulate", OMP_NUM_THREADS="3").stdout
+    assert re.search(r"plugin elementwise +[1-9]\d* ops", text)
+    assert re.search(r"plugin broken +failed to load: .*no wings", text)
+    assert re.search(r"cuda:0 .*emulat", text, re.IGNORECASE) and "3 threads" in text
+
+
+def test_ops_follows_the_real_gradient_rules(retape, install_plugin):
+    samples = f"[{GOOD}, Sample(lambda x: unplanned(x), Values(3))]"
+    install_plugin("extra", PLUGIN.format(samples))
+    finished = retape("ops", RETAPE_DEBUG="2")
+    rows = {
+        line.split()[0]: re.split("  +", line)[1:] for line in finished.stdout.split("\n") if line
+    }
+    assert rows["triple"] == ["extra", "cpu cuda", "triple", "triple"]
+    assert rows["unplanned"] == ["extra", "cpu* cuda*", "cos, mul", "mul, neg, sin"]
+    assert rows["tanh"] == ["elementwise", "cpu cuda", "tanh_backward", "mul, tanh_backward"]
+    assert rows["erf"][2:] == ["erf'", "erf''"]
+    assert " us " not in finished.stderr, "a kernel ran"
+
+
+def test_check_passes_a_sound_plugin(retape, install_plugin, device):
+    install_plugin("extra", PLUGIN.format(f"[{GOOD}]"))
+    finished = retape("check", "--device", device, "--jobs=1", "extra")
+    assert re.search(r"^[1-9]\d* passed, 0 failed, 0 skipped on", finished.stdout, re.MULTILINE)
+    assert re.search(r"(\d+) of \1 checks", finished.stderr)
+
+
+def test_check_reports_every_failure_and_goes_on(retape, install_plugin):
+    faults = "Sample(f, X).raises(KeyError, '') for f in (wrong, crash, poison)"
+    install_plugin("extra", PLUGIN.format(f"[*({faults}), {GOOD}]"))
+    install_plugin("broken", "raise ImportError('no wings')")
+    text = retape("check", "--jobs=1", "extra", "broken", status=1).stdout
+    failed = re.findall(r"^FAILED (\w+: \w+)", text, re.MULTILINE)
+    assert failed == ["broken: loading", "extra: wrong", "extra: crash", "extra: poison"]
+    assert "the worker crashed" in text and "7 passed, 4 failed" in text
+
+
+def test_check_ends_a_case_that_hangs(retape, install_plugin):
+    install_plugin("extra", PLUGIN.format("[Sample(hang, X)]"))
+    finished = retape("check", "--timeout=1", "extra", status=1)
+    assert "took over 1 s" in finished.stdout
+
+
+def test_check_says_what_it_skips_without_pytorch(retape, install_plugin, tmp_path):
+    install_plugin("extra", PLUGIN.format("[Sample('neg', X)]"))
+    install_plugin("no_torch", "import sys; sys.modules['torch'] = None")
+    text = retape("check", "--jobs=1", "extra", "no_torch").stdout
+    assert "Skipped 1 'values' checks: PyTorch, the reference, is not installed" in text
+    assert "Skipped the plugin 'no_torch': it has no samples" in text
+    assert "1 passed, 0 failed, 2 skipped" in text
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        (["check", "poolin"], 2, "no plugin is named 'poolin'; choose from core, "),
+        (["check", "--jobs=0"], 2, "'0' is not a positive"),
+        (["check", "--device=tpu"], 1, "cannot check tpu: device: 'tpu' is unknown"),
+    ],
+)
+def test_bad_arguments_are_explained(retape, arguments, status, message):
+    assert message in retape(*arguments, status=status).stderr
+
+
+@pytest.mark.parametrize(
+    ("module", "message"),
+    [("numba_cuda", "needs the `cuda` extra"), ("retape_testing", "install retape-testing")],
+)
+def test_check_says_what_is_missing(python, module, message):
+    status = 1 if module == "numba_cuda" else 2
+    script = WITHOUT.format(module)
+    assert message in python("-c", script, "check", "--device=cuda", status=status).stderr
