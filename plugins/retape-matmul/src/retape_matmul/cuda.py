@@ -151,7 +151,7 @@ def _cheapest(problem: Contraction, tensor_cores: bool, workers: int) -> tuple[_
 
 
 def _operand(plan: Plan, problem: Contraction, size: int) -> tuple[Panel, tuple[Any, ...]]:
-    """The panel of `problem.a`, and the kernel's argument: memory, offsets, and if it has vectors."""
+    """The panel of `problem.a`, and its argument: memory, offsets and whether it has vectors."""
     (batch, rows, depth), a = problem.a_axes, problem.a
     costs = [(not _has_vectors(a, axes), _sectors(axes, a)) for axes in (depth, rows)]
     panel = Panel(size, costs[0] <= costs[1], _VECTOR_BYTES // a.dtype.itemsize)

@@ -39,6 +39,12 @@ class Tiling(NamedTuple):
         return max(panels, sums) * 16 // self.a.lanes
 
     @property
+    def residents(self) -> int:
+        """The blocks that should share a multiprocessor, which limits their registers."""
+        words = self.a.size * self.b.size // THREADS * 4 // self.a.lanes  # of one thread's sums
+        return {32: 4, 64: 3, 128: 2}[words]
+
+    @property
     def groups(self) -> tuple[int, int]:
         """Into how many groups a warp's lanes fall when they read rows, and columns."""
         return (8, 8) if self.tensor_cores else (8, 4)
@@ -55,7 +61,7 @@ def kernel(tiling: Tiling, finish: Any) -> Any:
     height, width, pitch, gap = tiling.a.size, tiling.b.size, tiling.pitch, tiling.b.lanes
     compute, width_shift = _tile(tiling), width.bit_length() - 1
 
-    @cuda.jit(launch_bounds=(THREADS, 2))
+    @cuda.jit(launch_bounds=(THREADS, tiling.residents))
     def contract_tiles(
         a: Any, b: Any, epilogue: Any, lane_shift: int, sizes: Any, tiles: Any, steps: int
     ) -> None:
@@ -220,16 +226,25 @@ def _leaver(tiling: Tiling) -> Any:
         column = j // wide * wide * column_groups + j % wide + neighbour * wide
         return row * pitch + row // 4 * gap + column
 
-    distances, count = np.array([distance(*owner) for owner in owners]), len(owners)
+    distances = np.array([distance(*owner) for owner in owners])
+    order, count, vectors = np.argsort(distances), len(owners), wide > 1
 
     @cuda.jit(device=True)
     def leave(
         memory: Pointer, row: int, column: int, group: int, member: int, sums: Pointer
     ) -> None:
-        row += group * tall
-        start = row * pitch + (row >> 2) * gap + column + member * members * wide
-        for index in range(count):
-            memory[np.uint32(start + distances[index])] = sums[index]
+        own = row + group * tall
+        start = own * pitch + (own >> 2) * gap + column + member * members * wide
+        vector = cuda.local.array(wide, cuda.element_type(memory), alignment=16)
+        for first in range(0, count, wide):
+            for lane in range(wide):
+                vector[lane] = sums[order[first + lane]]
+                cuda.unroll()
+            at = start + distances[order[first]]
+            if vectors:
+                cuda.store_vector(memory, at, cuda.load_vector(vector, 0))
+            else:
+                memory[np.uint32(at)] = vector[0]
             cuda.unroll()
 
     return leave

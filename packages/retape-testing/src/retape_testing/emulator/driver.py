@@ -9,7 +9,7 @@ import math
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -51,8 +51,23 @@ class _Event(NamedTuple):
         return 1e3 * (self.seconds - earlier.seconds)
 
 
+class _Graph:
+    def __init__(self, nodes: list[tuple[Launcher, Sequence[int]]], counts: Counter[str]) -> None:
+        self._nodes, self._counts = nodes, counts
+
+    def rebind(self, index: int, addresses: Sequence[int]) -> None:
+        self._counts["rebind"] += 1
+        self._nodes[index] = self._nodes[index][0], addresses
+
+    def launch(self) -> None:
+        with _lock:
+            self._counts["graph"] += 1
+            for run, addresses in self._nodes:
+                run(addresses)
+
+
 class Emulator:
-    """`counts` tells how many "kernel" and "graph" launches and "capture"s were asked for."""
+    """`counts` tells how many "kernel" and "graph" launches and "rebind"s were asked for."""
 
     name, workers, emulated = "retape CUDA emulator", 132, True
 
@@ -100,17 +115,8 @@ class Emulator:
 
         return launch
 
-    def capture(self, calls: Sequence[tuple[Call, Sequence[int]]]) -> Callable[[], None]:
-        recorded = [(self._prepare(call), tuple(addresses)) for call, addresses in calls]
-        self.counts["capture"] += 1
-
-        def replay() -> None:
-            with _lock:
-                self.counts["graph"] += 1
-                for run, addresses in recorded:
-                    run(addresses)
-
-        return replay
+    def graph(self, calls: Sequence[tuple[Call, Sequence[int]]]) -> _Graph:
+        return _Graph([(self._prepare(call), addresses) for call, addresses in calls], self.counts)
 
     def record(self) -> _Event:
         return _Event(time.perf_counter())

@@ -61,6 +61,29 @@ fault:
 done:
   ret void
 }}
+define internal void @emulator.global(
+    i64 %at, i64 %size, i64 %alignment, i64 %kind, i64 %region, i64 %site) alwaysinline {{
+  %start.at = getelementptr [2 x i64], ptr {_field("regions")}, i64 %region, i64 0
+  %stop.at = getelementptr [2 x i64], ptr {_field("regions")}, i64 %region, i64 1
+  %start = load i64, ptr %start.at
+  %stop = load i64, ptr %stop.at
+  %below = sub i64 %at, %start
+  %end = add i64 %at, %size
+  %above = sub i64 %stop, %end
+  %outside = or i64 %below, %above
+  %mask = sub i64 %alignment, 1
+  %skew = and i64 %at, %mask
+  %skewed = sub i64 0, %skew
+  %any = or i64 %outside, %skewed
+  %wrong = icmp slt i64 %any, 0
+  br i1 %wrong, label %fault, label %done
+fault:
+  call void @emulator.access(
+      ptr @emulator.machine, i64 %at, i64 %size, i64 %alignment, i64 %kind, i64 %region, i64 %site)
+  unreachable
+done:
+  ret void
+}}
 """
 
 

@@ -213,15 +213,14 @@ class _Checks:
             last = self._local_sizes[origin] - size
             return f"call void @emulator.local(ptr {at}, ptr {origin}, i64 {last}, i64 {site})\n"
         region = self._regions.get(origin, machine.ANY_REGION)
-        if region <= self._last_shared_region:
+        if maybe_shared := region <= self._last_shared_region:
             self.smallest_shared = min(self.smallest_shared, size)
         address = f"%checked.{next(self._names)}"
         arguments = address, size, access["alignment"], kind, region, site
         listed = ", ".join(f"i64 {argument}" for argument in arguments)
-        return (
-            f"{address} = ptrtoint ptr {at} to i64\n"
-            f"call void @emulator.access(ptr @emulator.machine, {listed})\n"
-        )
+        # Global memory keeps no history, so its check is short enough to inline.
+        check = "access(ptr @emulator.machine, " if maybe_shared else "global("
+        return f"{address} = ptrtoint ptr {at} to i64\ncall void @emulator.{check}{listed})\n"
 
     def _origin(self, pointer: str) -> str:
         """The parameter or array that a pointer derives from; itself, if that is not just one."""

@@ -30,13 +30,13 @@ def open_backend(place: device) -> CudaBackend:
 class CudaBackend:
     def __init__(self, place: device, driver: Driver) -> None:
         # Imported late, so that a missing toolchain is reported by `provider`.
-        from retape._devices.cuda import templates
+        from retape._devices.cuda import replay, templates
 
         self.device, self.driver, self.workers = place, driver, driver.workers
         self.allocator = Allocator(str(place), self._reserve)
         self.forked = False
         self.may_have_faulted = False
-        self._templates = templates
+        self._templates, self._replay = templates, replay
         self.fault_words = self.constant(np.zeros(faults.WORDS, np.int64))
         os.register_at_fork(after_in_child=lambda: setattr(self, "forked", True))
 
@@ -78,11 +78,11 @@ class CudaBackend:
         return linking.link(self, plan)
 
     def link_graph(self, plan: Plan) -> Callable[..., None]:
-        """Like `link`, but a call on addresses that were seen lately is one graph launch.
+        """Like `link`, but the whole plan is one graph launch, and its scratch stays reserved.
 
-        The plan's scratch memory stays reserved for as long as the result lives.
+        While a fault is unreported, from this run or from earlier work, no further kernel runs.
         """
-        return linking.link_graph(self, plan)
+        return self._replay.Replay(self, plan)
 
     def pieces(self, loop: Loop) -> int:
         return self._templates.pieces(loop, self.workers)

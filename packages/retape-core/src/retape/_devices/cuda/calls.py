@@ -13,10 +13,11 @@ from retape._devices.buffer import Buffer
 
 if TYPE_CHECKING:
     from retape._devices.cuda.toolchain.language import Description
-    from retape._devices.plan import Launch
+    from retape._devices.plan import Launch, Plan
 
 Extent = tuple[int, int, int]
 _LARGEST_GRID, _LARGEST_BLOCK, _MOST_THREADS = (2**31 - 1, 65535, 65535), (1024, 1024, 64), 1024
+_NEVER_HALT = np.uint64(0)
 
 
 class Variant(NamedTuple):
@@ -31,7 +32,10 @@ class Variant(NamedTuple):
 
 
 class Call(NamedTuple):
-    """One launch, lacking only the address of each Buffer among its flattened `parameters`."""
+    """One launch, lacking only the address of each Buffer among its flattened `parameters`.
+
+    The last parameter is the compiler's, not the kernel's own: see `unless`.
+    """
 
     variant: Variant
     grid: Extent
@@ -42,6 +46,14 @@ class Call(NamedTuple):
     @property
     def buffers(self) -> list[Buffer]:
         return [parameter for parameter in self.parameters if isinstance(parameter, Buffer)]
+
+    def unless(self, halt: Buffer) -> Call:
+        """This call, doing nothing if the int64 in `halt` is set. It must not change meanwhile."""
+        return self._replace(parameters=(*self.parameters[:-1], halt))
+
+
+def calls_of(plan: Plan) -> list[Call]:
+    return [call for launch in plan._launches if (call := call_of(launch))]
 
 
 def call_of(launch: Launch) -> Call | None:
@@ -56,7 +68,7 @@ def call_of(launch: Launch) -> Call | None:
             f"{variant.name}: cannot launch grid {grid} with block {block}; CUDA allows a grid up "
             f"to {_LARGEST_GRID} and {_MOST_THREADS} threads in a block"
         )
-    return Call(variant, grid, block, shared, tuple(_flatten(launch.arguments)))
+    return Call(variant, grid, block, shared, (*_flatten(launch.arguments), _NEVER_HALT))
 
 
 def describe(argument: Any) -> Description:

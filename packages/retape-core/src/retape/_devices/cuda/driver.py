@@ -29,6 +29,15 @@ class Event(Protocol):
         """Wait for this event, and measure the device's time from an earlier one."""
 
 
+class Graph(Protocol):
+    """Many calls that are launched as one. Not thread-safe."""
+
+    def rebind(self, index: int, addresses: Sequence[int]) -> None:
+        """Give one call other addresses, from the next launch on."""
+
+    def launch(self) -> None: ...
+
+
 class Driver(Protocol):
     """One device, with one stream: its work runs in the order in which it was asked for."""
 
@@ -50,8 +59,8 @@ class Driver(Protocol):
 
     def load(self, call: Call) -> Launcher: ...
 
-    def capture(self, calls: Sequence[tuple[Call, Sequence[int]]]) -> Callable[[], None]:
-        """A function that makes these calls, on these addresses, in one launch of a graph."""
+    def graph(self, calls: Sequence[tuple[Call, Sequence[int]]]) -> Graph:
+        """These calls, on these addresses, one after another."""
 
     def record(self) -> Event: ...
 

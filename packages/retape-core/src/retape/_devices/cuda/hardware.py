@@ -91,10 +91,7 @@ class Gpu:
         self._shared_allowed: dict[Variant, int] = {}
         self._lock = threading.RLock()
         self._context = _checked(cu.cuDevicePrimaryCtxRetain(device))
-        # Capturing has its own stream, or it would swallow the launches of other threads.
-        flags = int(cu.CUstream_flags.CU_STREAM_NON_BLOCKING)
-        self._stream = self._call(cu.cuStreamCreate, flags)
-        self._capture_stream = self._call(cu.cuStreamCreate, flags)
+        self._stream = self._call(cu.cuStreamCreate, int(cu.CUstream_flags.CU_STREAM_NON_BLOCKING))
 
     def allocate(self, nbytes: int) -> _Block:
         self._enter()
@@ -118,25 +115,24 @@ class Gpu:
         self._call(cu.cuStreamSynchronize, self._stream)
 
     def load(self, call: Call) -> Launcher:
-        return self._launcher(call, self._stream)
+        parameters, function = _Parameters(call), self._function(call.variant, call.shared)
+        geometry = *call.grid, *call.block, call.shared
+        arguments = function, *geometry, self._stream, parameters.table, 0
+        lock, launch_kernel = threading.Lock(), cu.cuLaunchKernel
 
-    def capture(self, calls: Sequence[tuple[Call, Sequence[int]]]) -> Callable[[], None]:
-        stream = self._capture_stream
-        launches = [(self._launcher(call, stream), addresses) for call, addresses in calls]
-        # Relaxed, because the garbage collector may free a block at any moment.
-        mode = cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
-        with self._lock:
-            self._call(cu.cuStreamBeginCapture, stream, mode)
-            try:
-                for launch, addresses in launches:
-                    launch(addresses)
-            finally:
-                ending = cu.cuStreamEndCapture(stream)
-        graph = _checked(ending)
-        try:
-            return _Graph(self, self._call(cu.cuGraphInstantiate, graph, 0))
-        finally:
-            cu.cuGraphDestroy(graph)
+        def launch(addresses: Sequence[int]) -> None:
+            if _thread.gpu is not self:
+                self._enter()
+            with lock:  # the driver reads the words after it has let go of the GIL
+                parameters.write_addresses(parameters.words, 0, *addresses)
+                result = launch_kernel(*arguments)
+            if result[0]:
+                _checked(result)
+
+        return launch
+
+    def graph(self, calls: Sequence[tuple[Call, Sequence[int]]]) -> _Graph:
+        return _Graph(self, calls)
 
     def record(self) -> _Event:
         event = _Event(self, self._call(cu.cuEventCreate, 0))
@@ -166,23 +162,6 @@ class Gpu:
                 self._shared_allowed[variant] = shared
             return function
 
-    def _launcher(self, call: Call, stream: Any) -> Launcher:
-        parameters = _Parameters(call)
-        function = self._function(call.variant, call.shared)
-        arguments = function, *call.grid, *call.block, call.shared, stream, parameters.table, 0
-        lock, launch_kernel = threading.Lock(), cu.cuLaunchKernel
-
-        def launch(addresses: Sequence[int]) -> None:
-            if _thread.gpu is not self:
-                self._enter()
-            with lock:  # the driver reads the words after it has let go of the GIL
-                parameters.write_addresses(parameters.words, 0, *addresses)
-                result = launch_kernel(*arguments)
-            if result[0]:
-                _checked(result)
-
-        return launch
-
 
 class _Parameters:
     """A call's parameters, a word each. Addresses come first, so that one write sets them all."""
@@ -192,7 +171,7 @@ class _Parameters:
         self.words = (ctypes.c_uint64 * count)()
         self.write_addresses = struct.Struct(f"{addresses}Q").pack_into
         self._pointers = (ctypes.c_void_p * count)()
-        self.table = ctypes.addressof(self._pointers) if count else 0
+        self.table = ctypes.addressof(self._pointers)
         address_slots, scalar_slots = iter(range(addresses)), iter(range(addresses, count))
         for index, parameter in enumerate(call.parameters):
             if isinstance(parameter, Buffer):
@@ -213,11 +192,10 @@ class _Resource:
         raise NotImplementedError
 
     def __del__(self, process: Callable[[], int] = os.getpid) -> None:
-        if process() != self.gpu._process:  # a forked child must leave the driver alone
-            return
         try:
-            self.gpu._enter()
-            self.destroy()
+            if process() == self.gpu._process:  # a forked child must leave the driver alone
+                self.gpu._enter()
+                self.destroy()
         except Exception:  # the context has failed, which other calls report, or Python is exiting
             pass
 
@@ -233,11 +211,37 @@ class _Block(_Resource):
 
 
 class _Graph(_Resource):
-    def __call__(self) -> None:
-        self.gpu._call(cu.cuGraphLaunch, self.handle, self.gpu._stream)
+    """Built node by node, not captured from a stream, so that each node can be changed later."""
+
+    def __init__(self, gpu: Gpu, calls: Sequence[tuple[Call, Sequence[int]]]) -> None:
+        super().__init__(gpu, gpu._call(cu.cuGraphCreate, 0))
+        self._nodes: list[tuple[Any, Any, _Parameters]] = []
+        self._executable, before = None, []
+        for call, addresses in calls:
+            parameters, launch = _Parameters(call), cu.CUDA_KERNEL_NODE_PARAMS()
+            parameters.write_addresses(parameters.words, 0, *addresses)
+            launch.func = gpu._function(call.variant, call.shared)
+            launch.gridDimX, launch.gridDimY, launch.gridDimZ = call.grid
+            launch.blockDimX, launch.blockDimY, launch.blockDimZ = call.block
+            launch.sharedMemBytes, launch.kernelParams = call.shared, parameters.table
+            node = gpu._call(cu.cuGraphAddKernelNode, self.handle, before, len(before), launch)
+            self._nodes.append((node, launch, parameters))
+            before = [node]
+        self._executable = gpu._call(cu.cuGraphInstantiate, self.handle, 0)
+
+    def rebind(self, index: int, addresses: Sequence[int]) -> None:
+        node, launch, parameters = self._nodes[index]
+        parameters.write_addresses(parameters.words, 0, *addresses)
+        # Launches that are already queued keep the old values.
+        self.gpu._call(cu.cuGraphExecKernelNodeSetParams, self._executable, node, launch)
+
+    def launch(self) -> None:
+        self.gpu._call(cu.cuGraphLaunch, self._executable, self.gpu._stream)
 
     def destroy(self) -> None:
-        cu.cuGraphExecDestroy(self.handle)
+        if self._executable is not None:
+            cu.cuGraphExecDestroy(self._executable)
+        cu.cuGraphDestroy(self.handle)
 
 
 class _Event(_Resource):

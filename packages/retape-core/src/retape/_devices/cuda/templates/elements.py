@@ -32,6 +32,11 @@ class Body(NamedTuple):
         buffers, axis = loop.inputs + loop.outputs, lane_axis(loop)
         return Body(loop.program, tuple(access_of(b, axis, lanes) for b in buffers), lanes)
 
+    @property
+    def widens(self) -> bool:
+        """A scalar program's types are all explicit, so any float64 in it is meant."""
+        return any(step.dtype is dtypes.float64 for step in self.program.instructions)
+
 
 def operands_argument(
     plan: Plan, loop: Loop, buffers: Sequence[Buffer], index: IndexType

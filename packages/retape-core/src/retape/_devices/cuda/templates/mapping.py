@@ -61,7 +61,7 @@ def _kernel(body: Body) -> Any:
         outputs = range(len(body.program.results))
         Elements(builder, body, operands).store(outputs, offsets, [{} for _ in range(body.lanes)])
 
-    @jit
+    @jit(widens=body.widens)
     def map_elements(operands: Any, axes: Any, count: int) -> None:
         index = global_index()
         if index < count:

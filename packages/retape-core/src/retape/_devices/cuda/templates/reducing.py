@@ -106,7 +106,7 @@ def _kernel(reduction: _Reduction, index: IndexType) -> Any:
     merge_in_warp, post, merge_posted = _merging(reduction)
     store_step, store_row = _storing(reduction)
 
-    @jit(launch_bounds=THREADS)
+    @jit(launch_bounds=THREADS, widens=reduction.body.widens)
     def reduce_rows(operands: Any, kept: Any, reduced: Any, teams: int, steps: Any) -> None:
         board = shared.array(0, np.int64)
         member, size, spacing = threadIdx.y, blockDim.y, blockDim.x

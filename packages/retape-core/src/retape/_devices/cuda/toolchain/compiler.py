@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import gc
 import os
 import re
+import zlib
 from collections.abc import Iterator
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -15,22 +17,28 @@ import numba
 import numba_cuda
 import numpy as np
 from cuda.bindings import nvjitlink
+from llvmlite import ir
 
 from cuda import pathfinder
 from retape._devices import cache, debug
 from retape._devices.cuda.toolchain import language
+from retape._devices.lowering import I64
 
 # isort: split
 # These come after `language`, which knows how to import numba.cuda quietly.
 from numba.cuda import compiler, dispatcher
 from numba.cuda.core.compiler_lock import global_compiler_lock
 from numba.cuda.cudadrv import nvvm
+from numba.cuda.target import CUDATargetContext
 
 if TYPE_CHECKING:
     from retape._devices.cuda.calls import Variant
 
 # One PTX serves every GPU, so the code that is checked without one is the code that runs.
 OLDEST_CAPABILITY = (8, 0)
+
+_make_kernel = compiler.kernel_fixup
+_sizes: dict[str, int] = {}
 
 
 class Cubin(NamedTuple):
@@ -79,10 +87,65 @@ def _workarounds() -> Iterator[None]:
         yield
 
 
-@functools.lru_cache(maxsize=1024)
-def llvm_modules(variant: Variant) -> tuple[str, ...]:
-    """The modules that go into NVVM, with line numbers; one of them defines `symbol(variant)`."""
-    with _workarounds():
+@contextlib.contextmanager
+def _shortcuts() -> Iterator[None]:
+    """These spare a third of the time, and change no code."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        with (
+            # Metadata nodes are unique in their module, yet hash the whole tree below them.
+            _replaced(ir.DIValue, "__hash__", object.__hash__),
+            _replaced(ir.MDValue, "__hash__", object.__hash__),
+            # Each question about a type's size would have LLVM parse a module.
+            _replaced(CUDATargetContext, "get_abi_sizeof", _cached_size),
+        ):
+            yield
+    finally:
+        if collecting:
+            gc.enable()
+
+
+def _cached_size(context: Any, kind: ir.Type) -> int:
+    if (name := str(kind)) not in _sizes:
+        _sizes[name] = kind.get_abi_size(context.target_data)
+    return _sizes[name]
+
+
+def _make_haltable(kernel: ir.Function, debug: bool) -> None:
+    """Add a last parameter, the address of a word. Unless one of them is 0, the kernel returns."""
+    halt = ir.Argument(kernel, I64.as_pointer(), "halt")
+    kernel.args += (halt,)
+    kinds = [argument.type for argument in kernel.args]
+    kernel.type = ir.FunctionType(kernel.ftype.return_type, kinds).as_pointer()
+    body, start = kernel.entry_basic_block, kernel.insert_basic_block(0, "start")
+    # Only the variables of the first block can become registers.
+    start.instructions = [step for step in body.instructions if step.opname == "alloca"]
+    body.instructions = [step for step in body.instructions if step.opname != "alloca"]
+    builder = ir.IRBuilder(start)
+    with builder.if_then(builder.icmp_unsigned("!=", halt, halt.type(None))):
+        halted = builder.icmp_unsigned("!=", builder.load(halt), I64(0))
+        with builder.if_then(halted, likely=False):
+            builder.ret_void()
+    builder.branch(body)
+    _make_kernel(kernel, debug)
+
+
+def llvm_modules(variant: Variant) -> list[str]:
+    """The modules that go into NVVM, with line numbers; one of them defines `symbol(variant)`.
+
+    They cost the most to make and serve every GPU and the emulator, so they are cached too.
+    """
+
+    def build() -> bytes:
+        return zlib.compress("\0".join(_lower(variant)).encode(), 1)
+
+    stored = cache.cached(f"{variant.name} to LLVM IR", ("ir", identity(variant)), build)
+    return zlib.decompress(stored).decode().split("\0")
+
+
+def _lower(variant: Variant) -> Iterator[str]:
+    with _workarounds(), _shortcuts(), _replaced(compiler, "kernel_fixup", _make_haltable):
         library, _ = compiler._compile_pyfunc_with_fixup(
             variant.kernel.py_func,
             tuple(map(language.numba_type, variant.signature)),
@@ -93,7 +156,7 @@ def llvm_modules(variant: Variant) -> tuple[str, ...]:
             launch_bounds=variant.kernel.targetoptions.get("launch_bounds"),
         )
     renamed = (text.replace(library._entry_name, symbol(variant)) for text in library.llvm_strs)
-    return tuple(map(nvvm.llvm_replace, renamed))
+    return map(nvvm.llvm_replace, renamed)
 
 
 def ptx(variant: Variant) -> str:

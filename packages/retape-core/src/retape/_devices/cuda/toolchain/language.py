@@ -27,15 +27,21 @@ def jit(
     *,
     device: bool = False,
     launch_bounds: int | tuple[int, int] | None = None,
+    widens: bool = False,
 ) -> Any:
     """Declare a kernel, or with `device=True` a helper that is inlined into kernels.
 
     `launch_bounds` is the most threads in a block, or that and the blocks that must fit on one
-    multiprocessor.
+    multiprocessor. `widens` tells the conformance kit that a kernel means to compute in float64
+    even when its buffers are narrower.
     """
-    decorate = cuda.jit(
-        device=device, forceinline=device, launch_bounds=launch_bounds, lineinfo=True, lto=False
-    )
+
+    def decorate(function: Callable[..., Any]) -> Any:
+        options = {"forceinline": device, "launch_bounds": launch_bounds, "lineinfo": True}
+        dispatcher = cuda.jit(device=device, lto=False, **options)(function)
+        dispatcher.widens = widens
+        return dispatcher
+
     return decorate if function is None else decorate(function)
 
 

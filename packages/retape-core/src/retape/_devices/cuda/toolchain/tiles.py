@@ -27,7 +27,9 @@ def _ptx(
 ) -> ir.Value:
     kind = ir.FunctionType(result, [operand.type for operand in operands])
     assembly = ir.InlineAsm(kind, instruction, constraints, side_effect=not pure)
-    return builder.call(assembly, operands, attrs=() if pure else ("convergent",))
+    return builder.call(
+        assembly, operands, attrs=("readnone", "nounwind") if pure else ("convergent",)
+    )
 
 
 def _address(

@@ -1,0 +1,112 @@
+"""Assembles kernels for real GPUs, and checks them for two faults that only cost speed.
+
+    @pytest.mark.parametrize("sample", SAMPLES)
+    def test_assembly(sample):
+        retape_testing.assembly.check_sample(sample)
+
+This needs the `cuda` extra and a device "cuda", which may be the emulator.
+"""
+
+from __future__ import annotations
+
+import functools
+import json
+import re
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+from retape._devices import cache
+from retape._devices.cuda import calls, linking
+from retape._devices.cuda.toolchain import compiler
+from retape.plugin import Sample
+from retape_testing._calls import Call
+from retape_testing._checks import _derivatives
+
+__all__ = ["ARCHITECTURES", "Report", "Usage", "check", "check_sample", "reports"]
+
+ARCHITECTURES = ("sm_80", "sm_90")
+
+# NVIDIA's sinf, cosf and tanf reduce huge arguments with one float64 product.
+_ARGUMENT_REDUCTION = re.compile(r".*\n.*0d3BF921FB54442D19.*\n.*\n")
+_FLOAT64_WORK = re.compile(r"(?m)^\s*(?:@\S+ )?(?!ld\.|st\.|mov\.)(\w[\w.]*\.f64[\w.]*)")
+
+
+class Usage(NamedTuple):
+    """What one thread takes on one architecture. `stack` and `spilled` are in bytes."""
+
+    registers: int
+    stack: int
+    spilled: int
+
+
+class Report(NamedTuple):
+    """`widened` lists the float64 instructions that neither buffers nor `widens` account for."""
+
+    name: str
+    usage: dict[str, Usage]
+    widened: list[str]
+
+    def faults(self) -> list[str]:
+        found = [
+            f"{self.name} spills {usage.spilled} bytes of registers on {architecture}; keep fewer "
+            "values alive, or loosen its launch_bounds"
+            for architecture, usage in self.usage.items()
+            if usage.spilled
+        ]
+        if self.widened:
+            found.append(
+                f"{self.name} has no float64 buffer but uses {', '.join(self.widened)}; cast its "
+                "constants with cuda.element_type, or declare it with cuda.jit(widens=True)"
+            )
+        return found
+
+
+def reports(work: Callable[[], object]) -> list[Report]:
+    """Call `work`, and assemble each kernel that it launches on device "cuda"."""
+    variants: dict[calls.Variant, None] = {}
+
+    def observe(launched: Sequence[calls.Call]) -> None:
+        variants.update(dict.fromkeys(call.variant for call in launched))
+
+    linking.observers.append(observe)
+    try:
+        work()
+    finally:
+        linking.observers.remove(observe)
+    return list(map(_report, variants))
+
+
+def check(work: Callable[[], object]) -> None:
+    """Raise AssertionError if a kernel that `work` launches spills, or widens by accident."""
+    faults = [fault for report in reports(work) for fault in report.faults()]
+    assert not faults, "\n".join(faults)
+
+
+def check_sample(sample: Sample, dtype: str = "float32") -> None:
+    """`check` the kernels of a sample and of its first two derivatives."""
+    if sample._error is None:
+        call = Call.of(sample, dtype)
+        check(lambda: _derivatives(call, call.tensors("cuda"), 2))
+
+
+@functools.cache
+def _report(variant: calls.Variant) -> Report:
+    def build() -> bytes:
+        ptx = compiler.ptx(variant)
+        return json.dumps([ptx, *(compiler.assemble(ptx, a).log for a in ARCHITECTURES)]).encode()
+
+    key = "assembly", compiler.identity(variant), compiler.assembler_identity(), ARCHITECTURES
+    ptx, *logs = json.loads(cache.cached(f"{variant.name} for its report", key, build))
+    meant = variant.kernel.widens or "*float64" in repr(variant.signature)
+    widened = [] if meant else _float64_work(ptx.splitlines())
+    return Report(variant.name, dict(zip(ARCHITECTURES, map(_usage, logs))), widened)
+
+
+def _float64_work(lines: Iterable[str]) -> list[str]:
+    code = "".join(f"{line}\n" for line in lines if not line.lstrip().startswith(".loc"))
+    return sorted(set(_FLOAT64_WORK.findall(_ARGUMENT_REDUCTION.sub("", code))))
+
+
+def _usage(log: str) -> Usage:
+    figures = "registers", "bytes stack frame", "bytes spill stores"
+    return Usage(*(max(map(int, re.findall(rf"(\d+) {figure}", log))) for figure in figures))
