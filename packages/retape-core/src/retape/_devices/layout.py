@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterable, Sequence
 
@@ -87,6 +88,7 @@ def memory_order(shape: Shape, operands: Sequence[Shape]) -> Shape:
     return tuple(reversed(order))
 
 
+@functools.lru_cache(maxsize=4096)
 def reshaped_strides(shape: Shape, strides: Shape, target: Shape) -> Shape | None:
     """Strides that show the same elements under another shape, if there are any."""
     if 0 in shape or not shape:
