@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import retape
 from retape import Tensor
-from retape.plugin import check_floating, export, in_place, integers, number, promote
+from retape.plugin import check_floating, export, in_place, integers, number, promote, reshaped
 from retape_normalization import ops
 
 
@@ -57,7 +57,7 @@ def batch_norm(
         training, running_mean, running_var = False, None, input.new_ones(channels)
     if not training:
         operands = per_channel(weight, bias, running_mean, running_var)
-        return ops.frozen_batch_norm(input, *operands, eps=eps)  # type: ignore[no-any-return]
+        return ops.frozen_batch_norm(input, *operands, eps=eps)
 
     count = input.numel() // channels[0]
     if count == 1:
@@ -70,9 +70,11 @@ def batch_norm(
     if running_mean is not None and running_var is not None:
         with retape.no_grad():
             running = running_mean, running_var
-            news = promote("batch_norm", mean.reshape(channels), var.reshape(channels), momentum)
+            news = promote(
+                "batch_norm", reshaped(mean, channels), reshaped(var, channels), momentum
+            )
             in_place(ops.running_statistics, running, *running, *news, count=count)
-    return out  # type: ignore[no-any-return]
+    return out
 
 
 @export("F")
@@ -92,4 +94,4 @@ def layer_norm(
         )
     _check("layer_norm", input, shape, weight=weight, bias=bias)
     dims = tuple(range(input.ndim - len(shape), input.ndim))
-    return ops.layer_norm(input, weight, bias, eps=eps, dims=dims)  # type: ignore[no-any-return]
+    return ops.layer_norm(input, weight, bias, eps=eps, dims=dims)

@@ -7,16 +7,42 @@ from retape import Tensor
 from retape._devices.device import device
 from retape._devices.dtypes import dtype
 from retape._functions.conversion import memory_format
+from retape.return_types import max as _return_types_max
+from retape.return_types import median as _return_types_median
+from retape.return_types import min as _return_types_min
+from retape.return_types import mode as _return_types_mode
+from retape.return_types import sort as _return_types_sort
+from retape.return_types import topk as _return_types_topk
+from retape_random.generators import Generator as _generators_Generator
 from typing import Any
+from typing import Literal
+from typing import overload
 
+Generator = _generators_Generator
 def abs(input: Tensor) -> Tensor:
     """`abs` of each element."""
 def acos(input: Tensor) -> Tensor:
     """`acos` of each element."""
 def add(input: Tensor | bool | int | float, other: Tensor | bool | int | float, *, alpha: Tensor | bool | int | float = 1) -> Tensor:
     """`input + alpha * other`"""
+def all(input: Tensor, dim: int | Sequence[int] | None = None, keepdim: bool = False) -> Tensor:
+    """Whether every element is non-zero, along `dim` or everywhere."""
+def allclose(input: Tensor, other: Tensor, rtol: float = 1e-05, atol: float = 1e-08, equal_nan: bool = False) -> bool:
+    """Whether `|input - other| <= atol + rtol * |other|` everywhere."""
+def amax(input: Tensor, dim: int | Sequence[int] | None = None, keepdim: bool = False) -> Tensor:
+    """The largest value along `dim`. Ties share the gradient."""
+def amin(input: Tensor, dim: int | Sequence[int] | None = None, keepdim: bool = False) -> Tensor:
+    """The smallest value along `dim`. Ties share the gradient."""
+def any(input: Tensor, dim: int | Sequence[int] | None = None, keepdim: bool = False) -> Tensor:
+    """Whether any element is non-zero, along `dim` or anywhere."""
 def arange(start: bool | int | float, end: bool | int | float | None = None, step: bool | int | float = 1, *, dtype: dtype | None = None, device: device | str | int | None = None, requires_grad: bool = False) -> Tensor:
     """The values from `start` up to but not including `end`; from 0 if only one is given."""
+def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
+    """The index of the first largest element along `dim`, or in the flattened tensor."""
+def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
+    """The index of the first smallest element along `dim`, or in the flattened tensor."""
+def argsort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = False) -> Tensor:
+    """The indices that `sort` gives."""
 def as_tensor(data: Any, dtype: dtype | None = None, device: device | str | int | None = None) -> Tensor:
     """`data` as a tensor, sharing its memory and history where possible."""
 def asin(input: Tensor) -> Tensor:
@@ -25,6 +51,8 @@ def atan(input: Tensor) -> Tensor:
     """`atan` of each element."""
 def atan2(input: Tensor | bool | int | float, other: Tensor | bool | int | float) -> Tensor:
     """`atan2` of each pair of elements."""
+def bernoulli(input: Tensor, p: float | None = None, *, generator: _generators_Generator | None = None) -> Tensor:
+    """Zeros and ones: each is 1 with the probability in `input`, or with probability `p`."""
 def bitwise_and(input: Tensor | bool | int | float, other: Tensor | bool | int | float) -> Tensor:
     """`bitwise_and` of each pair of elements."""
 def bitwise_not(input: Tensor) -> Tensor:
@@ -33,8 +61,12 @@ def bitwise_or(input: Tensor | bool | int | float, other: Tensor | bool | int | 
     """`bitwise_or` of each pair of elements."""
 def bitwise_xor(input: Tensor | bool | int | float, other: Tensor | bool | int | float) -> Tensor:
     """`bitwise_xor` of each pair of elements."""
+def bmm(input: Tensor, mat2: Tensor) -> Tensor:
+    """The products of two equally long stacks of matrices."""
 def broadcast_to(input: Tensor, *size: int | Sequence[int]) -> Tensor:
     """Repeat dimensions of size 1, and add leading ones, without copying. -1 keeps a size."""
+def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+    """The tensors joined along `dim`."""
 def ceil(input: Tensor) -> Tensor:
     """`ceil` of each element."""
 def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
@@ -45,18 +77,38 @@ def clip(input: Tensor, min: Tensor | bool | int | float | None = None, max: Ten
     """Each element, but at least `min` and at most `max`."""
 def clone(input: Tensor, *, memory_format: memory_format = ...) -> Tensor:
     """A copy that gradients flow through."""
+def concat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+    """The tensors joined along `dim`."""
+def conv1d(input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: int | Sequence[int] = 1, padding: int | Sequence[int] | str = 0, dilation: int | Sequence[int] = 1, groups: int = 1) -> Tensor:
+    """Slide filters (out channels, in channels / groups, *kernel) over the input."""
+def conv2d(input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: int | Sequence[int] = 1, padding: int | Sequence[int] | str = 0, dilation: int | Sequence[int] = 1, groups: int = 1) -> Tensor:
+    """Slide filters (out channels, in channels / groups, *kernel) over the input."""
+def conv3d(input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: int | Sequence[int] = 1, padding: int | Sequence[int] | str = 0, dilation: int | Sequence[int] = 1, groups: int = 1) -> Tensor:
+    """Slide filters (out channels, in channels / groups, *kernel) over the input."""
+def conv_transpose1d(input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: int | Sequence[int] = 1, padding: int | Sequence[int] = 0, output_padding: int | Sequence[int] = 0, groups: int = 1, dilation: int | Sequence[int] = 1) -> Tensor:
+    """The adjoint of a convolution, with filters (in channels, out channels / groups, ...)."""
+def conv_transpose2d(input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: int | Sequence[int] = 1, padding: int | Sequence[int] = 0, output_padding: int | Sequence[int] = 0, groups: int = 1, dilation: int | Sequence[int] = 1) -> Tensor:
+    """The adjoint of a convolution, with filters (in channels, out channels / groups, ...)."""
+def conv_transpose3d(input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: int | Sequence[int] = 1, padding: int | Sequence[int] = 0, output_padding: int | Sequence[int] = 0, groups: int = 1, dilation: int | Sequence[int] = 1) -> Tensor:
+    """The adjoint of a convolution, with filters (in channels, out channels / groups, ...)."""
 def cos(input: Tensor) -> Tensor:
     """`cos` of each element."""
 def cosh(input: Tensor) -> Tensor:
     """`cosh` of each element."""
+def cumsum(input: Tensor, dim: int, *, dtype: dtype | None = None) -> Tensor:
+    """Running sums along `dim`."""
 def div(input: Tensor | bool | int | float, other: Tensor | bool | int | float, *, rounding_mode: str | None = None) -> Tensor:
     """`input / other`, exactly or rounded by "trunc" or "floor"."""
+def dot(input: Tensor, tensor: Tensor) -> Tensor:
+    """The inner product of two vectors."""
 def empty(*shape: int | Sequence[int], size: Sequence[int] | None = None, dtype: dtype | None = None, device: device | str | int | None = None, requires_grad: bool = False) -> Tensor:
     """A tensor of uninitialised memory."""
 def empty_like(input: Tensor, *, dtype: dtype | None = None, device: device | str | int | None = None, requires_grad: bool = False, memory_format: memory_format = ...) -> Tensor:
     """A tensor of uninitialised memory, like `input`."""
 def eq(input: Tensor | bool | int | float, other: Tensor | bool | int | float) -> Tensor:
     """`eq` of each pair of elements."""
+def equal(input: Tensor, other: Tensor) -> bool:
+    """Whether two tensors have the same shape and elements."""
 def erf(input: Tensor) -> Tensor:
     """`erf` of each element."""
 def exp(input: Tensor) -> Tensor:
@@ -65,6 +117,8 @@ def expm1(input: Tensor) -> Tensor:
     """`expm1` of each element."""
 def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     """Merge the dimensions from `start_dim` to `end_dim`."""
+def flip(input: Tensor, *along: int | Sequence[int], dims: Sequence[int] | None = None) -> Tensor:
+    """A copy in reverse order along `dims`."""
 def floor(input: Tensor) -> Tensor:
     """`floor` of each element."""
 def floor_divide(input: Tensor | bool | int | float, other: Tensor | bool | int | float) -> Tensor:
@@ -75,12 +129,24 @@ def full(size: Sequence[int], fill_value: bool | int | float, *, dtype: dtype | 
     """A tensor with one value everywhere."""
 def full_like(input: Tensor, fill_value: bool | int | float, *, dtype: dtype | None = None, device: device | str | int | None = None, requires_grad: bool = False, memory_format: memory_format = ...) -> Tensor:
     """A tensor like `input`, with one value everywhere."""
+def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
+    """For each position of `index`, the element whose coordinate along `dim` is the index there."""
 def ge(input: Tensor | bool | int | float, other: Tensor | bool | int | float) -> Tensor:
     """`ge` of each pair of elements."""
 def get_float32_matmul_precision() -> str:
     """The setting of `set_float32_matmul_precision`."""
+def get_rng_state() -> Tensor:
+    """The state of the CPU's default generator."""
 def gt(input: Tensor | bool | int | float, other: Tensor | bool | int | float) -> Tensor:
     """`gt` of each pair of elements."""
+def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: bool | int | float = 1) -> Tensor:
+    """A copy with the slices of `alpha * source` added to those that `index` lists."""
+def index_put(input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False) -> Tensor:
+    """`index_put_` on a copy."""
+def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
+    """The slices along `dim` that a vector of indices lists."""
+def initial_seed() -> int:
+    """The seed of the CPU's default generator."""
 def is_tensor(obj: object) -> bool:
     """Whether `obj` is a Tensor."""
 def isfinite(input: Tensor) -> Tensor:
@@ -99,6 +165,8 @@ def log(input: Tensor) -> Tensor:
     """`log` of each element."""
 def log1p(input: Tensor) -> Tensor:
     """`log1p` of each element."""
+def log_softmax(input: Tensor, dim: int | None = None, dtype: dtype | None = None) -> Tensor:
+    """The logarithm of `softmax`, without underflow."""
 def logical_and(input: Tensor | bool | int | float, other: Tensor | bool | int | float) -> Tensor:
     """`logical_and` of each pair of elements."""
 def logical_not(input: Tensor) -> Tensor:
@@ -107,32 +175,94 @@ def logical_or(input: Tensor | bool | int | float, other: Tensor | bool | int | 
     """`logical_or` of each pair of elements."""
 def logical_xor(input: Tensor | bool | int | float, other: Tensor | bool | int | float) -> Tensor:
     """`logical_xor` of each pair of elements."""
+def logsumexp(input: Tensor, dim: int | tuple[int, ...], keepdim: bool = False) -> Tensor:
+    """`log(sum(exp(input)))` along `dim`, without overflow."""
 def lt(input: Tensor | bool | int | float, other: Tensor | bool | int | float) -> Tensor:
     """`lt` of each pair of elements."""
+def manual_seed(seed: int) -> _generators_Generator:
+    """Seed the default generator of every device, and return the CPU's."""
 def masked_fill(input: Tensor, mask: Tensor, value: Tensor | bool | int | float) -> Tensor:
     """`input`, with `value` where `mask` holds."""
+def masked_select(input: Tensor, mask: Tensor) -> Tensor:
+    """The elements where `mask` is true, as a vector. The two broadcast."""
+def matmul(input: Tensor, other: Tensor) -> Tensor:
+    """The matrix product. Leading dimensions broadcast, and a 1-D operand is a row or a column."""
+@overload
+def max(input: Tensor, other: Tensor = ...) -> Tensor:
+    """The largest element; the largest along `dim`, with indices; or the larger of two tensors."""
+@overload
+def max(input: Tensor, dim: int, keepdim: bool = False) -> _return_types_max:
+    """The largest element; the largest along `dim`, with indices; or the larger of two tensors."""
 def maximum(input: Tensor | bool | int | float, other: Tensor | bool | int | float) -> Tensor:
     """`maximum` of each pair of elements."""
+def mean(input: Tensor, dim: int | Sequence[int] | None = None, keepdim: bool = False, *, dtype: dtype | None = None) -> Tensor:
+    """The mean along `dim`, or of all elements."""
+@overload
+def median(input: Tensor) -> Tensor:
+    """The lower median of all elements; or that along `dim`, with indices."""
+@overload
+def median(input: Tensor, dim: int, keepdim: bool = False) -> _return_types_median:
+    """The lower median of all elements; or that along `dim`, with indices."""
+@overload
+def min(input: Tensor, other: Tensor = ...) -> Tensor:
+    """The smallest element; the smallest along `dim`, with indices; or the smaller of two."""
+@overload
+def min(input: Tensor, dim: int, keepdim: bool = False) -> _return_types_min:
+    """The smallest element; the smallest along `dim`, with indices; or the smaller of two."""
 def minimum(input: Tensor | bool | int | float, other: Tensor | bool | int | float) -> Tensor:
     """`minimum` of each pair of elements."""
+def mm(input: Tensor, mat2: Tensor) -> Tensor:
+    """The product of two matrices."""
+def mode(input: Tensor, dim: int = -1, keepdim: bool = False) -> _return_types_mode:
+    """The smallest of the most frequent values along `dim`, and its last index."""
 def movedim(input: Tensor, source: int | Sequence[int], destination: int | Sequence[int]) -> Tensor:
     """Move dimensions to new positions, and keep the order of the others."""
 def mul(input: Tensor | bool | int | float, other: Tensor | bool | int | float) -> Tensor:
     """`mul` of each pair of elements."""
+def mv(input: Tensor, vec: Tensor) -> Tensor:
+    """The product of a matrix and a vector."""
 def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
     """`length` elements along `dim`, from `start`."""
 def ne(input: Tensor | bool | int | float, other: Tensor | bool | int | float) -> Tensor:
     """`ne` of each pair of elements."""
 def neg(input: Tensor) -> Tensor:
     """`neg` of each element."""
+@overload
+def nonzero(input: Tensor, *, as_tuple: Literal[False] = False) -> Tensor:
+    """The coordinates of the non-zero elements: a row for each, or a vector for each dimension."""
+@overload
+def nonzero(input: Tensor, *, as_tuple: Literal[True]) -> tuple[Tensor, ...]:
+    """The coordinates of the non-zero elements: a row for each, or a vector for each dimension."""
+def norm(input: Tensor, p: float | str | None = 'fro', dim: int | Sequence[int] | None = None, keepdim: bool = False, *, dtype: dtype | None = None) -> Tensor:
+    """The `p`-norm along `dim`, or of all elements."""
+def normal(mean: Tensor | bool | int | float, std: Tensor | bool | int | float = 1.0, size: Sequence[int] | None = None, *, generator: _generators_Generator | None = None, dtype: dtype | None = None, device: device | str | int | None = None, requires_grad: bool = False) -> Tensor:
+    """Normal numbers: one for each element of `mean` and `std`, or a tensor of `size`."""
 def ones(*shape: int | Sequence[int], size: Sequence[int] | None = None, dtype: dtype | None = None, device: device | str | int | None = None, requires_grad: bool = False) -> Tensor:
     """A tensor of ones."""
 def ones_like(input: Tensor, *, dtype: dtype | None = None, device: device | str | int | None = None, requires_grad: bool = False, memory_format: memory_format = ...) -> Tensor:
     """A tensor of ones, like `input`."""
+def outer(input: Tensor, vec2: Tensor) -> Tensor:
+    """The product of each element of one vector with each of another."""
 def permute(input: Tensor, *order: int | Sequence[int], dims: Sequence[int] | None = None) -> Tensor:
     """The dimensions in another order."""
 def pow(input: Tensor | bool | int | float, exponent: Tensor | bool | int | float) -> Tensor:
     """`input ** exponent`"""
+def prod(input: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype: dtype | None = None) -> Tensor:
+    """The product along `dim`, or of all elements."""
+def rand(*shape: int | Sequence[int], size: Sequence[int] | None = None, generator: _generators_Generator | None = None, dtype: dtype | None = None, device: device | str | int | None = None, requires_grad: bool = False) -> Tensor:
+    """A tensor of numbers that are uniform in [0, 1)."""
+def rand_like(input: Tensor, *, generator: _generators_Generator | None = None, dtype: dtype | None = None, device: device | str | int | None = None, requires_grad: bool = False, memory_format: memory_format = ...) -> Tensor:
+    """A tensor of numbers that are uniform in [0, 1), like `input`."""
+def randint(low: int = 0, high: int | Sequence[int] | None = None, size: Sequence[int] | None = None, *, generator: _generators_Generator | None = None, dtype: dtype | None = None, device: device | str | int | None = None, requires_grad: bool = False) -> Tensor:
+    """Integers that are uniform in [low, high). `randint(high, size)` starts from 0."""
+def randint_like(input: Tensor, low: int = 0, high: int | None = None, *, generator: _generators_Generator | None = None, dtype: dtype | None = None, device: device | str | int | None = None, requires_grad: bool = False, memory_format: memory_format = ...) -> Tensor:
+    """Integers that are uniform in [low, high), like `input`. A single bound is `high`."""
+def randn(*shape: int | Sequence[int], size: Sequence[int] | None = None, generator: _generators_Generator | None = None, dtype: dtype | None = None, device: device | str | int | None = None, requires_grad: bool = False) -> Tensor:
+    """A tensor of standard normal numbers."""
+def randn_like(input: Tensor, *, generator: _generators_Generator | None = None, dtype: dtype | None = None, device: device | str | int | None = None, requires_grad: bool = False, memory_format: memory_format = ...) -> Tensor:
+    """A tensor of standard normal numbers, like `input`."""
+def randperm(n: int, *, generator: _generators_Generator | None = None, dtype: dtype | None = None, device: device | str | int | None = None, requires_grad: bool = False) -> Tensor:
+    """The integers from 0 to `n - 1`, in random order."""
 def reciprocal(input: Tensor) -> Tensor:
     """`reciprocal` of each element."""
 def relu(input: Tensor) -> Tensor:
@@ -141,14 +271,24 @@ def remainder(input: Tensor | bool | int | float, other: Tensor | bool | int | f
     """`remainder` of each pair of elements."""
 def reshape(input: Tensor, *size: int | Sequence[int], shape: Sequence[int] | None = None) -> Tensor:
     """The same elements in another shape: a view if the strides allow, otherwise a copy."""
+def roll(input: Tensor, shifts: int | Sequence[int], dims: int | Sequence[int] = ...) -> Tensor:
+    """A copy shifted along `dims`, or as if flat; what leaves at one end enters at the other."""
 def round(input: Tensor) -> Tensor:
     """`round` of each element."""
 def rsqrt(input: Tensor) -> Tensor:
     """`rsqrt` of each element."""
+def scatter(input: Tensor, dim: int, index: Tensor, src: Tensor | bool | int | float | None = None, *, value: bool | int | float | None = None) -> Tensor:
+    """A copy with `src`, or one `value`, written where `gather` would read."""
+def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
+    """A copy with `src` added where `gather` would read."""
+def seed() -> int:
+    """Seed the default generator of every device unpredictably, and return the seed."""
 def select(input: Tensor, dim: int, index: int) -> Tensor:
     """The slice at `index` along `dim`, without that dimension."""
 def set_float32_matmul_precision(precision: str) -> None:
     """Keep float32 products exact ("highest"), or allow TF32 on a GPU ("high", "medium")."""
+def set_rng_state(new_state: Tensor) -> None:
+    """Restore the CPU's default generator to what `get_rng_state` gave."""
 def sigmoid(input: Tensor) -> Tensor:
     """`sigmoid` of each element."""
 def sign(input: Tensor) -> Tensor:
@@ -157,6 +297,10 @@ def sin(input: Tensor) -> Tensor:
     """`sin` of each element."""
 def sinh(input: Tensor) -> Tensor:
     """`sinh` of each element."""
+def softmax(input: Tensor, dim: int | None = None, dtype: dtype | None = None) -> Tensor:
+    """`exp(input)`, scaled to sum to 1 along `dim`."""
+def sort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = False) -> _return_types_sort:
+    """The values in order along `dim`, and their indices. Always stable; NaN is largest."""
 def split(tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
     """Consecutive pieces along `dim`: of one size (the last may be smaller), or of listed sizes."""
 def sqrt(input: Tensor) -> Tensor:
@@ -165,8 +309,14 @@ def square(input: Tensor) -> Tensor:
     """`square` of each element."""
 def squeeze(input: Tensor, dim: int | Sequence[int] | None = None) -> Tensor:
     """Drop dimensions of size 1: all of them, or those among `dim`."""
+def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+    """The tensors, all of one shape, joined along a new dimension."""
+def std(input: Tensor, dim: int | Sequence[int] | None = None, unbiased: bool | None = None, keepdim: bool = False, *, correction: float | None = None) -> Tensor:
+    """The square root of `var`."""
 def sub(input: Tensor | bool | int | float, other: Tensor | bool | int | float, *, alpha: Tensor | bool | int | float = 1) -> Tensor:
     """`input - alpha * other`"""
+def sum(input: Tensor, dim: int | Sequence[int] | None = None, keepdim: bool = False, *, dtype: dtype | None = None) -> Tensor:
+    """The sum along `dim`, or of all elements."""
 def t(input: Tensor) -> Tensor:
     """The transpose of a matrix."""
 def tan(input: Tensor) -> Tensor:
@@ -175,6 +325,8 @@ def tanh(input: Tensor) -> Tensor:
     """`tanh` of each element."""
 def tensor(data: Any, *, dtype: dtype | None = None, device: device | str | int | None = None, requires_grad: bool = False) -> Tensor:
     """A new tensor with a copy of `data`: a number, nested sequences, an array or a tensor."""
+def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> _return_types_topk:
+    """The `k` largest or smallest values along `dim`, and their indices. Always in order."""
 def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
     """Exchange two dimensions."""
 def trunc(input: Tensor) -> Tensor:
@@ -185,6 +337,10 @@ def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
     """Split one dimension into several."""
 def unsqueeze(input: Tensor, dim: int) -> Tensor:
     """Insert a dimension of size 1."""
+def var(input: Tensor, dim: int | Sequence[int] | None = None, unbiased: bool | None = None, keepdim: bool = False, *, correction: float | None = None) -> Tensor:
+    """The variance, which divides by the count less `correction`, by default 1."""
+def var_mean(input: Tensor, dim: int | Sequence[int] | None = None, unbiased: bool | None = None, keepdim: bool = False, *, correction: float | None = None) -> tuple[Tensor, Tensor]:
+    """`var` and `mean`."""
 def where(condition: Tensor, input: Tensor | bool | int | float, other: Tensor | bool | int | float) -> Tensor:
     """`input` where `condition` holds, and `other` elsewhere."""
 def zeros(*shape: int | Sequence[int], size: Sequence[int] | None = None, dtype: dtype | None = None, device: device | str | int | None = None, requires_grad: bool = False) -> Tensor:

@@ -12,7 +12,16 @@ from retape import Tensor
 from retape._devices.device import device
 from retape._devices.dtypes import dtype
 from retape._functions.conversion import memory_format
+from retape.return_types import max as _return_types_max
+from retape.return_types import median as _return_types_median
+from retape.return_types import min as _return_types_min
+from retape.return_types import mode as _return_types_mode
+from retape.return_types import sort as _return_types_sort
+from retape.return_types import topk as _return_types_topk
+from retape_random.generators import Generator
 from typing import Any
+from typing import Literal
+from typing import overload
 
 class TensorMethods:
     def __abs__(self) -> Tensor:
@@ -26,6 +35,7 @@ class TensorMethods:
     def __floordiv__(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor: ...
     def __format__(self, format_spec: str) -> str: ...
     def __ge__(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor: ...
+    def __getitem__(self, key: Any) -> Tensor: ...
     def __gt__(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor: ...
     def __iadd__(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor: ...
     def __iand__(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor: ...
@@ -44,6 +54,8 @@ class TensorMethods:
     def __ixor__(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor: ...
     def __le__(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor: ...
     def __lt__(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor: ...
+    def __matmul__(self, other: Tensor) -> Tensor:
+        """The matrix product. Leading dimensions broadcast, and a 1-D operand is a row or a column."""
     def __mod__(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor: ...
     def __mul__(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor: ...
     def __ne__(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor: ...
@@ -63,6 +75,7 @@ class TensorMethods:
     def __rsub__(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor: ...
     def __rtruediv__(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor: ...
     def __rxor__(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor: ...
+    def __setitem__(self, key: Any, value: Tensor | _builtins_bool | _builtins_int | _builtins_float | ndarray[Any, Any]) -> None: ...
     def __sub__(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor: ...
     def __truediv__(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor: ...
     def __xor__(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor: ...
@@ -78,6 +91,22 @@ class TensorMethods:
         """`input + alpha * other`"""
     def add_(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float, *, alpha: Tensor | _builtins_bool | _builtins_int | _builtins_float = 1) -> Tensor:
         """`add`, in place."""
+    def all(self, dim: _builtins_int | Sequence[_builtins_int] | None = None, keepdim: _builtins_bool = False) -> Tensor:
+        """Whether every element is non-zero, along `dim` or everywhere."""
+    def allclose(self, other: Tensor, rtol: _builtins_float = 1e-05, atol: _builtins_float = 1e-08, equal_nan: _builtins_bool = False) -> _builtins_bool:
+        """Whether `|input - other| <= atol + rtol * |other|` everywhere."""
+    def amax(self, dim: _builtins_int | Sequence[_builtins_int] | None = None, keepdim: _builtins_bool = False) -> Tensor:
+        """The largest value along `dim`. Ties share the gradient."""
+    def amin(self, dim: _builtins_int | Sequence[_builtins_int] | None = None, keepdim: _builtins_bool = False) -> Tensor:
+        """The smallest value along `dim`. Ties share the gradient."""
+    def any(self, dim: _builtins_int | Sequence[_builtins_int] | None = None, keepdim: _builtins_bool = False) -> Tensor:
+        """Whether any element is non-zero, along `dim` or anywhere."""
+    def argmax(self, dim: _builtins_int | None = None, keepdim: _builtins_bool = False) -> Tensor:
+        """The index of the first largest element along `dim`, or in the flattened tensor."""
+    def argmin(self, dim: _builtins_int | None = None, keepdim: _builtins_bool = False) -> Tensor:
+        """The index of the first smallest element along `dim`, or in the flattened tensor."""
+    def argsort(self, dim: _builtins_int = -1, descending: _builtins_bool = False, *, stable: _builtins_bool = False) -> Tensor:
+        """The indices that `sort` gives."""
     def asin(self) -> Tensor:
         """`asin` of each element."""
     def asin_(self) -> Tensor:
@@ -92,6 +121,10 @@ class TensorMethods:
         """`atan`, in place."""
     def backward(self, gradient: Tensor | None = None, retain_graph: _builtins_bool | None = None, create_graph: _builtins_bool = False, inputs: Tensor | Iterable[Tensor] | None = None) -> None:
         """Add this tensor's gradient to the `.grad` of every leaf it reaches, or of `inputs`."""
+    def bernoulli(self, p: _builtins_float | None = None, *, generator: Generator | None = None) -> Tensor:
+        """Zeros and ones: each is 1 with the probability in `input`, or with probability `p`."""
+    def bernoulli_(self, p: Tensor | _builtins_bool | _builtins_int | _builtins_float = 0.5, *, generator: Generator | None = None) -> Tensor:
+        """Overwrite this tensor with zeros and ones, each 1 with probability `p`."""
     def bfloat16(self) -> Tensor:
         """This tensor as bfloat16."""
     def bitwise_and(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
@@ -110,6 +143,8 @@ class TensorMethods:
         """`bitwise_xor` of each pair of elements."""
     def bitwise_xor_(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
         """`bitwise_xor`, in place."""
+    def bmm(self, mat2: Tensor) -> Tensor:
+        """The products of two equally long stacks of matrices."""
     def bool(self) -> Tensor:
         """This tensor as bool."""
     def broadcast_to(self, *size: _builtins_int | Sequence[_builtins_int]) -> Tensor:
@@ -148,16 +183,22 @@ class TensorMethods:
         """This tensor on the CPU."""
     def cuda(self, device: device | str | _builtins_int | None = None, non_blocking: _builtins_bool = False) -> Tensor:
         """This tensor on a GPU."""
+    def cumsum(self, dim: _builtins_int, *, dtype: dtype | None = None) -> Tensor:
+        """Running sums along `dim`."""
     def div(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float, *, rounding_mode: str | None = None) -> Tensor:
         """`input / other`, exactly or rounded by "trunc" or "floor"."""
     def div_(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float, *, rounding_mode: str | None = None) -> Tensor:
         """`div`, in place."""
+    def dot(self, tensor: Tensor) -> Tensor:
+        """The inner product of two vectors."""
     def double(self) -> Tensor:
         """This tensor as float64."""
     def eq(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
         """`eq` of each pair of elements."""
     def eq_(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
         """`eq`, in place."""
+    def equal(self, other: Tensor) -> _builtins_bool:
+        """Whether two tensors have the same shape and elements."""
     def erf(self) -> Tensor:
         """`erf` of each element."""
     def erf_(self) -> Tensor:
@@ -178,6 +219,8 @@ class TensorMethods:
         """Overwrite every element with a number or a 0-d tensor."""
     def flatten(self, start_dim: _builtins_int = 0, end_dim: _builtins_int = -1) -> Tensor:
         """Merge the dimensions from `start_dim` to `end_dim`."""
+    def flip(self, *along: _builtins_int | Sequence[_builtins_int], dims: Sequence[_builtins_int] | None = None) -> Tensor:
+        """A copy in reverse order along `dims`."""
     def float(self) -> Tensor:
         """This tensor as float32."""
     def floor(self) -> Tensor:
@@ -188,6 +231,8 @@ class TensorMethods:
         """`floor_divide` of each pair of elements."""
     def floor_divide_(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
         """`floor_divide`, in place."""
+    def gather(self, dim: _builtins_int, index: Tensor) -> Tensor:
+        """For each position of `index`, the element whose coordinate along `dim` is the index there."""
     def ge(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
         """`ge` of each pair of elements."""
     def ge_(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
@@ -198,6 +243,16 @@ class TensorMethods:
         """`gt`, in place."""
     def half(self) -> Tensor:
         """This tensor as float16."""
+    def index_add(self, dim: _builtins_int, index: Tensor, source: Tensor, *, alpha: _builtins_bool | _builtins_int | _builtins_float = 1) -> Tensor:
+        """A copy with the slices of `alpha * source` added to those that `index` lists."""
+    def index_add_(self, dim: _builtins_int, index: Tensor, source: Tensor, *, alpha: _builtins_bool | _builtins_int | _builtins_float = 1) -> Tensor:
+        """`index_add`, in place."""
+    def index_put(self, indices: Sequence[Tensor], values: Tensor, accumulate: _builtins_bool = False) -> Tensor:
+        """`index_put_` on a copy."""
+    def index_put_(self, indices: Sequence[Tensor], values: Tensor, accumulate: _builtins_bool = False) -> Tensor:
+        """`self[indices] = values`; with `accumulate`, `+=` in which repeated indices all count."""
+    def index_select(self, dim: _builtins_int, index: Tensor) -> Tensor:
+        """The slices along `dim` that a vector of indices lists."""
     def int(self) -> Tensor:
         """This tensor as int32."""
     def is_contiguous(self, memory_format: memory_format = ...) -> _builtins_bool:
@@ -226,6 +281,8 @@ class TensorMethods:
         """`log1p`, in place."""
     def log_(self) -> Tensor:
         """`log`, in place."""
+    def log_softmax(self, dim: _builtins_int | None = None, dtype: dtype | None = None) -> Tensor:
+        """The logarithm of `softmax`, without underflow."""
     def logical_and(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
         """`logical_and` of each pair of elements."""
     def logical_and_(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
@@ -242,6 +299,8 @@ class TensorMethods:
         """`logical_xor` of each pair of elements."""
     def logical_xor_(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
         """`logical_xor`, in place."""
+    def logsumexp(self, dim: _builtins_int | tuple[_builtins_int, ...], keepdim: _builtins_bool = False) -> Tensor:
+        """`log(sum(exp(input)))` along `dim`, without overflow."""
     def long(self) -> Tensor:
         """This tensor as int64."""
     def lt(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
@@ -252,16 +311,46 @@ class TensorMethods:
         """`input`, with `value` where `mask` holds."""
     def masked_fill_(self, mask: Tensor, value: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
         """`masked_fill`, in place."""
+    def masked_select(self, mask: Tensor) -> Tensor:
+        """The elements where `mask` is true, as a vector. The two broadcast."""
+    def matmul(self, other: Tensor) -> Tensor:
+        """The matrix product. Leading dimensions broadcast, and a 1-D operand is a row or a column."""
+    @overload
+    def max(self, other: Tensor = ...) -> Tensor:
+        """The largest element; the largest along `dim`, with indices; or the larger of two tensors."""
+    @overload
+    def max(self, dim: _builtins_int, keepdim: _builtins_bool = False) -> _return_types_max:
+        """The largest element; the largest along `dim`, with indices; or the larger of two tensors."""
     def maximum(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
         """`maximum` of each pair of elements."""
+    def mean(self, dim: _builtins_int | Sequence[_builtins_int] | None = None, keepdim: _builtins_bool = False, *, dtype: dtype | None = None) -> Tensor:
+        """The mean along `dim`, or of all elements."""
+    @overload
+    def median(self) -> Tensor:
+        """The lower median of all elements; or that along `dim`, with indices."""
+    @overload
+    def median(self, dim: _builtins_int, keepdim: _builtins_bool = False) -> _return_types_median:
+        """The lower median of all elements; or that along `dim`, with indices."""
+    @overload
+    def min(self, other: Tensor = ...) -> Tensor:
+        """The smallest element; the smallest along `dim`, with indices; or the smaller of two."""
+    @overload
+    def min(self, dim: _builtins_int, keepdim: _builtins_bool = False) -> _return_types_min:
+        """The smallest element; the smallest along `dim`, with indices; or the smaller of two."""
     def minimum(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
         """`minimum` of each pair of elements."""
+    def mm(self, mat2: Tensor) -> Tensor:
+        """The product of two matrices."""
+    def mode(self, dim: _builtins_int = -1, keepdim: _builtins_bool = False) -> _return_types_mode:
+        """The smallest of the most frequent values along `dim`, and its last index."""
     def movedim(self, source: _builtins_int | Sequence[_builtins_int], destination: _builtins_int | Sequence[_builtins_int]) -> Tensor:
         """Move dimensions to new positions, and keep the order of the others."""
     def mul(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
         """`mul` of each pair of elements."""
     def mul_(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
         """`mul`, in place."""
+    def mv(self, vec: Tensor) -> Tensor:
+        """The product of a matrix and a vector."""
     def narrow(self, dim: _builtins_int, start: _builtins_int, length: _builtins_int) -> Tensor:
         """`length` elements along `dim`, from `start`."""
     def ne(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
@@ -278,14 +367,28 @@ class TensorMethods:
         """A tensor of ones, with this tensor's dtype and device."""
     def new_zeros(self, *shape: _builtins_int | Sequence[_builtins_int], size: Sequence[_builtins_int] | None = None, dtype: dtype | None = None, device: device | str | _builtins_int | None = None, requires_grad: _builtins_bool = False) -> Tensor:
         """A tensor of zeros, with this tensor's dtype and device."""
+    @overload
+    def nonzero(self, *, as_tuple: Literal[False] = False) -> Tensor:
+        """The coordinates of the non-zero elements: a row for each, or a vector for each dimension."""
+    @overload
+    def nonzero(self, *, as_tuple: Literal[True]) -> tuple[Tensor, ...]:
+        """The coordinates of the non-zero elements: a row for each, or a vector for each dimension."""
+    def norm(self, p: _builtins_float | str | None = 'fro', dim: _builtins_int | Sequence[_builtins_int] | None = None, keepdim: _builtins_bool = False, *, dtype: dtype | None = None) -> Tensor:
+        """The `p`-norm along `dim`, or of all elements."""
+    def normal_(self, mean: _builtins_float = 0, std: _builtins_float = 1, *, generator: Generator | None = None) -> Tensor:
+        """Overwrite this tensor with normal numbers."""
     def numpy(self, *, force: _builtins_bool = False) -> ndarray[Any, Any]:
         """An array that shares this tensor's memory. `force` detaches and copies if it must."""
+    def outer(self, vec2: Tensor) -> Tensor:
+        """The product of each element of one vector with each of another."""
     def permute(self, *order: _builtins_int | Sequence[_builtins_int], dims: Sequence[_builtins_int] | None = None) -> Tensor:
         """The dimensions in another order."""
     def pow(self, exponent: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
         """`input ** exponent`"""
     def pow_(self, exponent: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
         """`pow`, in place."""
+    def prod(self, dim: _builtins_int | None = None, keepdim: _builtins_bool = False, *, dtype: dtype | None = None) -> Tensor:
+        """The product along `dim`, or of all elements."""
     def reciprocal(self) -> Tensor:
         """`reciprocal` of each element."""
     def reciprocal_(self) -> Tensor:
@@ -298,10 +401,14 @@ class TensorMethods:
         """`remainder` of each pair of elements."""
     def remainder_(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
         """`remainder`, in place."""
+    def repeat(self, *repeats: _builtins_int | Sequence[_builtins_int]) -> Tensor:
+        """A copy tiled so many times along each dimension; extra dimensions go in front."""
     def reshape(self, *size: _builtins_int | Sequence[_builtins_int], shape: Sequence[_builtins_int] | None = None) -> Tensor:
         """The same elements in another shape: a view if the strides allow, otherwise a copy."""
     def reshape_as(self, other: Tensor) -> Tensor:
         """The same elements in the shape of `other`."""
+    def roll(self, shifts: _builtins_int | Sequence[_builtins_int], dims: _builtins_int | Sequence[_builtins_int] = ...) -> Tensor:
+        """A copy shifted along `dims`, or as if flat; what leaves at one end enters at the other."""
     def round(self) -> Tensor:
         """`round` of each element."""
     def round_(self) -> Tensor:
@@ -310,6 +417,14 @@ class TensorMethods:
         """`rsqrt` of each element."""
     def rsqrt_(self) -> Tensor:
         """`rsqrt`, in place."""
+    def scatter(self, dim: _builtins_int, index: Tensor, src: Tensor | _builtins_bool | _builtins_int | _builtins_float | None = None, *, value: _builtins_bool | _builtins_int | _builtins_float | None = None) -> Tensor:
+        """A copy with `src`, or one `value`, written where `gather` would read."""
+    def scatter_(self, dim: _builtins_int, index: Tensor, src: Tensor | _builtins_bool | _builtins_int | _builtins_float | None = None, *, value: _builtins_bool | _builtins_int | _builtins_float | None = None) -> Tensor:
+        """`scatter`, in place."""
+    def scatter_add(self, dim: _builtins_int, index: Tensor, src: Tensor) -> Tensor:
+        """A copy with `src` added where `gather` would read."""
+    def scatter_add_(self, dim: _builtins_int, index: Tensor, src: Tensor) -> Tensor:
+        """`scatter_add`, in place."""
     def select(self, dim: _builtins_int, index: _builtins_int) -> Tensor:
         """The slice at `index` along `dim`, without that dimension."""
     def sigmoid(self) -> Tensor:
@@ -328,6 +443,10 @@ class TensorMethods:
         """`sinh` of each element."""
     def sinh_(self) -> Tensor:
         """`sinh`, in place."""
+    def softmax(self, dim: _builtins_int | None = None, dtype: dtype | None = None) -> Tensor:
+        """`exp(input)`, scaled to sum to 1 along `dim`."""
+    def sort(self, dim: _builtins_int = -1, descending: _builtins_bool = False, *, stable: _builtins_bool = False) -> _return_types_sort:
+        """The values in order along `dim`, and their indices. Always stable; NaN is largest."""
     def split(self, split_size_or_sections: _builtins_int | Sequence[_builtins_int], dim: _builtins_int = 0) -> tuple[Tensor, ...]:
         """Consecutive pieces along `dim`: of one size (the last may be smaller), or of listed sizes."""
     def sqrt(self) -> Tensor:
@@ -340,10 +459,14 @@ class TensorMethods:
         """`square`, in place."""
     def squeeze(self, dim: _builtins_int | Sequence[_builtins_int] | None = None) -> Tensor:
         """Drop dimensions of size 1: all of them, or those among `dim`."""
+    def std(self, dim: _builtins_int | Sequence[_builtins_int] | None = None, unbiased: _builtins_bool | None = None, keepdim: _builtins_bool = False, *, correction: _builtins_float | None = None) -> Tensor:
+        """The square root of `var`."""
     def sub(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float, *, alpha: Tensor | _builtins_bool | _builtins_int | _builtins_float = 1) -> Tensor:
         """`input - alpha * other`"""
     def sub_(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float, *, alpha: Tensor | _builtins_bool | _builtins_int | _builtins_float = 1) -> Tensor:
         """`sub`, in place."""
+    def sum(self, dim: _builtins_int | Sequence[_builtins_int] | None = None, keepdim: _builtins_bool = False, *, dtype: dtype | None = None) -> Tensor:
+        """The sum along `dim`, or of all elements."""
     def sum_to_size(self, *size: _builtins_int | Sequence[_builtins_int]) -> Tensor:
         """Sum down to a shape that expands to this tensor's."""
     def t(self) -> Tensor:
@@ -360,6 +483,8 @@ class TensorMethods:
         """This tensor on a device, with a dtype, or both; itself if nothing changes."""
     def tolist(self) -> Any:
         """The values as nested lists of Python numbers."""
+    def topk(self, k: _builtins_int, dim: _builtins_int = -1, largest: _builtins_bool = True, sorted: _builtins_bool = True) -> _return_types_topk:
+        """The `k` largest or smallest values along `dim`, and their indices. Always in order."""
     def transpose(self, dim0: _builtins_int, dim1: _builtins_int) -> Tensor:
         """Exchange two dimensions."""
     def trunc(self) -> Tensor:
@@ -372,8 +497,12 @@ class TensorMethods:
         """All the slices along `dim`."""
     def unflatten(self, dim: _builtins_int, sizes: Sequence[_builtins_int]) -> Tensor:
         """Split one dimension into several."""
+    def uniform_(self, a: _builtins_float = 0, to: _builtins_float = 1, *, generator: Generator | None = None, **low: _builtins_float) -> Tensor:
+        """Overwrite this tensor with numbers that are uniform in [a, to); `a` is also called `from`."""
     def unsqueeze(self, dim: _builtins_int) -> Tensor:
         """Insert a dimension of size 1."""
+    def var(self, dim: _builtins_int | Sequence[_builtins_int] | None = None, unbiased: _builtins_bool | None = None, keepdim: _builtins_bool = False, *, correction: _builtins_float | None = None) -> Tensor:
+        """The variance, which divides by the count less `correction`, by default 1."""
     def view(self, *shape: _builtins_int | Sequence[_builtins_int]) -> Tensor:
         """The same memory in another shape."""
     def view_as(self, other: Tensor) -> Tensor:

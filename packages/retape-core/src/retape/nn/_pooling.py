@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
+from retape._core.arguments import integers
 from retape._core.tensor import Tensor
 from retape.nn import functional as F
 from retape.nn._module import Module
@@ -116,9 +117,9 @@ class AvgPool1d(_Pool):
         count_include_pad: bool = True,
     ) -> None:
         super().__init__(
-            kernel_size=kernel_size,
-            stride=kernel_size if stride is None else stride,
-            padding=padding,
+            kernel_size=integers("AvgPool1d", kernel_size),
+            stride=integers("AvgPool1d", kernel_size if stride is None else stride),
+            padding=integers("AvgPool1d", padding),
             ceil_mode=ceil_mode,
             count_include_pad=count_include_pad,
         )

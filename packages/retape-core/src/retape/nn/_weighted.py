@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import retape
@@ -17,7 +17,6 @@ from retape.nn._module import Module
 from retape.nn.parameter import Parameter
 
 _Sizes = int | Sequence[int]
-_PADDING_MODES = ("zeros", "reflect", "replicate", "circular")
 
 
 class _Affine(Module):
@@ -99,8 +98,8 @@ class _Conv(_Affine):
             raise ValueError(f"{name}: padding={padding!r} must be 'valid', 'same' or integers")
         elif padding == "same" and set(stride) != {1}:
             raise ValueError(f"{name}: padding='same' needs a stride of 1, not {stride}")
-        if padding_mode not in _PADDING_MODES:
-            raise ValueError(f"{name}: padding_mode={padding_mode!r} is not in {_PADDING_MODES}")
+        if padding_mode != "zeros":
+            raise ValueError(f"{name}: padding_mode={padding_mode!r} is not supported; use 'zeros'")
         shape = (out_channels, in_channels // groups, *kernel_size)
         super().__init__(shape, bias, device=device, dtype=dtype)
         self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups
@@ -109,28 +108,16 @@ class _Conv(_Affine):
         self.reset_parameters()
 
     def forward(self, input: Tensor) -> Tensor:
-        convolve, padding = getattr(F, f"conv{self._rank}d"), self.padding
-        if self.padding_mode != "zeros":
-            input, padding = F.pad(input, self._margins(), self.padding_mode), (0,) * self._rank
-        return convolve(  # type: ignore[no-any-return]
-            input, self.weight, self.bias, self.stride, padding, self.dilation, self.groups
+        convolve: Callable[..., Tensor] = getattr(F, f"conv{self._rank}d")
+        return convolve(
+            input, self.weight, self.bias, self.stride, self.padding, self.dilation, self.groups
         )
-
-    def _margins(self) -> list[int]:
-        """The padding as `F.pad` takes it: before and after each axis, last axis first."""
-        if isinstance(self.padding, str):
-            reach = [gap * (size - 1) for gap, size in zip(self.dilation, self.kernel_size)]
-            totals = reach if self.padding == "same" else [0] * self._rank
-        else:
-            totals = [2 * margin for margin in self.padding]
-        return [side for total in reversed(totals) for side in (total // 2, total - total // 2)]
 
     def extra_repr(self) -> str:
         defaults = {"padding": (0,) * self._rank, "dilation": (1,) * self._rank, "groups": 1}
         words = [str(self.in_channels), str(self.out_channels), super().extra_repr()]
         words += [f"{n}={getattr(self, n)}" for n in defaults if getattr(self, n) != defaults[n]]
         words += ["bias=False"] * (self.bias is None)
-        words += [f"padding_mode={self.padding_mode}"] * (self.padding_mode != "zeros")
         return ", ".join(words)
 
 
