@@ -3,9 +3,16 @@
 from importlib import import_module
 from types import ModuleType
 
-from retape.plugin import hookimpl
+from retape.plugin import Sample, hookimpl
 
 
 @hookimpl
 def retape_modules() -> list[ModuleType]:
     return [import_module(f"{__name__}.{name}") for name in ("ops", "generators", "functions")]
+
+
+@hookimpl
+def retape_samples() -> list[Sample]:
+    from retape_random.samples import SAMPLES
+
+    return SAMPLES

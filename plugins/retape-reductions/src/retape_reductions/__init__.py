@@ -3,11 +3,24 @@
 from importlib import import_module
 from types import ModuleType
 
-from retape.plugin import hookimpl
+from retape.plugin import Sample, hookimpl
 
-_MODULES = ("ops", "products", "functions", "choices")
+_MODULES = ("ops", "products", "ordering", "functions", "choices")
 
 
 @hookimpl
 def retape_modules() -> list[ModuleType]:
     return [import_module(f"{__name__}.{name}") for name in _MODULES]
+
+
+@hookimpl
+def retape_kernels(device_type: str) -> None:
+    if device_type in ("cpu", "cuda"):
+        import_module(f"{__name__}.{device_type}")
+
+
+@hookimpl
+def retape_samples() -> list[Sample]:
+    from retape_reductions.samples import SAMPLES
+
+    return SAMPLES

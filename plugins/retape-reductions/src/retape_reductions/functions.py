@@ -8,8 +8,8 @@ from typing import Any
 
 import retape
 from retape import Tensor
-from retape.plugin import Op, check_floating, dimension, number, promote
-from retape_reductions import ops, products
+from retape.plugin import Op, check_floating, dimension, number, promote, reshaped
+from retape_reductions import ops, ordering, products
 from retape_reductions.arguments import (
     Axes,
     Dims,
@@ -60,6 +60,16 @@ def prod(
         total = prod(input.flatten(), dtype=kind)
         return total.reshape([1] * input.ndim) if keepdim else total
     return reduce(products.prod, input, one_dim("prod", input, dim), keepdim, dtype=kind)
+
+
+@public()
+def cumsum(input: Tensor, dim: int, *, dtype: retape.dtype | None = None) -> Tensor:
+    """Running sums along `dim`."""
+    dim, x = dimension("cumsum", dim, input.ndim), input.to(total_dtype(input, dtype))
+    if x.dtype is retape.bool:
+        raise NotImplementedError("cumsum: dtype=bool is not supported; leave dtype out for int64")
+    sums: Tensor = ordering.cumsum(x if x.ndim else x.reshape(1), dim=dim, reverse=False)
+    return sums if x.ndim else reshaped(sums, ())
 
 
 def _logical(name: str, op: Op, x: Tensor, dim: Axes, keepdim: bool) -> Tensor:
@@ -243,7 +253,7 @@ def linalg_norm(
     rows, columns = dims if dim is None or isinstance(dim, int) else dim
     summed, compared = (rows, columns) if ord in (1, -1) else (columns, rows)
     sums = _vector_norm("norm", input, 1, summed, True, dtype)
-    extreme = math.inf if ord in (1, math.inf) else -math.inf
+    extreme = -math.inf if ord in (-1, -math.inf) else math.inf if sums.numel() else 1
     return dropped(_vector_norm("norm", sums, extreme, compared, True, None), dims, keepdim)
 
 
