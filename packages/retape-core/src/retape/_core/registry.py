@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import importlib.metadata
+import inspect
 import sys
 import warnings
 from collections.abc import Callable, Iterable
@@ -11,12 +13,14 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import Any, TypeVar
 
+import numpy as np
 import pluggy
 
 from retape._core.op import Op
 from retape._core.tensor import Tensor
 
 _F = TypeVar("_F")
+_PLAIN_DATA = (int, float, str, list, tuple, np.ndarray, np.generic, type(None))
 
 CORE = "core"
 NAMESPACES = {"retape": "retape", "F": "retape.nn.functional", "linalg": "retape.linalg"}
@@ -88,6 +92,7 @@ class Registry:
                 raise
             except Exception as error:
                 self.failures[entry.name] = error
+                self.manager.unregister(name=entry.name)  # or its misspelt hook fails the rest
                 warnings.warn(
                     f"the retape plugin {entry.name!r} ({entry.value}) failed to load and is "
                     f"skipped; repair or uninstall it: {error!r}",
@@ -103,8 +108,7 @@ class Registry:
             self.install(name, modules)
 
     def plugin_names(self) -> list[str]:
-        loaded = [name for name, _ in self.manager.list_name_plugin()]
-        return [name for name in loaded if name not in self.failures]
+        return [name for name, _ in self.manager.list_name_plugin()]
 
     def call(self, plugin: str, hook: str, **arguments: Any) -> list[Any]:
         """Call one plugin's implementation of a hook; the list is empty if it has none."""
@@ -132,12 +136,35 @@ class Registry:
     def _install_export(self, export: Export) -> None:
         namespace, name = export.namespace, export.name
         home = Tensor if namespace == "Tensor" else importlib.import_module(NAMESPACES[namespace])
-        if vars(home).get(name, export.value) is not export.value:
-            present = self.exports.get((namespace, name))
+        present = self.exports.get((namespace, name))
+        if (present.value if present else vars(home).get(name, export.value)) is not export.value:
             owner = present.plugin if present else CORE
             raise NameClashError(f"{namespace}.{name}", owner, export.plugin)
         self.exports[namespace, name] = export
-        setattr(home, name, export.value)
+        is_function = home is not Tensor and inspect.isfunction(export.value)
+        setattr(home, name, _explaining(export) if is_function else export.value)
+
+
+def _explaining(export: Export) -> Callable[..., Any]:
+    """The function, but with a clear error for plain data in a tensor's place."""
+    function = export.value
+
+    @functools.wraps(function)
+    def explaining(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return function(*args, **kwargs)
+        except AttributeError as error:
+            given = error.name and any(x is error.obj for x in (*args, *kwargs.values()))
+            if not given or not isinstance(error.obj, _PLAIN_DATA):
+                raise
+            raise TypeError(
+                f"{export.name}: expected a Tensor, got {type(error.obj).__name__}; "
+                "convert it with retape.tensor()"
+            ) from error
+
+    explaining.__module__ = NAMESPACES[export.namespace]  # where pickle finds it
+    explaining.__name__ = explaining.__qualname__ = export.name
+    return explaining
 
 
 class NameClashError(RuntimeError):

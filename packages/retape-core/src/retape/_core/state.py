@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, Self, TypeVar, overload
 
 if TYPE_CHECKING:
@@ -58,7 +59,25 @@ class GradMode:
             with GradMode(self._enabled):
                 return function(*args, **kwargs)
 
-        return decorated
+        @functools.wraps(function)
+        def generating(*args: _P.args, **kwargs: _P.kwargs) -> Any:
+            return (yield from self._resuming(function(*args, **kwargs)))
+
+        return generating if inspect.isgeneratorfunction(function) else decorated
+
+    def _resuming(self, generator: Any) -> Generator[Any, Any, Any]:
+        """The generator's body runs in this mode, and its caller does not."""
+        resume, message = generator.send, None
+        while True:
+            try:
+                with GradMode(self._enabled):
+                    item = resume(message)
+            except StopIteration as stop:
+                return stop.value
+            try:
+                resume, message = generator.send, (yield item)
+            except BaseException as error:
+                resume, message = generator.throw, error
 
 
 class _FixedMode(GradMode):

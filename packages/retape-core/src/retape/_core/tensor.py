@@ -134,7 +134,9 @@ class Tensor(_Methods):
     @property
     def mT(self) -> Tensor:
         """The last two dimensions exchanged."""
-        return self.transpose(-2, -1)
+        if self.ndim == 1:
+            raise RuntimeError("mT: a 1-d tensor has no two dimensions to exchange; unsqueeze it")
+        return self.transpose(-2 if self.ndim else 0, -1)
 
     def data_ptr(self) -> int:
         return self._address

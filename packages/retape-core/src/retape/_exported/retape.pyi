@@ -35,7 +35,7 @@ def amin(input: Tensor, dim: int | Sequence[int] | None = None, keepdim: bool = 
     """The smallest value along `dim`. Ties share the gradient."""
 def any(input: Tensor, dim: int | Sequence[int] | None = None, keepdim: bool = False) -> Tensor:
     """Whether any element is non-zero, along `dim` or anywhere."""
-def arange(start: bool | int | float, end: bool | int | float | None = None, step: bool | int | float = 1, *, dtype: dtype | None = None, device: device | str | int | None = None, requires_grad: bool = False) -> Tensor:
+def arange(start: bool | int | float = 0, end: bool | int | float | None = None, step: bool | int | float = 1, *, dtype: dtype | None = None, device: device | str | int | None = None, requires_grad: bool = False) -> Tensor:
     """The values from `start` up to but not including `end`; from 0 if only one is given."""
 def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
     """The index of the first largest element along `dim`, or in the flattened tensor."""

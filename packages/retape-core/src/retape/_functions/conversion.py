@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -157,14 +158,32 @@ def copy_(self: Tensor, src: TensorOrNumber, non_blocking: bool = False) -> Tens
     return self
 
 
+def storable(name: str, given: Any, kind: dtype) -> dtypes.Number:
+    """A number to fill a tensor with. As in PyTorch, uint8 wraps a negative one around."""
+    value = number(name, given)
+    if kind._kind is dtypes.Kind.INTEGER:
+        limits = np.iinfo(kind._numpy)
+        if not (limits.min or -limits.max) <= value <= limits.max:
+            raise RuntimeError(
+                f"{name}: {value} cannot be converted to {kind.name} without overflow; "
+                "use a wider dtype"
+            )
+    return value
+
+
 @export("Tensor")
 def fill_(self: Tensor, value: TensorOrNumber) -> Tensor:
     """Overwrite every element with a number or a 0-d tensor."""
     if not isinstance(value, Tensor):
-        value = primitives.filled(self._spec.like(()), number("fill_", value))
+        value = primitives.filled(self._spec.like(()), storable("fill_", value, self.dtype))
     if value.ndim:
         raise RuntimeError(f"fill_: the value must be 0-d, not {list(value.shape)}; use copy_")
-    return copy_(self, value)
+    target = self
+    for dim, (size, step) in enumerate(zip(self.shape, self.stride())):
+        if size > 1 and step == 0:  # an expanded dimension holds one element
+            target = primitives.narrow(target, dim=dim, start=0, length=1, step=1)
+    copy_(target, value)
+    return self
 
 
 @export("Tensor")
@@ -244,14 +263,40 @@ def is_tensor(obj: object) -> bool:
     return isinstance(obj, Tensor)
 
 
+def _attributes(x: Tensor) -> dict[str, Any]:
+    """What a user or a subclass has attached to a tensor."""
+    own = ("_spec", "_storage", "_address")
+    return {k: v for k, v in vars(x).items() if k not in own and not hasattr(Tensor, k)}
+
+
+def _posing_as(x: Tensor, values: Tensor) -> Tensor:
+    values.__class__ = type(x)
+    return values.requires_grad_(x.requires_grad)
+
+
+@export("Tensor.__copy__")
+def _shallow_copy(self: Tensor) -> Tensor:
+    twin = _posing_as(self, self.detach())
+    vars(twin).update(_attributes(self))
+    return twin
+
+
+@export("Tensor.__deepcopy__")
+def _deep_copy(self: Tensor, memo: dict[int, Any]) -> Tensor:
+    if not self.is_leaf:
+        raise RuntimeError("deepcopy: a copy would lose this tensor's history; detach() it first")
+    twin = memo[id(self)] = _posing_as(self, clone(self.detach()))
+    vars(twin).update(deepcopy(_attributes(self), memo))
+    if type(self) is Tensor:  # as in PyTorch, a Parameter leaves its gradient behind
+        twin.grad = deepcopy(self.grad, memo)
+    return twin
+
+
 @export("Tensor.__reduce_ex__")
 def _pickled(self: Tensor, protocol: Any) -> tuple[Any, ...]:
     stored, order = host.as_array(self), self._spec.order
-    attributes = {name: value for name, value in vars(self).items() if not hasattr(Tensor, name)}
-    for own in ("_spec", "_storage", "_address"):
-        del attributes[own]
     contents = np.array(stored.transpose(order), order="C"), order, self.dtype, str(self.device)
-    return _unpickled, (type(self), *contents, self.requires_grad), attributes or None
+    return _unpickled, (type(self), *contents, self.requires_grad), _attributes(self) or None
 
 
 def _unpickled(

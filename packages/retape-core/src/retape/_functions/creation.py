@@ -19,12 +19,19 @@ from retape._devices.dtypes import Number, dtype
 from retape._devices.layout import Shape
 from retape._devices.scalar import Over, Scalar, where
 from retape._devices.spec import Spec
-from retape._functions.conversion import checked_dtype, memory_format, order_for, preserve_format
+from retape._functions.conversion import (
+    checked_dtype,
+    memory_format,
+    order_for,
+    preserve_format,
+    readable,
+    storable,
+)
 
 
 def _values(data: Any) -> Any:
     if isinstance(data, Tensor):
-        return data.item()
+        return np.asarray(data.item(), readable(data).dtype)
     nested = isinstance(data, list | tuple) and data and isinstance(data[0], Tensor | list | tuple)
     return [_values(item) for item in data] if nested else data
 
@@ -114,7 +121,22 @@ def full(
     """A tensor with one value everywhere."""
     value = number("full", fill_value)
     spec = _spec("full", sizes("full", [size]), dtype or dtypes.of_number(value), device)
-    return _new(spec, value, requires_grad)
+    return _new(spec, storable("full", value, spec.dtype), requires_grad)
+
+
+@export("Tensor")
+def new_full(
+    self: Tensor,
+    size: Sequence[int],
+    fill_value: Number,
+    *,
+    dtype: dtype | None = None,
+    device: DeviceLike | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """A tensor with one value everywhere, with this tensor's dtype and device."""
+    kind, place = dtype or self.dtype, self.device if device is None else device
+    return full(size, fill_value, dtype=kind, device=place, requires_grad=requires_grad)
 
 
 @export("retape")
@@ -128,7 +150,7 @@ def full_like(
     memory_format: memory_format = preserve_format,
 ) -> Tensor:
     """A tensor like `input`, with one value everywhere."""
-    value = number("full_like", fill_value)
+    value = storable("full_like", fill_value, checked_dtype("full_like", dtype) or input.dtype)
     return _like("full_like", input, value, dtype, device, requires_grad, memory_format)
 
 
@@ -207,7 +229,7 @@ def interpolated_ramp(over: Over, start: Scalar, *, end: float, dtype: dtype) ->
 
 @export("retape")
 def arange(
-    start: Number,
+    start: Number = 0,
     end: Number | None = None,
     step: Number = 1,
     *,

@@ -125,10 +125,12 @@ def _fresh(value: Tensor, like: Tensor, create_graph: bool) -> Tensor:
         return primitives.copy(value, dtype=like.dtype, order=like._spec.order)
 
 
+def _listed(given: object) -> list[Any]:
+    return [*given] if isinstance(given, Iterable) and not isinstance(given, Tensor) else [given]
+
+
 def _tensors(name: str, role: str, given: _Tensors) -> list[Tensor]:
-    tensors = (
-        list(given) if isinstance(given, Iterable) and not isinstance(given, Tensor) else [given]
-    )
+    tensors = _listed(given)
     if not tensors:
         raise RuntimeError(f"{name}: {role} cannot be empty; pass at least one tensor")
     for x in tensors:
@@ -151,9 +153,7 @@ def _edges(name: str, role: str, tensors: list[Tensor]) -> list[Edge]:
 
 def _seeds(name: str, outputs: _Tensors, given: _Seeds) -> list[tuple[Edge, Tensor]]:
     roots = _tensors(name, "outputs", outputs)
-    grads = (
-        [None] * len(roots) if given is None else [given] if isinstance(given, Tensor) else [*given]
-    )
+    grads = [None] * len(roots) if given is None else _listed(given)
     if len(grads) != len(roots):
         raise RuntimeError(f"{name}: got {len(roots)} tensors and {len(grads)} gradients")
     edges = _edges(name, "outputs", roots)
