@@ -80,9 +80,12 @@ def launch_reduce(plan: Plan, loop: Loop) -> None:
     )
     reduction = _Reduction(Body.of(loop, teams.lanes), loop.along_rows, swept)
     kept, reduced = [b.strides[:rank] for b in buffers], [b.strides[rank:] for b in buffers]
+    stepped = {i.detail for i in program.instructions if i.op == "input" and i.varies}
+    stepped.update(len(loop.inputs) + output for output in swept)
+    touched = [b if i in stepped else _once_per_row(b, rank) for i, b in enumerate(buffers)]
     plan.launch(
         _kernel(reduction, index),
-        operands_argument(plan, loop, [_touched(buffer, rank) for buffer in buffers], index),
+        operands_argument(plan, loop, touched, index),
         addressing.axes_argument(loop.kept, kept, reduction.rows, index),
         addressing.axes_argument(loop.reduced, reduced, teams.lanes // reduction.rows, index),
         teams.number,
@@ -93,7 +96,7 @@ def launch_reduce(plan: Plan, loop: Loop) -> None:
     )
 
 
-def _touched(buffer: Buffer, rank: int) -> Buffer:
+def _once_per_row(buffer: Buffer, rank: int) -> Buffer:
     """An empty row has no elements, yet its totals are stored."""
     shape = buffer.shape[:rank] + tuple(max(size, 1) for size in buffer.shape[rank:])
     return buffer.strided(shape, buffer.strides)
