@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import pytest
 from numpy.typing import NDArray
 
 from retape._devices import dtypes
@@ -15,6 +17,7 @@ from retape._devices.device import backend_of, resolve
 from retape._devices.plan import Plan
 
 Array = NDArray[Any]
+needs_emulator = pytest.mark.skipif(not os.environ.get("RETAPE_CUDA"), reason="needs the emulator")
 
 
 def cuda_backend() -> CudaBackend:

@@ -98,11 +98,12 @@ def _in_memory_order(problem: Contraction) -> Contraction:
     )
 
 
-def _sectors(axes: Axes, buffer: Buffer) -> float:
-    """How many sectors of memory neighbours along these axes touch, per element."""
+def _sectors(axes: Axes, buffer: Buffer) -> tuple[float, int]:
+    """The sectors of memory that neighbours along these axes touch, per element; and their span."""
     nearest = Axes(tuple(min(size, 16) for size in axes.shape[-4:]), axes.strides[-4:])
     offsets = nearest.offsets()[:16] * buffer.dtype.itemsize
-    return len(np.unique((offsets - offsets.min()) // _SECTOR_BYTES)) / len(offsets)
+    offsets -= offsets.min()
+    return len(np.unique(offsets // _SECTOR_BYTES)) / len(offsets), int(offsets.max())
 
 
 def _has_vectors(buffer: Buffer, along: Axes) -> bool:

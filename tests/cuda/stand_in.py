@@ -1,0 +1,297 @@
+"""A stand-in for NVIDIA's libcuda, as a pytest plugin: `pytest --gpu -p tests.cuda.stand_in`.
+
+The real bindings and retape's real driver run against it, and the emulator runs the kernels. It
+holds work back until someone waits, and refuses calls that break the driver's documented rules.
+"""
+
+import ctypes
+import itertools
+import re
+import subprocess
+import tempfile
+import threading
+import traceback
+from collections import Counter
+from ctypes import POINTER, c_char_p, c_float, c_int, c_size_t, c_uint, c_void_p
+from pathlib import Path
+
+import numpy as np
+
+from retape._devices import dtypes
+from retape._devices.buffer import Buffer
+from retape._devices.cuda.calls import Call
+from retape._devices.cuda.toolchain import compiler
+from retape_testing.emulator.driver import Emulator
+
+SOURCE = """
+void *(*find)(const char *);
+int cuGetProcAddress_v2(const char *name, void **function, int version, long flags, int *status) {
+    *function = find(name);
+    if (status) *status = !*function;
+    return 0;
+}
+"""
+INVALID_VALUE, OUT_OF_MEMORY, INVALID_CONTEXT, NO_DEVICE, UNKNOWN = 1, 2, 201, 100, 999
+ATTRIBUTES = {16: 132, 75: 9, 76: 0}  # multiprocessors, and the compute capability
+MAX_DYNAMIC_SHARED_SIZE_BYTES = 8
+Out = POINTER(c_size_t)
+
+
+class NodeParameters(ctypes.Structure):
+    _fields_ = (("function", c_size_t), ("geometry", c_uint * 7), ("parameters", c_void_p))
+
+
+entry_points, counts, settings = {}, Counter(), {"init": 0}
+emulator, thread, lock = Emulator(), threading.local(), threading.RLock()
+queue, blocks, objects, variants, handles = [], {}, {}, {}, itertools.count(1000)
+
+
+def entry(*kinds, needs_context=True):
+    def register(function):
+        def guarded(*arguments):
+            if needs_context and not getattr(thread, "context", None):
+                return INVALID_CONTEXT
+            try:
+                with lock:
+                    counts[function.__name__] += 1
+                    return function(*arguments) or 0
+            except Exception:
+                traceback.print_exc()
+                return UNKNOWN
+
+        callback = ctypes.CFUNCTYPE(c_int, *kinds)(guarded)
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(callback))  # it may be called at exit
+        entry_points[function.__name__] = ctypes.cast(callback, c_void_p).value
+        return function
+
+    return register
+
+
+def create(out, value):
+    out[0] = next(handles)
+    objects[out[0]] = value
+
+
+@entry(c_uint, needs_context=False)
+def cuInit(flags):
+    return settings["init"]
+
+
+@entry(c_int, POINTER(c_char_p), needs_context=False)
+def cuGetErrorString(error, out):
+    out[0] = b"refused by the stand-in"
+
+
+@entry(POINTER(c_int), needs_context=False)
+def cuDeviceGetCount(out):
+    out[0] = 1
+
+
+@entry(POINTER(c_int), c_int, needs_context=False)
+def cuDeviceGet(out, index):
+    out[0] = index
+
+
+@entry(POINTER(c_int), c_int, c_int, needs_context=False)
+def cuDeviceGetAttribute(out, attribute, device):
+    out[0] = ATTRIBUTES[attribute]
+
+
+@entry(c_void_p, c_int, c_int, needs_context=False)
+def cuDeviceGetName(out, length, device):
+    ctypes.memmove(out, b"Stand-in\0", 9)
+
+
+@entry(Out, c_int, needs_context=False)
+def cuDevicePrimaryCtxRetain(out, device):
+    create(out, "context")
+
+
+@entry(c_size_t, needs_context=False)
+def cuCtxSetCurrent(context):
+    thread.context = objects[context]
+
+
+@entry(Out, c_uint)
+def cuStreamCreate(out, flags):
+    create(out, queue)
+
+
+@entry(c_size_t)
+def cuStreamSynchronize(stream):
+    while objects[stream]:
+        objects[stream].pop(0)()
+
+
+@entry(Out, c_size_t)
+def cuMemAlloc(out, nbytes):
+    if nbytes == 0 or nbytes > 1 << 32:
+        return OUT_OF_MEMORY if nbytes else INVALID_VALUE
+    block = emulator.allocate(nbytes)
+    emulator.hand_out(block.address, nbytes)
+    out[0], blocks[block.address] = block.address, (block, nbytes)
+    return 0
+
+
+@entry(c_size_t)
+def cuMemFree(address):
+    del blocks[address]
+
+
+@entry(c_size_t, c_void_p, c_size_t, c_size_t)
+def cuMemcpyHtoDAsync(target, source, nbytes, stream):
+    staged = np.frombuffer(ctypes.string_at(source, nbytes), np.uint8)
+    objects[stream].append(lambda: emulator.upload(target, staged))
+
+
+@entry(c_void_p, c_size_t, c_size_t, c_size_t)
+def cuMemcpyDtoHAsync(target, source, nbytes, stream):
+    host = np.frombuffer((ctypes.c_char * nbytes).from_address(target), np.uint8)
+    objects[stream].append(lambda: emulator.download(host, source))
+
+
+@entry(Out, c_void_p)
+def cuModuleLoadData(out, image):
+    create(out, variants[ctypes.string_at(image, settings["image bytes"])])
+
+
+@entry(Out, c_size_t, c_char_p)
+def cuModuleGetFunction(out, module, name):
+    variant = objects[module]
+    declared = re.search(rf"\.entry {name.decode()}\((.*?)\)", compiler.ptx(variant), re.DOTALL)
+    sizes = [int(bits) // 8 for bits in re.findall(r"\.param \.[a-z](\d+)", declared[1])]
+    create(out, {"variant": variant, "sizes": sizes, "shared": 48 << 10})
+
+
+@entry(c_size_t, c_int, c_int)
+def cuFuncSetAttribute(function, attribute, value):
+    assert attribute == MAX_DYNAMIC_SHARED_SIZE_BYTES
+    objects[function]["shared"] = value
+
+
+def block_around(address):
+    """All of the allocation that holds `address`, as a Buffer that starts there."""
+    for start, (_, nbytes) in list(blocks.items()):
+        if start <= address < start + nbytes:
+            return Buffer(0, (address - start + 1, start + nbytes - address), (-1, 1), dtypes.uint8)
+    return Buffer(0, (0,), (1,), dtypes.uint8)
+
+
+def work_of(handle, geometry, table):
+    """Copy the parameters now, at the sizes that the PTX declares; run later."""
+    function = objects[handle]
+    assert geometry[6] <= function["shared"], "large shared memory must be asked for"
+    kinds = [*re.findall(r"'(.+?)'", repr(function["variant"].signature)), "*int64"]
+    places = (c_void_p * len(kinds)).from_address(table)
+    words = [
+        int.from_bytes(ctypes.string_at(place, size), "little")
+        for place, size in zip(places, function["sizes"], strict=True)
+    ]
+
+    def run():
+        pairs = [(kind.startswith("*"), word) for kind, word in zip(kinds, words)]
+        parameters = tuple(block_around(w) if pointer else np.uint64(w) for pointer, w in pairs)
+        call = Call(function["variant"], geometry[:3], geometry[3:6], geometry[6], parameters)
+        emulator.load(call)([word for pointer, word in pairs if pointer])
+
+    return run
+
+
+@entry(c_size_t, *[c_uint] * 7, c_size_t, c_void_p, c_void_p)
+def cuLaunchKernel(function, *arguments):
+    *geometry, stream, table, extra = arguments
+    assert extra is None
+    objects[stream].append(work_of(function, tuple(geometry), table))
+
+
+def node_work(pointer):
+    return work_of(pointer[0].function, tuple(pointer[0].geometry), pointer[0].parameters)
+
+
+@entry(Out, c_uint)
+def cuGraphCreate(out, flags):
+    create(out, {})
+
+
+@entry(Out, c_size_t, Out, c_size_t, POINTER(NodeParameters))
+def cuGraphAddKernelNode(out, graph, before, count, parameters):
+    nodes = objects[graph]
+    assert before[:count] == list(nodes)[-1:], "a node must wait for the one before it"
+    out[0] = next(handles)
+    nodes[out[0]] = node_work(parameters)
+
+
+@entry(Out, c_size_t, c_size_t)
+def cuGraphInstantiateWithFlags(out, graph, flags):
+    create(out, (graph, dict(objects[graph])))
+
+
+@entry(c_size_t, c_size_t, POINTER(NodeParameters))
+def cuGraphExecKernelNodeSetParams(executable, node, parameters):
+    graph, nodes = objects[executable]
+    assert node in objects[graph], "the graph must outlive the updates of its nodes"
+    nodes[node] = node_work(parameters)
+
+
+@entry(c_size_t, c_size_t)
+def cuGraphLaunch(executable, stream):
+    objects[stream].extend(objects[executable][1].values())
+
+
+@entry(c_size_t)
+def cuGraphExecDestroy(executable):
+    del objects[executable]
+
+
+@entry(c_size_t)
+def cuGraphDestroy(graph):
+    del objects[graph]
+
+
+@entry(Out, c_uint)
+def cuEventCreate(out, flags):
+    create(out, {})
+
+
+@entry(c_size_t, c_size_t)
+def cuEventRecord(event, stream):
+    record = objects[event]
+    record["stream"] = stream
+    objects[stream].append(lambda: record.update(time=emulator.counts["kernel"]))
+
+
+@entry(c_size_t)
+def cuEventSynchronize(event):
+    cuStreamSynchronize(objects[event]["stream"])
+
+
+@entry(POINTER(c_float), c_size_t, c_size_t)
+def cuEventElapsedTime(out, start, stop):
+    """Every kernel takes a millisecond."""
+    out[0] = objects[stop]["time"] - objects[start]["time"]
+
+
+@entry(c_size_t)
+def cuEventDestroy(event):
+    del objects[event]
+
+
+def remembered_cubin(variant, architecture, cubin=compiler.cubin):
+    """Machine code cannot be emulated, so note which kernel each image came from."""
+    image = cubin(variant, architecture)
+    assert image.startswith(b"\x7fELF") and architecture == "sm_90"
+    variants[image], settings["image bytes"] = variant, len(image)
+    return image
+
+
+find = ctypes.CFUNCTYPE(c_void_p, c_char_p)(lambda name: entry_points.get(name.decode()))
+
+
+def pytest_configure():
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "libcuda.so.1")
+        command = ["cc", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", "-xc", "-", "-o", path]
+        subprocess.run(command, input=SOURCE, text=True, check=True)
+        library = ctypes.CDLL(str(path))  # the bindings take the one that is already loaded
+    c_void_p.in_dll(library, "find").value = ctypes.cast(find, c_void_p).value
+    compiler.cubin = remembered_cubin

@@ -1,0 +1,160 @@
+"""The tiled contraction. Inputs are small integers, so every kernel must be exact."""
+
+import functools
+import itertools
+
+import numpy as np
+import pytest
+from numpy.lib.stride_tricks import sliding_window_view
+
+from retape._devices import dtypes
+from retape._devices.buffer import Buffer
+from retape._devices.cuda import trials
+from retape._devices.cuda.calls import calls_of
+from retape._devices.plan import Plan
+from retape.plugin import Epilogue, scalar
+from retape_matmul import cuda as planning
+from retape_matmul.contraction import Contraction
+from retape_testing import assembly
+from tests.cuda.plans import cuda_backend, random, run
+
+full = pytest.mark.full
+
+
+def whole(*shape, dtype="f4", seed=0):
+    return np.round(3 * random(*shape, dtype=dtype, seed=seed))
+
+
+def contract(a, b, out, *, batch_rank=0, row_rank=1, tf32=False):
+    def planner(plan, a, b, out):
+        planning.plan_tiled(
+            plan, Contraction(a, b, Epilogue.storing(out), batch_rank, row_rank), tf32
+        )
+
+    return run(planner, a, b, out)
+
+
+def check_product(a, b, **options):
+    plan = contract(a, b, out := np.zeros_like(a @ b), **options)
+    np.testing.assert_array_equal(out, a @ b)
+    return plan
+
+
+MODES = {"float32": ("f4", False), "tf32": ("f4", True), "float64": ("f8", False)}
+QUICK = [("float32", 1, "CF"), ("tf32", 1, "FC"), ("tf32", 0, "CF"), ("float64", 0, "CC")]
+VARIANTS = [
+    pytest.param(mode, tile, orders, marks=() if (mode, tile, orders) in QUICK else full)
+    for mode, tile, orders in itertools.product(MODES, (0, 1), ("CC", "CF", "FC", "FF"))
+    if (mode, tile) != ("float64", 1)
+]
+
+
+@pytest.mark.parametrize(("mode", "tile", "orders"), VARIANTS)
+def test_each_variant_is_exact_and_keeps_its_sums_in_registers(monkeypatch, mode, tile, orders):
+    dtype, tf32 = MODES[mode]
+    key = np.dtype(dtype).itemsize, tf32
+    monkeypatch.setitem(planning._TILES, key, planning._TILES[key][tile : tile + 1])
+
+    def products():
+        for rows, depth, columns in (132, 100, 136), (131, 37, 67), (2, 2, 2):
+            a, b = whole(rows, depth, dtype=dtype), whole(depth, columns, dtype=dtype, seed=1)
+            check_product(a.copy(orders[0]), b.copy(orders[1]), tf32=tf32)
+
+    (report,) = [r for r in assembly.reports(products) if r.name == "contract_tiles"]
+    assert not report.faults()
+    assert all(usage.stack == 0 for usage in report.usage.values())
+
+
+def test_tensor_cores_round_their_operands_to_nearest():
+    a, out = np.full((4, 4), 1 + 3 * 2**-12, "f4"), np.zeros((4, 4), "f4")
+    contract(a, np.eye(4, dtype="f4", order="F"), out, tf32=True)
+    assert (out == 1 + 2**-10).all()
+
+
+def test_what_lies_beyond_the_depth_adds_nothing():
+    a, b = whole(8, 20), whole(20, 8)
+    a[0, 0] = b[0, 0] = np.inf
+    with np.errstate(invalid="ignore"):
+        check_product(a, b)
+
+
+def test_many_bands_of_tiles():
+    check_product(whole(700, 8), whole(8, 130))
+
+
+def test_batches_broadcast_and_strides_may_be_negative():
+    a = np.broadcast_to(whole(3, 1, 9, 24)[:, :, ::-1], (3, 2, 9, 24))
+    b = np.broadcast_to(whole(2, 24, 12)[::-1, ::-1], (3, 2, 24, 12))
+    check_product(a, b, batch_rank=2)
+
+
+def test_a_long_depth_is_split_and_repeats_bit_for_bit():
+    assert len(check_product(whole(2, 5, 3001), whole(2, 3001, 6), batch_rank=1)._launches) > 1
+    a, b, results = random(5, 3001), random(3001, 6), [np.zeros((5, 6), "f4") for _ in range(2)]
+    for out in results:
+        contract(a, b, out)
+    np.testing.assert_array_equal(*results)
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2, 3), (0, 2, 3, 1)], ids=["nchw", "channels-last"])
+@pytest.mark.parametrize("stride", [1, 2])
+def test_convolution(order, stride):
+    def laid_out(x):
+        return np.ascontiguousarray(x.transpose(order)).transpose(np.argsort(order))
+
+    image, filters = laid_out(whole(2, 8, 19, 19)), whole(12, 8, 3, 3)[:, :, ::-1, ::-1]
+    windows = sliding_window_view(image, (3, 3), (2, 3))[:, :, ::stride, ::stride]
+    expected = np.einsum("nchwij,ocij->nohw", windows, filters)
+    out, patches = laid_out(np.zeros_like(expected)), windows.transpose(0, 2, 3, 1, 4, 5)
+    contract(patches, filters.transpose(1, 2, 3, 0), out.transpose(0, 2, 3, 1), row_rank=3)
+    np.testing.assert_array_equal(out, expected)
+
+
+@pytest.mark.parametrize(("depth", "columns"), [(8, 68), (8, 67), (3000, 8)])
+def test_an_epilogue_with_operands_and_two_outputs(depth, columns):
+    def planner(plan, a, b, bias, scale, out, positive):
+        def finish(result, bias, scale):
+            return scalar.maximum(result * scale + bias, 0.0), result > 0
+
+        operands = bias.expand(out.shape), scale.expand(out.shape)
+        epilogue = Epilogue(finish, operands, (out, positive))
+        planning.plan_tiled(plan, Contraction(a, b, epilogue, 0, 1), False)
+
+    a, b, bias, scale = whole(70, depth), whole(depth, columns), whole(columns), whole(70, 1)
+    out, positive = np.zeros((70, columns), "f4"), np.zeros((70, columns), bool)
+    run(planner, a, b, bias, scale, out, positive)
+    np.testing.assert_array_equal(out, np.maximum(a @ b * scale + bias, 0))
+    np.testing.assert_array_equal(positive, a @ b > 0)
+
+
+def planned(rows, depth, columns):
+    shapes = (rows, depth), (depth, columns), (rows, columns)
+    a, b, out = (Buffer(i, s, (s[1], 1), dtypes.float32) for i, s in enumerate(shapes))
+    plan = Plan("test", cuda_backend(), 3)
+    planning.plan_tiled(plan, Contraction(a, b, Epilogue.storing(out), 0, 1), True)
+    return calls_of(plan)[0]
+
+
+@pytest.mark.parametrize("sizes", [(4096, 4096, 4096), (64, 50176, 576), (784, 4608, 512)], ids=str)
+def test_large_products_fill_the_gpu(sizes):
+    assert planned(*sizes).grid[0] >= 0.9 * cuda_backend().workers
+
+
+def test_offsets_are_64_bit_when_they_must_be():
+    a, b, *_ = planned(2**16, 2**16, 64).variant.signature
+    assert (a[1], b[1]) == ("*int64", "*int32")
+
+
+def test_tensor_cores_that_fail_their_trial_are_not_used(monkeypatch):
+    honest = functools.partial(trials._run, cuda_backend())
+
+    def faulty(planner, a, b, out):
+        honest(planner, a, b, out)
+        out[3, 4] += planner.keywords["tensor_cores"]
+
+    assert planning._tensor_cores_work(honest)
+    monkeypatch.setattr(planning.cuda, "passes_trial", lambda plan, trial: trial(faulty))
+    a, out = np.full((4, 4), 1 + 2**-12, "f4"), np.zeros((4, 4), "f4")
+    with pytest.warns(RuntimeWarning, match="TF32 kernel disagrees"):
+        contract(a, np.eye(4, dtype="f4"), out, tf32=True)
+    np.testing.assert_array_equal(out, a)
