@@ -27,16 +27,15 @@ def label_loss(
 ) -> tuple[Scalar, Scalar]:
     """The loss of one sample, whose classes lie along `dims`, and its weight in a mean."""
     label = label.to(over.position.dtype)
-    counted = label != ignore_index
     label = s.checked(
         label,
-        ~counted | ((label >= 0) & (label < over.size)),
+        (label == ignore_index) | ((label >= 0) & (label < over.size)),
         error=IndexError,
         message=f"{'cross_entropy' if from_logits else 'nll_loss'}: Target {{value}} is out of "
         "bounds for {limit} classes; labels count from 0, and only ignore_index may lie outside",
         limit=over.size,
     )
-    chosen = over.position == label
+    counted, chosen = label != ignore_index, over.position == label
     costs = -(_log_softmax(over, x) if from_logits else x)
     costs = costs if weight is None else costs * weight
     loss = over.sum(s.where(chosen, costs, 0))
