@@ -4,7 +4,7 @@ import pytest
 
 import retape
 from retape.autograd import backward, grad
-from retape.plugin import elementwise
+from retape.plugin import elementwise, reduction
 
 
 def leaf(*values, **options):
@@ -149,3 +149,14 @@ def test_a_decorated_generator_runs_in_its_mode_and_its_caller_does_not():
     generator = modes()
     assert next(generator) is False and retape.is_grad_enabled()
     assert generator.send(5) == (False, 5) and list(generator) == []
+
+
+def test_a_derived_gradient_counts_each_use_of_a_partly_broadcast_input():
+    @reduction()
+    def total(over, x, y):
+        return over.sum(x + y)
+
+    x, y = (retape.ones(3, width, requires_grad=True) for width in (4, 1))
+    total(x, y, dims=(0, 1)).backward()
+    assert x.grad.tolist() == [[1] * 4] * 3
+    assert y.grad.tolist() == [[4]] * 3

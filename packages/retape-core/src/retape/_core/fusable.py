@@ -77,10 +77,18 @@ class Fusable(Op):
     def _default_rule(self, positions: tuple[int, ...]) -> Rule:
         def rule(inputs: Any, grads: Any, wanted: Any, attributes: Attributes) -> list[Any]:
             chosen = tuple(position for position, want in zip(positions, wanted) if want)
-            found = iter(
-                as_tuple(self._derivative(len(inputs), chosen)(*inputs, *grads, **attributes))
-            )
-            return [next(found) if want else None for want in wanted]
+            results = self._derivative(len(inputs), chosen)(*inputs, *grads, **attributes)
+            found = dict(zip(chosen, as_tuple(results)))
+            if dims := attributes.get("dims"):
+                shapes = [x.shape for x in inputs if x is not None]
+                shape = layout.broadcast_shapes(self.name, shapes)
+                for position, grad in found.items():
+                    # An input that varies along `dims` gets one term per element, even when the
+                    # terms are all equal, and the engine sums those that it was broadcast to.
+                    varies = loops.element(inputs[position], len(shape), dims)._varies
+                    if varies and grad.shape != shape:
+                        found[position] = grad.expand(shape)
+            return [found.get(position) for position in positions]
 
         everything = slice(None)
         sources = Source.INPUT, Source.GRAD, Source.WANTED, Source.ATTRIBUTES
