@@ -153,7 +153,7 @@ def _overlaps(name: str, x: Tensor, target: Tensor) -> bool:
     """Whether writing `target` could change an element of `x` before it is read."""
     a, b = x._spec, target._spec
     gap = x._address - target._address
-    if gap >= b.nbytes or -gap >= a.nbytes:
+    if (gap == 0 and a is b) or gap >= b.nbytes or -gap >= a.nbytes:
         return False
     steps = layout.broadcast_strides(a.shape, a.strides, b.shape)
     if gap == 0 and all(n == 1 or s == t for n, s, t in zip(b.shape, steps, b.strides)):
