@@ -15,7 +15,8 @@
 `syncthreads` and the shuffles are numba-cuda's. `math` functions and NumPy's scalar types work too.
 
 Numba widens silently: `x * 0.5` and `x / count` compute in float64, and int32 arithmetic in int64.
-Cast constants with `element_type`, and divide indices with `divmod32`.
+Cast constants with `element_type`, and divide indices with `divmod32`. A kernel that means to
+widen says so with `jit(widens=True)`.
 """
 
 from retape._devices.cuda.templates.finishing import epilogue_routine

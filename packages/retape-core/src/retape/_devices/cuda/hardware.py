@@ -216,7 +216,7 @@ class _Graph(_Resource):
     def __init__(self, gpu: Gpu, calls: Sequence[tuple[Call, Sequence[int]]]) -> None:
         super().__init__(gpu, gpu._call(cu.cuGraphCreate, 0))
         self._nodes: list[tuple[Any, Any, _Parameters]] = []
-        self._executable, before = None, []
+        self._executable = None
         for call, addresses in calls:
             parameters, launch = _Parameters(call), cu.CUDA_KERNEL_NODE_PARAMS()
             parameters.write_addresses(parameters.words, 0, *addresses)
@@ -224,9 +224,9 @@ class _Graph(_Resource):
             launch.gridDimX, launch.gridDimY, launch.gridDimZ = call.grid
             launch.blockDimX, launch.blockDimY, launch.blockDimZ = call.block
             launch.sharedMemBytes, launch.kernelParams = call.shared, parameters.table
+            before = [node for node, _, _ in self._nodes[-1:]]
             node = gpu._call(cu.cuGraphAddKernelNode, self.handle, before, len(before), launch)
             self._nodes.append((node, launch, parameters))
-            before = [node]
         self._executable = gpu._call(cu.cuGraphInstantiate, self.handle, 0)
 
     def rebind(self, index: int, addresses: Sequence[int]) -> None:

@@ -15,13 +15,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import llvmlite
 import numba
 import numba_cuda
-import numpy as np
 from cuda.bindings import nvjitlink
 from llvmlite import ir
 
 from cuda import pathfinder
 from retape._devices import cache, debug
 from retape._devices.cuda.toolchain import language
+from retape._devices.cuda.toolchain.patching import replaced
 from retape._devices.lowering import I64
 
 # isort: split
@@ -65,40 +65,29 @@ def assembler_identity() -> object:
 
 
 @contextlib.contextmanager
-def _replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
-    original = vars(owner).get(name)
-    setattr(owner, name, value)
-    try:
-        yield
-    finally:
-        delattr(owner, name) if original is None else setattr(owner, name, original)
-
-
-@contextlib.contextmanager
 def _workarounds() -> Iterator[None]:
     device = SimpleNamespace(compute_capability=OLDEST_CAPABILITY)
     with (
         global_compiler_lock,
         # Typing a call to a device function would ask the driver for the current GPU.
-        _replaced(dispatcher, "get_current_device", lambda: device),
-        # numba-cuda's first compilation overloads this function, which NumPy 2.5 removed.
-        _replaced(np, "row_stack", vars(np).get("row_stack", np.vstack)),
+        replaced(dispatcher, "get_current_device", lambda: device),
+        replaced(compiler, "kernel_fixup", _make_haltable),
     ):
         yield
 
 
 @contextlib.contextmanager
 def _shortcuts() -> Iterator[None]:
-    """These spare a third of the time, and change no code."""
+    """These spare a quarter of the time, and change no code."""
     collecting = gc.isenabled()
     gc.disable()
     try:
         with (
             # Metadata nodes are unique in their module, yet hash the whole tree below them.
-            _replaced(ir.DIValue, "__hash__", object.__hash__),
-            _replaced(ir.MDValue, "__hash__", object.__hash__),
+            replaced(ir.DIValue, "__hash__", object.__hash__),
+            replaced(ir.MDValue, "__hash__", object.__hash__),
             # Each question about a type's size would have LLVM parse a module.
-            _replaced(CUDATargetContext, "get_abi_sizeof", _cached_size),
+            replaced(CUDATargetContext, "get_abi_sizeof", _cached_size),
         ):
             yield
     finally:
@@ -145,7 +134,7 @@ def llvm_modules(variant: Variant) -> list[str]:
 
 
 def _lower(variant: Variant) -> Iterator[str]:
-    with _workarounds(), _shortcuts(), _replaced(compiler, "kernel_fixup", _make_haltable):
+    with _workarounds(), _shortcuts():
         library, _ = compiler._compile_pyfunc_with_fixup(
             variant.kernel.py_func,
             tuple(map(language.numba_type, variant.signature)),

@@ -8,10 +8,14 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 
-with warnings.catch_warnings():
-    # Under NumPy 2.5 the import builds a timedelta64 with no unit, which is fatal with -W error.
+from retape._devices.cuda.toolchain.patching import replaced
+
+# numba-cuda overloads `row_stack`, which NumPy 2.5 removed, and builds a timedelta64 with no unit,
+# which it deprecated.
+with warnings.catch_warnings(), replaced(np, "row_stack", vars(np).get("row_stack", np.vstack)):
     warnings.simplefilter("ignore", DeprecationWarning)
     from numba import cuda
     from numba.cuda import cudaimpl, extending, nvvmutils
