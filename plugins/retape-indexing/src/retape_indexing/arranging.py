@@ -62,7 +62,7 @@ def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     for x in tensors:
         if x.shape != first:
             raise RuntimeError(
-                f"stack: expects each tensor to be equal size, got {list(first)} and {list(x.shape)}"
+                f"stack: expects each tensor to be equal size: {list(first)} and {list(x.shape)}"
             )
     return cat([x.unsqueeze(dim) for x in tensors], dim)
 

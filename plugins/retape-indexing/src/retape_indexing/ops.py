@@ -14,7 +14,7 @@ Shape = tuple[int, ...]
 
 
 class OutOfBoundsError(IndexError, RuntimeError):
-    """A bad index, for which PyTorch raises the one class or the other, depending on the function."""
+    """A bad index. PyTorch raises the one class or the other, depending on the function."""
 
 
 class Lookup(NamedTuple):

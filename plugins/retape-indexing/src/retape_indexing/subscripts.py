@@ -98,7 +98,7 @@ def _check_mask(x: Tensor, dim: int, mask: Tensor) -> None:
 
 
 def _selection(x: Tensor, given: _Indices) -> tuple[Lookup, Shape, list[Tensor]]:
-    """What `take` and `put` need. The indices' shape replaces adjacent dimensions, or goes first."""
+    """What `take` and `put` need. The indices' shape replaces adjacent dimensions, or leads."""
     indices: _Indices = {}
     for dim, index in given.items():
         if _is_mask(index):

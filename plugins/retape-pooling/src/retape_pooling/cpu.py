@@ -1,7 +1,7 @@
 """CPU kernels and their plans.
 
 A sweep folds one vector of the target at a time, in registers. Its lanes are channels or, in a
-row-major tensor with sliding windows, columns.
+row-major tensor, columns. The last vector of a run overlaps the one before, so no store is masked.
 """
 
 from __future__ import annotations
@@ -15,181 +15,271 @@ import numpy as np
 
 from retape.plugin import Buffer, Plan, Pointer, ceil_div, cpu
 from retape_pooling import lanes, planning
-from retape_pooling.lanes import LANES
 from retape_pooling.planning import Sweep
-from retape_pooling.windows import Sliding
+from retape_pooling.windows import Positions, Sliding
 
 _GRAIN = 16384  # elements
 _WIDEST_STRIDE = 4  # for lanes that are columns; each stride has its own kernels
+_FEWEST_LANES = 4
 
-Spot = tuple[int, int, int]
-"""Where a vector is: the offset of a row, its first lane's place in that row, and the row's length."""
-Place = tuple[int, int, int]
-"""The depth, height and column of a vector's first lane in the target."""
+Triple = tuple[int, int, int]
+Place = tuple[int, int, int, int]
+"""Where a vector is in the target: its depth, height and column, and their cell in the plane."""
+Tap = tuple[int, int, int]
+"""Where it is in the source: a row's offset, a column or channel there, and the row's length."""
 
 
-class _Spacing(NamedTuple):
-    """How many columns apart the lanes are in the source and in the target; 0 for channels."""
+class _Vectors(NamedTuple):
+    """How many lanes there are, and how many of the source's columns apart; 0 for channels."""
 
-    read: int
-    write: int
+    lanes: int
+    stride: int = 0
 
 
 class _Fold(NamedTuple):
-    """What a sweep does for one vector. A `cell` is a position within a plane."""
+    """What a sweep does for one vector."""
 
     begin: Callable[..., Any]  # (operands, place) -> state
-    absorb: Callable[..., Any]  # (state, operands, source spot, source cell, target cell) -> state
-    finish: Callable[..., None]  # (state, operands, target spot, place)
+    absorb: Callable[..., Any]  # (state, operands, tap, the tap's cell, place) -> state
+    finish: Callable[..., None]  # (state, operands, offset in the target, place)
 
 
-def _access(spacing: _Spacing) -> tuple[Any, Any, Any]:
-    """Functions to load from the source, to store to the target, and to read a table of columns."""
-    step = spacing.write
-    load_columns = lanes.loader(step or 1)
+class _Access(NamedTuple):
+    """Functions that make and store vectors."""
 
-    @cpu.inline
-    def by_column(table: Pointer, column: int, width: int) -> Any:
-        if step:
-            return load_columns(table, (0, column, width), 1)
-        return lanes.splat(table[column])
-
-    return lanes.loader(spacing.read or 1), lanes.storer(step or 1), by_column
+    splat: Any  # (value)
+    cells: Any  # (the first lane's cell)
+    read: Any  # (source, tap, the value of padding)
+    by_column: Any  # (a table of the target's columns, the first lane's column)
+    store: Any  # (address, vector)
 
 
-def _maximum(spacing: _Spacing) -> _Fold:
-    (load, store, by_column), step = _access(spacing), spacing.read
+def _access(vectors: _Vectors) -> _Access:
+    # A lone lane still fills a vector, where a choice is a blend and not a mispredicted branch.
+    count, stride = max(vectors.lanes, _FEWEST_LANES), vectors.stride
+    splat, load, store = lanes.splatter(count), lanes.loader(count), lanes.store
+    if vectors.lanes == 1:
+        load, store = cpu.inline(lambda address: splat(address[0])), lanes.store_first
+    if stride:
+        load_row = lanes.row_loader(count, stride)
+        read = cpu.inline(lambda x, tap, padding: load_row(x + tap[0], tap[1], tap[2], padding))
+        by_column = cpu.inline(lambda table, column: load(table + column))
+    else:
+        read = cpu.inline(lambda x, tap, padding: load(x + (tap[0] + tap[1])))
+        by_column = cpu.inline(lambda table, column: splat(table[column]))
+    return _Access(splat, lanes.counter(count, stride), read, by_column, store)
 
-    def begin(operands: Any, place: Place, width: int) -> Any:
+
+def _maximum(vectors: _Vectors) -> _Fold:
+    splat, cells, read, by_column, store = _access(vectors)
+
+    def begin(operands: Any, place: Place) -> Any:
         x, _, _, firsts = operands
-        row = lanes.ramp(firsts[0][place[0]] + firsts[1][place[1]], 0)
-        first = lanes.add(row, by_column(firsts[2], place[2], width))
-        return lanes.splat(cpu.cast(-math.inf, x)), first
+        row = splat(firsts[0][place[0]] + firsts[1][place[1]])
+        return splat(cpu.cast(-math.inf, x)), lanes.add(row, by_column(firsts[2], place[2]))
 
-    def absorb(state: Any, operands: Any, spot: Spot, cell: int, own: int) -> Any:
-        best, index = state
-        value = load(operands[0], spot, -math.inf)
-        index = lanes.if_beats(value, best, lanes.ramp(cell, step), index)
-        return lanes.if_beats(value, best, value, best), index
+    def absorb(state: Any, operands: Any, tap: Tap, cell: int, place: Place) -> Any:
+        (best, index), value = state, read(operands[0], tap, -math.inf)
+        index = lanes.if_larger_or_nan(value, best, cells(cell), index)
+        return lanes.if_larger_or_nan(value, best, value, best), index
 
-    def finish(state: Any, operands: Any, spot: Spot, place: Place, width: int) -> None:
-        store(operands[1], spot, state[0])
-        store(operands[2], spot, state[1])
+    def finish(state: Any, operands: Any, at: int, place: Place) -> None:
+        store(operands[1] + at, state[0])
+        store(operands[2] + at, state[1])
 
     return _Fold(begin, absorb, finish)
 
 
-def _zeros(operands: Any, place: Place, width: int) -> Any:
-    return lanes.splat(cpu.cast(0, operands[0]))
+def _average(vectors: _Vectors) -> _Fold:
+    splat, _, read, by_column, store = _access(vectors)
+
+    def begin(operands: Any, place: Place) -> Any:
+        return splat(cpu.cast(0, operands[0]))
+
+    def absorb(total: Any, operands: Any, tap: Tap, cell: int, place: Place) -> Any:
+        return lanes.add(total, read(operands[0], tap, 0))
+
+    def finish(total: Any, operands: Any, at: int, place: Place) -> None:
+        factors = operands[2]
+        row = splat(factors[0][place[0]] * factors[1][place[1]])
+        divisor = lanes.multiply(row, by_column(factors[2], place[2]))
+        store(operands[1] + at, lanes.divide(total, divisor))
+
+    return _Fold(begin, absorb, finish)
 
 
-def _route(spacing: _Spacing) -> _Fold:
-    (load, store, _), step = _access(spacing), spacing.write
+def _spread(vectors: _Vectors) -> _Fold:
+    """`_average` for columns whose boxes mostly coincide: each tap is offered to every lane."""
+    splat, _, _, by_column, _ = _access(vectors)
 
-    def absorb(total: Any, operands: Any, spot: Spot, cell: int, own: int) -> Any:
-        more = lanes.add(total, load(operands[0], spot, 0))
-        return lanes.if_equal(load(operands[1], spot, -1), lanes.ramp(own, step), more, total)
+    def absorb(total: Any, operands: Any, tap: Tap, cell: int, place: Place) -> Any:
+        source, _, _, (starts, stops) = operands
+        column, zero = splat(tap[1]), splat(cpu.cast(0, source))
+        term = lanes.if_less(
+            column, by_column(stops, place[2]), splat(source[tap[0] + tap[1]]), zero
+        )
+        return lanes.add(total, lanes.if_less(column, by_column(starts, place[2]), zero, term))
 
-    def finish(total: Any, operands: Any, spot: Spot, place: Place, width: int) -> None:
-        store(operands[2], spot, total)
-
-    return _Fold(_zeros, absorb, finish)
+    return _average(vectors)._replace(absorb=absorb)
 
 
-def _average(spacing: _Spacing) -> _Fold:
-    load, store, by_column = _access(spacing)
+def _route(vectors: _Vectors) -> _Fold:
+    splat, cells, read, _, store = _access(vectors)
 
-    def absorb(total: Any, operands: Any, spot: Spot, cell: int, own: int) -> Any:
-        return lanes.add(total, load(operands[0], spot, 0))
+    def absorb(total: Any, operands: Any, tap: Tap, cell: int, place: Place) -> Any:
+        pooled, indices, _ = operands
+        terms, zero = read(pooled, tap, 0), splat(cpu.cast(0, pooled))
+        return lanes.add(
+            total, lanes.if_equal(read(indices, tap, -1), cells(place[3]), terms, zero)
+        )
 
-    def finish(total: Any, operands: Any, spot: Spot, place: Place, width: int) -> None:
-        _, out, factors = operands
-        row = lanes.splat(factors[0][place[0]] * factors[1][place[1]])
-        divisor = lanes.multiply(row, by_column(factors[2], place[2], width))
-        store(out, spot, lanes.divide(total, divisor))
+    def finish(total: Any, operands: Any, at: int, place: Place) -> None:
+        store(operands[2] + at, total)
 
-    return _Fold(_zeros, absorb, finish)
+    return _Fold(_average(vectors).begin, absorb, finish)
 
 
 @functools.cache
-def _sweeping(fold: Callable[[_Spacing], _Fold], spacing: _Spacing) -> Any:
+def _sweeping(fold: Callable[[_Vectors], _Fold], vectors: _Vectors) -> Any:
     """A kernel whose tasks are the target's rows. `boxes` hold (position, start, stop) triples."""
-    begin, absorb, finish = map(cpu.inline, fold(spacing))
-    columns = spacing.read > 0
-
-    @cpu.inline
-    def spot(row: int, column: int, width: int, channel: int, channels: int) -> Spot:
-        return (row, column, width) if columns else ((row + column) * channels, channel, channels)
+    begin, absorb, finish = map(cpu.inline, fold(vectors))
+    count, by_columns = vectors.lanes, vectors.stride > 0
 
     def sweep(
         start: int,
         stop: int,
         operands: Any,
         boxes: tuple[Pointer, Pointer, Pointer],
-        steps: tuple[int, int, int],
-        source: tuple[int, int, int],
-        target: tuple[int, int, int],
+        steps: Triple,
+        source: Triple,
+        target: Triple,
         groups: int,
         channels: int,
     ) -> None:
+        channels, last = (1, 0) if by_columns else (channels, channels - count)
+        layer, height = divmod(start, target[1])
+        plane, depth = divmod(layer, target[0])
         for task in range(start, stop):
-            layer, height = divmod(task, target[1])
-            plane, depth = divmod(layer, target[0])
             origin = plane * source[0] * source[1] * source[2]
             deep, high = boxes[0] + 3 * depth, boxes[1] + 3 * height
             front, back, top, bottom = deep[1], deep[2], high[1], high[2]
             for group in range(groups):
                 wide = boxes[2] + 3 * group
                 column, left, right = wide[0], wide[1], wide[2]
-                place = depth, height, column
-                own = (depth * target[1] + height) * target[2] + column
-                for channel in range(0, 1 if columns else channels, LANES):
-                    state = begin(operands, place, target[2])
+                place = depth, height, column, (depth * target[1] + height) * target[2] + column
+                for first in range(0, channels, count):
+                    channel, state = min(first, last), begin(operands, place)
                     d = front  # `range` would divide by its step
                     while d < back:
                         h = top
                         while h < bottom:
                             row, w = (d * source[1] + h) * source[2], left
                             while w < right:
-                                at = spot(origin + row, w, source[2], channel, channels)
-                                state = absorb(state, operands, at, row + w, own)
+                                if by_columns:
+                                    tap = origin + row, w, source[2]
+                                else:
+                                    tap = (origin + row + w) * channels, channel, channels
+                                state = absorb(state, operands, tap, row + w, place)
                                 w += steps[2]
                             h += steps[1]
                         d += steps[0]
-                    to = spot(task * target[2], column, target[2], channel, channels)
-                    finish(state, operands, to, place, target[2])
+                    finish(state, operands, (task * target[2] + column) * channels + channel, place)
+            height += 1
+            if height == target[1]:
+                height, depth = 0, depth + 1
+                if depth == target[0]:
+                    depth, plane = 0, plane + 1
 
     sweep.__name__ = f"pool{fold.__name__}"
     return cpu.kernel(sweep)
 
 
-def _launch(fold: Callable[[_Spacing], _Fold], plan: Plan, sweep: Sweep, *operands: Any) -> None:
-    positions, boxes = [np.arange(size) for size in sweep.target], sweep.boxes()
-    spacing, axis = _Spacing(0, 0), sweep.axes[2]
-    if (
-        sweep.channels == 1
-        and isinstance(axis, Sliding)
-        and axis.stride <= _WIDEST_STRIDE
-        and axis.outputs > 1
-        and axis.padding <= axis.inputs  # these lanes visit the padding too
-    ):
-        spacing = _Spacing(1, axis.stride) if sweep.backward else _Spacing(axis.stride, 1)
-        positions[2] = positions[2][positions[2] % (LANES * spacing.write) < spacing.write]
-        boxes[2] = (axis.windows if sweep.backward else axis.cells)(positions[2], clip=False)
-    tables = (np.stack([at, box.start, box.stop], 1) for at, box in zip(positions, boxes))
-    elements = max(operand.numel for operand in operands if isinstance(operand, Buffer))
+def _lanes_for(run: int, buffer: Buffer, registers: int) -> int:
+    """The most lanes that a run of elements fills, up to so many registers' worth."""
+    most = max(registers * cpu.VECTOR_BYTES // buffer.dtype.itemsize, _FEWEST_LANES)
+    return 1 if run < _FEWEST_LANES else min(1 << (run.bit_length() - 1), most)
+
+
+def _launch(
+    plan: Plan,
+    kernel: Any,
+    sweep: Sweep,
+    operands: tuple[Any, ...],
+    groups: tuple[Positions, ...] | None = None,
+) -> None:
+    """If lanes are columns, `groups` has each vector's first column and the bounds of its taps."""
+    boxes = sweep.boxes()
+    tables = [(np.arange(size), box.start, box.stop) for size, box in zip(sweep.target, boxes)]
+    groups = groups or tables[2]
     plan.launch(
-        _sweeping(fold, spacing),
+        kernel,
         operands,
-        tuple(map(plan.table, tables)),
+        tuple(plan.table(np.stack(table, 1)) for table in (*tables[:2], groups)),
         tuple(box.step for box in boxes),
         sweep.source,
         sweep.target,
-        len(positions[2]),
+        len(groups[0]),
         sweep.channels,
         count=sweep.rows,
-        grain=ceil_div(_GRAIN * sweep.rows, elements),
+        grain=ceil_div(_GRAIN * sweep.rows, max(operands[0].numel, operands[1].numel, 1)),
     )
+
+
+def _launch_by_channels(fold: Any, plan: Plan, sweep: Sweep, *operands: Any) -> None:
+    vectors = _Vectors(_lanes_for(sweep.channels, operands[0], 4))
+    _launch(plan, _sweeping(fold, vectors), sweep, operands)
+
+
+def _launch_widest(fold: Any, plan: Plan, sweep: Sweep, *operands: Any) -> None:
+    """Lanes are columns if there is one channel, and otherwise channels."""
+    axis, count = sweep.axes[2], _lanes_for(sweep.target[2], operands[0], 2)
+    if sweep.channels > 1 or count == 1:
+        _launch_by_channels(fold, plan, sweep, *operands)
+        return
+    columns = np.minimum(np.arange(0, sweep.target[2], count), sweep.target[2] - count)
+    if (
+        isinstance(axis, Sliding)
+        and axis.stride <= (1 if sweep.backward else _WIDEST_STRIDE)
+        and axis.padding <= axis.inputs  # these lanes visit the padding too
+    ):
+        starts, stops, _ = (axis.windows if sweep.backward else axis.cells)(columns, clip=False)
+        kernel = _sweeping(fold, _Vectors(count, axis.stride))
+        _launch(plan, kernel, sweep, operands, (columns, starts, stops))
+    elif sweep.backward:
+        starts, stops, _ = sweep.boxes()[2]
+        operands += (tuple(plan.table(bound.astype(np.int32)) for bound in (starts, stops)),)
+        groups = columns, starts[columns], stops[columns + count - 1]
+        _launch(plan, _sweeping(_spread, _Vectors(count, 1)), sweep, operands, groups)
+    else:
+        _launch_by_channels(fold, plan, sweep, *operands)
+
+
+@cpu.kernel
+def pool_scatter(
+    start: int, stop: int, pooled: Pointer, indices: Pointer, out: Pointer, cells: int, windows: int
+) -> None:
+    """`_route` for planes of one channel, each of which is a task, and so is summed in order."""
+    for task in range(start, stop):
+        plane = out + task * cells
+        for cell in range(cells):
+            plane[cell] = 0
+        for window in range(task * windows, (task + 1) * windows):
+            if np.uint64(indices[window]) < np.uint64(cells):
+                plane[indices[window]] += pooled[window]
+
+
+def _launch_route(plan: Plan, sweep: Sweep, *operands: Buffer) -> None:
+    if sweep.channels > 1:
+        _launch_by_channels(_route, plan, sweep, *operands)
+        return
+    cells, windows = math.prod(sweep.target), math.prod(sweep.source)
+    grain = ceil_div(_GRAIN, cells)
+    plan.launch(pool_scatter, *operands, cells, windows, count=sweep.planes, grain=grain)
+
+
+@cpu.inline
+def _cell(plane: Pointer, cell: int, cells: int, channels: int) -> Any:
+    return plane[cell * channels] if np.uint64(cell) < np.uint64(cells) else cpu.cast(0, plane)
 
 
 @cpu.kernel
@@ -200,36 +290,33 @@ def pool_pick(
     indices: Pointer,
     out: Pointer,
     cells: int,
-    rows: int,
-    width: int,
+    windows: int,
     channels: int,
 ) -> None:
-    """A task is a row of windows, of which a plane has `rows`."""
-    zero = cpu.cast(0, out)
-    for task in range(start, stop):
-        plane, first = x + task // rows * cells * channels, task * width * channels
+    """A task is a window, with all its channels."""
+    for number in range(start // windows, (stop - 1) // windows + 1):
+        plane = x + number * cells * channels
+        first, last = max(start, number * windows), min(stop, (number + 1) * windows)
         if channels == 1:
-            for at in range(first, first + width):
-                out[at] = plane[indices[at]] if 0 <= indices[at] < cells else zero
+            for window in range(first, last):
+                out[window] = _cell(plane, indices[window], cells, 1)
             continue
-        for column in range(width):
+        for window in range(first, last):
+            chosen, picked = indices + window * channels, out + window * channels
             for channel in range(channels):
-                at = first + column * channels + channel
-                cell = indices[at]
-                out[at] = plane[cell * channels + channel] if 0 <= cell < cells else zero
+                picked[channel] = _cell(plane + channel, chosen[channel], cells, channels)
 
 
-def _launch_pick(plan: Plan, sweep: Sweep, x: Buffer, indices: Buffer, out: Buffer) -> None:
-    depth, height, width = sweep.target
-    sizes = math.prod(sweep.source), depth * height, width, sweep.channels
-    grain = ceil_div(_GRAIN, width * sweep.channels)
-    plan.launch(pool_pick, x, indices, out, *sizes, count=sweep.rows, grain=grain)
+def _launch_pick(plan: Plan, sweep: Sweep, *operands: Buffer) -> None:
+    cells, windows = math.prod(sweep.source), math.prod(sweep.target)
+    count, grain = sweep.planes * windows, ceil_div(_GRAIN, sweep.channels)
+    plan.launch(pool_pick, *operands, cells, windows, sweep.channels, count=count, grain=grain)
 
 
 planning.declare(
     "cpu",
-    maximum=functools.partial(_launch, _maximum),
-    route=functools.partial(_launch, _route),
+    maximum=functools.partial(_launch_widest, _maximum),
+    route=_launch_route,
     pick=_launch_pick,
-    average=functools.partial(_launch, _average),
+    average=functools.partial(_launch_widest, _average),
 )

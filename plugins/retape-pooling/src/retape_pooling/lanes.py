@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from llvmlite import ir
@@ -10,114 +11,143 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
-from retape.plugin.cpu import VECTOR_BYTES
-
-LANES = VECTOR_BYTES // 4
-_I32 = ir.IntType(32)
-_SPOT = types.UniTuple(types.int64, 3)
+_I32, _I64 = ir.IntType(32), ir.IntType(64)
 
 
 class _Vector(types.Type):  # type: ignore[misc]
-    def __init__(self, dtype: Any) -> None:
-        self.dtype = dtype
-        super().__init__(f"Vector({dtype})")
+    def __init__(self, dtype: Any, lanes: int) -> None:
+        self.dtype, self.lanes = dtype, lanes
+        super().__init__(f"Vector({dtype} x {lanes})")
 
 
 @register_model(_Vector)
 class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
     def __init__(self, manager: Any, kind: _Vector) -> None:
         element = manager.lookup(kind.dtype).get_value_type()
-        super().__init__(manager, kind, ir.VectorType(element, LANES))
+        super().__init__(manager, kind, ir.VectorType(element, kind.lanes))
 
 
-_Emit = Callable[..., ir.Value]
+def _lane_type(element: Any) -> Any:
+    """Integers are positions within a channel, and 32 bits hold those."""
+    return types.int32 if isinstance(element, types.Integer) else element
 
 
-def _emitting(emit: _Emit) -> Any:
+def _emitting(emit: Callable[..., ir.Value]) -> Any:
     """Numba's code generator for `emit(builder, *values)`."""
     return lambda context, builder, signature, values: emit(builder, *values)
 
 
-def _constant(values: Any) -> ir.Value:
+def _constant(values: Iterable[int]) -> ir.Value:
     listed = list(values)
     return ir.VectorType(_I32, len(listed))(listed)
 
 
-def _splat(builder: ir.IRBuilder, value: ir.Value, width: int = LANES) -> ir.Value:
-    one = builder.insert_element(ir.VectorType(value.type, width)(None), value, _I32(0))
-    return builder.shuffle_vector(one, one, _constant([0] * width))
+def _splat(builder: ir.IRBuilder, value: ir.Value, lanes: int) -> ir.Value:
+    one = builder.insert_element(ir.VectorType(value.type, lanes)(None), value, _I32(0))
+    return builder.shuffle_vector(one, one, _constant([0] * lanes))
 
 
-def _call(builder: ir.IRBuilder, name: str, vector: ir.Type, result: ir.Type, *args: Any) -> Any:
-    name = f"llvm.masked.{name}.v{vector.count}{vector.element.intrinsic_name}.p0"
-    signature = ir.FunctionType(result, [arg.type for arg in args])
-    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args)
+def _as_vectors(builder: ir.IRBuilder, address: ir.Value, lanes: int) -> ir.Value:
+    return builder.bitcast(address, ir.VectorType(address.type.pointee, lanes).as_pointer())
 
 
-def _located(builder: ir.IRBuilder, memory: Any, spot: Any, width: int) -> tuple[Any, Any]:
-    """The address of a spot, and which of `width` elements from there lie inside its row."""
-    row, first, length = cgutils.unpack_tuple(builder, spot)
-    firsts, lengths = (_splat(builder, builder.trunc(n, _I32), width) for n in (first, length))
-    inside = builder.icmp_unsigned("<", builder.add(firsts, _constant(range(width))), lengths)
-    return builder.gep(memory, [builder.add(row, first)]), inside
-
-
-def loader(step: int) -> Any:
-    """`load(memory, (row, first, length), outside)`, for lanes that are `step` elements apart.
-
-    Lane i is `memory[row + first + i * step]` if that is in the row, and otherwise `outside`.
-    Indices of either width arrive as int32.
-    """
-
-    def emit(builder: ir.IRBuilder, memory: Any, spot: Any, outside: Any) -> ir.Value:
-        address, inside = _located(builder, memory, spot, LANES * step)
-        others = _splat(builder, outside, LANES * step)
-        loaded = _call(builder, "load", others.type, others.type, address, _I32(1), inside, others)
-        lanes = builder.shuffle_vector(loaded, loaded, _constant(range(0, LANES * step, step)))
-        narrows = outside.type == ir.IntType(64)
-        return builder.trunc(lanes, ir.VectorType(_I32, LANES)) if narrows else lanes
+@functools.cache
+def splatter(lanes: int) -> Any:
+    """`splat(value)`, a vector of one value."""
 
     @intrinsic
-    def load(typing: Any, memory: Any, spot: Any, outside: Any) -> Any:
-        lane = types.int32 if memory.dtype == types.int64 else memory.dtype
-        return _Vector(lane)(memory, _SPOT, memory.dtype), _emitting(emit)
+    def splat(typing: Any, value: Any) -> Any:
+        lane = _lane_type(value)
+        return _Vector(lane, lanes)(lane), _emitting(functools.partial(_splat, lanes=lanes))
+
+    return splat
+
+
+@functools.cache
+def counter(lanes: int, step: int) -> Any:
+    """`count(first)`, int32 lanes that rise by `step`."""
+
+    def emit(builder: ir.IRBuilder, first: Any) -> ir.Value:
+        return builder.add(_splat(builder, first, lanes), _constant(step * i for i in range(lanes)))
+
+    @intrinsic
+    def count(typing: Any, first: Any) -> Any:
+        return _Vector(types.int32, lanes)(types.int32), _emitting(emit)
+
+    return count
+
+
+@functools.cache
+def loader(lanes: int) -> Any:
+    """`load(address)`, of consecutive elements."""
+
+    def emit(builder: ir.IRBuilder, address: Any) -> ir.Value:
+        vector = builder.load(_as_vectors(builder, address, lanes), align=1)
+        wide = vector.type.element == _I64
+        return builder.trunc(vector, ir.VectorType(_I32, lanes)) if wide else vector
+
+    @intrinsic
+    def load(typing: Any, address: Any) -> Any:
+        return _Vector(_lane_type(address.dtype), lanes)(address), _emitting(emit)
 
     return load
 
 
-def storer(step: int) -> Any:
-    """`store(memory, (row, first, length), vector)`, which writes where `load` would read."""
+@functools.cache
+def row_loader(lanes: int, step: int) -> Any:
+    """`load(row, first, length, outside)`: lane i is `row[first + i * step]`, if the row has it."""
+    span = lanes * step
 
-    def emit(builder: ir.IRBuilder, memory: Any, spot: Any, vector: Any) -> None:
-        if vector.type.element != memory.type.pointee:
-            vector = builder.sext(vector, ir.VectorType(memory.type.pointee, LANES))
-        elements = range(LANES * step)
-        address, inside = _located(builder, memory, spot, len(elements))
-        wanted = builder.and_(inside, inside.type([int(i % step == 0) for i in elements]))
-        spread = builder.shuffle_vector(vector, vector, _constant(i // step for i in elements))
-        _call(builder, "store", spread.type, ir.VoidType(), spread, address, _I32(1), wanted)
+    def emit(builder: ir.IRBuilder, row: Any, first: Any, length: Any, outside: Any) -> ir.Value:
+        address, others = builder.gep(row, [first]), _splat(builder, outside, span)
+        loaded = cgutils.alloca_once(builder, others.type)
+        ends_inside = builder.icmp_signed("<=", builder.add(first, _I32(span)), length)
+        all_inside = builder.and_(builder.icmp_signed(">=", first, _I32(0)), ends_inside)
+        with builder.if_else(all_inside) as (whole, partial):
+            with whole:
+                builder.store(builder.load(_as_vectors(builder, address, span), align=1), loaded)
+            with partial:
+                columns = builder.add(_splat(builder, first, span), _constant(range(span)))
+                inside = builder.icmp_unsigned("<", columns, _splat(builder, length, span))
+                arguments = address, _I32(1), inside, others
+                masked_load = cgutils.get_or_insert_function(
+                    builder.module,
+                    ir.FunctionType(others.type, [argument.type for argument in arguments]),
+                    f"llvm.masked.load.v{span}{outside.type.intrinsic_name}.p0",
+                )
+                builder.store(builder.call(masked_load, arguments), loaded)
+        vector = builder.load(loaded)
+        return builder.shuffle_vector(vector, vector, _constant(range(0, span, step)))
 
     @intrinsic
-    def store(typing: Any, memory: Any, spot: Any, vector: Any) -> Any:
-        return types.void(memory, _SPOT, vector), _emitting(emit)
+    def load(typing: Any, row: Any, first: Any, length: Any, outside: Any) -> Any:
+        return _Vector(row.dtype, lanes)(row, types.int32, types.int32, row.dtype), _emitting(emit)
 
-    return store
-
-
-@intrinsic
-def splat(typing: Any, value: Any) -> Any:
-    return _Vector(value)(value), _emitting(_splat)
+    return load
 
 
 @intrinsic
-def ramp(typing: Any, first: Any, step: Any) -> Any:
-    """int32 lanes that count from `first`."""
+def store(typing: Any, address: Any, vector: Any) -> Any:
+    """Indices widen to the type in memory."""
 
-    def emit(builder: ir.IRBuilder, first: Any, step: Any) -> ir.Value:
-        steps = builder.mul(_splat(builder, step), _constant(range(LANES)))
-        return builder.add(_splat(builder, first), steps)
+    def emit(builder: ir.IRBuilder, address: Any, vector: Any) -> None:
+        target = _as_vectors(builder, address, vector.type.count)
+        if vector.type != target.type.pointee:
+            vector = builder.sext(vector, target.type.pointee)
+        builder.store(vector, target, align=1)
 
-    return _Vector(types.int32)(types.int32, types.int32), _emitting(emit)
+    return types.void(address, vector), _emitting(emit)
+
+
+@intrinsic
+def store_first(typing: Any, address: Any, vector: Any) -> Any:
+    """`store` for the first lane alone."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> None:
+        lane = builder.extract_element(values[1], _I32(0))
+        builder.store(context.cast(builder, lane, vector.dtype, address.dtype), values[0])
+
+    return types.void(address, vector), emit
 
 
 def _arithmetic(on_floats: str, on_integers: str) -> Any:
@@ -133,25 +163,23 @@ add, multiply = _arithmetic("fadd", "add"), _arithmetic("fmul", "mul")
 divide = _arithmetic("fdiv", "sdiv")
 
 
-@intrinsic
-def if_beats(typing: Any, value: Any, best: Any, chosen: Any, otherwise: Any) -> Any:
-    """`chosen` where `value` is larger than `best` or is NaN."""
-
-    def emit(builder: ir.IRBuilder, value: Any, best: Any, *choices: Any) -> ir.Value:
-        larger, nan = (
-            builder.fcmp_ordered(">", value, best),
-            builder.fcmp_unordered("!=", value, value),
-        )
-        return builder.select(builder.or_(larger, nan), *choices)
-
-    return chosen(value, value, chosen, chosen), _emitting(emit)
-
-
-@intrinsic
-def if_equal(typing: Any, x: Any, y: Any, chosen: Any, otherwise: Any) -> Any:
-    """`chosen` where the integers `x` and `y` are equal."""
+def _choice(holds: Callable[[ir.IRBuilder, ir.Value, ir.Value], ir.Value]) -> Any:
+    """`choose(x, y, chosen, otherwise)`, lane by lane."""
 
     def emit(builder: ir.IRBuilder, x: Any, y: Any, *choices: Any) -> ir.Value:
-        return builder.select(builder.icmp_signed("==", x, y), *choices)
+        return builder.select(holds(builder, x, y), *choices)
 
-    return chosen(x, x, chosen, chosen), _emitting(emit)
+    @intrinsic
+    def choose(typing: Any, x: Any, y: Any, chosen: Any, otherwise: Any) -> Any:
+        return chosen(x, x, chosen, chosen), _emitting(emit)
+
+    return choose
+
+
+if_equal = _choice(lambda builder, x, y: builder.icmp_signed("==", x, y))
+if_less = _choice(lambda builder, x, y: builder.icmp_signed("<", x, y))
+if_larger_or_nan = _choice(
+    lambda builder, x, y: builder.or_(
+        builder.fcmp_ordered(">", x, y), builder.fcmp_unordered("!=", x, x)
+    )
+)

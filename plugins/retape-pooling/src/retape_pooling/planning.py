@@ -93,7 +93,7 @@ def declare(
 ) -> None:
     """Declare a device's planners, from the launchers of its four kernels.
 
-    - `maximum(x, out, indices, firsts)`: the sum of `firsts` over the axes is a window's first cell;
+    - `maximum(x, out, indices, firsts)`: `firsts`, summed over the axes, is a box's first cell;
     - `route(pooled, indices, out)` and `pick(x, indices, out)`: its backward and double grad;
     - `average(source, out, factors)`: divides each sum by the product of `factors` over the axes.
     """

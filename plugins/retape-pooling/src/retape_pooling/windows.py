@@ -1,4 +1,4 @@
-"""Where the windows lie along one axis. Pooling in several dimensions takes one of these for each."""
+"""Where the windows lie along one axis. Pooling takes one of these for each dimension."""
 
 from __future__ import annotations
 
