@@ -102,12 +102,19 @@ def derivative_kernels() -> dict[Op, tuple[set[str], set[str]]]:
     """For each op that the samples reach, the ops that its backward and its double grad run."""
     found: dict[Op, tuple[set[str], set[str]]] = {}
     registered = {op for op, _ in registry.ops.values()}
-    calls, seen = _sampled_calls(), set[object]()
-    for call in calls:  # grows, so that backward ops are surveyed too
-        variant = (call.op, *[spec and (spec.dtype, spec.ndim) for spec in call.specs])
-        if call.op in registered and variant not in seen:
-            seen.add(variant)
-            for names, made in zip(found.setdefault(call.op, (set(), set())), _two_orders(call)):
-                names.update(c.op.name for c in made if not isinstance(c.op, View))
-                calls += made
+    seen: set[object] = set()
+
+    def survey(calls: Sequence[_OpCall]) -> Iterator[_OpCall]:
+        for call in calls:
+            variant = (call.op, *[spec and (spec.dtype, spec.ndim) for spec in call.specs])
+            if call.op in registered and variant not in seen:
+                seen.add(variant)
+                kernels = found.setdefault(call.op, (set(), set()))
+                for names, made in zip(kernels, _two_orders(call)):
+                    names.update(c.op.name for c in made if not isinstance(c.op, View))
+                    yield from made
+
+    calls = _sampled_calls()
+    for _ in ("forward ops", "their derivatives"):  # no further: a chain of rules need not end
+        calls = list(survey(calls))
     return found
