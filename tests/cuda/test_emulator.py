@@ -90,6 +90,27 @@ def test_the_lanes_of_a_warp_race_too():
 
 
 @cuda.jit
+def broadcast(x, out, writer, barrier):
+    tile, thread = cuda.shared.array(4, np.float32, alignment=16), cuda.threadIdx.x
+    if thread == 0:
+        cuda.store_vector(tile, 0, cuda.load_vector(x, 0))
+    cuda.syncthreads()
+    cuda.store_vector(out, 4 * thread, cuda.load_vector(tile, 0))
+    cuda.syncwarp()
+    if barrier:
+        cuda.syncthreads()
+    if thread == writer:
+        tile[3] = 0
+
+
+def test_a_vector_that_many_threads_read_is_watched_too():
+    np.testing.assert_array_equal(launch(broadcast, 0, True), np.tile(random(256)[:4], 64))
+    launch(broadcast, 5, False, block=32)
+    for writer in 0, 5, 63:
+        caught("race on shared memory", broadcast, writer, False)
+
+
+@cuda.jit
 def meet(x, out, early, shuffling):
     thread = cuda.threadIdx.x
     if thread < early:

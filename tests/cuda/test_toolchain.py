@@ -1,24 +1,31 @@
-"""Compiling from a cold cache. `nox -s gpu_host` runs this on Python 3.12 with NumPy 2.5."""
+"""Compiling from a cold cache, which needs workarounds under NumPy 2.5 and without a driver."""
 
-FIRST_KERNELS = """
+import textwrap
+
+FIRST_KERNEL = """
     import numpy as np
-    import retape
+
+    names = set(vars(np))
+    from retape._devices.cuda.calls import Variant
     from retape._devices.cuda.toolchain import compiler
-    from retape._devices.cuda import linking
+    from retape.plugin import cuda
 
-    def assemble(calls):
-        assert all(compiler.cubin(call.variant, "sm_90").startswith(b"\\x7fELF") for call in calls)
+    @cuda.jit(device=True)
+    def twice(x):
+        return x + x
 
-    had_row_stack = "row_stack" in vars(np)
-    linking.observers.append(assemble)
-    x = retape.tensor([[1.0, 2.0], [3.0, 4.0]], device="cuda")
-    assert (x + x).sum(0).tolist() == [8, 12]
-    assert ("row_stack" in vars(np)) == had_row_stack
+    @cuda.jit
+    def double(x):
+        x[cuda.threadIdx.x] = twice(x[cuda.threadIdx.x])
+
+    assert compiler.cubin(Variant(double, ("*float32",)), "sm_90")[1:4] == b"ELF"
+    assert "row_stack" not in set(vars(np)) - names
 """
 
 
-def test_the_first_kernels_compile_without_a_warning_and_only_once(python, tmp_path):
+def test_the_first_kernel_compiles_without_a_warning_and_only_once(python, tmp_path):
+    (script := tmp_path / "first.py").write_text(textwrap.dedent(FIRST_KERNEL))
     settings = {"RETAPE_CACHE_DIR": str(tmp_path / "cache"), "RETAPE_DEBUG": "1"}
-    first, second = (python("-Werror", "-c", FIRST_KERNELS, **settings) for _ in range(2))
-    assert "compiled map_elements" in first.stderr
+    first, second = (python("-Werror", str(script), **settings) for _ in range(2))
+    assert "compiled double" in first.stderr
     assert "compiled" not in second.stderr

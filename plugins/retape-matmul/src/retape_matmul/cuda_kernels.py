@@ -42,7 +42,7 @@ class Tiling(NamedTuple):
     def residents(self) -> int:
         """The blocks that should share a multiprocessor, which limits their registers."""
         words = self.a.size * self.b.size // THREADS * 4 // self.a.lanes  # of one thread's sums
-        return {32: 4, 64: 3, 128: 2}[words]
+        return 3 if words <= 32 else 2
 
     @property
     def groups(self) -> tuple[int, int]:
@@ -66,13 +66,13 @@ def kernel(tiling: Tiling, finish: Any) -> Any:
         a: Any, b: Any, epilogue: Any, lane_shift: int, sizes: Any, tiles: Any, steps: int
     ) -> None:
         memory = cuda.shared.array(0, cuda.element_type(a[0]), alignment=16)
-        (batches, rows, columns, depth), (down, across) = sizes, tiles
+        (batches, rows, columns, _), (down, across) = sizes, tiles
         part, tile = cuda.divmod32(cuda.blockIdx.x, down * across)
         split, batch = cuda.divmod32(part, batches)
         band, tile = cuda.divmod32(tile, _BAND * across)
         right, lower = cuda.divmod32(tile, min(_BAND, down - band * _BAND))
         top, left = (band * _BAND + lower) * height, right * width
-        compute(memory, a, b, batch, top, left, depth, split * steps, steps)
+        compute(memory, a, b, sizes, batch, top, left, split * steps, steps)
 
         own = cuda.threadIdx.x << lane_shift
         row, column = own >> width_shift, own & (width - 1)
@@ -98,10 +98,10 @@ def _tile(tiling: Tiling) -> Any:
         memory: Pointer,
         a: Any,
         b: Any,
+        sizes: Any,
         batch: int,
         top: int,
         left: int,
-        depth: int,
         first: int,
         steps: int,
     ) -> None:
@@ -112,6 +112,8 @@ def _tile(tiling: Tiling) -> Any:
         thread = cuda.threadIdx.x
         row, column = ((thread >> 6) & 1) * half_height, ((thread >> 5) & 1) * half_width
         group, member = (thread >> 2) & 7, thread & 3
+        _, rows, columns, depth = sizes
+        inside = top + row < rows and left + column < columns  # or the warp only helps to copy
         step, stop = first - (_STAGES - 1), min(depth, (first + steps) * step_depth)
         while step * step_depth < stop:
             cuda.wait_for_copies(_STILL_IN_FLIGHT)
@@ -122,7 +124,7 @@ def _tile(tiling: Tiling) -> Any:
                 fetch_a(memory, at, a, batch, top, start, depth)
                 fetch_b(memory, at + b_start, b, batch, left, start, depth)
             cuda.commit_copies()
-            if step >= first:
+            if inside and step >= first:
                 at = (step & (_STAGES - 1)) * stage
                 multiply(memory, at, at + b_start, row, column, group, member, sums)
             step += 1

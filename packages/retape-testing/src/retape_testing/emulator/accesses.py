@@ -22,6 +22,8 @@ from retape_testing.emulator.machine import (
     READ,
     SHARED_BYTES,
     UNWRITTEN,
+    VECTOR_BYTES,
+    WARP,
     WRITE,
 )
 from retape_testing.emulator.native import compiled, inlined, switch, words_at
@@ -69,40 +71,81 @@ def _touch_shared(m: Any, offset: int, size: int, kind: int) -> int:
     return 0
 
 
+@inlined
+def _misplaced(m: Any, at: int, size: int, alignment: int, region: int) -> int:
+    allowed = m.regions[np.uint64(region)]
+    if at < allowed.start or at + size > allowed.stop:
+        return BOUNDS
+    return MISALIGNED if at & (alignment - 1) else 0
+
+
+@inlined
+def _misplaced_everywhere(m: Any, at: int, size: int, alignment: int) -> int:
+    region, fault = np.int64(0), np.int64(BOUNDS)
+    while fault == BOUNDS and region < m.region_count:
+        region, fault = region + 1, _misplaced(m, at, size, alignment, region)
+    return fault
+
+
+@compiled
+def _record(m: Any, offset: int, size: int, kind: int, site: int) -> None:
+    fault = _touch_shared(m, offset, size, kind)
+    if fault:
+        fail(m, fault, site)
+
+
 @compiled
 def access(m: Any, at: int, size: int, alignment: int, kind: int, region: int, site: int) -> None:
     """`region` is the parameter or shared array that the address derives from, if that is known."""
-    fault = BOUNDS
-    for index in range(m.region_count) if region == ANY_REGION else range(region, region + 1):
-        allowed = m.regions[np.uint64(index)]
-        if allowed.start <= at and at + size <= allowed.stop:
-            fault = MISALIGNED if at & (alignment - 1) else 0
-            break
-    if not fault and 0 <= at - m.shared < SHARED_BYTES:
-        fault = _touch_shared(m, at - m.shared, size, kind)
+    if region == ANY_REGION:
+        fault = _misplaced_everywhere(m, at, size, alignment)
+    else:
+        fault = _misplaced(m, at, size, alignment, region)
     if fault:
         fail(m, fault, site)
+    offset = at - m.shared
+    if not 0 <= offset < SHARED_BYTES:
+        return
+    if kind == READ and size == alignment == VECTOR_BYTES:
+        # Once two lanes of a warp have read a vector, more of its lanes can tell nothing new.
+        vector, now = m.vectors[np.uint64(offset >> 4)], m.clock * WARP + (m.running >> 5)
+        if vector.when != now:
+            vector.when, vector.reader = now, m.running
+        elif vector.reader == _MANY_LANES:
+            return
+        elif vector.reader != m.running:
+            vector.reader = _MANY_LANES
+    _record(m, offset, size, kind, site)
 
 
 @compiled
 def start_copy(m: Any, target: int, source: int, size: int, wanted: int, site: int) -> None:
     """The data moves at once, but nobody may touch it until it has been waited for."""
     me, offset = m.threads[m.running], (target - m.shared) & 0xFFFFFFFF
-    anywhere = np.int64(ANY_REGION)
+    fault = _misplaced_everywhere(m, m.shared + offset, size, size)
     if offset >= SHARED_BYTES:
-        fail(m, np.int64(BOUNDS), site)
+        fault = BOUNDS
+    if wanted and not fault:
+        fault = _misplaced_everywhere(m, source, size, size)
     if me.started - me.landed == MOST_COPIES:
-        fail(m, np.int64(OVERFLOW), site)
-    if wanted:
-        access(m, source, size, size, np.int64(READ), anywhere, site)
-    access(m, m.shared + offset, size, size, np.int64(WRITE), anywhere, site)
+        fault = OVERFLOW
+    if not fault:
+        fault = _touch_shared(m, offset, size, np.int64(WRITE))
+    if fault:
+        fail(m, fault, site)
     for word in range(size >> 2):
         words_at(m.shared + offset)[word] = words_at(source)[word] if wanted else 0
     for index in range(offset >> m.cell_shift, (offset + size) >> m.cell_shift):
         m.cells[np.uint64(index)].writer = _COPYING
-    copy = m.copies[m.running * MOST_COPIES + (me.started & (MOST_COPIES - 1))]
+    copy = _copy_in_flight(m, me.started)
     copy.offset, copy.size, copy.group = offset, size, me.groups
     me.started += 1
+
+
+@inlined
+def _copy_in_flight(m: Any, number: int) -> Any:
+    # Threads take turns, so their records are interleaved to share cache lines.
+    return m.copies[np.uint64((number & (MOST_COPIES - 1)) * m.thread_count + m.running)]
 
 
 @compiled
@@ -110,9 +153,10 @@ def finish_copies(m: Any, pending: int) -> None:
     """Copies land as late as the instruction set allows."""
     me = m.threads[m.running]
     while me.landed < me.started:
-        copy = m.copies[m.running * MOST_COPIES + (me.landed & (MOST_COPIES - 1))]
+        copy = _copy_in_flight(m, me.landed)
         if copy.group >= me.groups - pending:
             break
         for index in range(copy.offset >> m.cell_shift, (copy.offset + copy.size) >> m.cell_shift):
-            m.cells[index].writer, m.cells[index].written = m.running, m.clock
+            cell = m.cells[np.uint64(index)]
+            cell.writer, cell.written = m.running, m.clock
         me.landed += 1

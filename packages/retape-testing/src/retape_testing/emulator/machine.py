@@ -6,6 +6,7 @@ import numpy as np
 
 WARP, MOST_THREADS = 32, 1024
 MOST_PARAMETERS = 1024
+VECTOR_BYTES = 16
 MOST_COPIES = 128  # of one thread, in flight
 SHARED_LIMIT = 99 << 10  # for one block, on the smallest GPUs that retape runs on
 SHARED_BYTES = 1 << 17  # with room for gaps between arrays
@@ -50,6 +51,8 @@ COPY = np.dtype([("offset", "u4"), ("size", "u4"), ("group", "i4")])
 CELL = np.dtype(
     [("writer", "i2"), ("reader", "i2"), ("written", "i4"), ("read", "i4"), ("atomic", "i4")]
 )
+# Which warp last read a whole vector of cells and when, as one number; and which of its threads.
+VECTOR = np.dtype([("when", "i8"), ("reader", "i8")])
 REGION = np.dtype([("start", "i8"), ("stop", "i8")])
 
 MACHINE = np.dtype(
@@ -77,6 +80,7 @@ MACHINE = np.dtype(
         ("threads", THREAD, MOST_THREADS),
         ("copies", COPY, MOST_THREADS * MOST_COPIES),
         ("cells", CELL, SHARED_BYTES),
+        ("vectors", VECTOR, SHARED_BYTES // VECTOR_BYTES),
     ],
     align=True,
 )

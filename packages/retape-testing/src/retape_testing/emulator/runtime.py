@@ -59,7 +59,8 @@ class Runtime:
 
     def run_grid(self, cooperative: bool) -> None:
         if self.machine["clock"] > 2**30:  # start again long before it overflows
-            self.machine["clock"] = self.machine["cells"] = self.machine["threads"] = 0
+            for field in "clock", "cells", "vectors", "threads":
+                self.machine[field] = 0
         self._run_grid(self._address, cooperative)
 
 

@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 
     from retape._devices.cuda.calls import Call, Variant
 
-_SHARED_WITHOUT_ASKING = 48 << 10
 _OR_EMULATE = "use device 'cpu', or set RETAPE_CUDA=emulate to run CUDA kernels slowly on the CPU"
 
 
@@ -156,7 +155,8 @@ class Gpu:
                 name = self._compiler.symbol(variant).encode()
                 self._functions[variant] = self._call(cu.cuModuleGetFunction, module, name)
             function = self._functions[variant]
-            if shared > self._shared_allowed.get(variant, _SHARED_WITHOUT_ASKING):
+            # The default limit depends on the kernel's static arrays, so always ask.
+            if shared > self._shared_allowed.get(variant, 0):
                 most = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
                 self._call(cu.cuFuncSetAttribute, function, most, shared)
                 self._shared_allowed[variant] = shared
