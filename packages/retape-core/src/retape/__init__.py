@@ -8,6 +8,7 @@ from retape import (
     cuda as cuda,
     linalg as linalg,
     nn as nn,
+    optim as optim,
     plugin as plugin,
     return_types as return_types,
 )

@@ -5,12 +5,15 @@ from __future__ import annotations
 import functools
 import inspect
 import threading
-from collections.abc import Callable, Generator
-from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, Self, TypeVar, overload
+from collections.abc import Callable, Collection, Sequence
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any, NoReturn, ParamSpec, Protocol, Self, TypeVar, overload
 
 if TYPE_CHECKING:
     from retape._core.op import Attributes, Inputs, Op
+    from retape._core.tape import Node
     from retape._core.tensor import Tensor
+    from retape._devices.spec import Spec
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
@@ -25,10 +28,45 @@ class Tracer(Protocol):
         """Note a call whose results go to `targets`, or to new tensors if there are none."""
 
 
+class Observer(Protocol):
+    """Hears, during a trace, of everything besides ops that the trace depends on or changes."""
+
+    def touch(self, tensor: Tensor) -> None:
+        """The tensor's data, history or `requires_grad` is about to be replaced."""
+
+    def touch_grad(self, tensor: Tensor, *, reading: bool) -> None:
+        """The tensor's `.grad` is about to be read or replaced."""
+
+    def address_of(self, tensor: Tensor) -> Any:
+        """What an alias of the tensor has in place of an address."""
+
+    def adopt(self, tensor: Tensor) -> None:
+        """The tensor was just filled from the host, and each call would make its own."""
+
+    def refuse_reading(self) -> NoReturn:
+        """Values are about to be read back."""
+
+    def differentiate(self, nodes: Sequence[Node], goals: Collection[Any]) -> Sequence[Node]:
+        """Which of the nodes a backward pass to `goals` is to walk."""
+
+    def watch(self, thing: object, label: str) -> None:
+        """The object's Python state is about to be used."""
+
+    def watch_item(self, holder: Any, key: Any, label: str, *, deep: bool = True) -> None:
+        """`holder[key]` is about to be read or replaced; if `deep`, what it holds may be too."""
+
+    def number(self, compute: Callable[[], float], like: Spec) -> Tensor:
+        """A 0-d tensor that holds `compute()`, evaluated afresh for each call."""
+
+    def aside(self, undo: Callable[[], object]) -> AbstractContextManager[None]:
+        """Run a block eagerly, once. `undo` is called if the trace fails."""
+
+
 class _ThreadState(threading.local):
     def __init__(self) -> None:
         self.grad_enabled = True
         self.tracer: Tracer | None = None
+        self.observer: Observer | None = None
 
 
 state = _ThreadState()

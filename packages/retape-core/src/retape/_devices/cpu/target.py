@@ -28,7 +28,11 @@ FEATURES = "" if NAME == "generic" else FEATURES
 IS_X86 = llvm.get_process_triple().startswith("x86")
 
 _features = FEATURES.split(",")
-VECTOR_BYTES = 64 if "+avx512f" in _features else 32 if "+avx" in _features else 16
+_widest = "512" if "+avx512f" in _features else "256" if "+avx" in _features else "128"
+_bits = os.environ.get("RETAPE_VECTOR_BITS") or _widest
+if _bits not in ("128", "256", "512"):
+    raise ValueError(f"RETAPE_VECTOR_BITS={_bits!r} is not a vector width; use 128, 256 or 512")
+VECTOR_BYTES = int(_bits) // 8
 VECTOR_REGISTERS = 16 if IS_X86 and VECTOR_BYTES < 64 else 32
 
 _lock = threading.RLock()
@@ -52,7 +56,7 @@ def _engine() -> Any:
 
 def load(name: str, key: object, build: Callable[[], list[str]]) -> int:
     """The address of the function ENTRY in the LLVM modules from `build`, cached under `key`."""
-    key = (key, NAME, FEATURES, llvmlite.__version__)
+    key = (key, NAME, FEATURES, VECTOR_BYTES, llvmlite.__version__)
     symbol = "retape_" + hashlib.sha256(repr(key).encode()).hexdigest()[:32]
     with _lock:
         if symbol not in _addresses:

@@ -1,0 +1,8 @@
+"""Optimizers and learning-rate schedules."""
+
+from retape.optim import lr_scheduler
+from retape.optim._adam import Adam
+from retape.optim._optimizer import Optimizer
+from retape.optim._sgd import SGD
+
+__all__ = ["SGD", "Adam", "Optimizer", "lr_scheduler"]

@@ -1,0 +1,116 @@
+"""Adam (Kingma and Ba, 2015)."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from retape._core import host, primitives
+from retape._core.fusable import elementwise
+from retape._core.tensor import Tensor
+from retape._core.writes import in_place
+from retape._devices import dtypes, scalar
+from retape._devices.scalar import Scalar
+from retape._functions.creation import zeros, zeros_like
+from retape.optim._fused import FusedOptimizer, Options
+from retape.optim._optimizer import Params, check_options
+from retape.optim._sgd import slope
+
+
+def _stepped(
+    weight: Scalar,
+    moments: Sequence[Scalar],
+    gradient: Scalar,
+    step: Scalar,
+    options: Sequence[Any],
+    maximize: bool,
+    decoupled: bool,
+) -> tuple[Scalar, ...]:
+    """The new weight and moments. Each beta comes as `1 - beta` and its logarithm, for precision."""
+    lr, eps, decay, rate1, log1, rate2, log2 = options
+    gradient = slope(weight, gradient, None if decoupled else decay, maximize)
+    if decoupled and decay is not None:
+        weight = weight - lr * decay * weight
+    mean = moments[0] + rate1 * (gradient - moments[0])
+    square = moments[1] + rate2 * (gradient * gradient - moments[1])
+    updated = mean, square, *(scalar.maximum(peak, square) for peak in moments[2:])
+    bias1, bias2 = (-scalar.expm1(step.to(log.dtype) * log) for log in (log1, log2))
+    return weight - lr / bias1 * mean / (scalar.sqrt(updated[-1] * (1 / bias2)) + eps), *updated
+
+
+@elementwise(outputs=("new_weight", "new_mean", "new_square"))
+def adam_step(
+    weight: Scalar, mean: Scalar, square: Scalar, *rest: Scalar, maximize: bool, decoupled: bool
+) -> tuple[Scalar, ...]:
+    return _stepped(weight, (mean, square), rest[0], rest[1], rest[2:], maximize, decoupled)
+
+
+@elementwise(outputs=("new_weight", "new_mean", "new_square", "new_peak"))
+def amsgrad_step(
+    weight: Scalar, *rest: Scalar, maximize: bool, decoupled: bool
+) -> tuple[Scalar, ...]:
+    return _stepped(weight, rest[:3], rest[3], rest[4], rest[5:], maximize, decoupled)
+
+
+def _rate(index: int, betas: Sequence[float]) -> float:
+    return 1 - float(betas[index])
+
+
+def _logarithm(index: int, betas: Sequence[float]) -> float:
+    return math.log(betas[index]) if betas[index] else -math.inf
+
+
+def _first_step(like: Tensor) -> Tensor:
+    return zeros((), dtype=dtypes.float32, device=like.device)
+
+
+class Adam(FusedOptimizer):
+    """Steps scaled by running estimates of the gradient's mean and mean square."""
+
+    def __init__(
+        self,
+        params: Params,
+        lr: float | Tensor = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        amsgrad: bool = False,
+        *,
+        maximize: bool = False,
+        decoupled_weight_decay: bool = False,
+    ) -> None:
+        name, rates = type(self).__name__, {"lr": lr, "eps": eps, "weight_decay": weight_decay}
+        check_options(name, lambda value: value >= 0, "at least 0", **rates)
+        check_options(
+            name,
+            lambda pair: len(pair) == 2 and all(0 <= beta < 1 for beta in pair),
+            "two numbers, each at least 0 and below 1",
+            betas=betas,
+        )
+        flags = {"amsgrad": amsgrad, "maximize": maximize}
+        flags["decoupled_weight_decay"] = decoupled_weight_decay
+        super().__init__(params, {**rates, "betas": betas, **flags})
+
+    def _updater(self, options: Options) -> Callable[[Tensor, Tensor], None]:
+        numbers = [options.number("lr"), options.number("eps"), options.unless_zero("weight_decay")]
+        numbers += [
+            options.number("betas", functools.partial(derive, index))
+            for index in (0, 1)
+            for derive in (_rate, _logarithm)
+        ]
+        maximize, decoupled = map(options.is_set, ("maximize", "decoupled_weight_decay"))
+        op, names = adam_step, ["exp_avg", "exp_avg_sq"]
+        if options.is_set("amsgrad"):
+            op, names = amsgrad_step, [*names, "max_exp_avg_sq"]
+        initial = dict.fromkeys(names, zeros_like)
+
+        def update(x: Tensor, grad: Tensor) -> None:
+            state = self._state_of(x, step=_first_step, **initial)
+            step, targets = state["step"], (x, *map(state.get, names))
+            in_place(primitives.add, step, step, host.constant(1, step.dtype, step.device))
+            inputs = (*targets, grad, step, *numbers)
+            in_place(op, targets, *inputs, maximize=maximize, decoupled=decoupled)
+
+        return update

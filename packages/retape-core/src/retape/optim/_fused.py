@@ -1,0 +1,89 @@
+"""What optimizers share whose update of a parameter is one elementwise op."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+from retape._core import host
+from retape._core.state import GradMode, state
+from retape._core.tensor import Tensor
+from retape._devices.spec import Spec
+from retape.optim._optimizer import Optimizer
+
+
+class Options:
+    """A group's options as 0-d tensors like `like`, which a graph refreshes before each replay."""
+
+    def __init__(self, group: dict[str, Any], like: Spec) -> None:
+        self._group, self._like = group, like
+
+    def number(self, key: str, derive: Callable[[Any], float] = float) -> Tensor:
+        group, like = self._group, self._like
+        if isinstance(value := dict.__getitem__(group, key), Tensor) and derive is float:
+            return group[key].to(like.device, like.dtype).reshape(())  # type: ignore[no-any-return]
+        if state.observer is None:
+            return host.constant(derive(value), like.dtype, like.device)
+        return state.observer.number(lambda: derive(dict.__getitem__(group, key)), like)
+
+    def is_set(self, key: str) -> bool:
+        """Whether an option is true or not zero. Only a change in that needs another graph."""
+        truth = _Truth(self._group)
+        if state.observer is not None:
+            state.observer.watch_item(truth, key, f"whether the optimizer's {key!r} is set")
+        return truth[key]
+
+    def unless_zero(self, key: str) -> Tensor | None:
+        return self.number(key) if self.is_set(key) else None
+
+
+class _Truth:
+    def __init__(self, group: dict[str, Any]) -> None:
+        self._group = group
+
+    def __getitem__(self, key: str) -> bool:
+        return bool(dict.__getitem__(self._group, key))
+
+
+class FusedOptimizer(Optimizer):
+    """Subclasses define `_updater`."""
+
+    _unwatched = (*Optimizer._unwatched, "state")  # `_state_of` reports what is used
+
+    def _updater(self, options: Options) -> Callable[[Tensor, Tensor], None]:
+        """A function that updates a parameter, given its gradient."""
+        raise NotImplementedError
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Update the parameters. `closure`, if given, first computes the loss and its gradients."""
+        with GradMode(True):
+            loss = None if closure is None else closure()
+        with GradMode(False):
+            for group in self.param_groups:
+                updaters: dict[object, Callable[[Tensor, Tensor], None]] = {}
+                for parameter in group["params"]:
+                    if (grad := parameter.grad) is not None:
+                        spec = parameter._spec
+                        if (kind := (spec.dtype, spec.device)) not in updaters:
+                            updaters[kind] = self._updater(Options(group, spec.like(())))
+                        updaters[kind](parameter, grad)
+        return loss
+
+    def _state_of(self, parameter: Tensor, **makers: Callable[[Tensor], Tensor]) -> dict[str, Any]:
+        """The parameter's state. What it lacks is made outside any trace, to spare a second one."""
+        observer, known = state.observer, self.state.get(parameter, {})
+        if parameter not in self.state or not known.keys() >= makers.keys():
+
+            def undo() -> None:
+                self.state[parameter] = known
+                if not known:
+                    del self.state[parameter]
+
+            with observer.aside(undo) if observer else contextlib.nullcontext():
+                made = {key: make(parameter) for key, make in makers.items() if key not in known}
+            self.state[parameter] = known | made
+        if observer:
+            observer.watch_item(vars(self), "state", "the optimizer's state", deep=False)
+            observer.watch_item(self.state, parameter, "a parameter's optimizer state")
+        return self.state[parameter]  # type: ignore[no-any-return]

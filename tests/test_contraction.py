@@ -1,0 +1,104 @@
+"""Matrix products and convolutions of many shapes and layouts, at each vector width."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+import retape
+
+
+def arranged(fw, values, rng, device):
+    """A tensor whose dimensions lie in memory in a random order, at times with gaps."""
+    order, step = rng.permutation(values.ndim), rng.choice([1, 1, 1, 2])
+    stored = np.repeat(values.transpose(order), step, axis=-1)
+    tensor = fw.tensor(stored, device=device)[..., :: int(step)]
+    return tensor.permute(*np.argsort(order).tolist()).detach().requires_grad_()
+
+
+def compare(function, shapes, seed, device, dtype):
+    def results(fw, device):
+        rng = np.random.default_rng(seed)
+        inputs = [arranged(fw, rng.normal(size=s).astype(dtype), rng, device) for s in shapes]
+        out = function(fw, *inputs)
+        weights = arranged(fw, rng.normal(size=tuple(out.shape)).astype(dtype), rng, device)
+        return [x.detach().cpu().numpy() for x in (out, *fw.autograd.grad(out, inputs, weights))]
+
+    for found, expected in zip(results(retape, device), results(torch, "cpu"), strict=True):
+        tolerance = 50 * np.finfo(dtype).eps * np.abs(expected).max()
+        np.testing.assert_allclose(found, expected, rtol=0, atol=tolerance, strict=True)
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_products(seed):
+    rng = np.random.default_rng(seed)
+    rows, depth, columns = rng.choice([2, 5, 16, 33, 70, 131, 600], 3).tolist()
+    first, second = [((), ()), ((3,), ()), ((), (2,)), ((2, 1), (3,))][seed % 4]
+    shapes = [(*first, rows, depth), (*second, depth, columns), (columns,)]
+    dtype = "float64" if seed % 3 == 0 else "float32"
+    if second:
+        compare(lambda fw, a, b: a @ b, shapes[:2], seed, "cpu", dtype)
+    else:
+        compare(lambda fw, a, b, c: fw.nn.functional.linear(a, b.T, c), shapes, seed, "cpu", dtype)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_convolutions(seed, device, monkeypatch):
+    monkeypatch.setattr(retape.backends.cudnn, "allow_tf32", False)
+    rng, rank = np.random.default_rng(seed), 1 + seed % 3
+
+    def draw(low, high):
+        return rng.integers(low, high, rank).tolist()
+
+    groups, inputs, outputs = (int(rng.choice(x)) for x in ([1, 1, 3], [2, 5, 40], [2, 7, 18]))
+    options = {"stride": draw(1, 4), "padding": draw(0, 3), "dilation": draw(1, 3)}
+    shapes = [
+        (int(rng.integers(1, 4)), inputs * groups, *draw(5, 60 // rank**2 + 3)),
+        (outputs * groups, inputs, *draw(1, 4)),
+        (outputs * groups,),
+    ]
+
+    def convolve(fw, *tensors):
+        return getattr(fw.nn.functional, f"conv{rank}d")(*tensors, **options, groups=groups)
+
+    if device == "cpu" or seed < 4:
+        compare(convolve, shapes, seed, device, "float32")
+
+
+def test_an_unbatched_image_stays_unbatched():
+    compare(lambda fw, x, w: fw.conv2d(x, w, padding=1), [(3, 5, 6), (4, 3, 3, 3)], 0, "cpu", "f8")
+
+
+@pytest.mark.parametrize("last", [(), (0,), (1,)])
+def test_results_are_channels_last_if_an_operand_is(last):
+    def strides(fw):
+        operands = [fw.ones(2, 3, 5, 6), fw.ones(4, 3, 3, 3)]
+        for index in last:
+            operands[index] = operands[index].contiguous(memory_format=fw.channels_last)
+        return fw.conv2d(*operands).stride()
+
+    assert strides(retape) == strides(torch)
+
+
+def test_a_broadcast_weight_gets_its_gradient_with_no_temporary_per_batch(monkeypatch):
+    x, weight = retape.ones(64, 2, 97), retape.ones(97, 101, requires_grad=True)
+    y = x @ weight
+    allocator, sizes = retape._devices.device.backend_of(x.device).allocator, []
+    supplier = allocator.supplier
+    monkeypatch.setattr(allocator, "supplier", lambda size: sizes.append(size) or supplier(size))
+    (grad,) = retape.autograd.grad(y, weight, y)
+    assert grad[0, 0].item() == 128 * 97
+    assert 0 < sum(sizes) <= 8 * 4 * weight.numel()
+
+
+@pytest.mark.parametrize("bits", [512, 256, 128])
+def test_each_vector_width(bits):
+    """LLVM splits vectors that are wider than the host's, so every host can run every width."""
+    chosen = "test_products or (test_convolutions and cpu)"
+    command = [sys.executable, "-m", "pytest", "-q", __file__, "-k", chosen]
+    environment = os.environ | {"RETAPE_VECTOR_BITS": str(bits), "OMP_NUM_THREADS": "3"}
+    result = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout
