@@ -94,3 +94,26 @@ def test_the_readme_example_prints_what_it_says(capsys):
     source = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
     exec(source, {})
     assert capsys.readouterr().out.splitlines() == re.findall(r"print\(.*\)  # (.*)", source)
+
+
+def needed_by(member):
+    direct = [name for name in map(name_of, MEMBERS[member]["dependencies"]) if name in MEMBERS]
+    return {member}.union(*map(needed_by, direct))
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("plugin", BUNDLE["project"]["entry-points"]["retape"])
+def test_a_plugin_needs_only_the_plugins_that_it_declares(python, plugin):
+    script = f"""
+        import importlib.metadata as metadata
+        wanted = {needed_by(f"retape-{plugin}")}
+        found = [e for e in metadata.entry_points(group="retape") if f"retape-{{e.name}}" in wanted]
+        everything = metadata.entry_points
+        metadata.entry_points = lambda **k: found if k == {{"group": "retape"}} else everything(**k)
+
+        import retape_testing
+        for case in retape_testing.cases({plugin!r}):
+            if case.quick and case.check.__name__ in ("gradients", "errors"):
+                case.run()
+    """
+    python("-c", script)
