@@ -18,7 +18,7 @@ MEMBERS = [
 
 def install(session: nox.Session, *requirements: str) -> None:
     if session.venv_backend != "none":
-        session.install(*requirements)
+        session.install("--no-compile", *requirements)  # most of what arrives is never imported
 
 
 @nox.session
@@ -41,7 +41,7 @@ def lint(session: nox.Session) -> None:
 @nox.session
 def types(session: nox.Session) -> None:
     """Check the annotations."""
-    install(session, "-e", ".[examples]", *nox.project.dependency_groups(PROJECT, "types"))
+    install(session, "-e", ".", *nox.project.dependency_groups(PROJECT, "types"))
     session.run("mypy", *session.posargs)
 
 
