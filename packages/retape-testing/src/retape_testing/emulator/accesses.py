@@ -80,7 +80,7 @@ def _misplaced(m: Any, at: int, size: int, alignment: int, region: int) -> int:
 
 
 @inlined
-def _misplaced_everywhere(m: Any, at: int, size: int, alignment: int) -> int:
+def _misplaced_everywhere(m: Any, at: int, size: int, alignment: int) -> Any:
     region, fault = np.int64(0), np.int64(BOUNDS)
     while fault == BOUNDS and region < m.region_count:
         region, fault = region + 1, _misplaced(m, at, size, alignment, region)
