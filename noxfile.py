@@ -72,9 +72,9 @@ def gpu_host(session: nox.Session) -> None:
 @nox.session
 def build(session: nox.Session) -> None:
     """Build the bundle and each member into dist/."""
-    install(session, "build")
+    install(session, "build", "setuptools>=70.1")  # the first that needs no `wheel`
     for project in (Path(), *MEMBERS):
-        session.run("python", "-m", "build", "--outdir=dist", str(project))
+        session.run("python", "-m", "build", "--no-isolation", "--outdir=dist", str(project))
 
 
 @nox.session
