@@ -105,6 +105,17 @@ def test_basic_keys_give_views():
     assert x[...] is not x and x[...].data_ptr() == x.data_ptr()
 
 
+def test_a_short_list_of_sequences_is_read_as_a_tuple():
+    x = retape.arange(6).view(2, 3)
+    assert x[[[0, 1], [2, 0]]].tolist() == [2, 3] and x[[1, 0]].shape == (2, 3)
+
+
+def test_gathering_by_an_empty_index_of_any_shape_has_a_zero_gradient():
+    x = retape.ones(2, 3, requires_grad=True)
+    x.gather(1, retape.zeros(0, dtype=retape.int64)).sum().backward()
+    assert x.grad.tolist() == [[0] * 3] * 2
+
+
 def test_assignment_drops_leading_ones_and_reads_before_it_writes(device):
     x = retape.arange(4, device=device)
     x[[1, 2, 3, 0]] = x[None]

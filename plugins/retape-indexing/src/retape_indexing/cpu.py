@@ -121,10 +121,15 @@ def list_true(
     found = 0
     for segment in range(start):
         found += counts[segment]
+    if stop * length < size:
+        end = found
+        for segment in range(start, stop):
+            end += counts[segment]
+        room = min(room, end)
     for position in range(start * length, min(stop * length, size)):
-        if mask[position] and found < room:
-            positions[found] = position
-            found += 1
+        if found < room:
+            positions[found] = position  # kept only if true, which spares a mispredicted branch
+            found += mask[position] != 0
 
 
 @ops.locate_true.planner("cpu")

@@ -50,8 +50,9 @@ def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """For each position of `index`, the element whose coordinate along `dim` is the index there."""
     check_indexing("gather", input, index)
     dim, x = dimension("gather", dim, input.ndim), _at_least_1d(input)
-    if index.numel():
-        _check_within("gather", index, input, dim)
+    if not index.numel():  # PyTorch allows it any shape
+        return x.flatten()[:0].view(index.shape).clone()
+    _check_within("gather", index, input, dim)
     return ops.take(x, index, lookup=_along("gather", dim, x.ndim), shape=tuple(index.shape))
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -114,9 +113,13 @@ def plan_locate(
         return
     positions = plan.scratch((out.shape[0], 1), retape.int64)
     launch(flat, counts, positions, length)
-    spans = np.array([math.prod(mask.shape[dim:]) for dim in range(mask.ndim + 1)], np.int64)
-    plan.map(
-        lambda position, outer, inner: (position - position / outer * outer) / inner,
-        [positions, plan.table(spans[:-1]), plan.table(spans[1:])],
-        [out],
-    )
+
+    def unravel(position: Scalar) -> tuple[Scalar, ...]:
+        coordinates = []
+        for size in reversed(mask.shape[1:]):
+            outer = position / size
+            coordinates.append(position - outer * size)
+            position = outer
+        return position, *reversed(coordinates)
+
+    plan.map(unravel, [positions], [out.narrow(1, dim, 1) for dim in range(mask.ndim)])

@@ -66,8 +66,8 @@ def _sliced(x: Tensor, dim: int, part: slice) -> Tensor:
 
 def _split(x: Tensor, key: Any) -> tuple[Tensor, _Indices]:
     """The view that the basic parts of `key` make, and the tensors that index it."""
-    if isinstance(key, list) and any(item is None or isinstance(item, slice) for item in key):
-        key = tuple(key)
+    if isinstance(key, list) and len(key) < 32 and not all(map(np.isscalar, key)):
+        key = tuple(key)  # as PyTorch reads a short list of anything but numbers
     entries = [_entry(item, x) for item in (key if isinstance(key, tuple) else (key,))]
     spare = x.ndim - sum(map(_width, entries))
     if spare < 0:
