@@ -104,7 +104,7 @@ def test_variance_warns_without_degrees_of_freedom():
         assert retape.ones(1).var().isnan()
 
 
-@pytest.mark.parametrize("shape", [(70, 1), (50, 5), (3, 33), (2, 1024), (3, 2500), (1, 9001)])
+@pytest.mark.parametrize("shape", [(70, 1), (50, 5), (3, 65), (2, 1024), (3, 2500), (1, 9001)])
 @pytest.mark.parametrize("dtype", ["float32", pytest.param("int64", marks=full)])
 def test_order_with_many_ties(device, shape, dtype):
     rng, length = np.random.default_rng(1), shape[1]
@@ -124,7 +124,7 @@ def test_order_with_many_ties(device, shape, dtype):
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=full)])
 def test_sorting_the_extreme_integers(device, dtype):
     limits = np.iinfo(dtype)
-    data = np.array([limits.max, limits.min, 0, -1, limits.max] * 9, dtype)
+    data = np.array([limits.max, limits.min, 0, -1, limits.max] * 20, dtype)
     x = retape.tensor(data, device=device)
     np.testing.assert_array_equal(host(x.argsort()), np.argsort(data, stable=True))
     np.testing.assert_array_equal(host(x.argsort(descending=True)), np.argsort(~data, stable=True))

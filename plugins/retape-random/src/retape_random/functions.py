@@ -141,7 +141,7 @@ def normal(
     centre, spread = promote("normal", mean, std)
     check_floating("normal", centre)
     spec = spec_of(centre).like(broadcast_shapes("normal", [centre.shape, spread.shape]))
-    return ops.normal(centre, spread, draw("normal", _STANDARD, spec, generator))  # type: ignore[no-any-return]
+    return ops.normal(centre, spread, draw("normal", _STANDARD, spec, generator))
 
 
 # Integers
@@ -232,7 +232,7 @@ def _flip(name: str, p: TensorOrNumber, like: Spec, generator: Generator | None)
     check_floating(name, p)
     if broadcast_shapes(name, [like.shape, p.shape]) != like.shape:
         raise RuntimeError(f"{name}: p {list(p.shape)} does not broadcast to {list(like.shape)}")
-    return ops.bernoulli(p, draw(name, _UNIT, like.like(dtype=p.dtype), generator))  # type: ignore[no-any-return]
+    return ops.bernoulli(p, draw(name, _UNIT, like.like(dtype=p.dtype), generator))
 
 
 @export("retape", "Tensor")
@@ -261,6 +261,6 @@ def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool 
     mask = like.like(dtype=retape.bool, order=like.order)
     kept, scale = draw("dropout", ops.Bernoulli(keep), mask, None), 1 / keep if keep else 0.0
     if not inplace:
-        return ops.dropout(input, kept, scale=scale)  # type: ignore[no-any-return]
+        return ops.dropout(input, kept, scale=scale)
     in_place(ops.dropout, input, input, kept, scale=scale)
     return input

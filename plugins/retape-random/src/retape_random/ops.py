@@ -107,6 +107,7 @@ def dropout(x: Scalar, kept: Scalar, *, scale: float) -> Scalar:
 
 
 # As in PyTorch, a draw counts as constant in its distribution's parameters.
-bernoulli.gradients(probability=lambda: None)
-normal.gradients(mean=lambda: None, std=lambda: None)
+draw.gradients(like=lambda: None)
+bernoulli.gradients(probability=lambda: None, unit=lambda: None)
+normal.gradients(mean=lambda: None, std=lambda: None, noise=lambda: None)
 dropout.gradients(x=lambda grad, kept, scale: dropout(grad, kept, scale=scale))

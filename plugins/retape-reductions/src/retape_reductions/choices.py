@@ -23,7 +23,7 @@ from retape_reductions.arguments import (
 def _extreme(name: str, op: Op, x: Tensor, dim: Axes, keepdim: bool) -> Tensor:
     dims = some_dims(name, x, dim)
     check_inhabited(name, x, dim, dims)
-    return reduce(op, x, dims, keepdim, nan_wins=name != op.name)
+    return reduce(op, x, dims, keepdim, nan_wins=name in ("max", "min"))
 
 
 @public()
@@ -58,9 +58,15 @@ def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tens
 
 
 def _three_forms(
-    along: Op, overall: Op, pairwise: Callable[[Tensor, Tensor], Tensor], x: Tensor, *rest: Any
+    along: Op,
+    overall: Op,
+    pairwise: Callable[[Tensor, Tensor], Tensor],
+    x: Tensor,
+    dim: Any,
+    keepdim: bool,
+    other: Tensor | None,
 ) -> Any:
-    name, (dim, keepdim, other) = along.name, rest
+    name = along.name
     if isinstance(dim, Tensor) and other is None:
         dim, other = None, dim
     if dim is not None and other is None:

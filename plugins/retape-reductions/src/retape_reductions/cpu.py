@@ -11,8 +11,9 @@ from retape.plugin import Buffer, Plan, Pointer, ceil_div, cpu
 from retape_reductions.plans import BAD_INDEX, Planners
 
 _ELEMENTS_PER_CHUNK = 8192
-_SHORT_ROW = 24  # up to here, clearing a radix sort's counters costs more than a heap does
-_HEAP_SHARE = 32  # a heap also wins if it holds at most this fraction of a row
+_SHORT_ROW = 64  # up to here, comparing every pair in SIMD beats clearing a radix sort's counters
+_HEAP_SHARE = 12  # a heap beats a whole sort if the row is this many times its size
+_LARGEST_HEAP = 32768  # beyond this, its scattered accesses miss the cache
 _DIGITS = 256
 _STRIP = 256  # columns that are summed side by side
 
@@ -28,6 +29,20 @@ def _by_rows(buffer: Buffer) -> dict[str, int]:
 @cpu.inline
 def _follows(key: Any, position: int, other_key: Any, other_position: int) -> Any:
     return (key > other_key) | ((key == other_key) & (position > other_position))
+
+
+@cpu.kernel
+def sort_by_counting(
+    start: int, stop: int, all_keys: Pointer, out: tuple[Pointer, Pointer], length: int
+) -> None:
+    """Each entry goes behind those that precede it, which takes no branch to count."""
+    for row in range(start, stop):
+        keys = all_keys + row * length
+        for i in range(length):
+            place = row * length
+            for j in range(length):
+                place += _follows(keys[i], i, keys[j], j)
+            out[0][place], out[1][place] = keys[i], i
 
 
 @cpu.inline
@@ -103,8 +118,11 @@ def radix_sort(
 
 def rank(plan: Plan, keys: Buffer, count: int) -> tuple[Buffer, Buffer]:
     length, positions = keys.shape[-1], plan.scratch(keys.shape, retape.int64)
-    if length <= _SHORT_ROW or count <= max(length // _HEAP_SHARE, _SHORT_ROW // 2):
+    if count <= min(length // _HEAP_SHARE, _LARGEST_HEAP):
         plan.launch(heap_select, keys, positions, length, count, **_by_rows(keys))
+    elif length <= _SHORT_ROW:
+        unsorted, keys = keys, plan.scratch(keys.shape, keys.dtype)
+        plan.launch(sort_by_counting, unsorted, (keys, positions), length, **_by_rows(keys))
     else:
         spares = tuple(plan.scratch(keys.shape, like.dtype) for like in (keys, positions))
         bits = 8 * keys.dtype.itemsize

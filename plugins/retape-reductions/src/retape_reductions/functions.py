@@ -125,7 +125,7 @@ def _variance(
     if isinstance(dim, bool) and unbiased is None:  # var(x, False)
         dim, unbiased = None, dim
     if correction is None:
-        correction = 1 if unbiased is None else bool(unbiased)
+        correction = 1 if unbiased is None or unbiased else 0
     elif unbiased is not None:
         raise TypeError(f"{name}: got both unbiased and correction; pass one")
     dims = some_dims(name, x, dim)
@@ -273,7 +273,7 @@ def _normalized(op: Op, x: Tensor, dim: int | None, dtype: retape.dtype | None) 
     if dim is None:
         dim = 0 if x.ndim in (0, 1, 3) else 1
         warnings.warn(f"{op.name}: choosing dim={dim} is deprecated; pass dim", stacklevel=4)
-    return op(x, dims=(dimension(op.name, dim, x.ndim),)[: x.ndim])  # type: ignore[no-any-return]
+    return op(x, dims=(dimension(op.name, dim, x.ndim),)[: x.ndim])
 
 
 @public("retape", "Tensor", "F")

@@ -247,7 +247,7 @@ def give_to_choice(grad: Tensor, indices: Tensor, x_spec: Spec, dims: Dims) -> A
 
 
 choice_backward.gradients(
-    g=lambda grad, indices, dims: choice_double_backward(grad, indices, dims=dims)
+    g=lambda grad, indices, dims: choice_double_backward(grad, indices, dims=dims), zeros=_zero
 )
 choice_double_backward.gradients(
     h=lambda grad, indices, h_spec, dims: give_to_choice(grad, indices, h_spec, dims)

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import retape
-from retape.plugin import Buffer, Over, Plan, Scalar, fault_code
+from retape.plugin import Buffer, Op, Over, Plan, Scalar, fault_code
 from retape.plugin import scalar as s
 from retape_reductions import ordering
 from retape_reductions.ops import first_position
@@ -24,10 +24,12 @@ BAD_INDEX = fault_code(
 
 def _key(x: Scalar, descending: bool) -> Scalar:
     """An integer that sorts as `x` does, where NaN is largest and both zeros are equal."""
-    key = x.to(kind := _key_dtype(x.dtype))
+    kind = _key_dtype(x.dtype)
     if x.dtype.is_floating_point:
         bits, largest = x.view(kind), 2 ** (8 * kind.itemsize - 1) - 1
         key = s.where(s.isnan(x), largest, s.where(bits < 0, -(bits & largest), bits))
+    else:
+        key = x.to(kind)
     return ~key if descending else key
 
 
@@ -67,7 +69,7 @@ class Planners:
     scan: Callable[[Plan, Buffer, Buffer, bool], None]
 
     def declare(self, device_type: str) -> None:
-        for op, planner in {
+        planners: dict[Op, Callable[..., None]] = {
             ordering.sort: self._sort,
             ordering.topk: self._sort,
             ordering.sort_backward: self._scatter,
@@ -76,7 +78,8 @@ class Planners:
             ordering.shared_median: self._shared_median,
             ordering.mode: self._mode,
             ordering.cumsum: self._cumsum,
-        }.items():
+        }
+        for op, planner in planners.items():
             op.planner(device_type)(planner)
 
     def _ranked(
@@ -138,7 +141,8 @@ class Planners:
         self._gather(plan, x, indices, values, dim=last)
 
     def _cumsum(self, plan: Plan, x: Buffer, out: Buffer, *, dim: int, reverse: bool) -> None:
-        order, inner = out.order, math.prod(out.shape[d] for d in out.order[out.order.index(dim) :])
-        shape = (out.numel // inner, out.shape[dim], inner // out.shape[dim])
+        order, at = out.order, out.order.index(dim)
+        sizes = out.permute(order).shape
+        shape = math.prod(sizes[:at]), sizes[at], math.prod(sizes[at + 1 :])
         x, out = (b.permute(order).reshape(shape) for b in (plan.dense(x, order=order), out))
         self.scan(plan, x, out, reverse)

@@ -30,6 +30,11 @@ def prod_backward(g: Spec, x: Spec, *directions: Spec, dim: int) -> Spec:
     return x.like(order=x.order)
 
 
+@reduction()
+def prod_double_backward(over: Over, h: Scalar, slope: Scalar) -> Scalar:
+    return over.sum(h * slope)
+
+
 @prod.gradient("x")
 def _(grad: Tensor, x: Tensor, dims: tuple[int, ...]) -> Any:
     return prod_backward(grad, x.to(grad.dtype), dim=dims[0]) if dims else grad
@@ -37,7 +42,8 @@ def _(grad: Tensor, x: Tensor, dims: tuple[int, ...]) -> Any:
 
 @prod_backward.gradient("g")
 def _(grad: Tensor, g_spec: Spec, x: Tensor, directions: Sequence[Tensor], dim: int) -> Any:
-    return grad * prod_backward(filled(g_spec, 1), x, *directions, dim=dim)
+    slope = prod_backward(filled(g_spec, 1), x, *directions, dim=dim)
+    return prod_double_backward(grad, slope, dims=(dim,))
 
 
 @prod_backward.gradient("x")

@@ -33,7 +33,7 @@ _QUICK = [
     Sample("prod", Values(3, 2), 1),
     Sample("norm", _ROWS, dim=1),
     Sample("topk", _LONG, 5),
-    Sample("sort", Values(3, 30)),
+    Sample("sort", Values(3, 70)),
     Sample("mode", _WHOLE),
     Sample("any", _MASK, 1),
 ]
