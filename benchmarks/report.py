@@ -97,16 +97,21 @@ def _row(task: str, mode: str, ours: Sequence[float], theirs: Sequence[float]) -
     return f"| {task} | {mode} | {_duration(ours)} | {_duration(theirs)} | {ratio} |"
 
 
+def _selected(rows: Sequence[str]) -> list[str]:
+    """The tasks that these names, or their first words, stand for."""
+    return [t for t in TASKS if not rows or any(f"{t}_".startswith(f"{row}_") for row in rows)]
+
+
 def _options() -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m benchmarks.report", description=__doc__)
-    parser.add_argument("rows", nargs="*", help=f"names or their beginnings: {', '.join(TASKS)}")
+    parser.add_argument("rows", nargs="*", help=f"names or their first words: {', '.join(TASKS)}")
     parser.add_argument("--mode", choices=modes_of(retape), help="retape's mode; default: each")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=1, help="the least that a turn lasts")
     options = parser.parse_args()
     for row in options.rows:
-        if not any(task.startswith(row) for task in TASKS):
+        if not _selected([row]):
             parser.error(f"no row is named {row!r}; choose from {', '.join(TASKS)}")
     if options.rounds < 1:
         parser.error("--rounds must be at least 1")
@@ -122,11 +127,10 @@ def main() -> None:
     print(f"Medians of {options.rounds} rounds, with the range of the ratio.\n")
     print("| Task | Mode | retape | PyTorch | PyTorch / retape |")
     print("| --- | --- | ---: | ---: | ---: |", flush=True)
-    for task in TASKS:
-        if task.startswith(tuple(options.rows) or ""):
-            times = _measure(task, [_TORCH, *ours], options)
-            for contender in ours:
-                print(_row(task, contender.mode, times[contender], times[_TORCH]), flush=True)
+    for task in _selected(options.rows):
+        times = _measure(task, [_TORCH, *ours], options)
+        for contender in ours:
+            print(_row(task, contender.mode, times[contender], times[_TORCH]), flush=True)
 
 
 if __name__ == "__main__":

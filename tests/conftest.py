@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import pytest
 
@@ -46,6 +47,7 @@ def python(tmp_path):
         finished = subprocess.run(
             [sys.executable, *map(textwrap.dedent, arguments)],
             env=os.environ | {"PYTHONPATH": path} | environment,
+            cwd=Path(__file__).parents[1],
             capture_output=True,
             text=True,
             timeout=600,
