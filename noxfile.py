@@ -18,7 +18,9 @@ MEMBERS = [
 
 def install(session: nox.Session, *requirements: str) -> None:
     if session.venv_backend != "none":
-        session.install("--no-compile", *requirements)  # most of what arrives is never imported
+        # Most of what arrives is never imported; the rest is compiled once, on first use.
+        session.install("--no-compile", *requirements)
+        session.env["PYTHONDONTWRITEBYTECODE"] = ""
 
 
 @nox.session
