@@ -56,7 +56,7 @@ def convolution_weights(x: Spec, y: Spec, *, window: Window, order: _Sizes) -> S
 
 
 def _weights(x: Tensor, y: Tensor, like: Spec, window: Window) -> Tensor:
-    return convolution_weights(x, y, window=window, order=like.image_order)  # type: ignore[no-any-return]
+    return convolution_weights(x, y, window=window, order=like.image_order)
 
 
 # A bias has shape (channels, 1, ...), so the engine sums its gradient.

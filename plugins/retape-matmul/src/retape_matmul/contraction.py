@@ -98,7 +98,7 @@ class Contraction:
         )
 
     def in_memory_order(self) -> Contraction:
-        """The same results, with rows walked in `a`'s memory order, and columns and depth in `b`'s."""
+        """The same results, with rows in `a`'s memory order, and columns and depth in `b`'s."""
 
         def sorted_axes(axes: Axes) -> list[int]:
             return sorted(range(len(axes.shape)), key=lambda axis: -abs(axes.strides[axis]))

@@ -85,4 +85,4 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     _check_ranks("linear", (weight, 2))
     if input.ndim == 1:
         return linear(input.unsqueeze(0), weight, bias).squeeze(0)
-    return ops.linear(input, weight, bias, tf32=_tf32(input))  # type: ignore[no-any-return]
+    return ops.linear(input, weight, bias, tf32=_tf32(input))

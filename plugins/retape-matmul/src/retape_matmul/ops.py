@@ -59,7 +59,7 @@ def _check(name: str, a: Spec, b: Spec, depth: int) -> None:
 
 def _product(a: Tensor, b: Tensor, like: Spec, tf32: bool) -> Tensor:
     summed = a.ndim > 2 or b.ndim > 2
-    return matmul(a, b, batch=tuple(like.shape[:-2]) if summed else None, tf32=tf32)  # type: ignore[no-any-return]
+    return matmul(a, b, batch=tuple(like.shape[:-2]) if summed else None, tf32=tf32)
 
 
 matmul.gradients(

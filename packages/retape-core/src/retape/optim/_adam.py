@@ -28,7 +28,7 @@ def _stepped(
     maximize: bool,
     decoupled: bool,
 ) -> tuple[Scalar, ...]:
-    """The new weight and moments. Each beta comes as `1 - beta` and its logarithm, for precision."""
+    """The new weight and moments. Each beta comes as `1 - beta` and its log, for precision."""
     lr, eps, decay, rate1, log1, rate2, log2 = options
     gradient = slope(weight, gradient, None if decoupled else decay, maximize)
     if decoupled and decay is not None:

@@ -85,7 +85,7 @@ def lanes_of(typing: Any, pointer: Any) -> Any:
 
 @intrinsic
 def copy_lanes(typing: Any, source: Any, start: Any, stop: Any, target: Any) -> Any:
-    """Copy a vector's lanes from `start` to `stop`. The first copy into a vector clears the rest."""
+    """Copy the lanes from `start` to `stop`. The first copy into a vector clears the rest."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         source, start, stop, target = args
