@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -168,7 +168,7 @@ def _like(
     return _new(spec, value, requires_grad, order_for(name, like, memory_format))
 
 
-def _family(name: str, value: Number | None, contents: str) -> tuple[Any, ...]:
+def _family(name: str, value: Number | None, contents: str) -> tuple[Callable[..., Tensor], ...]:
     def plain(
         *shape: int | Sequence[int],
         size: Sequence[int] | None = None,

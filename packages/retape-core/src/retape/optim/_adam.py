@@ -108,7 +108,7 @@ class Adam(FusedOptimizer):
 
         def update(x: Tensor, grad: Tensor) -> None:
             state = self._state_of(x, step=_first_step, **initial)
-            step, targets = state["step"], (x, *map(state.get, names))
+            step, targets = state["step"], (x, *[state[name] for name in names])
             in_place(primitives.add, step, step, host.constant(1, step.dtype, step.device))
             inputs = (*targets, grad, step, *numbers)
             in_place(op, targets, *inputs, maximize=maximize, decoupled=decoupled)
