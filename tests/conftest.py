@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 # Cases marked `needs(name)` are left out while the name is here.
-NOT_IMPLEMENTED = {"compile", "nn.Graph", "utils.data"}
+NOT_IMPLEMENTED = {"utils.data"}
 
 
 def pytest_addoption(parser):

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from retape import (
     autograd as autograd,
     backends as backends,
+    compiler as compiler,
     cuda as cuda,
     linalg as linalg,
     nn as nn,
@@ -46,6 +47,7 @@ from retape._functions.conversion import (
     memory_format as memory_format,
     preserve_format as preserve_format,
 )
+from retape.compiler import compile as compile
 
 if TYPE_CHECKING:
     from retape._exported.retape import *

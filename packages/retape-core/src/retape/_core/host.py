@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from retape._core.state import state
 from retape._core.tensor import Tensor, allocate, wrap
 from retape._devices import dtypes, layout
 from retape._devices.device import CPU, backend_of, device
@@ -59,11 +60,20 @@ def borrow(name: str, array: NDArray[Any]) -> Tensor:
         )
     strides = tuple(abs(step) // kind.itemsize for step in array.strides)
     spec = Spec(array.shape, strides, kind, CPU, address % ALIGNMENT == 0)
-    return wrap(spec, Borrowed(address, array, writable=array.flags.writeable), address)
+    # A graph cannot tell whether each call would have brought a new array to write to.
+    writable = array.flags.writeable and state.observer is None
+    return wrap(spec, Borrowed(address, array, writable=writable), address)
 
 
 def upload(array: NDArray[Any], kind: dtype, place: device) -> Tensor:
     """A new row-major tensor with the array's values, which `kind` can store as they are."""
+    tensor = _uploaded(array, kind, place)
+    if state.observer is not None:
+        state.observer.adopt(tensor)
+    return tensor
+
+
+def _uploaded(array: NDArray[Any], kind: dtype, place: device) -> Tensor:
     tensor = allocate(Spec(array.shape, layout.dense_strides(array.shape), kind, place))
     if array.size:
         backend_of(place).upload(tensor._address, np.ascontiguousarray(array, kind._numpy))
@@ -72,6 +82,8 @@ def upload(array: NDArray[Any], kind: dtype, place: device) -> Tensor:
 
 def as_array(tensor: Tensor) -> NDArray[Any]:
     """The tensor's elements as they are stored: shared on the CPU, otherwise a copy."""
+    if state.observer is not None:
+        state.observer.refuse_reading()
     spec = tensor._spec
     if spec.device is CPU:
         return np.asarray(_Exported(tensor))
@@ -94,7 +106,7 @@ def _constant(value: Number, sign_of_zero: float, kind: dtype, place: device) ->
         raise OverflowError(f"the number {value} does not fit in {kind.name}; use a float dtype")
     with np.errstate(over="ignore"):
         array = np.array(float(value) if kind.is_floating_point else value).astype(kind._numpy)
-    holder = upload(array, kind, place)
+    holder = _uploaded(array, kind, place)
     storage = Constant(holder._address, holder._storage, writable=False)
     storage.value = array.item()
     return wrap(holder._spec, storage, holder._address)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
 from retape._core.state import state
@@ -33,7 +34,8 @@ class _Step(NamedTuple):
     outputs: tuple[tuple[Spec, Callable[[], Storage]], ...]
 
 
-class EpiloguePlanner(NamedTuple):
+@dataclass(frozen=True)
+class EpiloguePlanner:
     """A planner whose last buffer is an epilogue."""
 
     function: Callable[..., None]
@@ -83,6 +85,7 @@ class Op:
         self._defaults = {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
         self._rules: list[tuple[Sequence[str], Callable[..., Any], tuple[Any, ...]]] = []
         self._definition: Callable[..., Any] | None = None
+        self._rewrites: list[Callable[..., Any]] = []
         self._planners: dict[str | None, Callable[..., None]] = {}
         self._load_kernels: Callable[[str], object] = lambda device_type: None
         self._recipes: dict[tuple[bool, ...], Recipe] = {}
@@ -127,6 +130,15 @@ class Op:
         self._definition = function
         return function
 
+    def rewrite(self, rule: _F) -> _F:
+        """Declare `rule(graph, *values, **attributes)`, which may replace a call in a graph.
+
+        It returns None, or outputs of the same shapes and dtypes, made with `graph.call(op, ...)`.
+        A value has a `spec`, and `made_by(op)` gives the call that made it, if that is of `op`.
+        """
+        self._rewrites.append(rule)
+        return rule
+
     def planner(
         self, device_type: str | None = None, *, epilogue: bool = False
     ) -> Callable[[_F], _F]:
@@ -137,7 +149,9 @@ class Op:
         """
 
         def declare(function: _F) -> _F:
-            self._planners[device_type] = EpiloguePlanner(function) if epilogue else function
+            self._planners[device_type] = function
+            if epilogue:
+                self._planners[device_type] = EpiloguePlanner(function)
             return function
 
         return declare
@@ -274,7 +288,7 @@ class Op:
             planner(plan, *buffers, **attributes)
         run = backend.link(plan)
         if debug.LEVEL >= debug.TIMINGS:
-            run = _timed(run, backend, f"{self.name} {[list(s.shape) for s in inputs if s]}")
+            run = timed(run, backend, f"{self.name} {[list(s.shape) for s in inputs if s]}")
         return _Step(run, tuple((spec, backend.supplier(spec.nbytes)) for spec in outputs))
 
     # Differentiating
@@ -311,14 +325,14 @@ class Op:
         return Rule(refuse, positions, True, ())
 
 
-def _timed(run: Callable[..., None], backend: Backend, label: str) -> Callable[..., None]:
-    def timed(*addresses: int) -> None:
+def timed(run: Callable[..., None], backend: Backend, label: str) -> Callable[..., None]:
+    def run_and_log(*addresses: int) -> None:
         start = time.perf_counter()
         run(*addresses)
         backend.synchronize()
         debug.log(debug.TIMINGS, f"{1e6 * (time.perf_counter() - start):10.1f} us  {label}")
 
-    return timed
+    return run_and_log
 
 
 def op(*, outputs: Sequence[str] = ("out",)) -> Callable[[Callable[..., Any]], Op]:

@@ -7,12 +7,12 @@ from collections.abc import Callable, Sequence
 from enum import Enum, auto
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from retape._core.tensor import Edge, Tensor, wrap
+from retape._core.tensor import Edge, Tensor, alias
 
 if TYPE_CHECKING:
     from retape._core.op import Attributes, Inputs, Op
 
-_sequence = itertools.count()
+next_sequence = itertools.count().__next__
 
 
 class Source(Enum):
@@ -67,9 +67,9 @@ class _Saved(NamedTuple):
 
     @staticmethod
     def of(tensor: Tensor, edge: Edge | None) -> _Saved:
-        alias = wrap(tensor._spec, tensor._storage, tensor._address)
-        alias._set_edge(edge)
-        return _Saved(alias, tensor._storage.version)
+        twin = alias(tensor)
+        twin._set_edge(edge)
+        return _Saved(twin, tensor._storage.version)
 
 
 class Node:
@@ -84,7 +84,7 @@ class Node:
         self, op: Op, inputs: Inputs, attributes: Attributes, edges: Sequence[Edge | None]
     ) -> None:
         self.op, self.attributes, self.edges = op, attributes, edges
-        self.sequence = next(_sequence)  # inputs are always older than their consumers
+        self.sequence = next_sequence()  # inputs are always older than their consumers
         self.recipe = op._recipe(tuple([edge is not None for edge in edges]))
         self.input_specs = [None if x is None else x._spec for x in inputs]
         self.inputs: dict[int, _Saved | None] = {}
@@ -107,6 +107,10 @@ class Node:
     def release(self) -> None:
         self.inputs.clear()
         self.outputs.clear()
+
+    def reaching(self, arrived: Sequence[bool], wanted: list[bool]) -> list[bool]:
+        """Which of the wanted inputs the outputs depend on that a gradient has `arrived` at."""
+        return wanted
 
     def backward(self, grads: Sequence[Tensor | None], wanted: Sequence[bool]) -> list[Any]:
         """The gradient of each wanted input; None stands for zero, both ways."""
@@ -145,14 +149,14 @@ class Node:
             )
         if saved[index] is None:
             return None
-        alias, version = saved[index]
-        if alias._storage.version != version:
+        twin, version = saved[index]
+        if twin._storage.version != version:
             raise RuntimeError(
-                f"{self.op.name}: a tensor needed for its gradient ({alias._spec}) has been "
-                f"modified by an inplace operation: it is at version {alias._storage.version}, not "
+                f"{self.op.name}: a tensor needed for its gradient ({twin._spec}) has been "
+                f"modified by an inplace operation: it is at version {twin._storage.version}, not "
                 f"{version}; use the out-of-place form of that operation, or clone the tensor first"
             )
-        return alias
+        return twin
 
     def name(self) -> str:
         return f"{self.op.name.title().replace('_', '')}Backward0"

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, overload
 
-from retape._core.state import GradMode
+from retape._core.state import GradMode, state
 from retape._devices import device as _device
 from retape._devices import dtypes
 from retape._devices.layout import Shape, Size
@@ -158,6 +158,8 @@ class Tensor(_Methods):
         self.requires_grad_(value)
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
+        if state.observer is not None:
+            state.observer.touch(self)
         if not self.is_leaf:
             if not requires_grad:
                 raise RuntimeError(
@@ -187,6 +189,8 @@ class Tensor(_Methods):
 
     @property
     def grad(self) -> Tensor | None:
+        if state.observer is not None:
+            state.observer.touch_grad(self, reading=True)
         return self._grad
 
     @grad.setter
@@ -199,6 +203,8 @@ class Tensor(_Methods):
                 f"grad: cannot assign {found} to a tensor of {self._spec}; "
                 "assign None, or a tensor of the same shape, dtype and device"
             )
+        if state.observer is not None:
+            state.observer.touch_grad(self, reading=False)
         self._grad = value
 
     @property
@@ -213,12 +219,18 @@ class Tensor(_Methods):
             raise RuntimeError(
                 f"data: a tensor that requires grad must stay floating point, not {value.dtype}"
             )
+        if state.observer is not None:
+            state.observer.touch(self)
+        value = alias(value)
         self._spec, self._storage, self._address = value._spec, value._storage, value._address
         self._viewing = None
 
     def detach(self) -> Tensor:
         """The same memory, with no history."""
-        return wrap(self._spec, self._storage, self._address)
+        if state.observer is None:
+            return wrap(self._spec, self._storage, self._address)
+        state.observer.touch(detached := alias(self))
+        return detached
 
     def _gradient_edge(self) -> Edge | None:
         viewing = self._viewing
@@ -242,6 +254,12 @@ def wrap(spec: Spec, storage: Storage, address: int) -> Tensor:
     tensor._storage = storage
     tensor._address = address
     return tensor
+
+
+def alias(tensor: Tensor) -> Tensor:
+    """`detach`, for a tensor that no user will get to see."""
+    address = tensor._address if state.observer is None else state.observer.address_of(tensor)
+    return wrap(tensor._spec, tensor._storage, address)
 
 
 def allocate(spec: Spec) -> Tensor:

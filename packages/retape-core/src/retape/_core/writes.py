@@ -10,7 +10,7 @@ from retape._core.fusable import Fusable
 from retape._core.op import Attributes, Inputs, Op, exact, op
 from retape._core.state import GradMode, state
 from retape._core.tape import Node
-from retape._core.tensor import Path, Tensor
+from retape._core.tensor import Edge, Path, Tensor
 from retape._devices import layout
 from retape._devices.scalar import as_tuple
 from retape._devices.spec import Spec
@@ -73,7 +73,8 @@ def in_place(
         values = [target.detach() for target in targets]
         node.attach(values)
         for target, value in zip(targets, values):
-            _rebind(target, value)
+            if value._edge is not None:
+                set_history(target, value._edge)
 
 
 def _snapshot(x: Tensor) -> Tensor:
@@ -81,16 +82,15 @@ def _snapshot(x: Tensor) -> Tensor:
         return primitives.copy(x, dtype=x.dtype, order=x._spec.order)
 
 
-def _rebind(target: Tensor, value: Tensor) -> None:
-    if value._edge is None:
-        return
+def set_history(target: Tensor, edge: Edge) -> None:
+    """Record that `target`, and so its base, now holds what `edge` made."""
     viewing = target._viewing
     if viewing is None or viewing.base._storage is not target._storage:
         target._viewing = None
-        target._set_edge(value._edge)
+        target._set_edge(edge)
     else:
-        operands, attributes = (viewing.base, value), {"path": viewing.path}
-        edges = [viewing.base._gradient_edge(), value._edge]
+        operands, attributes = (viewing.base, target), {"path": viewing.path}
+        edges = [viewing.base._gradient_edge(), edge]
         Node(copy_slices, operands, attributes, edges).attach([viewing.base])
 
 

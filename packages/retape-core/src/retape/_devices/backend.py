@@ -35,6 +35,9 @@ class Backend(Protocol):
     def link(self, plan: Plan) -> Callable[..., None]:
         """Compile a plan into a thread-safe function of its operands' addresses."""
 
+    def link_graph(self, plan: Plan) -> Callable[..., None]:
+        """`link`, for a long plan that will be run many times. Nothing runs after a fault."""
+
     def pieces(self, loop: Loop) -> int:
         """Into how many pieces to cut this loop's reduction, for parallelism or accuracy.
 

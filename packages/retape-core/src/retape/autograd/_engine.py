@@ -6,6 +6,7 @@ import operator
 from collections.abc import Collection, Sequence
 
 from retape._core import primitives
+from retape._core.state import state
 from retape._core.tape import Node
 from retape._core.tensor import Edge, Tensor
 from retape._devices.spec import Spec
@@ -18,13 +19,13 @@ def key(edge: Edge) -> _Key:
     return id(edge[0]), edge[1]
 
 
-def history(roots: Sequence[Edge]) -> tuple[list[Node], list[Edge]]:
-    """The nodes behind `roots`, oldest first, and the edges that end at leaves."""
+def history(roots: Sequence[Edge], stops: Collection[_Key] = ()) -> tuple[list[Node], list[Edge]]:
+    """The nodes behind `roots` and before `stops`, oldest first, and the edges to leaves."""
     nodes: set[Node] = set()
     leaves: dict[_Key, Edge] = {}
     pending: list[Edge | None] = list(roots)
     while pending:
-        if (edge := pending.pop()) is None:
+        if (edge := pending.pop()) is None or (stops and key(edge) in stops):
             continue
         target = edge[0]
         if not isinstance(target, Node):
@@ -41,13 +42,16 @@ def propagate(
     goals: Collection[_Key],
     *,
     retain_graph: bool,
+    stops: Collection[_Key] = (),
 ) -> dict[_Key, Tensor | None]:
     """The gradient at each goal that the seeds reach. None is a gradient known to be zero."""
+    if state.observer is not None:
+        nodes = state.observer.differentiate(nodes, goals)
     wanted: dict[Node, list[bool]] = {}
     for node in nodes:
         mask = [
             edge is not None
-            and (key(edge) in goals or (type(edge[0]) is Node and edge[0] in wanted))
+            and ((at := key(edge)) in goals or (edge[0] in wanted and at not in stops))
             for edge in node.edges
         ]
         if any(mask):
@@ -66,13 +70,17 @@ def propagate(
         accumulate(edge, seed)
     for node, mask in reversed(wanted.items()):
         places = [(id(node), index) for index in range(node.output_count)]
+        if stops:
+            places = [(0, 0) if at in stops else at for at in places]
+        arrived = [at in grads for at in places]
+        mask = node.reaching(arrived, mask) if any(arrived) else [False] * len(mask)
         arriving = [grads.get(at) if at in goals else grads.pop(at, None) for at in places]
-        if any(grad is not None for grad in arriving):
+        if any(mask) and any(grad is not None for grad in arriving):
             leaving = node.backward(arriving, mask)
         else:
             leaving = [None] * len(mask)
         del arriving
-        if not retain_graph:
+        if not retain_graph and any(arrived):
             node.release()
         for onward, spec, want, grad in zip(node.edges, node.input_specs, mask, leaving):
             if want and onward and spec:

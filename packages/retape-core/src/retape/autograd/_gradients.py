@@ -9,7 +9,7 @@ from typing import Any
 
 from retape._core import primitives
 from retape._core.registry import export
-from retape._core.state import GradMode
+from retape._core.state import GradMode, state
 from retape._core.tensor import Edge, Tensor
 from retape._core.writes import in_place
 from retape.autograd._engine import history, key, propagate
@@ -142,6 +142,8 @@ def _tensors(name: str, role: str, given: _Tensors) -> list[Tensor]:
 def _edges(name: str, role: str, tensors: list[Tensor]) -> list[Edge]:
     edges = []
     for index, x in enumerate(tensors):
+        if state.observer is not None:
+            state.observer.touch(x)
         if (edge := x._gradient_edge()) is None:
             raise RuntimeError(
                 f"{name}: element {index} of {role} does not require grad and does not have a "

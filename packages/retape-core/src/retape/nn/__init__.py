@@ -2,6 +2,7 @@
 
 from retape.nn import functional, init, utils
 from retape.nn._containers import ModuleDict, ModuleList, ParameterList, Sequential
+from retape.nn._graph import Graph
 from retape.nn._losses import BCEWithLogitsLoss, CrossEntropyLoss, L1Loss, MSELoss, NLLLoss
 from retape.nn._module import Module
 from retape.nn._normalization import BatchNorm1d, BatchNorm2d, BatchNorm3d, LayerNorm
@@ -55,6 +56,7 @@ __all__ = [
     "Dropout",
     "Embedding",
     "Flatten",
+    "Graph",
     "Identity",
     "L1Loss",
     "LayerNorm",

@@ -7,7 +7,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
-from retape._core.state import no_grad
+from retape._core.state import no_grad, state
 from retape._core.tensor import Tensor
 from retape._devices import dtypes
 from retape._devices.device import DeviceLike
@@ -72,6 +72,7 @@ class Module:
 
     _printed_attributes: ClassVar[tuple[str, ...]] = ()
     _optional_state: ClassVar[tuple[str, ...]] = ()  # what a checkpoint may leave out
+    _unwatched: ClassVar[tuple[str, ...]] = ()  # a trace depends on every other attribute
 
     def __init__(self) -> None:
         tables: dict[str, Any] = {t: {} for t in (*_TABLES, "_forward_pre_hooks", "_forward_hooks")}
@@ -85,6 +86,8 @@ class Module:
     forward: Callable[..., Any] = _missing_forward
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if state.observer is not None:
+            state.observer.watch(self, type(self).__name__)
         if not (self._forward_pre_hooks or self._forward_hooks):
             return self.forward(*args, **kwargs)
         for hook in list(self._forward_pre_hooks.values()):
@@ -252,15 +255,15 @@ class Module:
         keep_vars: bool = False,
     ) -> dict[str, Tensor]:
         """The parameters and persistent buffers by dotted name, sharing this module's memory."""
-        state = OrderedDict() if destination is None else destination
+        found = OrderedDict() if destination is None else destination
         for name, tensor in (*self._parameters.items(), *self._buffers.items()):
             unsaved = name in self._buffers and name in self._non_persistent_buffers_set
             if tensor is not None and not unsaved:
-                state[prefix + name] = tensor if keep_vars else tensor.detach()
+                found[prefix + name] = tensor if keep_vars else tensor.detach()
         for name, child in self._modules.items():
             if child is not None:
-                child.state_dict(destination=state, prefix=f"{prefix}{name}.", keep_vars=keep_vars)
-        return state
+                child.state_dict(destination=found, prefix=f"{prefix}{name}.", keep_vars=keep_vars)
+        return found
 
     def load_state_dict(
         self, state_dict: Mapping[str, Tensor], strict: bool = True

@@ -106,6 +106,8 @@ class CpuBackend:
 
         return run_with_scratch if scratch or plan._faults else run
 
+    link_graph = link
+
 
 _FaultWords = ctypes.c_int64 * faults.WORDS
 open_backend = CpuBackend

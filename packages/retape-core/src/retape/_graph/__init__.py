@@ -1,0 +1,1 @@
+"""Graph mode: a trace below autograd, passes over it, and one plan that replays it."""

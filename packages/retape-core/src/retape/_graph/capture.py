@@ -1,0 +1,232 @@
+"""Turns one call of a function into a `Variant`, and then completes that call."""
+
+from __future__ import annotations
+
+import collections
+import gc
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from retape._core.host import Constant
+from retape._core.tensor import Tensor
+from retape._graph import guards, nests
+from retape._graph.exits import Exits
+from retape._graph.guards import PLAIN, Guards, Overlaps, same
+from retape._graph.ir import Graph
+from retape._graph.recording import is_traced, listening, no_memory
+from retape._graph.replay import Effects, Template, Variant
+from retape._graph.stages import End, Recording, Stage
+from retape._graph.tracing import Trace, refuse
+from retape._graph.watching import Attributes, Contents, Slot
+from retape.autograd._engine import history, key
+
+_Changes = Sequence[tuple[Slot, Any]]
+
+
+def _leaves(nest: Any) -> list[Any]:
+    nests.flatten(nest, leaves := list[Any]())
+    return leaves
+
+
+class Capture:
+    """After `variant`, either `complete` the call or `abandon` it.
+
+    `unsettled` names what the trace changed in a way that a replay could not repeat.
+    """
+
+    def __init__(self, name: str, function: Callable[..., Any], args: Any, kwargs: Any) -> None:
+        self._trace, self._name, self._call = Trace(), name, (function, args, kwargs)
+        self._arguments = _leaves((args, kwargs))
+        self.unsettled: list[str] = []
+
+    def variant(self, labels: Sequence[str]) -> Variant:
+        """Trace and compile. `labels` name the tensors among the arguments."""
+        trace, exits, effects = self._trace, Exits(), Effects()
+        result = self._run_and_number(labels, exits, effects)
+        self._release_tape(exits)
+        self._leaked = self._find_leaked(exits)
+        self._release_tape(exits)
+        exits.finish()
+        trace.restore_tensors()
+        if any(number.compute() != number.first for number in trace.numbers):
+            self.unsettled.append("an optimizer's options")
+
+        places = {
+            self._positions[at]: place
+            for at, (_, place) in trace.outside.items()
+            if place.cell.input
+        }
+        cells = {at: place.cell for at, place in sorted(places.items())}
+        effects.written = [at for at, cell in cells.items() if cell.written]
+        overlapping = self._guard_tensors(list(cells), effects.written, exits)
+        inputs: dict[int, Any] = {at: cell.input for at, cell in cells.items()}
+        graph = Graph(
+            [*inputs.values(), *(number.value for number in trace.numbers)],
+            list(trace.builder.calls),
+            exits.outputs,
+            [(inputs[at], cells[at].value) for at in effects.written],
+            frozenset(inputs[at] for at in overlapping),
+        )
+        terminals = self._terminals() if exits.histories else {}
+        ends = [*terminals.values(), *exits.leaves.values()]
+        stage = Stage(Recording(self._name, trace), graph, ends, list(exits.histories.values()))
+        stage.link()
+        numbers, used = trace.numbers, list(cells)
+        return Variant(self._guards, numbers, stage, used, list(terminals), exits, effects, result)
+
+    def complete(self, variant: Variant) -> Any:
+        numbers = [number.tensor(number.first) for number in variant.numbers]
+        made = variant.run(self._tensors, numbers, self._leaked)
+        self._trace.forget_tensors()
+        return variant.result.filled(made)
+
+    def abandon(self) -> None:
+        self._trace.roll_back()
+
+    def _run_and_number(self, labels: Sequence[str], exits: Exits, effects: Effects) -> Template:
+        """On return, nothing that a replay will provide refers to a traced tensor any longer."""
+        trace, (function, args, kwargs) = self._trace, self._call
+        for thing in (function, *self._arguments):
+            trace.watch(thing, type(getattr(thing, "__self__", thing)).__name__)
+        for x in (*self._arguments, *(slot.value for slot in trace.python.slots)):
+            if isinstance(x, Tensor):
+                x._gradient_edge()  # brings a view's history up to date, outside the trace
+        result = trace.run(function, args, kwargs)
+        if not same(tuple(_leaves((args, kwargs))), tuple(self._arguments)):
+            self.unsettled.append("a container among the arguments")
+        changes = self._repeatable_changes()
+        self._find_tensors(labels, [result, [now for _, now in changes]])
+        exits.begin(self._positions, len(self._tensors), trace.outside)
+        with listening(trace, None):
+            template = Template.of(result, exits)
+            effects.stores = [(slot, Template.of(now, exits)) for slot, now in changes]
+            self._note_changes_to_tensors(exits, effects)
+        for slot, _ in changes:
+            slot.holder[slot.key] = slot.value
+        return template
+
+    def _repeatable_changes(self) -> _Changes:
+        """Assignments of tensors and plain values. Other changes unsettle, or else are logs."""
+        watch, resized = self._trace.python, set()
+        for container in watch.containers:
+            if len(container.live) != len(container.snapshot):
+                resized.add(id(container.live))
+                if container.owned or len(container.live) < len(container.snapshot):
+                    self.unsettled.append(container.describe_change())
+        watch.containers = [x for x in watch.containers if x.owned or id(x.live) not in resized]
+        watch.slots = [slot for slot in watch.slots if id(slot.holder) not in resized]
+        self.unsettled += watch.iterators if "next" in watch.names else []
+        self.unsettled += [
+            slot.label
+            for slot in watch.slots
+            if isinstance(slot.holder, Contents) and not same(slot.holder[slot.key], slot.value)
+        ]
+        changes = []
+        for slot, now in self._trace.changed_slots():
+            assignable = isinstance(slot.holder, dict | list | collections.deque | Attributes)
+            if assignable and all(isinstance(x, (Tensor, *PLAIN)) for x in _leaves(now)):
+                changes.append((slot, now))
+            else:
+                self.unsettled.append(slot.label)
+        return changes
+
+    def _find_tensors(self, labels: Sequence[str], leaving: Any) -> None:
+        """List the call's tensors in the order in which its guards will gather them."""
+        trace, watch = self._trace, self._trace.python
+        holders = [*(ref() for ref in trace.made), *(x.tensor for x in trace.touched.values())]
+        kept_grads = [x._grad for x in holders if x is not None and trace.sets_grad(x)]
+        for x in (*_leaves(leaving), *kept_grads):
+            if isinstance(x, Tensor):
+                trace.touch(x)
+        tensors: list[Any] = [x for x in self._arguments if isinstance(x, Tensor)]
+        tensors += [slot.value for slot in watch.slots if isinstance(slot.value, Tensor)]
+        readers = [touched for touched in trace.touched.values() if touched.grad_read]
+        reachable = {*map(id, tensors), *(id(touched.fields["_grad"]) for touched in readers)}
+        pinned = watch.pinned + [
+            touched.tensor
+            for at, touched in trace.touched.items()
+            if at not in reachable and not isinstance(touched.fields["_storage"], Constant)
+        ]
+        tensors += pinned
+        self._guards = Guards(watch.slots, watch.containers, pinned)
+        self._guards.labels[:0] = labels
+        self._positions = {id(x): at for at, x in reversed(list(enumerate(tensors)))}
+        for touched in readers:
+            self._guards.read_grad(self._positions[id(touched.tensor)])
+            self._positions.setdefault(id(touched.fields["_grad"]), len(tensors))
+            tensors.append(touched.fields["_grad"])
+        self._tensors = tensors
+
+    def _note_changes_to_tensors(self, exits: Exits, effects: Effects) -> None:
+        changed = [
+            (self._positions[i], x) for i, x in self._trace.touched.items() if i in self._positions
+        ]
+        for at, touched in changed:
+            tensor, before = touched.tensor, touched.fields
+            if is_traced(tensor):
+                effects.data[at] = exits.alias(tensor)
+            if tensor._edge is not None and tensor._edge is not before["_edge"]:
+                exits.histories[at] = End(tensor._edge, tensor._spec)
+            elif tensor._requires_grad != before["_requires_grad"]:
+                effects.flags[at] = tensor._requires_grad
+            if touched.grad_set:
+                exits.grads[at] = None if tensor._grad is None else exits.number(tensor._grad)
+        for _, touched in changed:
+            touched.tensor._grad = None
+
+    def _terminals(self) -> dict[int, End]:
+        """The edges that the call's tensors had when it began."""
+        return {
+            self._positions[at]: End(x.fields["_edge"] or (x.tensor, 0), x.fields["_spec"])
+            for at, x in self._trace.touched.items()
+            if at in self._positions and x.fields["_spec"].dtype.is_floating_point
+        }
+
+    def _release_tape(self, exits: Exits) -> None:
+        """Part the inner tape from real memory, whose versions will move on."""
+        roots = [end.edge for end in (*exits.histories.values(), *exits.leaves.values())]
+        nodes, leaves = history(roots, {key(end.edge) for end in self._terminals().values()})
+        for node in nodes:
+            for saved in filter(None, (*node.inputs.values(), *node.outputs.values())):
+                saved.alias._storage = no_memory(saved.alias._storage.version)
+        self._on_tape = {id(leaf) for leaf, _ in leaves}
+        for leaf, _ in leaves:
+            leaf._grad = None  # type: ignore[union-attr]
+
+    def _find_leaked(self, exits: Exits) -> dict[int, Tensor]:
+        """Traced tensors that were put where no slot is. They get real values, this once."""
+
+        def survivors() -> list[Tensor]:
+            alive = [x for ref in self._trace.made if (x := ref()) is not None and is_traced(x)]
+            return [x for x in alive if id(x) not in self._on_tape and id(x) not in self._positions]
+
+        if survivors():
+            gc.collect()
+        with listening(self._trace, None):
+            leaked = {exits.number(x): x for x in survivors()}
+        if leaked and not self.unsettled:
+            call = next(iter(leaked.values()))._address.value.call  # type: ignore[attr-defined]
+            self.unsettled.append(f"whatever keeps the tensor made at {call and call.origin}")
+        return leaked
+
+    def _guard_tensors(self, used: list[int], written: list[int], exits: Exits) -> set[int]:
+        """Finish the guards. Gives the positions of tensors that overlap a written one."""
+        tensors, trace, checks = self._tensors, self._trace, self._guards
+        checks.signatures = list(map(guards.signature, tensors))
+        checks.identities = guards.identities(tensors)
+        finder = Overlaps(tensors, used, set(written))
+        checks.overlaps = finder, (pairs := finder(tensors))
+        for a, b, _ in pairs:
+            if tensors[a]._storage is not tensors[b]._storage or exits.histories.keys() & {a, b}:
+                refuse(
+                    f"writes to {checks.labels[a]} or {checks.labels[b]}, which share memory in a "
+                    "way that a graph cannot follow",
+                    "clone() one of them",
+                    self._name,
+                )
+        edges = {at: end.edge for at, end in self._terminals().items()}
+        checks.unrelated = (
+            [at for at, edge in edges.items() if id(edge[0]) in trace.crossed],
+            [at for at, edge in edges.items() if key(edge) in trace.goals],
+        )
+        return {at for pair in pairs for at in pair[:2]}

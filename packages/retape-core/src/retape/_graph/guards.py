@@ -1,0 +1,185 @@
+"""The test that a graph still gives what eager mode would."""
+
+from __future__ import annotations
+
+import enum
+import operator
+import reprlib
+import types
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from retape._core.tensor import Tensor
+from retape._devices.device import device
+from retape._devices.dtypes import dtype
+from retape._graph.watching import Container, Slot
+from retape.autograd._engine import history, key
+
+PLAIN = (
+    int,
+    float,
+    complex,
+    str,
+    bytes,
+    range,
+    slice,
+    enum.Enum,
+    np.generic,
+    type(None),
+    dtype,
+    device,
+)
+_COMPARED = (*PLAIN, tuple, types.MethodType)
+_UNREADABLE = (LookupError, TypeError, AttributeError)
+
+
+class Stale(Exception):
+    """The message says what changed; `label` names it, if it is a slot."""
+
+    def __init__(self, message: str, label: str | None = None) -> None:
+        super().__init__(message)
+        self.label = label
+
+
+def same(a: Any, b: Any) -> bool:
+    if a is b or type(a) is not type(b) or not isinstance(a, _COMPARED):
+        return a is b
+    if isinstance(a, tuple):
+        return len(a) == len(b) and all(map(same, a, b))
+    return repr(a) == repr(b) if isinstance(a, float | np.floating) else bool(a == b)
+
+
+def signature(tensor: Tensor | None) -> tuple[Any, ...] | None:
+    """The spec; None, or whether it is a leaf if it requires grad; and whether it is writable."""
+    if tensor is None:
+        return None
+    return tensor._spec, tensor._gradient_edge() and tensor._edge is None, tensor._storage.writable
+
+
+def describe(found: tuple[Any, ...] | None) -> str:
+    if found is None:
+        return "None"
+    spec, leaf, writable = found
+    traits = {
+        "off a 16-byte boundary": not spec.aligned,
+        "requires grad": leaf is not None,
+        "has a history": leaf is False,
+        "read-only": not writable,
+    }
+    return ", ".join([repr(spec), *(trait for trait, holds in traits.items() if holds)])
+
+
+def identities(tensors: Sequence[Tensor | None]) -> list[int]:
+    """For each tensor, the first position that holds the same object."""
+    firsts: dict[int, int] = {}
+    return [firsts.setdefault(id(tensor), at) for at, tensor in enumerate(tensors)]
+
+
+class Overlaps:
+    """Finds which of the tensors at `positions` share memory with one that is `written`."""
+
+    def __init__(self, tensors: Sequence[Any], positions: Sequence[int], written: set[int]) -> None:
+        self._written = written
+        specs = [(at, tensors[at]._spec) for at in positions if written]
+        # Devices have address spaces of their own, which this moves apart.
+        self._spans = [
+            (at, id(spec.device) << 64, spec.nbytes) for at, spec in specs if spec.nbytes
+        ]
+
+    def __call__(self, tensors: Sequence[Any]) -> set[tuple[int, int, int]]:
+        """Two positions, and the distance between their tensors in bytes."""
+        spans = sorted(
+            [(tensors[at]._address + space, size, at) for at, space, size in self._spans]
+        )
+        found, reach = set(), 0
+        for index, (start, size, at) in enumerate(spans):
+            if start < reach:
+                for before, extent, other in spans[:index]:
+                    if start < before + extent and not self._written.isdisjoint((at, other)):
+                        found.add((other, at, start - before))
+            if start + size > reach:
+                reach = start + size
+        return found
+
+
+class Guards:
+    """Gathers a call's tensors: arguments, those in slots, pinned ones, and some of their grads."""
+
+    def __init__(
+        self,
+        slots: Sequence[Slot],
+        containers: Sequence[Container],
+        pinned: Sequence[Tensor],
+    ) -> None:
+        self._plain = [slot for slot in slots if not isinstance(slot.value, Tensor)]
+        self._holders, self._keys = [s.holder for s in self._plain], [s.key for s in self._plain]
+        self._values = [slot.value for slot in self._plain]
+        held = [slot for slot in slots if isinstance(slot.value, Tensor)]
+        self._tensor_slots = [slot.holder for slot in held], [slot.key for slot in held]
+        self._containers = [container.live for container in containers]
+        self._lengths = [(len(container.snapshot), container.label) for container in containers]
+        self._pinned = list(pinned)
+        self.labels = [slot.label for slot in held] + ["a captured tensor"] * len(pinned)
+        self.grads: list[int] = []  # positions of the tensors whose `.grad` is read
+        self.signatures: list[Any] = []
+        self.identities: list[int] = []
+        self.overlaps: tuple[Callable[..., Any], object] = lambda tensors: None, None
+        # An inner backward pass reached the first ones, and would go on to any of the second.
+        self.unrelated: tuple[Sequence[int], Sequence[int]] = (), ()
+
+    def read_grad(self, position: int) -> None:
+        self.grads.append(position)
+        self.labels.append(f"the .grad of {self.labels[position]}")
+
+    def gather(self, arguments: list[Tensor]) -> list[Any]:
+        """The tensors for a replay, or Stale."""
+        self._check_python_state()
+        try:
+            tensors: list[Any] = [
+                *arguments,
+                *map(operator.getitem, *self._tensor_slots),
+                *self._pinned,
+            ]
+            for position in self.grads:
+                tensors.append(tensors[position]._grad)
+            signatures = list(map(signature, tensors))
+        except _UNREADABLE:
+            raise Stale("a tensor that it uses was removed or replaced by something else") from None
+        if signatures != self.signatures:
+            changes = zip(self.labels, self.signatures, signatures)
+            label, old, new = next(change for change in changes if change[1] != change[2])
+            raise Stale(f"{label} was {describe(old)}, and is now {describe(new)}")
+        if identities(tensors) != self.identities or self.overlaps[0](tensors) != self.overlaps[1]:
+            raise Stale("other tensors are the same object, or share memory")
+        if self.unrelated[0]:
+            self._check_unrelated(tensors)
+        return tensors
+
+    def _check_python_state(self) -> None:
+        for live, (length, label) in zip(self._containers, self._lengths):
+            if len(live) != length:
+                raise Stale(f"{label} had {length} items, and now has {len(live)}", label)
+        try:
+            if all(
+                map(operator.is_, map(operator.getitem, self._holders, self._keys), self._values)
+            ):
+                return
+        except _UNREADABLE:
+            pass
+        for index, slot in enumerate(self._plain):
+            try:
+                now = slot.holder[slot.key]
+            except _UNREADABLE:
+                raise Stale(f"{slot.label} is gone", slot.label) from None
+            if not same(now, slot.value):
+                old, new = reprlib.repr(slot.value), reprlib.repr(now)
+                raise Stale(f"{slot.label} was {old}, and is now {new}", slot.label)
+            self._values[index] = now
+
+    def _check_unrelated(self, tensors: Sequence[Any]) -> None:
+        reached, goals = ([tensors[at]._gradient_edge() for at in ats] for ats in self.unrelated)
+        behind = {key(edge) for node in history(reached)[0] for edge in node.edges if edge}
+        if any(edge and key(edge) in behind for edge in goals):
+            raise Stale("one input was computed from another that it is differentiated by")

@@ -1,0 +1,24 @@
+"""Passes: functions from a graph to one that gives the same results sooner."""
+
+from collections.abc import Callable
+
+from retape._graph.ir import Graph
+from retape._graph.passes.algebra import simplify
+from retape._graph.passes.cleaning import drop_dead_code, share_subexpressions
+from retape._graph.passes.fusion import fuse
+from retape._graph.passes.layouts import choose_layouts
+
+PASSES: tuple[Callable[[Graph], Graph], ...] = (
+    drop_dead_code,
+    simplify,
+    share_subexpressions,
+    drop_dead_code,
+    choose_layouts,
+    fuse,
+)
+
+
+def optimize(graph: Graph) -> Graph:
+    for improve in PASSES:
+        graph = improve(graph)
+    return graph

@@ -1,0 +1,283 @@
+"""A graph as an op on the tape outside it. Its gradient is another such graph, to any order.
+
+A trace keeps its own, inner tape. Walking that under the recorder gives a backward graph, which
+reads what the forward graph saved and computes again whatever else it needs. A `terminal` is an
+edge of the inner tape that stands for an edge of the outer one.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import threading
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from retape._core.state import GradMode, state
+from retape._core.tape import Node, next_sequence
+from retape._core.tensor import Edge, Tensor
+from retape._devices.spec import Spec
+from retape._graph.ir import Builder, Graph, Value, ancestry
+from retape._graph.program import Program
+from retape._graph.recording import Recorder, listening
+from retape.autograd._engine import history, key, propagate
+
+
+class End(NamedTuple):
+    """An edge of the inner tape, and the spec of the tensor that it belongs to."""
+
+    edge: Edge
+    spec: Spec
+
+
+@dataclasses.dataclass(eq=False)
+class _Level:
+    """Results that make one outer node, as positions among a stage's ends.
+
+    A result that another is computed from lies on a lower level, and is a terminal for it.
+    `reaches` has a bit mask for each result, of the terminals that it depends on.
+    """
+
+    results: list[int]
+    terminals: list[int]
+    reaches: list[int]
+    backwards: dict[Any, _Backward] = dataclasses.field(default_factory=dict)
+
+
+class _Backward(NamedTuple):
+    """`outputs` has a position for each terminal, or None where its gradient is zero."""
+
+    stage: Stage
+    outputs: list[int | None]
+    edges: list[int | None]
+
+
+@dataclasses.dataclass
+class Recording:
+    """What all stages of one trace share."""
+
+    name: str
+    recorder: Recorder
+    lock: threading.Lock = dataclasses.field(default_factory=threading.Lock)
+
+
+class Stage:
+    """`ends` lists the terminals that a call supplies, and then the differentiable results."""
+
+    def __init__(
+        self, recording: Recording, graph: Graph, terminals: Sequence[End], results: Sequence[End]
+    ) -> None:
+        self._recording, self._graph = recording, graph
+        self.ends = list(terminals)
+        self._positions = {key(end.edge): at for at, end in enumerate(terminals)}
+        for end in results:
+            if self._positions.setdefault(key(end.edge), len(self.ends)) == len(self.ends):
+                self.ends.append(end)
+        self._levels = self._find_levels(len(terminals))
+        # The values that a backward graph may read, with their places in the inputs and outputs.
+        self._saved: dict[Value, tuple[int, Spec]] = {}
+        self.program: Program
+
+    def position(self, edge: Edge) -> int:
+        return self._positions[key(edge)]
+
+    def _find_levels(self, given: int) -> list[_Level]:
+        stops = {key(end.edge) for end in self.ends[:given]}
+        masks: dict[object, int] = {}  # of the ends that lie right behind each node
+        for node in history([end.edge for end in self.ends[given:]], stops)[0]:
+            masks[node] = 0
+            for edge in filter(None, node.edges):
+                at = self._positions.get(key(edge))
+                masks[node] |= masks.get(edge[0], 0) if at is None else 1 << at
+        reaches = {at: masks[self.ends[at].edge[0]] for at in range(given, len(self.ends))}
+        depths: dict[int, int] = {}
+        grouped: dict[int, list[int]] = {}
+        for at in sorted(reaches, key=lambda at: self.ends[at].edge[0].sequence):  # type: ignore[union-attr]
+            depths[at] = 1 + max((d for x, d in depths.items() if reaches[at] >> x & 1), default=0)
+            grouped.setdefault(depths[at], []).append(at)
+        levels, terminals = [], list(range(given))
+        for _, results in sorted(grouped.items()):
+            bits = [
+                sum(1 << i for i, at in enumerate(terminals) if reaches[result] >> at & 1)
+                for result in results
+            ]
+            levels.append(_Level(results, terminals, bits))
+            terminals = terminals + results
+        return levels
+
+    def link(self, specs: Sequence[Spec] = ()) -> None:
+        """Compile the graph, with what the usual backward pass will read as more outputs.
+
+        The inputs of a backward graph were made by an earlier one, and arrive with these `specs`.
+        """
+        graph, outputs, name = self._graph, list(self._graph.outputs), self._recording.name
+        overwritten = graph.overlapping.union(target for target, _ in graph.writes)
+        for at, (value, spec) in enumerate(
+            zip(graph.inputs, specs or [x.spec for x in graph.inputs])
+        ):
+            if self._levels and value not in overwritten:
+                self._saved[value] = at, spec
+        places = {value: at for at, (value, _) in enumerate(outputs)}
+        for value in self._read_by_backward():
+            if value not in self._saved:
+                if places.setdefault(value, len(outputs)) == len(outputs):
+                    outputs.append((value, value.spec.like(order=value.spec.order)))
+                self._saved[value] = len(graph.inputs) + places[value], outputs[places[value]][1]
+        graph = dataclasses.replace(graph, outputs=outputs)
+        if specs:
+            graph = Builder().rebuild(graph, dict(zip(graph.inputs, map(Value, specs))))
+        self.program = Program(f"the gradient of {name}" if specs else name, graph)
+
+    def _read_by_backward(self) -> list[Value]:
+        """The values that a backward pass from every result reads, and the inputs behind them."""
+        inputs = set(self._graph.inputs)
+        forward = [*self._graph.inputs, *(x for call in self._graph.calls for x in call.outputs)]
+        needed: set[Value] = set()
+        for level in self._levels:
+            seeds = tuple((self.ends[at].spec.like(), False) for at in level.results)
+            try:
+                grads = self._record(level, seeds, [True] * len(level.terminals), False)[2]
+            except RuntimeError:  # raised again if anyone does ask for this gradient
+                continue
+            sources = ancestry([value for value, _ in filter(None, grads)], set(forward))[1]
+            read = [x if x in inputs else x._root for x in sources]
+            needed.update(read, ancestry(read, inputs)[1])
+        return [value for value in forward if value in needed]
+
+    def _record(
+        self, level: _Level, seeds: Sequence[Any], wanted: Sequence[bool], create_graph: bool
+    ) -> tuple[list[Value], list[End], list[Any], list[End | None]]:
+        """Trace a backward pass: its seeds, those that are terminals, its results, their ends."""
+        recorder, stops = (
+            self._recording.recorder,
+            [key(self.ends[at].edge) for at in level.terminals],
+        )
+        with self._recording.lock, listening(recorder, None), GradMode(create_graph):
+            given = [
+                (at, Value(seed[0]), seed[1]) for at, seed in zip(level.results, seeds) if seed
+            ]
+            tensors = [recorder.tensor(value).requires_grad_(flag) for _, value, flag in given]
+            roots = [(self.ends[at].edge, x) for (at, _, _), x in zip(given, tensors)]
+            nodes, _ = history([edge for edge, _ in roots], set(stops))
+            goals = {stop for stop, want in zip(stops, wanted) if want}
+            found = propagate(roots, nodes, goals, retain_graph=True, stops=set(stops))
+            grads = [found.get(stop) for stop in stops]
+            results = [
+                None if x is None else (recorder.read(x), x._spec.like(order=x._spec.order))
+                for x in grads
+            ]
+            ends = [
+                End(edge, x._spec) if x is not None and (edge := x._gradient_edge()) else None
+                for x in grads
+            ]
+        terminals = [End((x, 0), x._spec) for x in tensors if x._requires_grad]
+        return [value for _, value, _ in given], terminals, results, ends
+
+    def _backward(self, level: _Level, pattern: Any) -> _Backward:
+        if pattern not in level.backwards:
+            seeds, terminals, results, ends = self._record(level, *pattern)
+            outputs = list(filter(None, results))
+            inputs = [*self._saved, *seeds]
+            calls, sources = ancestry([value for value, _ in outputs], set(inputs))
+            if any(x.constant is None for x in sources.difference(inputs)):
+                raise RuntimeError(
+                    f"compile: this gradient of {self._recording.name} needs a tensor that the "
+                    "function overwrote; differentiate inside it, or clone() that tensor"
+                )
+            known = [self.ends[at] for at in (*level.terminals, *level.results)]
+            stage = Stage(
+                self._recording,
+                Graph(inputs, calls, outputs),
+                [*known, *terminals],
+                list(filter(None, ends)),
+            )
+            stage.link([*(spec for _, spec in self._saved.values()), *(x.spec for x in seeds)])
+            numbers = iter(range(len(outputs)))
+            level.backwards[pattern] = _Backward(
+                stage,
+                [result and next(numbers) for result in results],
+                [end and stage.position(end.edge) for end in ends],
+            )
+        return level.backwards[pattern]
+
+    def join_tape(
+        self, inputs: Sequence[Any], outputs: Sequence[Tensor], edges: list[Any]
+    ) -> list[Any]:
+        """Given the outer edge of each terminal, that of each end."""
+        if self._levels:
+            edges = edges + [None] * (len(self.ends) - len(edges))
+            tensors = [*inputs, *outputs]
+            saved = [_Kept.of(tensors[at]) for at, _ in self._saved.values()]
+            for level in self._levels:
+                node = _GraphNode(self, level, [edges[at] for at in level.terminals], saved)
+                for index, at in enumerate(level.results):
+                    edges[at] = node, index
+        return edges
+
+
+class _Kept(NamedTuple):
+    alias: Tensor
+    version: int
+
+    @staticmethod
+    def of(tensor: Tensor) -> _Kept:
+        return _Kept(tensor.detach(), tensor._storage.version)
+
+
+class _GraphNode(Node):
+    __slots__ = ("_level", "_saved", "_stage")
+
+    def __init__(self, stage: Stage, level: _Level, edges: list[Any], saved: list[_Kept]) -> None:
+        self._stage, self._level, self._saved = stage, level, saved
+        reached = 0
+        for mask in level.reaches:
+            reached |= mask
+        self.edges = [edge if reached >> i & 1 else None for i, edge in enumerate(edges)]
+        self.attributes = {"terminals": edges}
+        self.input_specs = [stage.ends[at].spec for at in level.terminals]
+        self.sequence, self.output_count = next_sequence(), len(level.results)
+
+    def reaching(self, arrived: Sequence[bool], wanted: list[bool]) -> list[bool]:
+        reached = 0
+        for mask, here in zip(self._level.reaches, arrived):
+            reached |= mask if here else 0
+        return [want and bool(reached >> i & 1) for i, want in enumerate(wanted)]
+
+    def backward(self, grads: Sequence[Tensor | None], wanted: Sequence[bool]) -> list[Any]:
+        create_graph, name = state.grad_enabled, self._stage._recording.name
+        seeds = tuple(
+            x if x is None else (x._spec, create_graph and x.requires_grad) for x in grads
+        )
+        stage, places, ends = self._stage._backward(
+            self._level, (seeds, tuple(wanted), create_graph)
+        )
+        given = [x for x in grads if x is not None]
+        inputs: list[Any] = [*self._unpacked(stage, name), *given]
+        outputs = stage.program(inputs)
+        own = [(self, index) for index in range(self.output_count)]
+        seeded = [x._gradient_edge() for x in given if create_graph and x.requires_grad]
+        edges = stage.join_tape(inputs, outputs, [*self.attributes["terminals"], *own, *seeded])
+        for place, end in zip(places, ends):
+            if place is not None and end is not None:
+                outputs[place]._set_edge(edges[end])
+        return [None if place is None else outputs[place] for place in places]
+
+    def _unpacked(self, backward: Stage, name: str) -> list[Tensor]:
+        if len(self._saved) != len(self._stage._saved):
+            raise RuntimeError(
+                f"{name}: trying to backward through the graph a second time, but its saved "
+                "tensors were freed by the first; pass retain_graph=True to the first call"
+            )
+        program = backward.program
+        for value, (alias, version) in zip(program.graph.inputs, self._saved):
+            if alias._storage.version != version and value in program.used:
+                raise RuntimeError(
+                    f"{name}: a tensor needed for its gradient ({alias._spec}) has been modified "
+                    "by an inplace operation; use the out-of-place form, or clone it first"
+                )
+        return [kept.alias for kept in self._saved]
+
+    def release(self) -> None:
+        self._saved = []
+
+    def name(self) -> str:
+        return "CompiledFunctionBackward"

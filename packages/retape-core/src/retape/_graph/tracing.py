@@ -1,0 +1,200 @@
+"""Runs a function under the recorder, notes what else it uses and changes, and can undo that."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import random
+import weakref
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from retape._core import host
+from retape._core.op import Attributes, Inputs, Op
+from retape._core.tape import Node, next_sequence
+from retape._core.tensor import Tensor, wrap
+from retape._devices.memory import Storage
+from retape._devices.spec import Spec
+from retape._graph.guards import same
+from retape._graph.ir import Value
+from retape._graph.origins import user_line
+from retape._graph.recording import Cell, Place, Recorder, is_traced, listening, no_memory
+from retape._graph.watching import Contents, InTuple, Slot, Watch
+from retape.autograd._engine import key
+
+FIELDS = ("_spec", "_storage", "_address", "_requires_grad", "_edge", "_viewing", "_grad")
+
+
+def refuse(problem: str, remedy: str, line: str = "") -> NoReturn:
+    raise RuntimeError(f"compile: {line or user_line()} {problem}; {remedy}")
+
+
+@dataclasses.dataclass
+class Touched:
+    """A tensor from outside, and its fields as they were."""
+
+    tensor: Tensor
+    fields: dict[str, Any]
+    grad_read: bool = False
+    grad_set: bool = False
+
+    def restore(self) -> None:
+        vars(self.tensor).update(self.fields)
+
+
+@dataclasses.dataclass
+class Number:
+    value: Value
+    compute: Callable[[], float]
+    first: float
+
+    def tensor(self, number: float) -> Tensor:
+        return host.constant(number, self.value.spec.dtype, self.value.spec.device)
+
+
+def _global_generators() -> object:
+    legacy: Any = np.random.get_state()
+    return legacy[1].tobytes(), legacy[2:], random.getstate()
+
+
+class Trace(Recorder):
+    """The observer of one run of a function."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.python, self.numbers = Watch(), list[Number]()
+        self.touched: dict[int, Touched] = {}
+        self.crossed: set[Any] = set()  # the edges from outside that a backward pass reached
+        self.goals: set[Any] = set()
+        self.start = next_sequence()
+        self._versions: dict[Storage, int] = {}
+        self._undoing: list[Callable[[], object]] = []
+        self._generators, self._line = _global_generators(), ""
+
+    def run(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        with listening(self, self):
+            result = function(*args, **kwargs)
+        self._check_generators(self._line)
+        return result
+
+    def call(
+        self, op: Op, inputs: Inputs, attributes: Attributes, targets: tuple[Tensor, ...]
+    ) -> tuple[Tensor, ...]:
+        outputs = super().call(op, inputs, attributes, targets)
+        if self.builder.origin != self._line:
+            self._line = self.builder.origin
+            self._check_generators(self._line)
+        return outputs
+
+    def _check_generators(self, line: str) -> None:
+        if _global_generators() != self._generators:
+            refuse(
+                "or a line next to it draws from NumPy's or Python's global generator, and a graph "
+                "would repeat those numbers",
+                "use retape's random functions, or draw outside and pass the numbers as a tensor",
+                line,
+            )
+
+    # What the core reports
+
+    def touch(self, tensor: Tensor) -> None:
+        if "_address" not in vars(tensor) or is_traced(tensor):
+            self.made.append(weakref.ref(tensor))
+        elif id(tensor) not in self.touched:
+            with listening(None, None):
+                tensor._gradient_edge()  # brings a view's history up to date
+            self.touched[id(tensor)] = Touched(tensor, {f: getattr(tensor, f) for f in FIELDS})
+            self._versions.setdefault(tensor._storage, tensor._storage.version)
+            tensor._viewing = None  # its base may be another tensor on the next call
+
+    def touch_grad(self, tensor: Tensor, *, reading: bool) -> None:
+        self.touch(tensor)
+        if touched := self.touched.get(id(tensor)):
+            touched.grad_read |= reading and not touched.grad_set
+            touched.grad_set |= not reading
+
+    def sets_grad(self, tensor: Tensor) -> bool:
+        return id(tensor) not in self.touched or self.touched[id(tensor)].grad_set
+
+    def address_of(self, tensor: Tensor) -> Place:
+        return self.place_of(tensor)
+
+    def adopt(self, tensor: Tensor) -> None:
+        value = Value(tensor._spec, constant=wrap(tensor._spec, tensor._storage, tensor._address))
+        vars(tensor).update(
+            _storage=no_memory(), _address=Place(Cell(value, value.spec), 0, None, value)
+        )
+        self.touch(tensor)
+
+    def refuse_reading(self) -> NoReturn:
+        refuse(
+            "reads a tensor's value (as .item(), .numpy(), print, an `if` or a shape that depends "
+            "on values does), and a graph is recorded without values",
+            "return the tensor and read it outside, or use retape.where or a mask of fixed shape",
+        )
+
+    def differentiate(self, nodes: Sequence[Node], goals: Collection[Any]) -> Sequence[Node]:
+        outside = [node for node in nodes if node.sequence < self.start]
+        if any(key(edge) in goals for node in outside for edge in node.edges if edge):
+            refuse(
+                "differentiates through a tensor that was computed outside the compiled function",
+                "detach() that tensor, compute it inside, or call backward outside",
+            )
+        self.crossed.update(map(id, outside))
+        self.goals.update(goals if outside else ())
+        return nodes[len(outside) :]
+
+    def watch(self, thing: object, label: str) -> None:
+        with listening(None, None):
+            self.python.add(thing, label)
+
+    def watch_item(self, holder: Any, key: Any, label: str, *, deep: bool = True) -> None:
+        with listening(None, None):
+            self.python.add_item(holder, key, label, deep=deep)
+
+    def number(self, compute: Callable[[], float], like: Spec) -> Tensor:
+        self.numbers.append(Number(Value(like), compute, compute()))
+        return self.tensor(self.numbers[-1].value)
+
+    @contextlib.contextmanager
+    def aside(self, undo: Callable[[], object]) -> Iterator[None]:
+        self._undoing.append(undo)
+        with listening(None, None):
+            yield
+
+    # Afterwards
+
+    def changed_slots(self) -> list[tuple[Slot, Any]]:
+        """The slots that were assigned to, and what they hold now."""
+        changes = []
+        for slot in (*self.python.tuples, *self.python.slots):
+            if not isinstance(slot.holder, InTuple | Contents):
+                with contextlib.suppress(LookupError):  # its container has changed, too
+                    if not same(now := slot.holder[slot.key], slot.value):
+                        changes.append((slot, now))
+        return changes
+
+    def restore_tensors(self) -> None:
+        for touched in self.touched.values():
+            touched.restore()
+        for storage, version in self._versions.items():
+            storage.version = version
+
+    def forget_tensors(self) -> None:
+        """Let go of this call's tensors, and of the means to undo it."""
+        self.forget_outside()
+        self.touched, self._versions, self._undoing, self.python = {}, {}, [], Watch()
+
+    def roll_back(self) -> None:
+        """Leave everything as it was before the trace."""
+        self.restore_tensors()
+        for container in self.python.containers:
+            if container.owned:
+                container.restore()
+        for slot, _ in self.changed_slots():
+            if hasattr(slot.holder, "__setitem__"):
+                slot.holder[slot.key] = slot.value
+        for undo in reversed(self._undoing):
+            undo()
