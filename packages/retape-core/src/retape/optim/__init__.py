@@ -2,7 +2,8 @@
 
 from retape.optim import lr_scheduler
 from retape.optim._adam import Adam
+from retape.optim._lbfgs import LBFGS
 from retape.optim._optimizer import Optimizer
 from retape.optim._sgd import SGD
 
-__all__ = ["SGD", "Adam", "Optimizer", "lr_scheduler"]
+__all__ = ["LBFGS", "SGD", "Adam", "Optimizer", "lr_scheduler"]
