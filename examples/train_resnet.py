@@ -62,15 +62,21 @@ def train(model: nn.Module, images: Tensor, labels: Tensor, options: argparse.Na
     schedule = retape.optim.lr_scheduler.LambdaLR(
         optimizer, lambda step: min((step + 1) / (0.2 * steps), (steps - step) / (0.8 * steps), 1)
     )
+
+    @retape.compile
+    def train_on(batch: Tensor) -> Tensor:
+        optimizer.zero_grad()
+        loss = F.cross_entropy(model(images[batch]), labels[batch], label_smoothing=0.1)
+        loss.backward()
+        optimizer.step()
+        return loss.detach()
+
     model.train()
     with tqdm(total=steps, desc="training", unit="batch") as progress:
         for epoch in range(1, options.epochs + 1):
             order = retape.randperm(len(images)).to(images.device)
             for batch in order.split(options.batch_size)[:batches]:
-                optimizer.zero_grad()
-                loss = F.cross_entropy(model(images[batch]), labels[batch], label_smoothing=0.1)
-                loss.backward()
-                optimizer.step()
+                loss = train_on(batch)
                 schedule.step()
                 progress.update()
             progress.set_postfix(epoch=epoch, loss=loss.item())
