@@ -135,14 +135,15 @@ def contract(plan: Plan, problem: Contraction, *, tf32: bool = False) -> None:
     batches, rows, columns, depth = problem.sizes
     if batches * rows * columns == 0:
         return
-    if depth <= 1 or min(rows, columns) == 1 or not problem.out.dtype.is_floating_point:
+    narrow = depth <= 1 or min(rows, columns) == 1 or (batches > 1 and rows * columns <= 16)
+    if narrow or not problem.out.dtype.is_floating_point:
         _plan_as_reduction(plan, problem)
     else:
         importlib.import_module(f"retape_matmul.{plan.device_type}").plan_tiled(plan, problem, tf32)
 
 
 def _plan_as_reduction(plan: Plan, problem: Contraction) -> None:
-    """With a single row or column nothing is reused, so tiles would only add copies."""
+    """In a single row or column or a tiny matrix, too little is reused to be worth tiles."""
     (batch, rows, depth), (b_batch, b_depth, columns) = problem.a_axes, problem.b_axes
     shape = batch.shape + rows.shape + columns.shape + depth.shape
     no_rows, no_columns, no_depth = ((0,) * len(axes.shape) for axes in (rows, columns, depth))

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
+from typing import Any
 
 import retape
 from retape import Tensor
 from retape.plugin import Buffer, Epilogue, Plan, Spec, broadcast_shapes, check_floating, op
+from retape_elementwise.ops import mul
 from retape_matmul.contraction import Contraction, contract
 
 
@@ -71,6 +73,12 @@ linear.gradients(
     weight=lambda grad, x, weight_spec, tf32: _product(grad.mT, x, weight_spec, tf32),
     bias=lambda grad: grad,
 )
+
+
+@matmul.rewrite
+def _outer_product(graph: Any, a: Any, b: Any, *, batch: object, tf32: bool) -> Any:
+    """With one term there is no sum, and an elementwise op can fuse with all its neighbours."""
+    return graph.call(mul, a, b) if a.spec.shape[-1] == 1 and batch is None else None
 
 
 def _padded(shape: Sequence[int], rank: int) -> tuple[int, ...]:
