@@ -146,6 +146,20 @@ def test_the_search_backs_away_from_where_the_loss_is_undefined(beyond):
     np.testing.assert_allclose(path[-1, :7], 0, atol=1e-3)
 
 
+def test_an_interrupted_search_leaves_the_last_iterate():
+    problem = Problem(retape, lr=100, **WOLFE)
+    start = problem.position()
+
+    def interrupted():
+        if (problem.position() != start).any():
+            raise KeyboardInterrupt
+        return problem.closure()
+
+    with pytest.raises(KeyboardInterrupt):
+        problem.optimizer.step(interrupted)
+    np.testing.assert_array_equal(problem.position(), start)
+
+
 @SEARCHES
 def test_a_loaded_state_continues_exactly(search):
     problem, resumed = Problem(retape, max_iter=6, history_size=4, **search), Problem(retape)

@@ -63,13 +63,13 @@ class _History:
             return -gradient
         scale, inverse = kept["H_diag"], kept["inverse"]
         with_steps, with_changes = self._products(gradient)
-        first = inverse @ with_steps
-        second = (
-            scale * (with_changes - kept["gram"] @ first) - kept["curvature"] * first
-        ) @ inverse
-        shares = np.stack([second, scale * first], axis=1).ravel()
+        of_changes = scale * (inverse @ with_steps)
+        bent = kept["gram"] @ of_changes + kept["curvature"] / scale * of_changes
+        of_steps = (scale * with_changes - bent) @ inverse
+        shares = np.stack([of_steps, of_changes], axis=1).ravel()
         weights = host.upload(shares, gradient.dtype, gradient.device)
-        return (weights @ kept["pairs"]).sub_(gradient, alpha=scale)
+        pairs: Tensor = kept["pairs"]
+        return (weights @ pairs).sub_(gradient, alpha=scale)
 
     def _products(self, vector: Tensor) -> NDArray[np.float64]:
         """Every s times `vector`, and every y."""
@@ -104,16 +104,17 @@ class _Objective:
 
     def __init__(self, closure: Callable[[], Any], parameters: list[Tensor]) -> None:
         self._closure, self._parameters = closure, parameters
-        self._vector = self.position()
-        pieces = self._vector.split([x.numel() for x in parameters])
+        self.position = _joined(parameters)  # the latest iterate; the parameters may hold a trial
+        self._staged = retape.empty_like(self.position)
+        pieces = self._staged.split([x.numel() for x in parameters])
         self._pieces = [piece.view(x.shape) for piece, x in zip(pieces, parameters)]
         self.evaluations = 0
 
-    def position(self) -> Tensor:
-        return _joined(self._parameters)
+    def read(self) -> None:
+        self.position = _joined(self._parameters)
 
-    def move(self, start: Tensor, direction: Tensor, length: float) -> None:
-        self._vector.copy_(start).add_(direction, alpha=length)
+    def write(self, position: Tensor) -> None:
+        self._staged.copy_(position)
         for parameter, piece in zip(self._parameters, self._pieces):
             parameter.copy_(piece)
 
@@ -127,8 +128,8 @@ class _Objective:
         grads = (retape.zeros_like(x) if x.grad is None else x.grad for x in self._parameters)
         return loss, _joined(grads)
 
-    def probe(self, start: Tensor, direction: Tensor, length: float) -> Point:
-        self.move(start, direction, length)
+    def probe(self, direction: Tensor, length: float) -> Point:
+        self.write(self.position.add(direction, alpha=length))
         loss, gradient = self.evaluate()
         return Point(length, float(loss), float(gradient.dot(direction)), gradient)
 
@@ -184,11 +185,13 @@ class LBFGS(Optimizer):
         kept.setdefault("n_iter", 0)
         with GradMode(False):
             objective = _Objective(closure, group["params"])
+            loss, gradient = objective.evaluate()
+            objective.read()
             try:
-                loss, gradient = objective.evaluate()
                 if not _largest(gradient) <= group["tolerance_grad"]:
                     _descend(objective, float(loss), gradient, group, kept)
-            finally:
+            finally:  # even an interrupted search leaves no trial in the parameters
+                objective.write(objective.position)
                 kept["func_evals"] += objective.evaluations
         return loss
 
@@ -215,17 +218,17 @@ def _descend(
         if origin.slope > -tolerance:
             return
 
-        start, reach = objective.position(), _largest(direction)
-        probe = functools.partial(objective.probe, start, direction)
+        probe, reach = functools.partial(objective.probe, direction), _largest(direction)
         if group["line_search_fn"] is not None:
             retries = group["max_eval"] - objective.evaluations
             length, loss, _, gradient = strong_wolfe(probe, origin, length, reach, retries)
-            objective.move(start, direction, length)
+            objective.position.add_(direction, alpha=length)
             kept["t"] = length
         elif iteration < group["max_iter"]:
             _, loss, _, gradient = probe(length)
+            objective.read()  # a closure may clamp the parameters
         else:  # the next step evaluates this point, perhaps on other data
-            objective.move(start, direction, length)
+            objective.position.add_(direction, alpha=length)
 
         if (
             objective.evaluations >= group["max_eval"]
