@@ -13,7 +13,7 @@ from safetensors.torch import load_file
 
 import retape
 from benchmarks.workloads import resnet50_model
-from examples import classify, train_resnet
+from examples import burgers, classify, train_resnet
 
 # Grace Hopper in uniform; matplotlib, which mlxtend requires, ships it.
 PORTRAIT = distribution("matplotlib").locate_file(
@@ -35,10 +35,24 @@ def last_percentage(text):
     return float(re.search(r"([\d.]+)%\n\Z", text)[1])
 
 
-def test_a_short_training_run_learns(run):
-    printed = run(train_resnet, "--digits", 500, "--epochs", 3, "--batch-size", 20)
+@pytest.fixture
+def traces(monkeypatch):
+    """The names of the compiled functions, once for each time that one is traced."""
+    names, compile = [], retape.compile
+
+    def counting(function):
+        return compile(lambda *arguments: note(function.__name__) or function(*arguments))
+
+    note = names.append
+    monkeypatch.setattr(retape, "compile", counting)
+    return names
+
+
+def test_a_short_training_run_learns_from_one_graph(run, traces):
+    printed = run(train_resnet, "--digits", 510, "--epochs", 3, "--batch-size", 20)
     assert last_percentage(printed.out) > 50  # guessing gets 10
     assert "60/60" in printed.err
+    assert traces == ["train_on"]
 
 
 @pytest.mark.full
@@ -58,6 +72,57 @@ def test_training_takes_other_models_and_devices(run, options):
 def test_training_refuses_bad_options(run, capsys, option):
     with pytest.raises(SystemExit):
         run(train_resnet, *option)
+    assert option[0] in capsys.readouterr().err.splitlines()[-1]
+
+
+def test_a_short_burgers_run_learns_and_plots(run, traces, tmp_path):
+    plot = tmp_path / "u.png"
+    printed = run(
+        burgers, "--points", 500, "--adam-steps", 300, "--lbfgs-steps", 250, "--plot", plot
+    )
+    assert last_percentage(printed.out) < 25  # the initial values, held still, get 59
+    assert "550/550" in printed.err
+    assert traces == ["adam_step", "closure", "closure"]  # inside Adam's graph, then by itself
+    with Image.open(plot) as picture:
+        assert picture.format == "PNG"
+
+
+@pytest.mark.full
+def test_burgers_is_solved_to_1_percent(run, tmp_path):
+    assert last_percentage(run(burgers, "--plot", tmp_path / "u.png").out) <= 1
+
+
+@pytest.mark.full
+def test_burgers_gives_the_same_on_cuda(run, tmp_path):
+    options = "--points", 64, "--adam-steps", 3, "--lbfgs-steps", 3, "--plot", tmp_path / "u.png"
+    on_cpu, on_cuda = (run(burgers, *options, "--device", x).out for x in ("cpu", "cuda"))
+    assert last_percentage(on_cuda) == pytest.approx(last_percentage(on_cpu), abs=0.02)
+
+
+def test_the_exact_solution_solves_burgers():
+    u, x, h = burgers.exact, burgers.PLACES, 1e-5
+    np.testing.assert_allclose(u(0, x), -np.sin(np.pi * x), atol=1e-12)
+    for t in (0.1, 0.5, 1):
+        left, here, right = u(t, x - h), u(t, x), u(t, x + h)
+        u_t, u_x = (u(t + h, x) - u(t - h, x)) / (2 * h), (right - left) / (2 * h)
+        u_xx = (left - 2 * here + right) / h**2
+        np.testing.assert_allclose(u_t + here * u_x, 0.01 / np.pi * u_xx, atol=1e-3)
+        np.testing.assert_allclose(here[[0, -1]], 0, atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    "option",
+    [
+        ("--points", 0),
+        ("--lbfgs-steps", -1),
+        ("--plot", "u.txt"),
+        ("--plot", "missing/u.png"),
+        ("--device", "tpu"),
+    ],
+)
+def test_burgers_refuses_bad_options(run, capsys, option):
+    with pytest.raises(SystemExit):
+        run(burgers, *option)
     assert option[0] in capsys.readouterr().err.splitlines()[-1]
 
 
