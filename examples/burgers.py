@@ -52,7 +52,8 @@ def residual(model: Solution, t: Tensor, x: Tensor) -> Tensor:
     u: Tensor = model(t, x)
     u_t, u_x = retape.autograd.grad(u.sum(), (t, x), create_graph=True)
     (u_xx,) = retape.autograd.grad(u_x.sum(), x, create_graph=True)
-    return u_t + u * u_x - VISCOSITY * u_xx
+    miss: Tensor = u_t + u * u_x - VISCOSITY * u_xx
+    return miss
 
 
 def sample_points(count: int, device: str) -> tuple[Tensor, Tensor]:
