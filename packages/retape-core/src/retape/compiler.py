@@ -28,6 +28,7 @@ def compile(model: _F) -> _F:
     members = {
         "_compiled": staticmethod(compiled),
         "__call__": staticmethod(compiled),
+        "__new__": lambda cls, *args, **kwargs: type(model)(*args, **kwargs),  # as slicing calls it
         "__reduce_ex__": lambda self, protocol: (compile, (model,)),
     }
     twin: Module = object.__new__(type(type(model).__name__, (type(model),), members))

@@ -242,6 +242,26 @@ def strided(sample: Sample, device: str, dtype: str) -> None:
         _compare_orders(arrange.__name__.strip("_"), found, expected)
 
 
+def compiled(sample: Sample, device: str, dtype: str) -> None:
+    """In a graph, results and derivatives to second order are eager mode's."""
+    call = Call.of(sample, dtype)
+    tensors = call.tensors(device)
+    levels = list(_orders(call, tensors, 2, Tensor.detach))[1:] if call.varied else []
+
+    def everything() -> list[list[Tensor]]:
+        pulled = [function(operands) for function, operands, _ in levels]
+        return [[y.detach() for y in results] for results in (call.run(tensors), *pulled)]
+
+    try:
+        found = retape.compile(everything)()
+    except RuntimeError as error:
+        if "reads a tensor's value" in str(error):  # so the refusal is the right answer
+            return
+        raise
+    ours, eager = ([[host(y) for y in level] for level in x] for x in (found, everything()))
+    _compare_orders("compiled against eager", ours, eager)
+
+
 class _ByDefinition:
     """Runs each op that has a definition in simpler ops through that, instead of its kernel."""
 

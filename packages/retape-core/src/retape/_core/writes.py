@@ -49,7 +49,7 @@ def in_place(
     direct = _fits(op, targets, inputs, attributes)
     edges = op._edges(inputs) if state.grad_enabled else None
     for target in targets:
-        _check_writable(op.name, target, recorded=edges is not None)
+        check_writable(op.name, target, recorded=edges is not None)
     if not direct or (edges and op._definition):
         for target, result in zip(targets, as_tuple(op(*inputs, **attributes))):
             in_place(primitives.assign, target, target, result)
@@ -130,7 +130,7 @@ def _check_target(name: str, target: Spec, result: Spec) -> None:
         )
 
 
-def _check_writable(name: str, target: Tensor, *, recorded: bool) -> None:
+def check_writable(name: str, target: Tensor, *, recorded: bool) -> None:
     if not target._storage.writable:
         raise RuntimeError(f"{name}: cannot write in place to read-only memory; clone() it first")
     if not state.grad_enabled:

@@ -2,30 +2,24 @@
 
 from __future__ import annotations
 
-import collections
 import gc
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from retape._core.host import Constant
 from retape._core.tensor import Tensor
+from retape._devices.layout import Size
 from retape._graph import guards, nests
 from retape._graph.exits import Exits
-from retape._graph.guards import PLAIN, Guards, Overlaps, same
+from retape._graph.guards import Guards, Overlaps
 from retape._graph.ir import Graph
-from retape._graph.recording import is_traced, listening, no_memory
+from retape._graph.recording import is_traced, listening
 from retape._graph.replay import Effects, Template, Variant
-from retape._graph.stages import End, Recording, Stage
+from retape._graph.slots import PLAIN, same
+from retape._graph.stages import Recording, Stage
+from retape._graph.tapes import End, Parting
 from retape._graph.tracing import Trace, refuse
-from retape._graph.watching import Attributes, Contents, Slot
-from retape.autograd._engine import history, key
-
-_Changes = Sequence[tuple[Slot, Any]]
-
-
-def _leaves(nest: Any) -> list[Any]:
-    nests.flatten(nest, leaves := list[Any]())
-    return leaves
+from retape.autograd._engine import key
 
 
 class Capture:
@@ -36,16 +30,18 @@ class Capture:
 
     def __init__(self, name: str, function: Callable[..., Any], args: Any, kwargs: Any) -> None:
         self._trace, self._name, self._call = Trace(), name, (function, args, kwargs)
-        self._arguments = _leaves((args, kwargs))
+        self._arguments = nests.leaves((args, kwargs))
         self.unsettled: list[str] = []
 
     def variant(self, labels: Sequence[str]) -> Variant:
         """Trace and compile. `labels` name the tensors among the arguments."""
         trace, exits, effects = self._trace, Exits(), Effects()
         result = self._run_and_number(labels, exits, effects)
-        self._release_tape(exits)
+        parting = Parting(self._terminals().values())
+        exits.part_tape(parting)  # from here on, only the user's objects keep traced tensors alive
         self._leaked = self._find_leaked(exits)
-        self._release_tape(exits)
+        exits.part_tape(parting)
+        terminals = parting(self._terminals()) if exits.histories else {}
         exits.finish()
         trace.restore_tensors()
         if any(number.compute() != number.first for number in trace.numbers):
@@ -67,7 +63,6 @@ class Capture:
             [(inputs[at], cells[at].value) for at in effects.written],
             frozenset(inputs[at] for at in overlapping),
         )
-        terminals = self._terminals() if exits.histories else {}
         ends = [*terminals.values(), *exits.leaves.values()]
         stage = Stage(Recording(self._name, trace), graph, ends, list(exits.histories.values()))
         stage.link()
@@ -92,9 +87,10 @@ class Capture:
             if isinstance(x, Tensor):
                 x._gradient_edge()  # brings a view's history up to date, outside the trace
         result = trace.run(function, args, kwargs)
-        if not same(tuple(_leaves((args, kwargs))), tuple(self._arguments)):
+        if not same(tuple(nests.leaves((args, kwargs))), tuple(self._arguments)):
             self.unsettled.append("a container among the arguments")
-        changes = self._repeatable_changes()
+        changes, unrepeatable = trace.python.changes()
+        self.unsettled += unrepeatable + self._opaque_results(result)
         self._find_tensors(labels, [result, [now for _, now in changes]])
         exits.begin(self._positions, len(self._tensors), trace.outside)
         with listening(trace, None):
@@ -102,40 +98,23 @@ class Capture:
             effects.stores = [(slot, Template.of(now, exits)) for slot, now in changes]
             self._note_changes_to_tensors(exits, effects)
         for slot, _ in changes:
-            slot.holder[slot.key] = slot.value
+            slot.write(slot.value)
         return template
 
-    def _repeatable_changes(self) -> _Changes:
-        """Assignments of tensors and plain values. Other changes unsettle, or else are logs."""
-        watch, resized = self._trace.python, set()
-        for container in watch.containers:
-            if len(container.live) != len(container.snapshot):
-                resized.add(id(container.live))
-                if container.owned or len(container.live) < len(container.snapshot):
-                    self.unsettled.append(container.describe_change())
-        watch.containers = [x for x in watch.containers if x.owned or id(x.live) not in resized]
-        watch.slots = [slot for slot in watch.slots if id(slot.holder) not in resized]
-        self.unsettled += watch.iterators if "next" in watch.names else []
-        self.unsettled += [
-            slot.label
-            for slot in watch.slots
-            if isinstance(slot.holder, Contents) and not same(slot.holder[slot.key], slot.value)
+    def _opaque_results(self, result: Any) -> list[str]:
+        """Objects that each call makes anew, and that a replay cannot."""
+        return [
+            f"the {type(x).__name__} that it returns"
+            for x in nests.leaves(result)
+            if not isinstance(x, (Tensor, Size, *PLAIN)) and not self._trace.python.knows(x)
         ]
-        changes = []
-        for slot, now in self._trace.changed_slots():
-            assignable = isinstance(slot.holder, dict | list | collections.deque | Attributes)
-            if assignable and all(isinstance(x, (Tensor, *PLAIN)) for x in _leaves(now)):
-                changes.append((slot, now))
-            else:
-                self.unsettled.append(slot.label)
-        return changes
 
     def _find_tensors(self, labels: Sequence[str], leaving: Any) -> None:
         """List the call's tensors in the order in which its guards will gather them."""
         trace, watch = self._trace, self._trace.python
         holders = [*(ref() for ref in trace.made), *(x.tensor for x in trace.touched.values())]
         kept_grads = [x._grad for x in holders if x is not None and trace.sets_grad(x)]
-        for x in (*_leaves(leaving), *kept_grads):
+        for x in (*nests.leaves(leaving), *kept_grads):
             if isinstance(x, Tensor):
                 trace.touch(x)
         tensors: list[Any] = [x for x in self._arguments if isinstance(x, Tensor)]
@@ -182,23 +161,12 @@ class Capture:
             if at in self._positions and x.fields["_spec"].dtype.is_floating_point
         }
 
-    def _release_tape(self, exits: Exits) -> None:
-        """Part the inner tape from real memory, whose versions will move on."""
-        roots = [end.edge for end in (*exits.histories.values(), *exits.leaves.values())]
-        nodes, leaves = history(roots, {key(end.edge) for end in self._terminals().values()})
-        for node in nodes:
-            for saved in filter(None, (*node.inputs.values(), *node.outputs.values())):
-                saved.alias._storage = no_memory(saved.alias._storage.version)
-        self._on_tape = {id(leaf) for leaf, _ in leaves}
-        for leaf, _ in leaves:
-            leaf._grad = None  # type: ignore[union-attr]
-
     def _find_leaked(self, exits: Exits) -> dict[int, Tensor]:
         """Traced tensors that were put where no slot is. They get real values, this once."""
 
         def survivors() -> list[Tensor]:
             alive = [x for ref in self._trace.made if (x := ref()) is not None and is_traced(x)]
-            return [x for x in alive if id(x) not in self._on_tape and id(x) not in self._positions]
+            return [x for x in alive if id(x) not in self._positions]
 
         if survivors():
             gc.collect()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import reprlib
+import sys
 import threading
 import types
 import warnings
@@ -19,9 +20,10 @@ from retape._core.tensor import Tensor
 from retape._devices import debug, dtypes
 from retape._graph import nests
 from retape._graph.capture import Capture
-from retape._graph.guards import PLAIN, Stale
+from retape._graph.guards import Stale
 from retape._graph.origins import user_line
 from retape._graph.replay import Variant
+from retape._graph.slots import PLAIN
 from retape._graph.tracing import refuse
 from retape.backends import cuda, cudnn
 
@@ -66,6 +68,14 @@ class _Key(NamedTuple):
 _MODES = ("the grad mode", "the default dtype", "cudnn.allow_tf32", "the matmul precision")
 
 
+def _modes() -> tuple[Any, ...]:
+    return state.grad_enabled, dtypes.get_default_dtype(), cudnn.allow_tf32, cuda.matmul.allow_tf32
+
+
+def _changed_modes(before: tuple[Any, ...]) -> list[str]:
+    return [name for name, old, new in zip(_MODES, before, _modes()) if old != new]
+
+
 class _Entry(NamedTuple):
     key: _Key
     shown: list[str]  # the arguments that are not tensors
@@ -85,11 +95,16 @@ class Compiled:
         self._lock = threading.RLock()
         self._misses = self._traces = self._unsettled_misses = 0
         self._changing: list[str] = []  # what the latest trace changed
+        self._was_kept = True
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 
     def __reduce__(self) -> Any:
+        path = getattr(self, "__qualname__", "")
+        home = sys.modules.get(self.__module__)
+        if functools.reduce(lambda x, name: getattr(x, name, None), path.split("."), home) is self:
+            return path  # as a decorator, it has taken over the function's name
         return Compiled, (self.__wrapped__, self._name)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -98,13 +113,7 @@ class Compiled:
                 state.observer.watch(self.__wrapped__, self._name)
             return self.__wrapped__(*args, **kwargs)
         structure = nests.flatten((args, kwargs), leaves := list[Any]())
-        modes = (
-            state.grad_enabled,
-            dtypes.get_default_dtype(),
-            cudnn.allow_tf32,
-            cuda.matmul.allow_tf32,
-        )
-        key = _Key(structure, list(map(_matcher, leaves)), modes)
+        key = _Key(structure, list(map(_matcher, leaves)), _modes())
         arguments = [x for x in leaves if isinstance(x, Tensor)]
         entries, cause = self._entries, None
         for entry in entries:
@@ -135,8 +144,9 @@ class Compiled:
         except BaseException:
             capture.abandon()
             raise
-        self._was_kept = not capture.unsettled
-        self._changing = capture.unsettled or [slot.label for slot, _ in variant.effects.stores]
+        unsettled = capture.unsettled + _changed_modes(key.modes)
+        self._was_kept = not unsettled
+        self._changing = unsettled or [slot.label for slot, _ in variant.effects.stores]
         if self._was_kept:
             self._entries = [_Entry(key, shown, variant), *self._entries[: MOST_GRAPHS - 1]]
         return result
@@ -150,8 +160,7 @@ class Compiled:
         for at, (old, new) in enumerate(zip(before.arguments, key.arguments)):
             if old != new:
                 return Stale(f"argument {at} was {shown_before[at]}, and is now {shown[at]}")
-        changed = [name for name, old, new in zip(_MODES, before.modes, key.modes) if old != new]
-        return Stale(f"{' and '.join(changed)} changed")
+        return Stale(f"{' and '.join(_changed_modes(before.modes))} changed")
 
     def _account_for(self, cause: Stale) -> None:
         """Explain a trace, and complain if there are too many."""
@@ -159,6 +168,7 @@ class Compiled:
             cause = Stale(f"the last call changed {self._changing[0]}", self._changing[0])
         self._unsettled_misses = self._unsettled_misses + 1 if cause.label in self._changing else 0
         if self._unsettled_misses >= PATIENCE:
+            self._unsettled_misses, self._changing = 0, []  # the caller may mend it, and go on
             refuse(
                 f"calls {self._name}, which changes {cause.label} on every call, so no graph of it "
                 "can be used twice",
@@ -166,9 +176,8 @@ class Compiled:
             )
         debug.log(debug.COMPILES, f"tracing {self._name}, since {cause}")
         self._misses, self._traces = self._misses + 1, self._traces + 1
-        if (
-            self._misses == PATIENCE and not self._unsettled_misses
-        ) or self._traces == 2 * MOST_GRAPHS:
+        in_a_row = self._misses == PATIENCE and not self._unsettled_misses
+        if in_a_row or self._traces == 2 * MOST_GRAPHS:
             warnings.warn(
                 f"compile: {self._name}, called at {user_line()}, keeps being traced again, now "
                 f"since {cause}; pass changing numbers as tensors, and pad data to a few shapes",

@@ -9,7 +9,7 @@ from retape._core.tensor import Path, Tensor
 from retape._devices.spec import Spec
 from retape._graph.ir import Value
 from retape._graph.recording import Cell, Place
-from retape._graph.stages import End
+from retape._graph.tapes import End, Parting
 
 
 class _Alias(NamedTuple):
@@ -74,6 +74,9 @@ class Exits:
     def _add(self, recipe: _Alias | _View) -> int:
         self._recipes.append(recipe)
         return self._count + len(self._recipes) - 1
+
+    def part_tape(self, parting: Parting) -> None:
+        self.leaves, self.histories = parting(self.leaves), parting(self.histories)
 
     def finish(self) -> None:
         self._numbers, self._memories = {}, {}

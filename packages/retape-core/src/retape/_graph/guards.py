@@ -2,36 +2,16 @@
 
 from __future__ import annotations
 
-import enum
+import itertools
 import operator
 import reprlib
-import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from retape._core.tensor import Tensor
-from retape._devices.device import device
-from retape._devices.dtypes import dtype
-from retape._graph.watching import Container, Slot
+from retape._graph.slots import Container, Slot, same
 from retape.autograd._engine import history, key
 
-PLAIN = (
-    int,
-    float,
-    complex,
-    str,
-    bytes,
-    range,
-    slice,
-    enum.Enum,
-    np.generic,
-    type(None),
-    dtype,
-    device,
-)
-_COMPARED = (*PLAIN, tuple, types.MethodType)
 _UNREADABLE = (LookupError, TypeError, AttributeError)
 
 
@@ -43,12 +23,12 @@ class Stale(Exception):
         self.label = label
 
 
-def same(a: Any, b: Any) -> bool:
-    if a is b or type(a) is not type(b) or not isinstance(a, _COMPARED):
-        return a is b
-    if isinstance(a, tuple):
-        return len(a) == len(b) and all(map(same, a, b))
-    return repr(a) == repr(b) if isinstance(a, float | np.floating) else bool(a == b)
+def _is_readable(slot: Slot) -> bool:
+    try:
+        slot.read()
+    except _UNREADABLE:
+        return False
+    return True
 
 
 def signature(tensor: Tensor | None) -> tuple[Any, ...] | None:
@@ -162,21 +142,15 @@ class Guards:
             if len(live) != length:
                 raise Stale(f"{label} had {length} items, and now has {len(live)}", label)
         try:
-            if all(
-                map(operator.is_, map(operator.getitem, self._holders, self._keys), self._values)
-            ):
-                return
+            values = list(map(operator.getitem, self._holders, self._keys))
         except _UNREADABLE:
-            pass
-        for index, slot in enumerate(self._plain):
-            try:
-                now = slot.holder[slot.key]
-            except _UNREADABLE:
-                raise Stale(f"{slot.label} is gone", slot.label) from None
+            label = next(slot.label for slot in self._plain if not _is_readable(slot))
+            raise Stale(f"{label} is gone", label) from None
+        for at in itertools.compress(itertools.count(), map(operator.is_not, values, self._values)):
+            slot, now = self._plain[at], values[at]
             if not same(now, slot.value):
                 old, new = reprlib.repr(slot.value), reprlib.repr(now)
                 raise Stale(f"{slot.label} was {old}, and is now {new}", slot.label)
-            self._values[index] = now
 
     def _check_unrelated(self, tensors: Sequence[Any]) -> None:
         reached, goals = ([tensors[at]._gradient_edge() for at in ats] for ats in self.unrelated)

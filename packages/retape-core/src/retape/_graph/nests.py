@@ -21,6 +21,11 @@ def flatten(nest: Any, leaves: list[Any]) -> Structure:
     return None
 
 
+def leaves(nest: Any) -> list[Any]:
+    flatten(nest, found := list[Any]())
+    return found
+
+
 def unflatten(structure: Structure, leaves: Iterator[Any]) -> Any:
     if structure is None:
         return next(leaves)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
+import sys
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from retape._core import primitives
@@ -11,27 +12,25 @@ from retape._core.op import timed
 from retape._core.tensor import Tensor, wrap
 from retape._devices import debug
 from retape._devices.device import backend_of, device
+from retape._devices.plan import Plan
 from retape._graph import passes, printing
 from retape._graph.ir import Builder, Call, Graph, Value, ancestry
 from retape._graph.lowering import Lowering
+
+QUIET_SECONDS = 2  # before a progress bar shows
 
 
 class Segment:
     """A graph on one device. A call of it is one native call, or one launch of a CUDA graph."""
 
     def __init__(self, name: str, graph: Graph, place: device) -> None:
-        from tqdm import tqdm  # slow to import, and only needed here
-
         self.graph, backend = passes.optimize(graph), backend_of(place)
         if debug.LEVEL >= debug.SOURCE:
             debug.log(debug.SOURCE, f"{name}, optimized:\n{printing.text(self.graph)}")
         lowering = Lowering(self.graph, backend)
-        count, bar = len(lowering.kernels) + 1, {"delay": 2, "leave": False, "disable": None}
         # Linking a kernel compiles it, so doing that one by one is what shows the progress.
-        kernels = [
-            (plan._name, backend.link(plan))
-            for plan in tqdm(lowering.steps(), f"compiling {name}", count, unit="kernel", **bar)
-        ]
+        plans = _with_progress(lowering.steps(), f"compiling {name}", len(lowering.kernels) + 1)
+        kernels = [(plan._name, backend.link(plan)) for plan in plans]
         self.launches, self.arena_bytes = len(lowering.plan._launches), lowering.plan.arena.size
         positions = {value: position for position, value in enumerate(self.graph.inputs)}
         self._constants = [x.constant for x in lowering.sources if x.constant is not None]
@@ -55,6 +54,14 @@ class Segment:
             outputs.append(wrap(spec, storage, storage.address))
         self._run(*addresses)
         return outputs
+
+
+def _with_progress(plans: Iterable[Plan], title: str, count: int) -> Iterable[Plan]:
+    if not (sys.stderr and sys.stderr.isatty()):
+        return plans
+    from tqdm import tqdm  # slow to import, and it starts a thread
+
+    return tqdm(plans, title, count, unit="kernel", delay=QUIET_SECONDS, leave=False)
 
 
 def _one_by_one(runs: Sequence[Callable[..., None]], supplier: Any) -> Callable[..., None]:

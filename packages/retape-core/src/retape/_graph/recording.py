@@ -34,6 +34,7 @@ class Cell:
     Each neighbour comes with how many elements further on it starts.
     """
 
+    builder: Builder
     value: Value
     spec: Spec
     input: Value | None = None
@@ -56,14 +57,15 @@ class Place:
     def __rsub__(self, other: int) -> int:
         return other - self.position
 
-    def __index__(self, *_: object) -> NoReturn:
+    def refuse_use(self, *_: object) -> NoReturn:
         call = self.value.call
         raise RuntimeError(
-            f"this tensor was traced{f' at {call.origin}' if call else ''}, and has no memory "
-            "outside that compiled call; return it from the compiled function"
+            f"compile: {user_line()} uses a tensor that was traced"
+            f"{f' at {call.origin}' if call else ''}, and has no values outside that trace or its "
+            "thread; return it from the compiled function"
         )
 
-    __add__ = __index__
+    __index__ = __add__ = refuse_use
 
 
 def is_traced(tensor: Tensor) -> bool:
@@ -115,8 +117,11 @@ class Recorder:
 
     def tensor(self, value: Value, spec: Spec | None = None) -> Tensor:
         """A traced tensor in memory of its own."""
-        cell = Cell(value, spec or value.spec)
-        return self._wrap(cell.spec, no_memory(), Place(cell, 0, None, value))
+        spec = spec or value.spec
+        return self._wrap(spec, no_memory(), self._own_place(value, spec))
+
+    def _own_place(self, value: Value, spec: Spec, position: int = 0) -> Place:
+        return Place(Cell(self.builder, value, spec), position, None, value)
 
     def _wrap(self, spec: Spec, storage: Any, place: Any) -> Tensor:
         tensor = wrap(spec, storage, place)
@@ -126,7 +131,7 @@ class Recorder:
     def place_of(self, tensor: Tensor) -> Place:
         address: Any = tensor._address
         if type(address) is Place:
-            return address
+            return address if address.cell.builder is self.builder else address.refuse_use()
         if id(tensor) not in self.outside:
             if state.observer is not None:
                 state.observer.touch(tensor)
@@ -139,9 +144,9 @@ class Recorder:
             value = Value(
                 spec, constant=tensor, number=None if spec.ndim else tensor._storage.value
             )
-            return Place(Cell(value, spec), position, None, value)
+            return self._own_place(value, spec, position)
         value = Value(spec)
-        cell = Cell(value, spec, input=value)
+        cell = Cell(self.builder, value, spec, input=value)
         siblings = self._by_storage[id(tensor._storage)]
         for other in siblings:
             gap = other.position - position

@@ -11,9 +11,9 @@ from retape._core.tensor import Tensor
 from retape._graph import nests
 from retape._graph.exits import Exits
 from retape._graph.guards import Guards
+from retape._graph.slots import Slot
 from retape._graph.stages import Stage
 from retape._graph.tracing import Number
-from retape._graph.watching import Slot
 
 
 class Template(NamedTuple):
@@ -65,6 +65,9 @@ class Variant:
     ) -> list[Any]:
         """A tensor for each exit's number. Those that are `kept` stay the same objects."""
         effects, exits = self.effects, self.exits
+        for at in effects.written:
+            if at in exits.histories and tensors[at]._viewing:  # no guard has seen its base
+                writes.check_writable("compile", tensors[at], recorded=True)
         inputs = [tensors[at] for at in self.used] + numbers
         edges = [tensors[at]._edge or (tensors[at], 0) for at in self.terminals]
         outputs = self.stage.program(inputs)
@@ -86,7 +89,7 @@ class Variant:
         for number, grad in exits.grads.items():
             made[number]._grad = None if grad is None else made[grad]
         for slot, template in effects.stores:
-            slot.holder[slot.key] = template.filled(made)
+            slot.write(template.filled(made))
         return made
 
 

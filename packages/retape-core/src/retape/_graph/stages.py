@@ -18,15 +18,9 @@ from retape._core.tensor import Edge, Tensor
 from retape._devices.spec import Spec
 from retape._graph.ir import Builder, Graph, Value, ancestry
 from retape._graph.program import Program
-from retape._graph.recording import Recorder, listening
-from retape.autograd._engine import history, key, propagate
-
-
-class End(NamedTuple):
-    """An edge of the inner tape, and the spec of the tensor that it belongs to."""
-
-    edge: Edge
-    spec: Spec
+from retape._graph.recording import Place, Recorder, listening
+from retape._graph.tapes import End, saved_by
+from retape.autograd._engine import history, key, walk
 
 
 @dataclasses.dataclass(eq=False)
@@ -72,6 +66,8 @@ class Stage:
         for end in results:
             if self._positions.setdefault(key(end.edge), len(self.ends)) == len(self.ends):
                 self.ends.append(end)
+        stops = {key(end.edge) for end in terminals}
+        self._nodes = history([end.edge for end in results], stops)[0]
         self._levels = self._find_levels(len(terminals))
         # The values that a backward graph may read, with their places in the inputs and outputs.
         self._saved: dict[Value, tuple[int, Spec]] = {}
@@ -81,9 +77,8 @@ class Stage:
         return self._positions[key(edge)]
 
     def _find_levels(self, given: int) -> list[_Level]:
-        stops = {key(end.edge) for end in self.ends[:given]}
         masks: dict[object, int] = {}  # of the ends that lie right behind each node
-        for node in history([end.edge for end in self.ends[given:]], stops)[0]:
+        for node in self._nodes:
             masks[node] = 0
             for edge in filter(None, node.edges):
                 at = self._positions.get(key(edge))
@@ -111,11 +106,10 @@ class Stage:
         """
         graph, outputs, name = self._graph, list(self._graph.outputs), self._recording.name
         overwritten = graph.overlapping.union(target for target, _ in graph.writes)
-        for at, (value, spec) in enumerate(
-            zip(graph.inputs, specs or [x.spec for x in graph.inputs])
-        ):
-            if self._levels and value not in overwritten:
-                self._saved[value] = at, spec
+        readable = self._inputs_behind_tape() - overwritten
+        for at, value in enumerate(graph.inputs):
+            if value in readable:
+                self._saved[value] = at, specs[at] if specs else value.spec
         places = {value: at for at, (value, _) in enumerate(outputs)}
         for value in self._read_by_backward():
             if value not in self._saved:
@@ -126,6 +120,12 @@ class Stage:
         if specs:
             graph = Builder().rebuild(graph, dict(zip(graph.inputs, map(Value, specs))))
         self.program = Program(f"the gradient of {name}" if specs else name, graph)
+
+    def _inputs_behind_tape(self) -> set[Value]:
+        """The inputs from which everything that the tape still holds can be computed again."""
+        places: list[Any] = [x._address for node in self._nodes for x in saved_by(node)]
+        values = [x for at in places if type(at) is Place for x in (at.value, at.cell.value)]
+        return ancestry(values, set(self._graph.inputs))[1]
 
     def _read_by_backward(self) -> list[Value]:
         """The values that a backward pass from every result reads, and the inputs behind them."""
@@ -147,10 +147,8 @@ class Stage:
         self, level: _Level, seeds: Sequence[Any], wanted: Sequence[bool], create_graph: bool
     ) -> tuple[list[Value], list[End], list[Any], list[End | None]]:
         """Trace a backward pass: its seeds, those that are terminals, its results, their ends."""
-        recorder, stops = (
-            self._recording.recorder,
-            [key(self.ends[at].edge) for at in level.terminals],
-        )
+        recorder = self._recording.recorder
+        stops = [key(self.ends[at].edge) for at in level.terminals]
         with self._recording.lock, listening(recorder, None), GradMode(create_graph):
             given = [
                 (at, Value(seed[0]), seed[1]) for at, seed in zip(level.results, seeds) if seed
@@ -159,7 +157,7 @@ class Stage:
             roots = [(self.ends[at].edge, x) for (at, _, _), x in zip(given, tensors)]
             nodes, _ = history([edge for edge, _ in roots], set(stops))
             goals = {stop for stop, want in zip(stops, wanted) if want}
-            found = propagate(roots, nodes, goals, retain_graph=True, stops=set(stops))
+            found = walk(roots, nodes, goals, release=None, stops=set(stops))
             grads = [found.get(stop) for stop in stops]
             results = [
                 None if x is None else (recorder.read(x), x._spec.like(order=x._spec.order))
@@ -227,12 +225,12 @@ class _GraphNode(Node):
     __slots__ = ("_level", "_saved", "_stage")
 
     def __init__(self, stage: Stage, level: _Level, edges: list[Any], saved: list[_Kept]) -> None:
-        self._stage, self._level, self._saved = stage, level, saved
+        self._stage, self._level = stage, level
+        self._saved: list[_Kept] | None = saved
         reached = 0
         for mask in level.reaches:
             reached |= mask
         self.edges = [edge if reached >> i & 1 else None for i, edge in enumerate(edges)]
-        self.attributes = {"terminals": edges}
         self.input_specs = [stage.ends[at].spec for at in level.terminals]
         self.sequence, self.output_count = next_sequence(), len(level.results)
 
@@ -255,14 +253,14 @@ class _GraphNode(Node):
         outputs = stage.program(inputs)
         own = [(self, index) for index in range(self.output_count)]
         seeded = [x._gradient_edge() for x in given if create_graph and x.requires_grad]
-        edges = stage.join_tape(inputs, outputs, [*self.attributes["terminals"], *own, *seeded])
+        edges = stage.join_tape(inputs, outputs, [*self.edges, *own, *seeded])
         for place, end in zip(places, ends):
             if place is not None and end is not None:
                 outputs[place]._set_edge(edges[end])
         return [None if place is None else outputs[place] for place in places]
 
     def _unpacked(self, backward: Stage, name: str) -> list[Tensor]:
-        if len(self._saved) != len(self._stage._saved):
+        if self._saved is None:
             raise RuntimeError(
                 f"{name}: trying to backward through the graph a second time, but its saved "
                 "tensors were freed by the first; pass retain_graph=True to the first call"
@@ -277,7 +275,8 @@ class _GraphNode(Node):
         return [kept.alias for kept in self._saved]
 
     def release(self) -> None:
-        self._saved = []
+        if self._saved:  # like any node, one that saved nothing can be walked again
+            self._saved = None
 
     def name(self) -> str:
         return "CompiledFunctionBackward"

@@ -14,14 +14,14 @@ import numpy as np
 from retape._core import host
 from retape._core.op import Attributes, Inputs, Op
 from retape._core.tape import Node, next_sequence
-from retape._core.tensor import Tensor, wrap
+from retape._core.tensor import Edge, Tensor, wrap
 from retape._devices.memory import Storage
 from retape._devices.spec import Spec
-from retape._graph.guards import same
 from retape._graph.ir import Value
 from retape._graph.origins import user_line
-from retape._graph.recording import Cell, Place, Recorder, is_traced, listening, no_memory
-from retape._graph.watching import Contents, InTuple, Slot, Watch
+from retape._graph.recording import Place, Recorder, is_traced, listening, no_memory
+from retape._graph.shared_gradients import SharedGradients
+from retape._graph.watching import Watch
 from retape.autograd._engine import key
 
 FIELDS = ("_spec", "_storage", "_address", "_requires_grad", "_edge", "_viewing", "_grad")
@@ -70,12 +70,14 @@ class Trace(Recorder):
         self.goals: set[Any] = set()
         self.start = next_sequence()
         self._versions: dict[Storage, int] = {}
+        self._gradients = SharedGradients(self)
         self._undoing: list[Callable[[], object]] = []
         self._generators, self._line = _global_generators(), ""
 
     def run(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         with listening(self, self):
             result = function(*args, **kwargs)
+        self._gradients.forget()
         self._check_generators(self._line)
         return result
 
@@ -122,11 +124,18 @@ class Trace(Recorder):
         return self.place_of(tensor)
 
     def adopt(self, tensor: Tensor) -> None:
-        value = Value(tensor._spec, constant=wrap(tensor._spec, tensor._storage, tensor._address))
-        vars(tensor).update(
-            _storage=no_memory(), _address=Place(Cell(value, value.spec), 0, None, value)
-        )
+        real = wrap(tensor._spec, tensor._storage, tensor._address)
+        place = self._own_place(Value(real._spec, constant=real), real._spec)
+        vars(tensor).update(_storage=no_memory(), _address=place)
         self.touch(tensor)
+        adopted = weakref.ref(tensor)
+
+        def undo() -> None:
+            """It may have been cached, as a default generator's seed is."""
+            if (survivor := adopted()) is not None:
+                vars(survivor).update({field: getattr(real, field) for field in FIELDS})
+
+        self._undoing.append(undo)
 
     def refuse_reading(self) -> NoReturn:
         refuse(
@@ -135,7 +144,14 @@ class Trace(Recorder):
             "return the tensor and read it outside, or use retape.where or a mask of fixed shape",
         )
 
-    def differentiate(self, nodes: Sequence[Node], goals: Collection[Any]) -> Sequence[Node]:
+    def differentiate(
+        self,
+        seeds: Sequence[tuple[Edge, Tensor]],
+        nodes: Sequence[Node],
+        goals: Collection[Any],
+        *,
+        retain_graph: bool,
+    ) -> dict[Any, Tensor | None]:
         outside = [node for node in nodes if node.sequence < self.start]
         if any(key(edge) in goals for node in outside for edge in node.edges if edge):
             refuse(
@@ -144,7 +160,7 @@ class Trace(Recorder):
             )
         self.crossed.update(map(id, outside))
         self.goals.update(goals if outside else ())
-        return nodes[len(outside) :]
+        return self._gradients.walk(seeds, nodes[len(outside) :], goals, retain_graph=retain_graph)
 
     def watch(self, thing: object, label: str) -> None:
         with listening(None, None):
@@ -166,16 +182,6 @@ class Trace(Recorder):
 
     # Afterwards
 
-    def changed_slots(self) -> list[tuple[Slot, Any]]:
-        """The slots that were assigned to, and what they hold now."""
-        changes = []
-        for slot in (*self.python.tuples, *self.python.slots):
-            if not isinstance(slot.holder, InTuple | Contents):
-                with contextlib.suppress(LookupError):  # its container has changed, too
-                    if not same(now := slot.holder[slot.key], slot.value):
-                        changes.append((slot, now))
-        return changes
-
     def restore_tensors(self) -> None:
         for touched in self.touched.values():
             touched.restore()
@@ -185,16 +191,12 @@ class Trace(Recorder):
     def forget_tensors(self) -> None:
         """Let go of this call's tensors, and of the means to undo it."""
         self.forget_outside()
+        self.python.forget_tensors()
         self.touched, self._versions, self._undoing, self.python = {}, {}, [], Watch()
 
     def roll_back(self) -> None:
         """Leave everything as it was before the trace."""
         self.restore_tensors()
-        for container in self.python.containers:
-            if container.owned:
-                container.restore()
-        for slot, _ in self.changed_slots():
-            if hasattr(slot.holder, "__setitem__"):
-                slot.holder[slot.key] = slot.value
+        self.python.roll_back()
         for undo in reversed(self._undoing):
             undo()

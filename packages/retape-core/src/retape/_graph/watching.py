@@ -1,243 +1,285 @@
-"""Finds the Python state that a trace depends on, as slots that are cheap to read again.
+"""Finds the Python state that a trace depends on, and tells afterwards what the trace changed.
 
-A slot is `holder[key]`. From the compiled function, the search follows closures, named globals,
-containers, every attribute of a module or optimizer, and those attributes of other objects whose
-names the code mentions.
+From the compiled function, the search follows closures, named globals, containers, every attribute
+of a module or optimizer, and those attributes of other objects whose names the code mentions.
+
+A class may set `_unwatched`: all of an instance's attributes count, except for those it lists.
+One that sets `_watches_itself` is passed over, and one that sets `_wraps` is seen through.
 """
 
 from __future__ import annotations
 
 import collections
-import dataclasses
+import contextlib
+import dis
 import functools
+import itertools
 import random
 import types
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-import numpy as np
-
 from retape._core.tensor import Tensor
-from retape._graph.origins import is_library
+from retape._graph import nests
+from retape._graph.origins import is_library, is_retape, package_of
 from retape._graph.recording import is_traced
+from retape._graph.slots import PLAIN, Attributes, Container, Contents, Items, Slot, same
 
 MOST_ITEMS = 10_000  # of a container; only the length of a longer one is watched
 MOST_ARRAY_BYTES = 1 << 16
-MISSING = object()
 _CONTAINERS = (dict, list, collections.deque)
+_CALLED_UNNAMED = (
+    "forward", "build", "__call__", "__getattr__", "__getitem__", "__contains__", "__iter__",
+    "__len__", "__bool__", "__enter__",
+)  # fmt: skip
 
-
-@dataclasses.dataclass
-class Slot:
-    holder: Any
-    key: Any
-    value: Any
-    label: str
-
-
-@dataclasses.dataclass
-class Container:
-    """`owned` says that it is part of a module or an optimizer."""
-
-    live: Any
-    snapshot: Any
-    label: str
-    owned: bool
-
-    def describe_change(self) -> str:
-        keys = set(self.live) ^ set(self.snapshot) if isinstance(self.live, dict) else ()
-        names = sorted(key for key in keys if isinstance(key, str))
-        return f"{self.label} (its {', '.join(names)})" if names else self.label
-
-    def restore(self) -> None:
-        self.live.clear()
-        (self.live.update if isinstance(self.live, dict) else self.live.extend)(self.snapshot)
-
-
-class Attributes:
-    """An object's attributes as items."""
-
-    def __init__(self, thing: object) -> None:
-        self._thing = thing
-
-    def __getitem__(self, name: str) -> Any:
-        try:
-            return getattr(self._thing, name)
-        except (AttributeError, ValueError):  # an empty cell raises the second
-            return MISSING
-
-    def __setitem__(self, name: str, value: Any) -> None:
-        setattr(self._thing, name, value)
-
-
-class InTuple:
-    """The items of whichever tuple a slot holds; the key None gives its type and length."""
-
-    def __init__(self, slot: Slot) -> None:
-        self.slot = slot
-
-    def __getitem__(self, index: int | None) -> Any:
-        items = self.slot.holder[self.slot.key]
-        return (type(items), len(items)) if index is None else items[index]
-
-
-class Contents:
-    """What can change inside an array or a random generator."""
-
-    def __getitem__(self, thing: Any) -> Any:
-        if isinstance(thing, np.ndarray):
-            return thing.tobytes()
-        if isinstance(thing, random.Random):
-            return thing.getstate()
-        state = thing.get_state(False) if hasattr(thing, "get_state") else thing.bit_generator.state
-        with np.printoptions(threshold=MOST_ITEMS):
-            return repr(state)
-
-
-def _names(code: types.CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _names(constant)
-        elif isinstance(constant, str):  # as for getattr
-            yield constant
+Assignments = list[tuple[Slot, Any]]
 
 
 class Watch:
-    """`tuples` are slots that are guarded by their items; `pinned` tensors are keys of slots."""
+    """`pinned` tensors have slots of their own, so no other tensor can take their place."""
 
     def __init__(self) -> None:
         self.slots: list[Slot] = []
-        self.tuples: list[Slot] = []
         self.containers: list[Container] = []
         self.pinned: list[Tensor] = []
-        self.iterators: list[str] = []
-        self.names = {"__call__", "forward", "build"}
+        self._unpacked: list[Slot] = []  # these are guarded by their items
+        self._iterators: list[str] = []
+        self._codes: list[types.CodeType] = []
+        self._names = set(_CALLED_UNNAMED)
+        self._packages: set[str] = set()  # the user's, even if they are installed
         self._seen: dict[object, object] = {}
-        self._pending: list[tuple[Any, str, bool]] = []
-        self._namespaces: list[tuple[Any, Any, str]] = []  # holder, its names, label
+        self._pending: list[tuple[Any, str]] = []
+        self._namespaces: list[tuple[Any, Iterable[str], str]] = []  # holder, its names, label
+
+    # Searching
 
     def add(self, thing: object, label: str) -> None:
         if id(thing) not in self._seen:
-            self._pending.append((thing, label, False))
+            if isinstance(function := getattr(thing, "__func__", thing), types.FunctionType):
+                self._packages.add(package_of(function.__module__))
+            self._pending.append((thing, label))
             self._search()
 
     def add_item(self, holder: Any, key: Any, label: str, *, deep: bool) -> None:
-        self._slot(holder, key, label, owned=True, deep=deep)
-        if self._pending:
-            self._search()
+        self._slot(holder, key, label, deep=deep)
+        self._search()
+
+    def knows(self, thing: object) -> bool:
+        return id(thing) in self._seen
+
+    def _is_users(self, module: str | None) -> bool:
+        claimed = package_of(module) in self._packages and not is_retape(module or "")
+        return claimed or not is_library(module)
 
     def _search(self) -> None:
-        searched = len(self.names), len(self._namespaces)
         while self._pending:
+            names, searched = len(self._names), len(self._namespaces)
             while self._pending:
-                thing, label, owned = self._pending.pop()
+                thing, label = self._pending.pop()
                 if id(thing) not in self._seen:
                     self._seen[id(thing)] = thing
-                    self._visit(thing, label, owned)
-            first = searched[1] if searched[0] == len(self.names) else 0
-            searched = len(self.names), len(self._namespaces)
-            for holder, names, label in self._namespaces[first:]:
-                for name in sorted(self.names.intersection(names)):
-                    self._slot(holder, name, f"{label}.{name}", owned=False)
+                    self._visit(thing, label)
+            first = searched if names == len(self._names) else 0
+            for holder, known, label in self._namespaces[first:]:
+                for name in sorted(self._names.intersection(known)):
+                    self._slot(holder, name, f"{label}.{name}")
 
-    def _slot(self, holder: Any, key: Any, label: str, *, owned: bool, deep: bool = True) -> None:
+    def _slot(self, holder: Any, key: Any, label: str, *, deep: bool = True) -> None:
         identity = id(holder), key if isinstance(key, str | int) else id(key)
         if identity in self._seen:
             return
         self._seen[identity] = holder, key
-        slot = Slot(holder, key, holder[key], label)
+        slot = Slot(holder, key, value := holder[key], label)
         if isinstance(key, Tensor):
             self.pinned.append(key)
-        if isinstance(slot.value, Tensor) and is_traced(slot.value):
-            return
-        if not isinstance(slot.value, tuple) or key is None or isinstance(holder, Contents):
+        if deep and isinstance(value, tuple) and len(value) <= MOST_ITEMS:
+            items = self._unpack(slot)
+            for index in range(len(value)):
+                self._slot(items, index, f"{label}[{index}]")
+        elif not _is_traced(value):
             self.slots.append(slot)
-            if deep:
-                self._pending.append((slot.value, label, owned))
-        elif len(slot.value) > MOST_ITEMS:
-            self.slots.append(slot)
-        else:
-            self.tuples.append(slot)
-            items = InTuple(slot)
-            self._slot(items, None, label, owned=owned, deep=False)
-            for index in range(len(slot.value)):
-                self._slot(items, index, f"{label}[{index}]", owned=owned)
+            self._pending += [(value, label)] if deep else []
 
-    def _visit(self, thing: Any, label: str, owned: bool) -> None:
-        if isinstance(thing, Tensor | int | float | str | None) or hasattr(
-            type(thing), "_watches_itself"
-        ):
+    def _unpack(self, slot: Slot) -> Items:
+        self._unpacked.append(slot)
+        outline = type(slot.value), len(slot.value)
+        self.slots.append(Slot(items := Items(slot), Items.OUTLINE, outline, slot.label))
+        return items
+
+    def _visit(self, thing: Any, label: str) -> None:
+        if isinstance(thing, int | float | str | None) or hasattr(type(thing), "_watches_itself"):
             return
-        if isinstance(thing, types.FunctionType):
+        if isinstance(thing, Tensor):
+            self._visit_tensor(thing, label)
+        elif isinstance(thing, types.FunctionType):
             self._visit_function(thing)
         elif isinstance(thing, _CONTAINERS):
-            self._visit_container(thing, label, owned)
+            self._visit_container(thing, label)
         elif parts := _parts(thing):
-            self._pending += [(part, label, owned) for part in parts]
-        elif isinstance(
-            thing, np.ndarray | np.random.Generator | np.random.RandomState | random.Random
-        ):
-            if (
-                getattr(thing, "nbytes", 0) <= MOST_ARRAY_BYTES
-                and type(thing) is not random.SystemRandom
-            ):
-                self._slot(Contents(), thing, label, owned=owned, deep=False)
+            self._pending += [(part, label) for part in parts]
+        elif isinstance(thing, random.SystemRandom):
+            return
+        elif isinstance(thing, Contents.KINDS):
+            if not _is_large(thing):
+                self._slot(Contents(), thing, label, deep=False)
         elif isinstance(thing, types.ModuleType):
-            if not is_library(thing.__name__):
+            if self._is_users(thing.__name__):
                 self._namespaces.append((vars(thing), vars(thing), label))
         elif isinstance(thing, type):
-            for base in thing.__mro__:
-                if not is_library(base.__module__):
-                    self._namespaces.append((vars(base), vars(base), base.__name__))
+            bases = [base for base in thing.__mro__ if self._is_users(base.__module__)]
+            self._namespaces += [(vars(base), vars(base), base.__name__) for base in bases]
         else:
             self._visit_object(thing, label)
+
+    def _visit_tensor(self, tensor: Tensor, label: str) -> None:
+        attached = [name for name in vars(tensor) if not name.startswith("_")]
+        if attached and not is_traced(tensor):
+            self.pinned.append(tensor)
+            self._namespaces.append((vars(tensor), attached, label))
 
     def _visit_function(self, function: types.FunctionType) -> None:
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
             holder = self._seen.setdefault(("cell", id(cell)), Attributes(cell))
-            self._slot(holder, "cell_contents", name, owned=False)
+            self._slot(holder, "cell_contents", name)
         defaults = (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values())
-        self._pending += [(default, function.__name__, False) for default in defaults]
-        if not is_library(function.__globals__.get("__name__")):
-            names = set(_names(function.__code__))
-            self.names |= names
+        self._pending += [(default, function.__name__) for default in defaults]
+        if self._is_users(function.__globals__.get("__name__")):
+            codes = list(_nested(function.__code__))
+            names = {name for code in codes for name in _names(code)}
+            self._codes += codes
+            self._names |= names
+            self._namespaces.append((vars(function), vars(function), function.__name__))
             for name in sorted(names.intersection(function.__globals__)):
-                self._slot(function.__globals__, name, name, owned=False)
+                self._slot(function.__globals__, name, name)
 
-    def _visit_container(self, live: Any, label: str, owned: bool, skipped: Any = None) -> None:
-        """With `skipped`, it holds an object's attributes."""
+    def _visit_container(self, live: Any, label: str, unwatched: Any = None) -> None:
+        """With `unwatched`, it holds an object's attributes."""
         is_dict, short = isinstance(live, dict), len(live) <= MOST_ITEMS
         snapshot: Any = dict(live) if is_dict else list(live)
         items = [*(snapshot.items() if is_dict else enumerate(snapshot))] if short else []
-        if any(isinstance(value, Tensor) and is_traced(value) for _, value in items):
+        if any(_is_traced(value) for _, value in items):
             return  # made or filled by the trace itself
-        self.containers.append(Container(live, snapshot, label, owned))
+        self.containers.append(Container(live, snapshot, label))
         # A module's members are spelt as attributes, not as items of its tables.
-        dotted = skipped is not None or label.endswith(("._parameters", "._buffers", "._modules"))
-        owner = label if skipped is not None else label.rpartition(".")[0]
+        dotted = unwatched is not None or label.endswith(("._parameters", "._buffers", "._modules"))
+        owner = label if unwatched is not None else label.rpartition(".")[0]
         for key, _ in items:
-            if key not in (skipped or ()):
+            if key not in (unwatched or ()):
                 shown = "a parameter" if isinstance(key, Tensor) else repr(key)
-                self._slot(
-                    live, key, f"{owner}.{key}" if dotted else f"{label}[{shown}]", owned=owned
-                )
+                self._slot(live, key, f"{owner}.{key}" if dotted else f"{label}[{shown}]")
 
     def _visit_object(self, thing: Any, label: str) -> None:
         kind = type(thing)
+        self._pending.append((kind, label))
         if isinstance(thing, Iterator):
-            self.iterators.append(label)
-        self._pending.append((kind, label, False))
-        if (skipped := getattr(kind, "_unwatched", None)) is not None:
-            self._visit_container(vars(thing), label, True, skipped)
-        elif hasattr(kind, "__slots__") and not is_library(kind.__module__):
-            self._namespaces.append((Attributes(thing), [*kind.__slots__], label))
-        if skipped is None and hasattr(thing, "__dict__"):
+            self._iterators.append(label)
+        if (unwatched := getattr(kind, "_unwatched", None)) is not None:
+            self._packages.add(package_of(kind.__module__))
+            self._pending.append((getattr(kind, "step", None), label))  # nn.Graph calls it unseen
+            self._visit_container(vars(thing), label, unwatched)
+            return
+        if hasattr(thing, "__dict__"):
             self._namespaces.append((vars(thing), vars(thing), label))
+            # A new attribute may hide the class's, or be one that getattr has looked for.
+            self.containers.append(Container(vars(thing), dict(vars(thing)), label))
+        if self._is_users(kind.__module__):
+            fixed = [name for base in kind.__mro__ for name in vars(base).get("__slots__", ())]
+            self._namespaces.append((Attributes(thing), fixed, label))
+
+    # Afterwards
+
+    def changes(self) -> tuple[Assignments, list[str]]:
+        """The assignments that a replay can repeat, and the labels of all other changes."""
+        for log in [container for container in self.containers if self._is_log(container)]:
+            self.containers.remove(log)
+            self.slots = [slot for slot in self.slots if slot.holder is not log.live]
+        others = [container.describe_change() for container in self.containers if container.growth]
+        others += self._iterators if "next" in self._names else []
+        assignments = []
+        for slot, now in self._changed():
+            assignable = isinstance(slot.holder, (*_CONTAINERS, Attributes))
+            if assignable and all(isinstance(x, (Tensor, *PLAIN)) for x in nests.leaves(now)):
+                assignments.append((slot, now))
+            else:
+                others.append(slot.label)
+        for slot, now in assignments:
+            if type(slot.value) is type(now) and type(now) in (list, dict):
+                self._follow_replacements(slot)
+        return assignments, others
+
+    def _changed(self) -> Assignments:
+        changed = []
+        for slot in (*self._unpacked, *self.slots):
+            if not isinstance(slot.holder, Items):
+                with contextlib.suppress(LookupError):  # its container has changed, too
+                    if not same(now := slot.read(), slot.value):
+                        changed.append((slot, now))
+        return changed
+
+    def _is_log(self, container: Container) -> bool:
+        """Whether the trace added plain values to a list that its code never reads."""
+        if container.growth <= 0 or not isinstance(container.live, list):
+            return False
+        added, name = container.live[-container.growth :], container.label.rpartition(".")[2]
+        uses = {
+            following.argval
+            for code in self._codes
+            for load, following in itertools.pairwise(dis.get_instructions(code))
+            if load.opname.startswith("LOAD") and load.argval == name
+        }
+        return uses == {"append"} and all(isinstance(x, PLAIN) for x in nests.leaves(added))
+
+    def _follow_replacements(self, slot: Slot) -> None:
+        """Guard a list or dict that each call replaces as a tuple is guarded: by its items."""
+        inside = [other for other in self.slots if other.holder is slot.value]
+        shared = sum(other.value is slot.value for other in self.slots) > 1
+        intact = len(inside) == len(slot.value) and all(same(x.read(), x.value) for x in inside)
+        if intact and not shared:
+            self.slots.remove(slot)
+            self.containers = [x for x in self.containers if x.live is not slot.value]
+            items = self._unpack(slot)
+            for other in inside:
+                other.holder = items
+
+    def roll_back(self) -> None:
+        for container in self.containers:
+            if container.growth:
+                container.restore()
+        for slot, _ in self._changed():
+            if hasattr(slot.holder, "__setitem__"):
+                slot.write(slot.value)
+
+    def forget_tensors(self) -> None:
+        """Guards and effects keep the slots, which are not to keep the first call's tensors."""
+        for slot in (*self._unpacked, *(x for x in self.slots if isinstance(x.value, Tensor))):
+            slot.value = None
+
+
+def _is_traced(value: object) -> bool:
+    return isinstance(value, Tensor) and is_traced(value)
+
+
+def _is_large(thing: Any) -> bool:
+    if isinstance(thing, set):
+        return len(thing) > MOST_ITEMS
+    return getattr(thing, "nbytes", 0) > MOST_ARRAY_BYTES
+
+
+def _nested(code: types.CodeType) -> Iterator[types.CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from _nested(constant)
+
+
+def _names(code: types.CodeType) -> list[str]:
+    """Strings count too, since they may be meant for getattr."""
+    return [*code.co_names, *(x for x in code.co_consts if isinstance(x, str))]
 
 
 def _parts(thing: Any) -> tuple[Any, ...]:
-    """What an immutable wrapper holds."""
+    """What a mere wrapper holds."""
     if isinstance(thing, types.MethodType):
         return thing.__func__, thing.__self__
     if isinstance(thing, functools.partial):
@@ -246,5 +288,7 @@ def _parts(thing: Any) -> tuple[Any, ...]:
         return (thing.fget,)
     if isinstance(thing, tuple):
         return thing[:MOST_ITEMS]
+    if isinstance(thing, collections.UserDict | collections.UserList | collections.ChainMap):
+        return (vars(thing),)
     wrapped = isinstance(thing, staticmethod | classmethod) or hasattr(type(thing), "_wraps")
     return (thing.__wrapped__,) if wrapped else ()

@@ -72,7 +72,7 @@ class Module:
 
     _printed_attributes: ClassVar[tuple[str, ...]] = ()
     _optional_state: ClassVar[tuple[str, ...]] = ()  # what a checkpoint may leave out
-    _unwatched: ClassVar[tuple[str, ...]] = ()  # a trace depends on every other attribute
+    _unwatched = ("_non_persistent_buffers_set",)  # a trace depends on every other attribute
 
     def __init__(self) -> None:
         tables: dict[str, Any] = {t: {} for t in (*_TABLES, "_forward_pre_hooks", "_forward_hooks")}

@@ -49,7 +49,7 @@ class _Truth:
 class FusedOptimizer(Optimizer):
     """Subclasses define `_updater`."""
 
-    _unwatched = (*Optimizer._unwatched, "state")  # `_state_of` reports what is used
+    _unwatched = ("state",)  # `_state_of` reports what is used
 
     def _updater(self, options: Options) -> Callable[[Tensor, Tensor], None]:
         """A function that updates a parameter, given its gradient."""

@@ -37,7 +37,7 @@ class Group(dict[str, Any]):
 class Optimizer:
     """Holds `param_groups` and each parameter's `state`. Subclasses define `step`."""
 
-    _unwatched: ClassVar[tuple[str, ...]] = ("defaults",)  # attributes that a trace ignores
+    _unwatched: ClassVar[tuple[str, ...]] = ()  # a trace depends on every other attribute
 
     def __init__(self, params: Params, defaults: dict[str, Any]) -> None:
         name = type(self).__name__

@@ -1,0 +1,75 @@
+"""Whichever passes run, a random program gives what eager mode gives."""
+
+import pytest
+
+import retape
+from graph.programs import make_inputs, make_program
+from graph.scenarios import assert_same, snapshot
+from retape._graph import passes
+
+CHOICES = {"no pass": (), **{p.__name__: (p,) for p in passes.PASSES}, "all": passes.PASSES}
+
+
+def outcome(function, seed, values, device):
+    """The results, the inputs and their gradients afterwards, and which of them share memory."""
+    retape.manual_seed(values)
+    inputs = make_inputs(seed, values, device)
+    results = function(*inputs)
+    seen = snapshot([results, inputs, [x.grad for x in inputs]])
+    owners = [x._storage for x in (*inputs, *results)]
+    sharing = [[a is b for b in owners] for a in owners]
+    return [*seen, (sharing, None)], inputs, results
+
+
+def slopes_from_outside(inputs, results):
+    leaves = [x for x in inputs if x.is_leaf and x.requires_grad]
+    seen = []
+    for _ in range(2):
+        if not leaves or not (terms := [y.sin().sum() for y in results[::2] if y.requires_grad]):
+            break
+        results = retape.autograd.grad(terms, leaves, create_graph=True, materialize_grads=True)
+        seen += [(None, x.numpy(force=True)) for x in results]
+    return seen
+
+
+def check(seed, choice, device, monkeypatch, length=18):
+    program = make_program(seed, length)
+    monkeypatch.setattr(passes, "PASSES", CHOICES[choice])
+    compiled = retape.compile(program)
+    for values in range(2):  # a trace, and then a replay
+        expected, *eager = outcome(program, seed, values, device)
+        try:
+            found, *replayed = outcome(compiled, seed, values, device)
+        except RuntimeError as refusal:
+            if "write through an expansion" in str(refusal):
+                pytest.skip(str(refusal))
+            raise
+        assert_same(found, expected)
+    assert len(retape.compiler.graphs(compiled)) == 1
+    try:
+        expected = slopes_from_outside(*eager)
+    except RuntimeError:  # the program overwrote what its gradient needs
+        return
+    assert_same(slopes_from_outside(*replayed), expected, tolerance=1e-3)
+
+
+def seeds(quick, count):
+    return [
+        pytest.param(seed, marks=() if seed < quick else pytest.mark.full) for seed in range(count)
+    ]
+
+
+@pytest.mark.parametrize("choice", CHOICES)
+@pytest.mark.parametrize("seed", seeds(2, 10))
+def test_each_pass_alone_and_all_together(seed, choice, monkeypatch):
+    check(seed, choice, "cpu", monkeypatch)
+
+
+@pytest.mark.parametrize("seed", seeds(2, 20))
+def test_longer_programs(seed, monkeypatch):
+    check(100 + seed, "all", "cpu", monkeypatch, length=40)
+
+
+@pytest.mark.parametrize("seed", seeds(0, 3))
+def test_on_cuda(seed, monkeypatch):
+    check(200 + seed, "all", "cuda", monkeypatch)
