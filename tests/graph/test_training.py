@@ -17,6 +17,7 @@ from graph.scenarios import (
     weights_and_grads,
 )
 from retape import autograd, nn, optim
+from retape.plugin import elementwise
 
 
 def stepper(model, optimizer):
@@ -445,3 +446,14 @@ def test_nn_graph_says_what_is_missing():
         Forgetful()()
     with pytest.raises(TypeError, match="not an Optimizer"):
         nn.Graph().add_optimizer(network())
+
+
+@like_eager
+def test_a_derived_gradient_is_summed_once_when_it_fuses_into_its_broadcast(jit):
+    shifted = elementwise()(lambda x, by: x * (by * by + 1))
+
+    @jit
+    def slope(x, by):
+        return autograd.grad(shifted(x, by).sum(), by)
+
+    yield slope(data(), data(3, requires_grad=True))

@@ -60,9 +60,17 @@ def _reduction_rule(over: Over, grad: Scalar, total: Scalar) -> Scalar:
 
 
 def pull_back(
-    over: Over, results: Sequence[Scalar], grads: Sequence[Scalar | None], inputs: Sequence[Any]
+    over: Over,
+    results: Sequence[Scalar],
+    grads: Sequence[Scalar | None],
+    inputs: Sequence[Any],
+    *,
+    reduces: bool,
 ) -> tuple[Scalar, ...]:
-    """The gradients of `inputs`, given those of `results`."""
+    """The gradients of `inputs`, given those of `results`.
+
+    Unless the function `reduces`, each element keeps its own, even when fused into a reduction.
+    """
     nodes, active = topological(tuple(results), set(inputs)), set(inputs)
     for node in nodes:
         smooth = node.dtype.is_floating_point and node._op not in _FLAT
@@ -86,5 +94,5 @@ def pull_back(
             accumulate(node._args[0], grad, from_each_element=True)
         else:
             for arg, grad in zip(node._args, _RULES[node._op](totals[node], node, *node._args)):
-                accumulate(arg, grad, from_each_element=node._varies)
+                accumulate(arg, grad, from_each_element=reduces and node._varies)
     return tuple(totals[x] if x in totals else Scalar.of(0, x.dtype) for x in inputs)

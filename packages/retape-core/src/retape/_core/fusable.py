@@ -101,7 +101,8 @@ class Fusable(Op):
             # A copy of each input keeps its gradient apart if one scalar is passed twice.
             inputs = [x if x is None else Scalar("same", x.dtype, (x,)) for x in values[:count]]
             results = self._evaluate(over, inputs, attributes)
-            return pull_back(over, results, values[count:], [inputs[p] for p in positions])
+            chosen = [inputs[position] for position in positions]
+            return pull_back(over, results, values[count:], chosen, reduces=self._reduces)
 
         if (count, positions) not in self._derivatives:
             derivative.__module__ = self.__module__

@@ -58,10 +58,11 @@ class Fused:
 
         for call in self.body:
             inputs = [x and scalar(x) for x in call.inputs]
-            known.update(zip(call.outputs, call.op._evaluate(over, inputs, call.attributes)))
-        return tuple(self._spread(known[value], value) for value in self.results)
+            results = call.op._evaluate(over, inputs, call.attributes)
+            known.update(zip(call.outputs, map(self._spread, results, call.outputs)))
+        return tuple(known[value] for value in self.results)
 
     def _spread(self, x: Scalar, value: Value) -> Scalar:
-        """A full-sized result is stored along `dims` even if it is the same all along."""
+        """A full-sized value counts as varying along `dims` even if it is the same all along."""
         full = any(value.spec.shape[dim] != 1 for dim in self.dims)
         return Scalar("cast", x.dtype, (x,), varies=True) if full and not x._varies else x
