@@ -14,6 +14,7 @@ from retape_matmul.cpu import kernel
 from retape_matmul.cpu.simd import TILE_ROWS, TILE_VECTORS
 
 _MOST_COLUMNS = 512  # keeps a group of result rows in the cache for the epilogue
+_HALF_L1_BYTES = 16 << 10
 _TASK_CYCLES, _LAUNCH_CYCLES = 300, 4000
 
 
@@ -85,6 +86,14 @@ def _packs_left(problem: Contraction) -> bool:
     return rows.run >= TILE_ROWS and terms.step > 64
 
 
+def _most_terms(problem: Contraction) -> int:
+    """Left terms that are read in place from a line each leave only half of L1 for the panels."""
+    if problem.a_axes[1].run < TILE_ROWS or _packs_left(problem):
+        return kernel.MOST_TERMS
+    fitting = _HALF_L1_BYTES // (problem.sizes[2] * problem.out.dtype.itemsize)
+    return min(fitting, kernel.MOST_TERMS) if fitting >= 64 else kernel.MOST_TERMS
+
+
 def _schedules(problem: Contraction, workers: int) -> list[_Schedule]:
     (batches, rows, columns, terms), lanes = problem.sizes, _lanes(problem)
     (_, a_rows, a_terms), (_, b_terms, b_columns) = problem.a_axes, problem.b_axes
@@ -96,10 +105,10 @@ def _schedules(problem: Contraction, workers: int) -> list[_Schedule]:
     right_cost = 0.1 + min(1, 1.5 / min(b_columns.run, lanes), 4 / min(b_terms.run, lanes))
     scattered = 1.5 * min(1, width / out_run) + 4 * (out_run == 1)
 
-    schedules = []
+    schedules, most_terms = [], _most_terms(problem)
     counts = sorted({1, 2, 4, workers, 2 * workers, 4 * workers})
     for parts, row_blocks in itertools.product(counts, counts):
-        blocks = ceil_div(terms, parts * kernel.MOST_TERMS)
+        blocks = ceil_div(terms, parts * most_terms)
         depth = ceil_div(terms, parts * blocks)
         if row_blocks > row_tiles or (parts > 1 and depth < 32):
             continue

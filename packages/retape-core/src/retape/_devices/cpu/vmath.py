@@ -35,21 +35,26 @@ def _power_of_two(exponent: Scalar) -> Scalar:
     return ((exponent + 127) << 23).view(float32)
 
 
-def exp(x: Scalar) -> Scalar:
-    x = where(x > 89, 89, where(x < -104, -104, x))
+def _reduced_exp(x: Scalar) -> tuple[Scalar, Scalar]:
+    """A small `rest` and an integer `n`, such that exp(x) = (1 + rest) * 2**n."""
     shifted = x * (1 / math.log(2)) + _ROUNDER
-    n, whole = shifted - _ROUNDER, shifted.view(int32) - _ROUNDER_BITS
+    n = shifted - _ROUNDER
     r = x - n * _LN2_HIGH - n * _LN2_LOW
     tail = _fitted(r, lambda t: (np.expm1(t) - t) / t**2, -0.35, 0.35, 4)
-    half = whole >> 1  # two factors, so that overflow and subnormals come out right
-    return (tail * r * r + r + 1) * _power_of_two(half) * _power_of_two(whole - half)
+    return tail * r * r + r, shifted.view(int32) - _ROUNDER_BITS
+
+
+def exp(x: Scalar) -> Scalar:
+    rest, n = _reduced_exp(where(x > 89, 89, where(x < -104, -104, x)))
+    half = n >> 1  # two factors, so that overflow and subnormals come out right
+    return (rest + 1) * _power_of_two(half) * _power_of_two(n - half)
 
 
 def tanh(x: Scalar) -> Scalar:
-    size, square = abs(x), x * x
-    tail = _fitted(square, lambda s: (np.tanh(s**0.5) / s**0.5 - 1) / s, 0, 0.36, 4)
-    far = 1 - 2 / (exp(size + size) + 1)
-    return copysign(where(size < 0.6, tail * square * size + size, far), x)
+    size = where(abs(x) > 10, 10, abs(x))
+    rest, n = _reduced_exp(size + size)
+    expm1 = rest * _power_of_two(n) + (_power_of_two(n) - 1)
+    return copysign(expm1 / (expm1 + 2), x)
 
 
 def log(x: Scalar) -> Scalar:
