@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import inspect
 import random
+import sys
 import types
 from concurrent.futures import ThreadPoolExecutor
 
@@ -107,6 +108,42 @@ def test_closures_and_globals(monkeypatch, installed):
     for scale, shift in [(1, 0), (2, 0), (2, 1), (1, 0)]:
         monkeypatch.setitem(globals(), "SCALE", scale)
         assert compiled(retape.ones(1)).item() == scale + shift
+
+
+def test_a_module_that_is_imported_inside(monkeypatch):
+    monkeypatch.setitem(sys.modules, "own_settings", settings := types.ModuleType("own_settings"))
+
+    @retape.compile
+    def scale(x):
+        from own_settings import factor
+
+        return x * factor
+
+    for settings.factor in (2, 3):
+        assert scale(retape.ones(1)).item() == settings.factor
+
+
+def test_nn_graph_watches_the_globals_of_an_optimizer(monkeypatch):
+    class Counting(optim.Optimizer):
+        def step(self):
+            self.param_groups[0]["params"][0].add_(SCALE)
+
+    class Empty(nn.Graph):
+        def build(self):
+            pass
+
+    total, graph = retape.zeros(1), Empty()
+    graph.add_optimizer(Counting([total], {}))
+    for scale in (1, 10):
+        monkeypatch.setitem(globals(), "SCALE", scale)
+        graph()
+    assert total.item() == 11
+
+
+def test_a_recorded_write_to_overlapping_arguments_is_refused():
+    x = data()
+    with pytest.raises(RuntimeError, match=r"py:\d+ calls .* argument 0 or argument 1.*clone"):
+        retape.compile(lambda a, b: a.add_(outside) + b)(x, x[1])
 
 
 @like_eager

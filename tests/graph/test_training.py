@@ -270,6 +270,37 @@ def test_a_moving_average_of_weights(jit):
 
 
 @like_eager
+def test_modules_and_optimizers_that_are_made_inside_start_afresh(jit):
+    model = network()
+
+    @jit
+    def step(x, lr):
+        twin = copy.deepcopy(model)
+        for each in model, twin:
+            train = stepper(each, optim.Adam(each.parameters(), lr))
+            train(x), train(x)
+        return nn.MSELoss()(nn.Linear(3, 3)(twin(x)), x).detach()
+
+    for i in CALLS:
+        yield step(data(), 0.1 if i < 6 else 0.01), weights_and_grads(model)
+
+
+@like_eager
+def test_an_optimizer_is_made_on_first_use(jit):
+    model, optimizer = network(), None
+
+    @jit
+    def step(x):
+        nonlocal optimizer
+        optimizer = optimizer or optim.SGD(model.parameters(), 0.1, 0.9)
+        return stepper(model, optimizer)(x)
+
+    for _ in CALLS:
+        yield step(data()), weights_and_grads(model)
+        optimizer.param_groups[0]["lr"] *= 0.9
+
+
+@like_eager
 def test_meta_learning(jit):
     weight = data(3, 3, requires_grad=True)
 
@@ -457,3 +488,34 @@ def test_a_derived_gradient_is_summed_once_when_it_fuses_into_its_broadcast(jit)
         return autograd.grad(shifted(x, by).sum(), by)
 
     yield slope(data(), data(3, requires_grad=True))
+
+
+@like_eager
+def test_a_buffer_that_is_written_inside_is_differentiated_through_outside(jit):
+    weight, vector = data(3, 3, requires_grad=True), data(3)
+
+    @jit
+    def normalized(x):
+        with retape.no_grad():
+            vector.copy_(weight @ vector / (weight @ vector).norm())
+        return x @ (weight / (weight @ vector.clone()).norm())
+
+    for _ in range(3):
+        x = data(requires_grad=True)
+        (slope,) = autograd.grad((normalized(x) * normalized(x)).sum(), x, create_graph=True)
+        slope.square().sum().backward()
+        yield weight.grad
+
+
+@like_eager
+def test_weights_are_rebound_by_a_functional_update(jit):
+    weights = [data(3, requires_grad=True)]
+
+    @jit
+    def step(x):
+        nonlocal weights
+        slopes = autograd.grad((x * weights[0]).square().sum(), weights)
+        weights = [(w - 0.01 * g).detach().requires_grad_() for w, g in zip(weights, slopes)]
+
+    for _ in CALLS:
+        yield step(data()), weights

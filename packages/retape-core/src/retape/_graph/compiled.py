@@ -102,8 +102,10 @@ class Compiled:
 
     def __reduce__(self) -> Any:
         path = getattr(self, "__qualname__", "")
-        home = sys.modules.get(self.__module__)
-        if functools.reduce(lambda x, name: getattr(x, name, None), path.split("."), home) is self:
+        named: object = sys.modules.get(self.__module__)
+        for name in path.split("."):
+            named = getattr(named, name, None)
+        if named is self:
             return path  # as a decorator, it has taken over the function's name
         return Compiled, (self.__wrapped__, self._name)
 
@@ -138,8 +140,7 @@ class Compiled:
         self._account_for(cause or self._difference(key, shown))
         capture = Capture(self._name, self.__wrapped__, args, kwargs)
         try:
-            labels = [f"argument {at}" for at, x in enumerate(leaves) if isinstance(x, Tensor)]
-            variant = capture.variant(labels)
+            variant = capture.variant()
             result = capture.complete(variant)
         except BaseException:
             capture.abandon()

@@ -8,7 +8,8 @@ from retape._core.state import GradMode
 from retape._core.tensor import Path, Tensor
 from retape._devices.spec import Spec
 from retape._graph.ir import Value
-from retape._graph.recording import Cell, Place
+from retape._graph.recording import Place
+from retape._graph.roster import Roster
 from retape._graph.tapes import End, Parting
 
 
@@ -29,23 +30,16 @@ class _View(NamedTuple):
 
 
 class Exits:
-    """Numbers tensors. The first numbers are a call's own tensors, and then come new ones."""
+    """Numbers tensors. The first numbers are the roster's, and then come new ones."""
 
-    def __init__(self) -> None:
+    def __init__(self, roster: Roster) -> None:
+        self._numbers, self._count = dict(roster.positions), len(roster.tensors)
+        self._memories = {cell: at for at, cell in roster.cells().items()}
         self._recipes: list[_Alias | _View] = []
         self.outputs: list[tuple[Value, Spec]] = []
         self.leaves: dict[int, End] = {}  # by number: new leaves that require grad
         self.histories: dict[int, End] = {}  # by number: tensors with a new history
         self.grads: dict[int, int | None] = {}
-
-    def begin(
-        self, positions: dict[int, int], count: int, outside: dict[int, tuple[Tensor, Place]]
-    ) -> None:
-        """The call has `count` tensors. Both tables are by a tensor's id."""
-        self._numbers, self._count = dict(positions), count
-        self._memories: dict[Cell, int] = {
-            place.cell: positions[at] for at, (_, place) in outside.items() if place.cell.input
-        }
 
     def number(self, tensor: Tensor) -> int:
         """`tensor` is to stay alive for as long as numbers are being given out."""

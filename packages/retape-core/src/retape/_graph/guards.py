@@ -5,11 +5,12 @@ from __future__ import annotations
 import itertools
 import operator
 import reprlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from retape._core.tensor import Tensor
-from retape._graph.slots import Container, Slot, same
+from retape._graph.slots import Slot, same
+from retape._graph.watching import Watch
 from retape.autograd._engine import history, key
 
 _UNREADABLE = (LookupError, TypeError, AttributeError)
@@ -23,6 +24,12 @@ class Stale(Exception):
         self.label = label
 
 
+def _reader(slots: Sequence[Slot]) -> Callable[[], Iterator[Any]]:
+    """Reads all slots without a Python call for each."""
+    holders, keys = [slot.holder for slot in slots], [slot.key for slot in slots]
+    return lambda: map(operator.getitem, holders, keys)
+
+
 def _is_readable(slot: Slot) -> bool:
     try:
         slot.read()
@@ -31,14 +38,14 @@ def _is_readable(slot: Slot) -> bool:
     return True
 
 
-def signature(tensor: Tensor | None) -> tuple[Any, ...] | None:
+def _signature(tensor: Tensor | None) -> tuple[Any, ...] | None:
     """The spec; None, or whether it is a leaf if it requires grad; and whether it is writable."""
     if tensor is None:
         return None
     return tensor._spec, tensor._gradient_edge() and tensor._edge is None, tensor._storage.writable
 
 
-def describe(found: tuple[Any, ...] | None) -> str:
+def _describe(found: tuple[Any, ...] | None) -> str:
     if found is None:
         return "None"
     spec, leaf, writable = found
@@ -51,7 +58,7 @@ def describe(found: tuple[Any, ...] | None) -> str:
     return ", ".join([repr(spec), *(trait for trait, holds in traits.items() if holds)])
 
 
-def identities(tensors: Sequence[Tensor | None]) -> list[int]:
+def _identities(tensors: Sequence[Tensor | None]) -> list[int]:
     """For each tensor, the first position that holds the same object."""
     firsts: dict[int, int] = {}
     return [firsts.setdefault(id(tensor), at) for at, tensor in enumerate(tensors)]
@@ -67,8 +74,13 @@ class Overlaps:
         self._spans = [
             (at, id(spec.device) << 64, spec.nbytes) for at, spec in specs if spec.nbytes
         ]
+        self.expected = self.among(tensors)
 
-    def __call__(self, tensors: Sequence[Any]) -> set[tuple[int, int, int]]:
+    @property
+    def positions(self) -> set[int]:
+        return {at for a, b, _ in self.expected for at in (a, b)}
+
+    def among(self, tensors: Sequence[Any]) -> set[tuple[int, int, int]]:
         """Two positions, and the distance between their tensors in bytes."""
         spans = sorted(
             [(tensors[at]._address + space, size, at) for at, space, size in self._spans]
@@ -85,64 +97,59 @@ class Overlaps:
 
 
 class Guards:
-    """Gathers a call's tensors: arguments, those in slots, pinned ones, and some of their grads."""
+    """Gathers a call's tensors: arguments, those in slots, `pinned` ones, and some of their grads.
+
+    `grads` has the positions of those whose `.grad` is read. `tensors` are the traced call's. An
+    inner backward pass reached the first of the `unrelated`, and would go on to any of the second.
+    """
 
     def __init__(
         self,
-        slots: Sequence[Slot],
-        containers: Sequence[Container],
+        watch: Watch,
         pinned: Sequence[Tensor],
+        grads: Sequence[int],
+        tensors: Sequence[Any],
+        labels: Sequence[str],
+        overlaps: Overlaps,
+        unrelated: tuple[Sequence[int], Sequence[int]],
     ) -> None:
-        self._plain = [slot for slot in slots if not isinstance(slot.value, Tensor)]
-        self._holders, self._keys = [s.holder for s in self._plain], [s.key for s in self._plain]
+        self._plain = [slot for slot in watch.slots if not isinstance(slot.value, Tensor)]
         self._values = [slot.value for slot in self._plain]
-        held = [slot for slot in slots if isinstance(slot.value, Tensor)]
-        self._tensor_slots = [slot.holder for slot in held], [slot.key for slot in held]
-        self._containers = [container.live for container in containers]
-        self._lengths = [(len(container.snapshot), container.label) for container in containers]
-        self._pinned = list(pinned)
-        self.labels = [slot.label for slot in held] + ["a captured tensor"] * len(pinned)
-        self.grads: list[int] = []  # positions of the tensors whose `.grad` is read
-        self.signatures: list[Any] = []
-        self.identities: list[int] = []
-        self.overlaps: tuple[Callable[..., Any], object] = lambda tensors: None, None
-        # An inner backward pass reached the first ones, and would go on to any of the second.
-        self.unrelated: tuple[Sequence[int], Sequence[int]] = (), ()
-
-    def read_grad(self, position: int) -> None:
-        self.grads.append(position)
-        self.labels.append(f"the .grad of {self.labels[position]}")
+        self._read_values = _reader(self._plain)
+        self._read_tensors = _reader([x for x in watch.slots if isinstance(x.value, Tensor)])
+        self._lengths = [(x.live, len(x.snapshot), x.label) for x in watch.containers]
+        self._pinned, self._grads, self._labels = pinned, grads, labels
+        self._signatures, self._identities = list(map(_signature, tensors)), _identities(tensors)
+        self.overlaps, self._unrelated = overlaps, unrelated
 
     def gather(self, arguments: list[Tensor]) -> list[Any]:
         """The tensors for a replay, or Stale."""
         self._check_python_state()
         try:
-            tensors: list[Any] = [
-                *arguments,
-                *map(operator.getitem, *self._tensor_slots),
-                *self._pinned,
-            ]
-            for position in self.grads:
+            tensors: list[Any] = [*arguments, *self._read_tensors(), *self._pinned]
+            for position in self._grads:
                 tensors.append(tensors[position]._grad)
-            signatures = list(map(signature, tensors))
+            signatures = list(map(_signature, tensors))
         except _UNREADABLE:
             raise Stale("a tensor that it uses was removed or replaced by something else") from None
-        if signatures != self.signatures:
-            changes = zip(self.labels, self.signatures, signatures)
+        if signatures != self._signatures:
+            changes = zip(self._labels, self._signatures, signatures)
             label, old, new = next(change for change in changes if change[1] != change[2])
-            raise Stale(f"{label} was {describe(old)}, and is now {describe(new)}")
-        if identities(tensors) != self.identities or self.overlaps[0](tensors) != self.overlaps[1]:
-            raise Stale("other tensors are the same object, or share memory")
-        if self.unrelated[0]:
+            raise Stale(f"{label} was {_describe(old)}, and is now {_describe(new)}")
+        if _identities(tensors) != self._identities:
+            raise Stale("other tensors are the same object")
+        if self.overlaps.among(tensors) != self.overlaps.expected:
+            raise Stale("other tensors share memory")
+        if self._unrelated[0]:
             self._check_unrelated(tensors)
         return tensors
 
     def _check_python_state(self) -> None:
-        for live, (length, label) in zip(self._containers, self._lengths):
+        for live, length, label in self._lengths:
             if len(live) != length:
                 raise Stale(f"{label} had {length} items, and now has {len(live)}", label)
         try:
-            values = list(map(operator.getitem, self._holders, self._keys))
+            values = list(self._read_values())
         except _UNREADABLE:
             label = next(slot.label for slot in self._plain if not _is_readable(slot))
             raise Stale(f"{label} is gone", label) from None
@@ -153,7 +160,7 @@ class Guards:
                 raise Stale(f"{slot.label} was {old}, and is now {new}", slot.label)
 
     def _check_unrelated(self, tensors: Sequence[Any]) -> None:
-        reached, goals = ([tensors[at]._gradient_edge() for at in ats] for ats in self.unrelated)
+        reached, goals = ([tensors[at]._gradient_edge() for at in ats] for ats in self._unrelated)
         behind = {key(edge) for node in history(reached)[0] for edge in node.edges if edge}
         if any(edge and key(edge) in behind for edge in goals):
             raise Stale("one input was computed from another that it is differentiated by")

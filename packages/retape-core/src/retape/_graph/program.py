@@ -61,7 +61,7 @@ def _with_progress(plans: Iterable[Plan], title: str, count: int) -> Iterable[Pl
         return plans
     from tqdm import tqdm  # slow to import, and it starts a thread
 
-    return tqdm(plans, title, count, unit="kernel", delay=QUIET_SECONDS, leave=False)
+    return iter(tqdm(plans, title, count, unit="kernel", delay=QUIET_SECONDS, leave=False))
 
 
 def _one_by_one(runs: Sequence[Callable[..., None]], supplier: Any) -> Callable[..., None]:

@@ -15,6 +15,7 @@ import dis
 import functools
 import itertools
 import random
+import sys
 import types
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -149,6 +150,7 @@ class Watch:
             names = {name for code in codes for name in _names(code)}
             self._codes += codes
             self._names |= names
+            self._pending += [(sys.modules[x], x) for x in names if x in sys.modules]  # if imported
             self._namespaces.append((vars(function), vars(function), function.__name__))
             for name in sorted(names.intersection(function.__globals__)):
                 self._slot(function.__globals__, name, name)
@@ -176,7 +178,6 @@ class Watch:
             self._iterators.append(label)
         if (unwatched := getattr(kind, "_unwatched", None)) is not None:
             self._packages.add(package_of(kind.__module__))
-            self._pending.append((getattr(kind, "step", None), label))  # nn.Graph calls it unseen
             self._visit_container(vars(thing), label, unwatched)
             return
         if hasattr(thing, "__dict__"):

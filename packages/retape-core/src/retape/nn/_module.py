@@ -7,6 +7,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
+from retape._core.observed import Observed, observer_of
 from retape._core.state import no_grad, state
 from retape._core.tensor import Tensor
 from retape._devices import dtypes
@@ -59,7 +60,7 @@ def _distinct(named: Iterable[tuple[str, _T]]) -> Iterator[tuple[str, _T]]:
             yield name, value
 
 
-class Module:
+class Module(Observed):
     """A function with state. Subclasses assign parameters and modules, and define `forward`."""
 
     training: bool
@@ -87,7 +88,7 @@ class Module:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if state.observer is not None:
-            state.observer.watch(self, type(self).__name__)
+            state.observer.watch(self if observer_of(self) else type(self), type(self).__name__)
         if not (self._forward_pre_hooks or self._forward_hooks):
             return self.forward(*args, **kwargs)
         for hook in list(self._forward_pre_hooks.values()):

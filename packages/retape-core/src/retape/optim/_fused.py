@@ -7,7 +7,8 @@ from collections.abc import Callable
 from typing import Any
 
 from retape._core import host
-from retape._core.state import GradMode, state
+from retape._core.observed import observer_of
+from retape._core.state import GradMode
 from retape._core.tensor import Tensor
 from retape._devices.spec import Spec
 from retape.optim._optimizer import Optimizer
@@ -17,21 +18,21 @@ class Options:
     """A group's options as 0-d tensors like `like`, which a graph refreshes before each replay."""
 
     def __init__(self, group: dict[str, Any], like: Spec) -> None:
-        self._group, self._like = group, like
+        self._group, self._like, self._observer = group, like, observer_of(group)
 
     def number(self, key: str, derive: Callable[[Any], float] = float) -> Tensor:
         group, like = self._group, self._like
         if isinstance(value := dict.__getitem__(group, key), Tensor) and derive is float:
             return group[key].to(like.device, like.dtype).reshape(())  # type: ignore[no-any-return]
-        if state.observer is None:
+        if self._observer is None:
             return host.constant(derive(value), like.dtype, like.device)
-        return state.observer.number(lambda: derive(dict.__getitem__(group, key)), like)
+        return self._observer.number(lambda: derive(dict.__getitem__(group, key)), like)
 
     def is_set(self, key: str) -> bool:
         """Whether an option is true or not zero. Only a change in that needs another graph."""
         truth = _Truth(self._group)
-        if state.observer is not None:
-            state.observer.watch_item(truth, key, f"whether the optimizer's {key!r} is set")
+        if self._observer is not None:
+            self._observer.watch_item(truth, key, f"whether the optimizer's {key!r} is set")
         return truth[key]
 
     def unless_zero(self, key: str) -> Tensor | None:
@@ -72,7 +73,7 @@ class FusedOptimizer(Optimizer):
 
     def _state_of(self, parameter: Tensor, **makers: Callable[[Tensor], Tensor]) -> dict[str, Any]:
         """The parameter's state. What it lacks is made outside any trace, to spare a second one."""
-        observer, known = state.observer, self.state.get(parameter, {})
+        observer, known = observer_of(self), self.state.get(parameter, {})
         if parameter not in self.state or not known.keys() >= makers.keys():
 
             def undo() -> None:

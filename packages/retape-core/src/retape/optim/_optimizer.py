@@ -7,13 +7,14 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ClassVar
 
+from retape._core.observed import Observed, observer_of
 from retape._core.state import state
 from retape._core.tensor import Tensor
 
 Params = Iterable[Tensor] | Iterable[dict[str, Any]] | Iterable[tuple[str, Tensor]]
 
 
-class Group(dict[str, Any]):
+class Group(Observed, dict[str, Any]):
     """A parameter group. A trace depends on just the options that it reads or sets."""
 
     _watches_itself = True
@@ -30,11 +31,11 @@ class Group(dict[str, Any]):
         return self[key] if key in self else default  # noqa: SIM401
 
     def _report(self, key: str) -> None:
-        if state.observer is not None and key in self:
-            state.observer.watch_item(self, key, f"the optimizer's {key!r}")
+        if (observer := observer_of(self)) and key in self:
+            observer.watch_item(self, key, f"the optimizer's {key!r}")
 
 
-class Optimizer:
+class Optimizer(Observed):
     """Holds `param_groups` and each parameter's `state`. Subclasses define `step`."""
 
     _unwatched: ClassVar[tuple[str, ...]] = ()  # a trace depends on every other attribute
@@ -55,7 +56,8 @@ class Optimizer:
     @property
     def param_groups(self) -> list[dict[str, Any]]:
         if state.observer is not None:
-            state.observer.watch(self, type(self).__name__)
+            state.observer.watch(self if observer_of(self) else type(self), type(self).__name__)
+            state.observer.watch(type(self).step, "step")  # which nn.Graph calls unseen
         return self._groups
 
     @param_groups.setter

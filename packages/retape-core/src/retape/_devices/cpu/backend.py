@@ -36,8 +36,8 @@ class _Table:
     def __init__(self, plan: Plan, pool_address: int) -> None:
         self._owned: list[NDArray[Any]] = []
         self._constants = {slot: self._own(values) for slot, values in plan._tables.items()}
-        slots = (*range(plan._operands), *plan._scratch)
-        self._bases = {slot: base for base, slot in enumerate(slots, pool.FIRST_OPERAND_BASE)}
+        after_operands = pool.FIRST_OPERAND_BASE + plan._operands
+        self._bases = {slot: base for base, slot in enumerate(plan._scratch, after_operands)}
         if plan._faults is not None:
             self._bases[plan._faults._slot] = pool.FAULTS_BASE
         rows = [
@@ -58,7 +58,7 @@ class _Table:
         offset = argument._offset * argument.dtype.itemsize
         if argument._slot in self._constants:
             return pool.ABSOLUTE_BASE, self._constants[argument._slot] + offset
-        return self._bases[argument._slot], offset
+        return self._bases.get(argument._slot, pool.FIRST_OPERAND_BASE + argument._slot), offset
 
 
 def _range(count: int, grain: int = 1) -> tuple[int, int]:
