@@ -369,7 +369,7 @@ def test_one_result_is_freed_inside_and_another_is_differentiated_outside(jit):
     def step(x):
         loss = model(x).square().sum()
         loss.backward()
-        return loss, model(x * 2).sin()
+        return loss, F.dropout(model(x * 2)).sin()
 
     for _ in range(3):
         loss, other = step(data())

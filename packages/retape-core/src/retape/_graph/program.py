@@ -57,11 +57,11 @@ class Segment:
 
 
 def _with_progress(plans: Iterable[Plan], title: str, count: int) -> Iterable[Plan]:
-    if not (sys.stderr and sys.stderr.isatty()):
-        return plans
-    from tqdm import tqdm  # slow to import, and it starts a thread
+    if sys.stderr and sys.stderr.isatty():
+        from tqdm import tqdm  # slow to import, and it starts a thread
 
-    return iter(tqdm(plans, title, count, unit="kernel", delay=QUIET_SECONDS, leave=False))
+        plans = tqdm(plans, title, count, unit="kernel", delay=QUIET_SECONDS, leave=False)
+    return plans
 
 
 def _one_by_one(runs: Sequence[Callable[..., None]], supplier: Any) -> Callable[..., None]:

@@ -131,17 +131,24 @@ class Stage:
         """The values that a backward pass from every result reads, and the inputs behind them."""
         inputs = set(self._graph.inputs)
         forward = [*self._graph.inputs, *(x for call in self._graph.calls for x in call.outputs)]
-        needed: set[Value] = set()
+        known, needed = set(forward), set[Value]()
         for level in self._levels:
-            seeds = tuple((self.ends[at].spec.like(), False) for at in level.results)
-            try:
-                grads = self._record(level, seeds, [True] * len(level.terminals), False)[2]
-            except RuntimeError:  # raised again if anyone does ask for this gradient
-                continue
-            sources = ancestry([value for value, _ in filter(None, grads)], set(forward))[1]
+            sources = ancestry(self._usual_gradients(level, level.results), known)[1]
             read = [x if x in inputs else x._root for x in sources]
             needed.update(read, ancestry(read, inputs)[1])
         return [value for value in forward if value in needed]
+
+    def _usual_gradients(self, level: _Level, results: Sequence[int]) -> list[Value]:
+        """Those of all terminals, from as many of `results` as can still be differentiated."""
+        seeds = [
+            (self.ends[at].spec.like(), False) if at in results else None for at in level.results
+        ]
+        try:
+            grads = self._record(level, seeds, [True] * len(level.terminals), False)[2]
+        except RuntimeError:  # raised again if anyone does ask for this gradient
+            singles = [[at] for at in results if len(results) > 1]
+            return [value for one in singles for value in self._usual_gradients(level, one)]
+        return [value for value, _ in filter(None, grads)]
 
     def _record(
         self, level: _Level, seeds: Sequence[Any], wanted: Sequence[bool], create_graph: bool
