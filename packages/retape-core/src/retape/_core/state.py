@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, ParamSpec, Protocol, Self, Type
 if TYPE_CHECKING:
     from retape._core.op import Attributes, Inputs, Op
     from retape._core.tape import Node
-    from retape._core.tensor import Tensor
+    from retape._core.tensor import Edge, Tensor
     from retape._devices.spec import Spec
 
 _P = ParamSpec("_P")
@@ -46,8 +46,15 @@ class Observer(Protocol):
     def refuse_reading(self) -> NoReturn:
         """Values are about to be read back."""
 
-    def differentiate(self, nodes: Sequence[Node], goals: Collection[Any]) -> Sequence[Node]:
-        """Which of the nodes a backward pass to `goals` is to walk."""
+    def differentiate(
+        self,
+        seeds: Sequence[tuple[Edge, Tensor]],
+        nodes: Sequence[Node],
+        goals: Collection[Any],
+        *,
+        retain_graph: bool,
+    ) -> dict[Any, Tensor | None]:
+        """Make a backward pass, in place of the engine."""
 
     def watch(self, thing: object, label: str) -> None:
         """The object's Python state is about to be used."""

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
 
 from retape._core import primitives
 from retape._core.state import state
@@ -13,6 +14,7 @@ from retape._devices.spec import Spec
 
 _Key = tuple[int, int]
 _sequence = operator.attrgetter("sequence")
+_release = operator.methodcaller("release")
 
 
 def key(edge: Edge) -> _Key:
@@ -42,11 +44,23 @@ def propagate(
     goals: Collection[_Key],
     *,
     retain_graph: bool,
-    stops: Collection[_Key] = (),
 ) -> dict[_Key, Tensor | None]:
     """The gradient at each goal that the seeds reach. None is a gradient known to be zero."""
     if state.observer is not None:
-        nodes = state.observer.differentiate(nodes, goals)
+        return state.observer.differentiate(seeds, nodes, goals, retain_graph=retain_graph)
+    return walk(seeds, nodes, goals, release=None if retain_graph else _release)
+
+
+def walk(
+    seeds: Sequence[tuple[Edge, Tensor]],
+    nodes: Sequence[Node],
+    goals: Collection[_Key],
+    *,
+    release: Callable[[Node], None] | None,
+    stops: Collection[_Key] = (),
+    call: Callable[..., Any] = operator.call,
+) -> dict[_Key, Tensor | None]:
+    """`propagate`, which goes no further than `stops`, and computes each step through `call`."""
     wanted: dict[Node, list[bool]] = {}
     for node in nodes:
         mask = [
@@ -64,7 +78,7 @@ def propagate(
         if earlier is None:
             grads[at] = grad
         elif grad is not None:
-            grads[at] = primitives.add(earlier, grad)
+            grads[at] = call(primitives.add, earlier, grad)
 
     for edge, seed in seeds:
         accumulate(edge, seed)
@@ -76,15 +90,15 @@ def propagate(
         mask = node.reaching(arrived, mask) if any(arrived) else [False] * len(mask)
         arriving = [grads.get(at) if at in goals else grads.pop(at, None) for at in places]
         if any(mask) and any(grad is not None for grad in arriving):
-            leaving = node.backward(arriving, mask)
+            leaving = call(node.backward, arriving, mask)
         else:
             leaving = [None] * len(mask)
         del arriving
-        if not retain_graph and any(arrived):
-            node.release()
+        if release and any(arrived):
+            release(node)
         for onward, spec, want, grad in zip(node.edges, node.input_specs, mask, leaving):
             if want and onward and spec:
-                accumulate(onward, None if grad is None else _conform(grad, spec))
+                accumulate(onward, None if grad is None else call(_conform, grad, spec))
     return {at: grads[at] for at in goals if at in grads}
 
 
