@@ -27,6 +27,7 @@ from retape_matmul.cpu.simd import (
 MOST_TERMS = 288
 BLOCK_BYTES = 256 << 10
 PADDING = 16
+STREAMS = 4
 PACKED_TERM = max(8, cpu.VECTOR_BYTES // 4)  # elements between the terms of a tile's packed rows
 
 _GROUP = 8 * TILE_ROWS  # rows that are packed together, so that whole cache lines are used
@@ -81,9 +82,19 @@ def _pack_across(source: Pointer, operand: Any, block: Any, target: Pointer) -> 
 
 @cpu.inline
 def _multiply_rows(
-    left: Any, panels: Pointer, block: Any, out: Pointer, result: Any, rows: Any, spare: Any
+    left: Any,
+    panels: Pointer,
+    block: Any,
+    out: Pointer,
+    result: Any,
+    rows: Any,
+    spare: Any,
+    streams: Any,
 ) -> None:
-    """One tile of rows, times every panel of a packed block."""
+    """One tile of rows, times every panel of a packed block.
+
+    The panels take turns to prefetch: each of the streams, and then rows of the next tile.
+    """
     (first, count, depth, adding), (row, live), (tile, tile_rows) = block, rows, spare
     (a, a_rows, a_terms, next_a, next_rows), lanes = left, lanes_of(out)
     columns, out_rows, run = result[2] + first, result[3] + row, result[4]
@@ -92,7 +103,9 @@ def _multiply_rows(
         length = min(width, count - column)
         whole = length <= room and length & (lanes - 1) == 0
         multiply_tile(
-            (a, a_rows, a_terms, next_a + next_rows[turn]),
+            (a, a_rows, a_terms, streams[0][turn] + streams[2], streams[3])
+            if turn < streams[1]
+            else (a, a_rows, a_terms, next_a + next_rows[turn], a_terms),
             (panels + column * depth, depth, (length + lanes - 1) // lanes),
             (out + columns[column], out_rows, live, adding)
             if whole
@@ -126,12 +139,14 @@ def contract(
     cuts: Any,
     ramps: Any,
     packs_left: int,
+    streams: Any,
     finishes: int,
     finish: Any,
 ) -> None:
     """`cuts` counts parts of the depth, blocks in each part, and blocks of rows and of columns.
 
-    `ramps` holds the offsets of a packed tile's rows and terms, and of a spare tile's rows.
+    `ramps` holds the offsets of a packed tile's rows and terms, of a spare tile's rows, and of
+    what each term prefetches from one of the `streams`.
     If the task `finishes`, it runs the epilogue `finish` on each group of rows that is complete.
     """
     (batches, rows, columns, terms), (parts, blocks, row_blocks, column_blocks) = sizes, cuts
@@ -168,6 +183,7 @@ def contract(
                         result,
                         (row, min(TILE_ROWS, bottom - row)),
                         spare,
+                        (streams[0], streams[1], row * streams[2] + k_end * streams[3], ramps[3]),
                     )
                 if finishes and block == blocks - 1:
                     origin = (batch * rows + group) * columns

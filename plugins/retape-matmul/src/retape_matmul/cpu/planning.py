@@ -56,10 +56,13 @@ def _launch(plan: Plan, schedule: _Schedule, out: Buffer) -> None:
 
     (b_batch, b_terms, b_columns), (batch, rows, columns) = problem.b_axes, problem.out_axes
     batch = Axes((schedule.parts, *batch.shape), (problem.out.numel, *batch.strides))
+    depth = ceil_div(sizes[3], schedule.parts * schedule.blocks)
+    streams = _streams(problem, schedule, depth)
     ramps = (
         np.arange(TILE_ROWS),
         np.arange(kernel.MOST_TERMS) * kernel.PACKED_TERM,
         np.arange(TILE_ROWS) * TILE_VECTORS * _lanes(problem),
+        np.arange(kernel.MOST_TERMS) * TILE_ROWS * streams[2] // depth,
     )
     plan.launch(
         kernel.contract,
@@ -70,10 +73,32 @@ def _launch(plan: Plan, schedule: _Schedule, out: Buffer) -> None:
         tuple(schedule[3:]),
         tuple(map(plan.table, ramps)),
         _packs_left(problem),
+        streams,
         not problem.epilogue.only_stores,
         cpu.epilogue_routine(plan, problem.epilogue, problem.out),
         count=batch.size * schedule.row_blocks * schedule.column_blocks,
     )
+
+
+def _streams(problem: Contraction, schedule: _Schedule, depth: int) -> tuple[Any, ...]:
+    """Dense matrices, as wide as the result, whose next rows a task prefetches while it computes.
+
+    Gives the buffers, how many they are, and how far into them each row and each term leads.
+    """
+    (batches, rows, columns, _), out = problem.sizes, problem.out
+    if schedule.blocks == 1:  # what the epilogue is about to use
+        buffers, per_row, per_term = (
+            problem.epilogue.operands + problem.epilogue.outputs[1:],
+            columns,
+            0,
+        )
+    else:  # the operands' next block of terms
+        buffers = problem.b, *([problem.transposed().b] if rows == columns else [])
+        per_row, per_term = depth * columns // rows, columns
+    whole = batches == schedule.column_blocks == 1
+    found = [x for x in buffers if whole and x.dtype is out.dtype and x.is_dense()]
+    padded = (*found, *[out] * kernel.STREAMS)[: kernel.STREAMS]
+    return padded, min(len(found), kernel.STREAMS), per_row, per_term
 
 
 def _lanes(problem: Contraction) -> int:

@@ -9,7 +9,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from retape.plugin.cpu import VECTOR_BYTES, VECTOR_REGISTERS
+from retape.plugin.cpu import VECTOR_BYTES, VECTOR_REGISTERS, settle
 
 # A tile's sums, one row of the right operand and a broadcast just fill the vector registers.
 TILE_ROWS = 6
@@ -138,22 +138,40 @@ def multiply_tile(typing: Any, left: Any, right: Any, result: Any) -> Any:
     """Compute one tile in registers.
 
     `left` is a pointer, the offsets of the tile's rows, the offsets of the terms, and a pointer
-    to prefetch those terms from. `right` is a packed panel, and how many terms and vectors it has.
+    and offsets to prefetch, one for each term.
+    `right` is a packed panel, and how many terms and vectors it has.
     `result` is a pointer, the offsets of its rows, how many to write, and whether to add to them.
     """
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         left, (panel, terms, vectors), result = (cgutils.unpack_tuple(builder, x) for x in args)
+        operands = [*left, panel, terms, *result]
         for width in range(1, TILE_VECTORS + 1):
             with builder.if_then(builder.icmp_signed("==", vectors, _I64(width))):
-                _emit_tile(_Simd(builder, panel), width, left, panel, terms, result)
+                builder.call(_tile_function(builder.module, width, operands), operands)
         return context.get_dummy_value()
 
     return types.void(left, right, result), emit
 
 
+def _tile_function(module: Any, width: int, operands: list[Any]) -> Any:
+    """Never inlined, so that the caller's variables cannot crowd its registers."""
+    signature = ir.FunctionType(ir.VoidType(), [operand.type for operand in operands])
+    function = ir.Function(module, signature, module.get_unique_name(f"tile_of_{width}"))
+    function.attributes.add("noinline")
+    function.linkage = "internal"
+    builder, args = ir.IRBuilder(function.append_basic_block()), function.args
+    _emit_tile(_Simd(builder, args[5]), width, args[:5], args[5], args[6], args[7:])
+    builder.ret_void()
+    return function
+
+
 def _emit_tile(simd: _Simd, width: int, left: Any, panel: Any, terms: Any, result: Any) -> None:
-    builder, (a, a_rows, a_terms, ahead), (out, out_rows, live, adding) = simd.builder, left, result
+    builder, (a, a_rows, a_terms, ahead, ahead_terms), (out, out_rows, live, adding) = (
+        simd.builder,
+        left,
+        result,
+    )
     columns = [vector * simd.lanes for vector in range(width)]
     sources = [simd.through(a, a_rows, i) for i in range(TILE_ROWS)]
     sums = [[cgutils.alloca_once_value(builder, simd.type(None)) for _ in columns] for _ in sources]
@@ -163,13 +181,14 @@ def _emit_tile(simd: _Simd, width: int, left: Any, panel: Any, terms: Any, resul
 
     with cgutils.for_range(builder, terms) as loop:
         offset = builder.load(simd.at(a_terms, loop.index))
+        simd.prefetch(simd.through(ahead, ahead_terms, loop.index))
         packed = simd.at(panel, builder.mul(loop.index, _I64(TILE_VECTORS * simd.lanes)))
         factors = [simd.load(simd.at(packed, column)) for column in columns]
-        simd.prefetch(simd.at(ahead, offset))
         for source, row in zip(sources, sums):
             x = simd.splat(builder.load(simd.at(source, offset)))
             for factor, total in zip(factors, row):
                 builder.store(simd.multiply_add(x, factor, builder.load(total)), total)
+            settle(builder, [builder.load(total) for total in row])
 
     for i, row in enumerate(sums):
         with builder.if_then(builder.icmp_signed("<", _I64(i), live), likely=True):

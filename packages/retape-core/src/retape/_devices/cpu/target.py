@@ -33,6 +33,7 @@ _bits = os.environ.get("RETAPE_VECTOR_BITS") or _widest
 if _bits not in ("128", "256", "512"):
     raise ValueError(f"RETAPE_VECTOR_BITS={_bits!r} is not a vector width; use 128, 256 or 512")
 VECTOR_BYTES = int(_bits) // 8
+VECTORS_ARE_NATIVE = int(_bits) <= int(_widest)
 VECTOR_REGISTERS = 16 if IS_X86 and VECTOR_BYTES < 64 else 32
 
 _lock = threading.RLock()

@@ -8,7 +8,7 @@ from enum import Enum
 from llvmlite import ir
 
 from retape._devices import dtypes
-from retape._devices.cpu import vmath
+from retape._devices.cpu import target, vmath
 from retape._devices.dtypes import dtype
 from retape._devices.lowering import I1, I32, I64, Lowering, declare
 from retape._devices.program import Program
@@ -26,6 +26,13 @@ class Access(Enum):
 
 def _suffix(vector: ir.Type) -> str:
     return f"v{vector.count}{vector.element.intrinsic_name}"
+
+
+def settle(builder: ir.IRBuilder, vectors: Sequence[ir.Value]) -> None:
+    """Keep later loads after these values, or LLVM may hoist them all and run out of registers."""
+    if target.IS_X86 and target.VECTORS_ARE_NATIVE:
+        signature = ir.FunctionType(ir.VoidType(), [vector.type for vector in vectors])
+        builder.asm(signature, "", "v," * len(vectors) + "~{memory}", vectors, side_effect=True)
 
 
 class Vectors(Lowering):
