@@ -75,6 +75,9 @@ linear.gradients(
 )
 
 
+matmul.is_product_if(lambda a, b, batch, tf32: b.ndim == 2 and batch is None)
+
+
 @matmul.rewrite
 def _outer_product(graph: Any, a: Any, b: Any, *, batch: object, tf32: bool) -> Any:
     """With one term there is no sum, and an elementwise op can fuse with all its neighbours."""

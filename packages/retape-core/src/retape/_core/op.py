@@ -86,6 +86,7 @@ class Op:
         self._rules: list[tuple[Sequence[str], Callable[..., Any], tuple[Any, ...]]] = []
         self._definition: Callable[..., Any] | None = None
         self._rewrites: list[Callable[..., Any]] = []
+        self._is_product: Callable[..., bool] | None = None
         self._planners: dict[str | None, Callable[..., None]] = {}
         self._load_kernels: Callable[[str], object] = lambda device_type: None
         self._recipes: dict[tuple[bool, ...], Recipe] = {}
@@ -138,6 +139,13 @@ class Op:
         """
         self._rewrites.append(rule)
         return rule
+
+    def is_product_if(self, test: _F) -> _F:
+        """Declare `test(a, b, **attributes)`: whether, for these specs, this op is `a @ b` with a
+        2-D `b`. Graphs then use the algebra of matrix products on it.
+        """
+        self._is_product = test
+        return test
 
     def planner(
         self, device_type: str | None = None, *, epilogue: bool = False

@@ -85,7 +85,7 @@ class Builder:
         self.calls: list[Call] = []
         self.origin = ""
 
-    def call(self, op: Op, *inputs: Value | None, **attributes: Any) -> Any:
+    def call(self, op: Op, *inputs: Value | None, **attributes: Any) -> Value | Any:
         """The op's output, or a tuple if it has several."""
         outputs = self.emit(op, inputs, attributes)
         return outputs[0] if len(outputs) == 1 else outputs

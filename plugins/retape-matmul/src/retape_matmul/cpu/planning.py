@@ -16,6 +16,7 @@ from retape_matmul.cpu.simd import TILE_ROWS, TILE_VECTORS
 _MOST_COLUMNS = 512  # keeps a group of result rows in the cache for the epilogue
 _HALF_L1_BYTES = 16 << 10
 _TASK_CYCLES, _LAUNCH_CYCLES = 300, 4000
+_SHARING_CYCLES = 12000  # mostly for operands that sit in another core's cache
 
 
 class _Schedule(NamedTuple):
@@ -148,8 +149,8 @@ def _schedules(problem: Contraction, workers: int) -> list[_Schedule]:
                 stores = 0.1 + (1.5 * min(1, width / columns) if staged else scattered)
                 task = blocks * (depth * busy + tall * wide * stores) + _TASK_CYCLES
                 # Threads seldom finish together, so smaller tasks are worth a little.
-                cycles = task * (ceil_div(tasks, workers) + 0.1 * (workers > 1))
-                cycles += _LAUNCH_CYCLES * (tasks > 1)
+                cycles = task * (ceil_div(tasks, workers) + 0.1 * (min(tasks, workers) > 1))
+                cycles += _SHARING_CYCLES * (tasks > 1)
                 if staged:
                     summing = problem.out.numel * (parts / 2 + 2 * (out_run < lanes))
                     cycles += summing / workers + _LAUNCH_CYCLES

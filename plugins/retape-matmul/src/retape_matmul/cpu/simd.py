@@ -176,7 +176,7 @@ def _emit_tile(simd: _Simd, width: int, left: Any, panel: Any, terms: Any, resul
     sources = [simd.through(a, a_rows, i) for i in range(TILE_ROWS)]
     sums = [[cgutils.alloca_once_value(builder, simd.type(None)) for _ in columns] for _ in sources]
     for i in range(TILE_ROWS):
-        for column in (*columns[:: 64 // VECTOR_BYTES], width * simd.lanes - 1):
+        for column in range(width * simd.lanes - 1, -1, -simd.lanes * 64 // VECTOR_BYTES):
             simd.prefetch(simd.at(simd.through(out, out_rows, i), column))
 
     with cgutils.for_range(builder, terms) as loop:

@@ -25,6 +25,7 @@ from retape._devices.program import Instruction, Program, program_of
 
 _LANES = target.VECTOR_BYTES // 4
 _WORK_PER_CHUNK = 1 << 16  # about 5 us, in instructions on single elements
+_FEW_ELEMENTS = 1 << 15  # fetching so few from another core's cache costs more than sharing gains
 _COSTLY = {"div": 4, "sqrt": 4} | dict.fromkeys(("exp", "log", "tanh", "sin", "cos", "pow"), 20)
 
 _Offsets = Sequence[ir.Value]
@@ -59,7 +60,8 @@ def routine(plan: Plan, loop: Loop) -> Routine:
 def launch(plan: Plan, loop: Loop) -> None:
     body, count = routine(plan, loop), math.prod(loop.kept)
     cost = sum(_COSTLY.get(instruction.op, 1) for instruction in loop.program.instructions)
-    chunks = count * math.prod(loop.reduced) * cost // _WORK_PER_CHUNK
+    elements = count * math.prod(loop.reduced)
+    chunks = elements * (cost if elements >= _FEW_ELEMENTS else cost // 8) // _WORK_PER_CHUNK
     chunks = min(chunks // plan.workers, 4) * plan.workers or chunks or 1
     multiple = 1 if loop.along_rows else 4 * _LANES
     grain = ceil_div(count, chunks * multiple) * multiple

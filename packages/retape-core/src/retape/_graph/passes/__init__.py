@@ -7,11 +7,13 @@ from retape._graph.passes.algebra import simplify
 from retape._graph.passes.cleaning import drop_dead_code, share_subexpressions
 from retape._graph.passes.fusion import fuse
 from retape._graph.passes.layouts import choose_layouts
+from retape._graph.passes.proportions import share_proportional_products
 from retape._graph.passes.repeating import repeat_trivial_calls
 
 PASSES: tuple[Callable[[Graph], Graph], ...] = (
     drop_dead_code,
     simplify,
+    share_proportional_products,
     share_subexpressions,
     drop_dead_code,
     choose_layouts,
