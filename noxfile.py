@@ -64,11 +64,13 @@ def full(session: nox.Session) -> None:
 @nox.session(python="3.12")
 def gpu_host(session: nox.Session) -> None:
     """Compile and emulate CUDA kernels under NumPy 2.5, where numba-cuda needs a workaround."""
-    install(session, "-e", ".[cuda]", "numpy==2.5.*")
+    install(session, "-e", ".[cuda]", "numpy==2.5.*", "pytest")
     with tempfile.TemporaryDirectory() as cache:
         settings = {"RETAPE_CUDA": "emulate", "RETAPE_CACHE_DIR": cache}
         arguments = session.posargs or ["--quick", "matmul"]
         session.run("python", "-m", "retape", "check", "--device=cuda", *arguments, env=settings)
+        files = [f"tests/cuda/test_{name}.py" for name in ("toolchain", "hardware", "emulator")]
+        session.run("pytest", *files, env=settings)
 
 
 @nox.session

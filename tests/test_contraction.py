@@ -1,14 +1,19 @@
 """Matrix products and convolutions of many shapes and layouts, at each vector width."""
 
 import os
+import re
 import subprocess
 import sys
 
+import llvmlite.binding as llvm
 import numpy as np
 import pytest
 import torch
+from llvmlite import ir
 
 import retape
+from retape._devices.cpu import target
+from retape_matmul.cpu import simd
 
 
 def arranged(fw, values, rng, device):
@@ -102,3 +107,27 @@ def test_each_vector_width(bits):
     environment = os.environ | {"RETAPE_VECTOR_BITS": str(bits), "OMP_NUM_THREADS": "3"}
     result = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout
+
+
+@pytest.mark.skipif(not target.IS_X86, reason="reads x86 assembly")
+@pytest.mark.parametrize(
+    ("cpu", "vector_bytes", "vectors"),
+    [("znver4", 64, 4), ("skylake-avx512", 64, 4), ("znver3", 32, 2), ("haswell", 32, 2)],
+)
+def test_the_inner_loop_keeps_its_sums_in_registers(cpu, vector_bytes, vectors, monkeypatch):
+    monkeypatch.setattr(simd, "VECTOR_BYTES", vector_bytes)
+    monkeypatch.setattr(simd, "TILE_VECTORS", vectors)
+    monkeypatch.setattr(target, "VECTORS_ARE_NATIVE", True)
+    numbers, size = ir.FloatType().as_pointer(), ir.IntType(64)
+    offsets, module = size.as_pointer(), ir.Module()
+    left, result = (numbers, offsets, offsets, numbers, offsets), (numbers, offsets, size)
+    kinds = (*left, numbers, size, *result, ir.IntType(1))
+    simd._tile_function(module, vectors, [kind(None) for kind in kinds]).linkage = ""
+    code = llvm.parse_assembly(str(module))
+    machine = llvm.Target.from_default_triple().create_target_machine(cpu=cpu, opt=2)
+    passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=3))
+    passes.getModulePassManager().run(code, passes)
+    blocks = re.split(r"^\.LBB|\tj\w+\t", machine.emit_assembly(code), flags=re.MULTILINE)
+    loop = max(blocks, key=lambda block: block.count("vfmadd"))
+    assert loop.count("vfmadd") >= simd.TILE_ROWS * vectors
+    assert "(%rsp)" not in loop

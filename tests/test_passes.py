@@ -4,10 +4,10 @@ import random
 
 import numpy as np
 import pytest
-from benchmarks.workloads import WORKLOADS
 
 import retape
 import retape.nn.functional as F
+from benchmarks.workloads import WORKLOADS
 from retape._core.op import View
 from retape._devices.device import CPU, backend_of
 from retape._graph.arena import Arena
