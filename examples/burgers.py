@@ -8,6 +8,7 @@ The network sees only the equation. The exact solution serves to measure its err
 import argparse
 import itertools
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib.backend_bases import FigureCanvasBase
@@ -113,7 +114,8 @@ def exact(t: float, x: Array) -> Array:
 def plot(found: Array, expected: Array, path: Path) -> None:
     figure = Figure(figsize=(10, 6), layout="constrained")
     rows = [50, 75, 100]
-    axes = figure.subplot_mosaic([["field"] * 3, [str(row) for row in rows]])
+    mosaic: list[Any] = [["field"] * 3, [str(row) for row in rows]]
+    axes: dict[str, Any] = figure.subplot_mosaic(mosaic)
     field = axes["field"].pcolormesh(TIMES, PLACES, found.T, cmap="RdBu_r", shading="gouraud")
     axes["field"].set(title="The network's solution of Burgers' equation", xlabel="t", ylabel="x")
     figure.colorbar(field, label="u")
