@@ -129,3 +129,57 @@ def test_check_says_what_is_missing(python, module, message):
     status = 1 if module == "numba_cuda" else 2
     script = WITHOUT.format(module)
     assert message in python("-c", script, "check", "--device=cuda", status=status).stderr
+
+
+SCRIPT = """
+import multiprocessing, sys
+import torch.nn.functional as F
+import torch, neighbour
+from torch.optim.lr_scheduler import StepLR
+from torchvision.models import resnet18
+
+def framework(_):
+    return torch.__name__
+
+if __name__ == "__main__":
+    import retape
+    assert torch is retape and F is retape.nn.functional and neighbour.nn is retape.nn
+    assert F.__spec__.name == "retape.nn.functional" and not hasattr(torch, "fft")
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        print(*pool.map(framework, [0]), resnet18.__module__, *sys.argv[1:])
+    sys.exit(3)
+"""
+
+
+def test_run_gives_a_script_and_its_children_retape_for_torch(retape, tmp_path):
+    (folder := tmp_path / "project").mkdir()
+    (folder / "neighbour.py").write_text("from torch import nn")
+    (folder / "train.py").write_text(SCRIPT)
+    printed = retape(
+        "run", str(folder / "train.py"), "--help", "-h", "--lr=1", "x", status=3
+    ).stdout
+    assert printed == "retape retape_vision.models --help -h --lr=1 x\n"
+
+
+@pytest.mark.parametrize(
+    ("line", "name"),
+    [
+        ("import torch.fft", "torch.fft"),
+        pytest.param("from torch.nn import LSTM", "torch.nn.LSTM", marks=pytest.mark.full),
+        pytest.param("import torchvision.ops", "torchvision.ops", marks=pytest.mark.full),
+        pytest.param("torch.linalg.svd", "torch.linalg.svd", marks=pytest.mark.full),
+        pytest.param("torch.Tensor().to_sparse()", "Tensor.to_sparse", marks=pytest.mark.full),
+        pytest.param("[].size", None, marks=pytest.mark.full),
+    ],
+)
+def test_run_says_which_name_is_lacking(retape, tmp_path, line, name):
+    (script := tmp_path / "script.py").write_text(f"import torch\n{line}")
+    said = retape("run", str(script), status=1).stderr
+    assert re.findall(r"retape, which does not have (\S+)\. ", said) == [name] * bool(name)
+    assert f'last):\n  File "{script}", line 2' in said
+
+
+@pytest.mark.full
+def test_run_needs_a_script(retape):
+    assert "there is no script 'absent.py'" in retape("run", "absent.py", status=2).stderr
+    assert "required: script.py" in retape("run", status=2).stderr

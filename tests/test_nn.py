@@ -241,7 +241,35 @@ LAYERS = [
             ("AdaptiveAvg", (4,), {}),
         ]
     ),
+    layer("GELU", (2, 3)),
+    layer("GroupNorm", (2, 4, 3), 2, 4),
+    layer("ConvTranspose2d", (2, 4, 3, 3), 4, 6, 3, 2, 1, (1, 0), groups=2),
+    layer("Upsample", (1, 2, 3, 3), scale_factor=2),
+    layer("ZeroPad2d", (2, 3, 3), (1, 0, 2, 1)),
 ]
+SLOW_LAYERS = [
+    *(layer(name, (2, 3)) for name in ("SiLU", "ReLU6", "LogSigmoid")),
+    layer("GELU", (2, 3), "tanh"),
+    layer("ELU", (2, 3), 0.5, inplace=True),
+    layer("Hardtanh", (2, 3), -0.1, 0.5, inplace=True),
+    layer("Softplus", (2, 3), 2.0, 1.0),
+    layer("RMSNorm", (2, 3, 4), 4),
+    layer("InstanceNorm1d", (3, 4), 3),
+    layer("InstanceNorm2d", (2, 3, 2, 4), 3, affine=True, track_running_stats=True),
+    layer("InstanceNorm3d", (3, 2, 2, 2), 3, affine=True, bias=False),
+    layer("ConvTranspose1d", (2, 5), 2, 3, 2, dilation=2, bias=False),
+    layer("ConvTranspose3d", (1, 2, 2, 2, 2), 2, 1, 2, stride=2),
+    layer("Conv1d", (2, 7), 2, 3, 3, padding=2, padding_mode="circular"),
+    layer("Conv2d", (1, 2, 5, 6), 2, 3, 3, padding=(1, 2), padding_mode="reflect"),
+    layer("Conv2d", (1, 2, 5, 6), 2, 3, (2, 3), padding="same", padding_mode="replicate"),
+    layer("Upsample", (1, 2, 3, 3), (4, 5), mode="bilinear", align_corners=True),
+    *(
+        layer(f"{kind}Pad{rank}d", (2, 2, *[3] * rank), 2, *[0.5] * (kind == "Constant"))
+        for rank in (1, 2, 3)
+        for kind in ("Zero", "Constant", "Reflection", "Replication", "Circular")
+    ),
+]
+LAYERS += [pytest.param(*x.values, id=x.id, marks=pytest.mark.full) for x in SLOW_LAYERS]
 
 
 @pytest.mark.parametrize(("name", "shape", "args", "kwargs"), LAYERS)
@@ -266,6 +294,10 @@ def test_layer_follows_torch(name, shape, args, kwargs):
         (lambda: nn.Conv2d(1, 1, 3, stride=2, padding="same"), "stride of 1"),
         (lambda: nn.Conv2d(1, 1, 3, padding="full"), "padding='full'"),
         (lambda: nn.Conv2d(1, 1, 3, padding_mode="wrap"), "padding_mode='wrap'"),
+        (lambda: nn.ConvTranspose1d(1, 1, 3, padding_mode="reflect"), "padding_mode='reflect'"),
+        (lambda: nn.ConvTranspose1d(1, 1, 3, 2)(retape.ones(1, 2), [7]), r"from \[5\] to \[6\]"),
+        (lambda: nn.GroupNorm(2, 3), "num_groups=2"),
+        (lambda: nn.InstanceNorm1d(3, affine=True)(retape.ones(2, 4)), "has 2 channels"),
         (lambda: nn.Dropout(1.5), "1.5"),
         (lambda: nn.BatchNorm2d(3)(retape.ones(3, 4, 4)), r"4D input.*\[3, 4, 4\]"),
         (lambda: nn.init.kaiming_normal_(retape.empty(3)), "at least 2 dimensions"),
@@ -276,6 +308,24 @@ def test_layer_follows_torch(name, shape, args, kwargs):
 def test_bad_settings_are_refused(build, match):
     with pytest.raises(ValueError, match=match):
         build()
+
+
+@pytest.mark.parametrize("size", [(5, 6), (1, 1, 6, 5)])
+def test_a_transposed_convolution_reaches_the_size_asked_for(size):
+    layer = nn.ConvTranspose2d(1, 1, 3, stride=2)
+    assert layer(retape.ones(1, 1, 2, 2), output_size=size).shape[2:] == size[-2:]
+
+
+def test_a_parameter_dict_follows_torch():
+    def history(fw):
+        table = fw.nn.ParameterDict({"b": fw.ones(1), "a": fw.nn.Parameter(fw.ones(2, 3))})
+        table["d"] = fw.zeros(4)
+        table.update([("f", fw.ones(1)), ("e", fw.ones(2))])
+        yield list(table.state_dict()), [x.requires_grad for x in table.values()]
+        yield table.popitem()[0], table.pop("b").shape, table.get("b"), "b" in table, len(table)
+        yield table.copy()["a"] is table.a, list(table.copy()), len({table})
+
+    assert list(history(retape)) == list(history(torch))
 
 
 def test_dropout_acts_only_in_training():
@@ -306,6 +356,8 @@ def test_the_padding_row_of_an_embedding_is_zero_and_learns_nothing():
         ("BCEWithLogitsLoss", False, {"weight": [2, 1], "pos_weight": [3, 0.5]}),
         ("MSELoss", False, {}),
         ("L1Loss", False, {}),
+        ("HuberLoss", False, {"delta": 0.7}),
+        ("SmoothL1Loss", False, {"beta": 0.7}),
     ],
 )
 def test_loss_follows_torch(name, labelled, options, reduction):
@@ -333,6 +385,10 @@ def test_loss_follows_torch(name, labelled, options, reduction):
     [
         lambda nn, x: nn.Linear(300, 4000).bias,
         lambda nn, x: nn.Conv2d(40, 100, 3, groups=2).weight,
+        lambda nn, x: nn.ConvTranspose1d(20, 4000, 3, groups=2).bias,
+        lambda nn, x: nn.MultiheadAttention(64, 2).in_proj_weight,
+        lambda nn, x: nn.MultiheadAttention(64, 2, kdim=200).k_proj_weight,
+        lambda nn, x: nn.MultiheadAttention(128, 2).out_proj.weight,
         lambda nn, x: nn.Embedding(100, 200).weight,
         lambda nn, x: nn.init.xavier_uniform_(x, nn.init.calculate_gain("tanh")),
         lambda nn, x: nn.init.xavier_normal_(x),

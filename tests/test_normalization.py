@@ -31,6 +31,18 @@ def test_running_statistics_follow_torch(device, options):
         np.testing.assert_allclose(host(ours), host(theirs), rtol=1e-5, atol=1e-6, strict=True)
 
 
+@pytest.mark.full
+def test_running_instance_statistics_follow_torch():
+    def results(fw):
+        layer = fw.nn.InstanceNorm1d(3, track_running_stats=True)
+        for seed in range(3):
+            layer(fw.tensor(seed + normal(4, 3, 5, seed=seed)))
+        return layer.eval()(fw.tensor(normal(4, 3, 5))), *layer.state_dict().values()
+
+    for ours, theirs in zip(results(retape), results(torch), strict=True):
+        np.testing.assert_allclose(host(ours), host(theirs), rtol=1e-5, atol=1e-6, strict=True)
+
+
 def test_running_statistics_stay_off_the_tape_and_ignore_an_empty_batch():
     layer = retape.nn.BatchNorm1d(3)
     losses = [layer(retape.tensor(normal(4, 3), requires_grad=True)).sum() for _ in range(2)]

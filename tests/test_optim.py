@@ -15,6 +15,18 @@ OPTIMIZERS = [
     ("Adam", {"lr": 0.1}),
     ("Adam", {"lr": 0.1, "betas": (0.0, 0.9), "weight_decay": 0.1, "amsgrad": True}),
     ("Adam", {"lr": 0.1, "weight_decay": 0.3, "decoupled_weight_decay": True, "maximize": True}),
+    ("AdamW", {"lr": 0.1}),
+    ("RMSprop", {}),
+    ("Adadelta", {}),
+    *(
+        pytest.param(name, options, marks=pytest.mark.full)
+        for name, options in [
+            ("AdamW", {"lr": 0.1, "weight_decay": 0.3, "amsgrad": True, "maximize": True}),
+            ("RMSprop", {"alpha": 0.8, "momentum": 0.5, "centered": True, "weight_decay": 0.1}),
+            ("RMSprop", {"eps": 0.1, "centered": True, "maximize": True}),
+            ("Adadelta", {"lr": 5, "rho": 0.5, "eps": 1e-3, "weight_decay": 0.1, "maximize": True}),
+        ]
+    ),
 ]
 
 
@@ -54,6 +66,72 @@ def test_a_loaded_state_continues_exactly(name, options):
     np.testing.assert_array_equal(train(twins, resumed, 3), train(weights, optimizer, 3))
 
 
+@pytest.mark.parametrize("name", ["AdamW", "RMSprop", "Adadelta"])
+def test_state_has_torchs_names_and_values(name):
+    ours, theirs = (problem(fw, name, {}) for fw in (retape, torch))
+    train(*ours, 3), train(*theirs, 3)
+    found, expected = (optimizer.state_dict()["state"][2] for _, optimizer in (ours, theirs))
+    assert list(found) == list(expected)
+    for key in found:
+        np.testing.assert_allclose(found[key].numpy(), expected[key].numpy(), 1e-5, strict=True)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("name", "options"), [("AdamW", {}), ("RMSprop", {"momentum": 0.5}), ("Adadelta", {})]
+)
+def test_a_compiled_step_follows_a_plateau_schedule(name, options):
+    def trained(fw, compile):
+        weight = fw.tensor([1.0, -2.0, 3.0], requires_grad=True)
+        optimizer = getattr(fw.optim, name)([weight], lr=0.5, **options)
+        schedule = fw.optim.lr_scheduler.ReduceLROnPlateau(optimizer, "max", 0.5, patience=1)
+
+        @compile
+        def step():
+            optimizer.zero_grad()
+            loss = weight.square().sum()
+            loss.backward()
+            optimizer.step()
+            return loss.detach()
+
+        for _ in range(6):
+            schedule.step(step())
+        assert schedule.get_last_lr()[0] < 0.5
+        return weight.tolist()
+
+    np.testing.assert_allclose(trained(retape, retape.compile), trained(torch, lambda f: f), 1e-4)
+
+
+@pytest.mark.parametrize("mode", ["min", "max"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"patience": 1},
+        {"patience": 0, "factor": 0.5, "cooldown": 2, "threshold": 0.3, "min_lr": [0.02, 0]},
+        {"patience": 2, "threshold": 0.5, "threshold_mode": "abs", "eps": 1e-3},
+    ],
+    ids=str,
+)
+def test_plateaus_follow_torch_across_a_checkpoint(mode, options):
+    metrics = 3 + np.random.default_rng(0).normal(size=30).cumsum() / 2
+    metrics[7] = np.nan
+
+    def rates(fw):
+        _, optimizer = problem(fw, "SGD", {"lr": 0.1})
+        schedule = fw.optim.lr_scheduler.ReduceLROnPlateau(optimizer, mode, **options)
+        for metric in metrics:
+            schedule.step(fw.tensor(metric))
+            saved, schedule = schedule.state_dict(), type(schedule)(optimizer)
+            schedule.load_state_dict(saved)
+            yield schedule.get_last_lr()
+
+    assert list(rates(retape)) == list(rates(torch))
+
+
+def plateau(x, **options):
+    return retape.optim.lr_scheduler.ReduceLROnPlateau(retape.optim.SGD([x]), **options)
+
+
 @pytest.mark.parametrize(
     ("name", "arguments"),
     [
@@ -86,6 +164,17 @@ def test_schedules_follow_torch(name, arguments):
         (lambda x: retape.optim.SGD([x], nesterov=True), ValueError, "requires a momentum"),
         (lambda x: retape.optim.Adam([x], betas=(0.9, 1)), ValueError, "invalid betas"),
         (lambda x: retape.optim.Adam([{"params": x}] * 2), ValueError, "more than one group"),
+        (lambda x: retape.optim.AdamW([x], eps=-1), ValueError, "AdamW: invalid eps"),
+        (lambda x: retape.optim.RMSprop([x], alpha=-1), ValueError, "invalid alpha"),
+        (lambda x: retape.optim.Adadelta([x], rho=2), ValueError, "invalid rho"),
+        (lambda x: plateau(x, factor=1), ValueError, "invalid factor"),
+        (lambda x: plateau(x, mode="low"), ValueError, "invalid mode"),
+        (lambda x: plateau(x, min_lr=[0, 0]), ValueError, "expected 1 min_lrs"),
+        (
+            lambda x: retape.nn.Graph().add_optimizer((s := plateau(x)).optimizer, s),
+            TypeError,
+            "needs a metric",
+        ),
     ],
 )
 def test_bad_arguments_are_named(make, error, message):

@@ -1,9 +1,11 @@
-"""Write the stubs that show editors and mypy the functions and methods that plugins export."""
+"""Write the files that list retape's names: stubs for editors and mypy, and a table in the docs."""
 
 from __future__ import annotations
 
+import importlib
 import inspect
 import math
+import pkgutil
 import textwrap
 import tomllib
 import types
@@ -12,11 +14,22 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import retape
+import retape_vision
 from retape._core.registry import CORE, NAMESPACES, registry
 
 ROOT = Path(__file__).parents[1]
 FOLDER = ROOT / "packages/retape-core/src/retape/_exported"
-_FILES = {"retape": "retape", "F": "functional", "linalg": "linalg", "Tensor": "tensor"}
+_FILES = {
+    "retape": "retape",
+    "F": "functional",
+    "linalg": "linalg",
+    "cuda": "cuda",
+    "Tensor": "tensor",
+}
+PAGE = ROOT / "docs/pytorch.md"
+_TABLE_HEAD = "| In | Names |\n| --- | --- |\n"
+_OUR_OWN = {"torch.compiler", "torch.plugin", "torch.nn.Graph"}
 _HEADER = """\
 # Written by tools/stubs.py; do not edit.
 # mypy: disable-error-code="misc, override, overload-overlap"
@@ -93,13 +106,59 @@ class _Stub:
         return alias
 
 
+def _public_modules(module: types.ModuleType, path: str) -> Iterator[tuple[str, Any]]:
+    yield path, module
+    for _, name, _ in pkgutil.iter_modules(getattr(module, "__path__", ())):
+        if not name.startswith("_") and f"{path}.{name}" not in _OUR_OWN:
+            child = importlib.import_module(f"{module.__name__}.{name}")
+            yield from _public_modules(child, f"{path}.{name}")
+
+
+def _offers(home: Any, name: str) -> bool:
+    """Whether the name is meant for users, and was not merely imported."""
+    if hasattr(home, "__all__"):
+        return name in home.__all__ and not inspect.ismodule(getattr(home, name))
+    value = getattr(home, name)
+    if name.startswith("_") or name == "TYPE_CHECKING" or inspect.ismodule(value):
+        return False
+    origin = getattr(value, "__module__", home.__name__)
+    return home in (retape, retape.Tensor) or origin == home.__name__
+
+
+def supported(plugins: set[str]) -> dict[str, list[str]]:
+    """The names that the core and these plugins have, by their place in PyTorch."""
+    homes = [("torch.Tensor", retape.Tensor), *_public_modules(retape, "torch")]
+    homes += _public_modules(retape_vision, "torchvision")
+    foreign = {
+        (NAMESPACES.get(export.namespace, export.namespace), export.name)
+        for export in registry.exports.values()
+        if export.plugin not in plugins
+    }
+    return {
+        path: [
+            name
+            for name in sorted(dir(home), key=lambda name: (name.lower(), name))
+            if _offers(home, name)
+            and f"{path}.{name}" not in _OUR_OWN
+            and (home.__name__, name) not in foreign
+        ]
+        for path, home in sorted(homes)
+    }
+
+
+def _page(plugins: set[str]) -> str:
+    prose = PAGE.read_text().partition(_TABLE_HEAD)[0]
+    cells = {path: ", ".join(map("`{}`".format, x)) for path, x in supported(plugins).items() if x}
+    return prose + _TABLE_HEAD + "".join(f"| `{path}` | {x} |\n" for path, x in cells.items())
+
+
 def stubs() -> dict[Path, str]:
     """What each file should hold, for the core and the plugins of this repository."""
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     ours = {CORE, *project["entry-points"]["retape"]}
     if broken := ours & set(registry.failures):
         raise RuntimeError(f"the plugins {sorted(broken)} failed to load; repair them first")
-    files = {}
+    files = {PAGE: _page(ours)}
     for namespace, stem in _FILES.items():
         exports = {
             export.name: export.value

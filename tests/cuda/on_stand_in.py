@@ -2,6 +2,8 @@
 
 import gc
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -62,6 +64,45 @@ def test_memory_outlives_the_queued_work_that_uses_it():
     retape.cuda.empty_cache()
     assert stand_in.counts["cuMemFree"] > freed
     assert y.tolist() == [2] * 1000
+
+
+SHARING = pytest.mark.parametrize("protocol", ["__dlpack__", "__cuda_array_interface__"])
+
+
+def shared(x, protocol):
+    if protocol == "__dlpack__":
+        return retape.from_dlpack(x)
+    return retape.as_tensor(SimpleNamespace(owner=x, **{protocol: getattr(x, protocol)}))
+
+
+@SHARING
+def test_memory_is_lent_after_our_work_and_reused_after_the_borrowers(protocol):
+    x = retape.ones(3, device="cuda")
+    x = x + x
+    assert stand_in.queue
+    lent = x.__dlpack__(stream=7) if protocol == "__dlpack__" else (x, getattr(x, protocol))
+    assert not stand_in.queue
+    held, seen = retape.cuda.memory_allocated(), []
+    stand_in.foreign_queue.append(lambda: seen.append(retape.cuda.memory_allocated()))
+    del x, lent
+    assert seen == [held] and retape.cuda.memory_allocated() < held
+
+
+@SHARING
+def test_memory_is_borrowed_after_the_lenders_work_and_returned_after_ours(protocol):
+    x, fives = retape.ones(3, device="cuda"), np.full(3, 5, np.float32)
+    stand_in.foreign_queue.append(partial(stand_in.emulator.upload, x.data_ptr(), fives))
+    borrowed = shared(x, protocol)
+    doubled = borrowed + borrowed
+    assert stand_in.queue
+    del borrowed
+    assert not stand_in.queue and doubled.tolist() == [10] * 3
+
+
+def test_a_pointer_that_is_not_the_devices_is_refused():
+    host = np.ones(3)
+    with pytest.raises(RuntimeError, match="CUDA_ERROR_INVALID_VALUE"):
+        retape.as_tensor(SimpleNamespace(__cuda_array_interface__=host.__array_interface__))
 
 
 def test_running_out_of_memory_is_survived():

@@ -33,7 +33,7 @@ int cuGetProcAddress_v2(const char *name, void **function, int version, long fla
 """
 INVALID_VALUE, OUT_OF_MEMORY, INVALID_CONTEXT, NO_DEVICE, UNKNOWN = 1, 2, 201, 100, 999
 ATTRIBUTES = {16: 132, 75: 9, 76: 0}  # multiprocessors, and the compute capability
-MAX_DYNAMIC_SHARED_SIZE_BYTES = 8
+MAX_DYNAMIC_SHARED_SIZE_BYTES, DEVICE_ORDINAL = 8, 9
 Out = POINTER(c_size_t)
 
 
@@ -44,6 +44,7 @@ class NodeParameters(ctypes.Structure):
 entry_points, counts, settings = {}, Counter(), {"init": 0}
 emulator, thread, lock = Emulator(), threading.local(), threading.RLock()
 queue, blocks, objects, variants, handles = [], {}, {}, {}, itertools.count(1000)
+foreign_queue = []  # another library's stream
 
 
 def entry(*kinds, needs_context=True):
@@ -121,6 +122,20 @@ def cuStreamCreate(out, flags):
 def cuStreamSynchronize(stream):
     while objects[stream]:
         objects[stream].pop(0)()
+
+
+@entry()
+def cuCtxSynchronize():
+    for stream in queue, foreign_queue:
+        while stream:
+            stream.pop(0)()
+
+
+@entry(POINTER(c_int), c_int, c_size_t)
+def cuPointerGetAttribute(out, attribute, address):
+    assert attribute == DEVICE_ORDINAL
+    out[0] = 0
+    return 0 if block_around(address).numel else INVALID_VALUE
 
 
 @entry(Out, c_size_t)

@@ -24,7 +24,7 @@ from graph.scenarios import (
     weights_and_grads,
 )
 from retape import autograd, nn, optim
-from retape._graph import origins
+from retape._core import origins
 
 SCALE = 1
 

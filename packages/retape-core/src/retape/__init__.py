@@ -3,20 +3,24 @@
 from typing import TYPE_CHECKING
 
 from retape import (
+    accelerator as accelerator,
     autograd as autograd,
     backends as backends,
     compiler as compiler,
     cuda as cuda,
+    func as func,
     linalg as linalg,
     nn as nn,
     optim as optim,
     plugin as plugin,
     return_types as return_types,
+    utils as utils,
 )
 from retape._core import primitives as _primitives
 from retape._core.registry import CORE as _CORE, registry as _registry
 from retape._core.state import (
     enable_grad as enable_grad,
+    inference_mode as inference_mode,
     is_grad_enabled as is_grad_enabled,
     no_grad as no_grad,
     set_grad_enabled as set_grad_enabled,
@@ -47,6 +51,17 @@ from retape._functions.conversion import (
     memory_format as memory_format,
     preserve_format as preserve_format,
 )
+from retape._functions.legacy import (
+    BFloat16Tensor as BFloat16Tensor,
+    BoolTensor as BoolTensor,
+    ByteTensor as ByteTensor,
+    DoubleTensor as DoubleTensor,
+    FloatTensor as FloatTensor,
+    HalfTensor as HalfTensor,
+    IntTensor as IntTensor,
+    LongTensor as LongTensor,
+)
+from retape.autograd._anomaly import is_anomaly_enabled as is_anomaly_enabled
 from retape.compiler import compile as compile
 
 if TYPE_CHECKING:

@@ -5,22 +5,24 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, cast
 
 from retape._devices import device as _device
+from retape._devices import dtypes as _dtypes
 from retape._devices.cuda import driver as _driver
-from retape._devices.memory import OutOfMemoryError
+from retape._devices.memory import OutOfMemoryError as OutOfMemoryError
+from retape._functions.legacy import tensor_type as _tensor_type
 
 if TYPE_CHECKING:
     from retape._devices.cuda.backend import CudaBackend
     from retape._devices.device import DeviceLike
+    from retape._exported.cuda import *
 
-__all__ = [
-    "OutOfMemoryError",
-    "device_count",
-    "empty_cache",
-    "get_device_name",
-    "is_available",
-    "memory_reserved",
-    "synchronize",
-]
+BoolTensor = _tensor_type("BoolTensor", _dtypes.bool, is_cuda=True)
+ByteTensor = _tensor_type("ByteTensor", _dtypes.uint8, is_cuda=True)
+IntTensor = _tensor_type("IntTensor", _dtypes.int32, is_cuda=True)
+LongTensor = _tensor_type("LongTensor", _dtypes.int64, is_cuda=True)
+HalfTensor = _tensor_type("HalfTensor", _dtypes.float16, is_cuda=True)
+BFloat16Tensor = _tensor_type("BFloat16Tensor", _dtypes.bfloat16, is_cuda=True)
+FloatTensor = _tensor_type("FloatTensor", _dtypes.float32, is_cuda=True)
+DoubleTensor = _tensor_type("DoubleTensor", _dtypes.float64, is_cuda=True)
 
 
 def is_available() -> bool:
@@ -35,6 +37,32 @@ def device_count() -> int:
         return 0
 
 
+def is_initialized() -> bool:
+    """Whether this process has opened a GPU."""
+    return any(backend.device.type == "cuda" for backend in _device.opened_backends())
+
+
+def is_bf16_supported(including_emulation: bool = True) -> bool:
+    """False on every GPU, since arithmetic on bfloat16 is refused."""
+    return False
+
+
+def current_device() -> int:
+    """The GPU that "cuda" stands for, which is always the first."""
+    return _backend(None).device.index or 0
+
+
+def set_device(device: DeviceLike) -> None:
+    """Accepts the first GPU, and a negative index, which leaves the device as it is."""
+    if isinstance(device, int) and device < 0:
+        return
+    if _place(device).index != current_device():
+        raise NotImplementedError(
+            f"set_device: 'cuda' always means cuda:0, and cannot be set to {device!r}; name the "
+            "device in .to(), use retape.set_default_device, or set CUDA_VISIBLE_DEVICES"
+        )
+
+
 def get_device_name(device: DeviceLike | None = None) -> str:
     return _backend(device).driver.name
 
@@ -42,6 +70,13 @@ def get_device_name(device: DeviceLike | None = None) -> str:
 def synchronize(device: DeviceLike | None = None) -> None:
     """Wait for all work on the device, and raise any error that a kernel has reported."""
     _backend(device).synchronize()
+
+
+def memory_allocated(device: DeviceLike | None = None) -> int:
+    """The bytes that tensors and graphs hold on the device, rounded up to whole blocks."""
+    place = _place(device)
+    allocators = [b.allocator for b in _device.opened_backends() if b.device is place]
+    return sum(allocator.reserved - allocator.cached for allocator in allocators)
 
 
 def memory_reserved(device: DeviceLike | None = None) -> int:

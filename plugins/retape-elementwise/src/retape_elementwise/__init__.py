@@ -8,11 +8,15 @@ from retape.plugin import Sample, hookimpl
 
 @hookimpl
 def retape_modules() -> list[ModuleType]:
-    return [import_module(f"{__name__}.{name}") for name in ("ops", "functions", "activations")]
+    return [
+        import_module(f"{__name__}.{name}")
+        for name in ("ops", "functions", "activation_ops", "activations")
+    ]
 
 
 @hookimpl
 def retape_samples() -> list[Sample]:
+    from retape_elementwise.activation_samples import ACTIVATION_SAMPLES
     from retape_elementwise.samples import SAMPLES
 
-    return SAMPLES
+    return [*SAMPLES, *ACTIVATION_SAMPLES]

@@ -2,9 +2,30 @@
 
 from __future__ import annotations
 
+from typing import Any
+
+import retape
 from retape import Tensor
-from retape.plugin import check_floating, export, in_place, number
-from retape_elementwise import ops
+from retape.plugin import Op, check_floating, export, in_place, number
+from retape_elementwise import activation_ops, ops
+
+
+def _applied(op: Op, x: Tensor, inplace: bool, **attributes: Any) -> Tensor:
+    if not inplace:
+        return op(x, **attributes)
+    in_place(op, x, x, **attributes)
+    return x
+
+
+def _check_tensor(name: str, x: Tensor) -> None:
+    if not isinstance(x, Tensor):
+        raise TypeError(f"{name}: expected a Tensor, got {type(x).__name__}; use retape.tensor()")
+
+
+def _floating(op: Op, x: Tensor, inplace: bool = False, **options: float) -> Tensor:
+    _check_tensor(op.name, x)
+    check_floating(op.name, x)
+    return _applied(op, x, inplace, **{k: float(number(op.name, v)) for k, v in options.items()})
 
 
 @export("F")
@@ -16,9 +37,62 @@ def relu(input: Tensor, inplace: bool = False) -> Tensor:
 @export("F")
 def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
     """Each element, times `negative_slope` if it is negative."""
-    check_floating("leaky_relu", input)
-    slope = float(number("leaky_relu", negative_slope))
-    if not inplace:
-        return ops.leaky_relu(input, slope=slope)
-    in_place(ops.leaky_relu, input, input, slope=slope)
-    return input
+    return _floating(ops.leaky_relu, input, inplace, slope=negative_slope)
+
+
+@export("F")
+def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    """Each element `x` if it is positive, else `alpha * (exp(x) - 1)`."""
+    return _floating(activation_ops.elu, input, inplace, alpha=alpha)
+
+
+@export("F")
+def gelu(input: Tensor, *, approximate: str = "none") -> Tensor:
+    """Each element times the normal distribution function of it, exact or by "tanh"."""
+    if approximate not in ("none", "tanh"):
+        raise RuntimeError(f"gelu: approximate={approximate!r} must be 'none' or 'tanh'")
+    return _floating(
+        activation_ops.tanh_gelu if approximate == "tanh" else activation_ops.gelu, input
+    )
+
+
+@export("F")
+def silu(input: Tensor, inplace: bool = False) -> Tensor:
+    """`input * sigmoid(input)`"""
+    return _floating(activation_ops.silu, input, inplace)
+
+
+@export("F")
+def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
+    """`log(1 + exp(beta * input)) / beta`, or `input` where `beta * input > threshold`."""
+    return _floating(activation_ops.softplus, input, beta=beta, threshold=threshold)
+
+
+@export("F")
+def logsigmoid(input: Tensor) -> Tensor:
+    """The logarithm of `sigmoid`, without underflow."""
+    return _floating(activation_ops.logsigmoid, input)
+
+
+def _limited(name: str, x: Tensor, low: float, high: float, inplace: bool) -> Tensor:
+    _check_tensor(name, x)
+    low, high = number(name, low), number(name, high)
+    if low > high:
+        raise ValueError(f"{name}: min_val={low} cannot be greater than max_val={high}")
+    if x.dtype is retape.bool or (x.dtype is retape.uint8 and not -1 < low <= high < 256):
+        raise RuntimeError(f"{name}: {x.dtype.name} cannot hold {low} and {high}; use .float()")
+    return _applied(activation_ops.hardtanh, x, inplace, low=low, high=high)
+
+
+@export("F")
+def hardtanh(
+    input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False
+) -> Tensor:
+    """Each element, but at least `min_val` and at most `max_val`."""
+    return _limited("hardtanh", input, min_val, max_val, inplace)
+
+
+@export("F")
+def relu6(input: Tensor, inplace: bool = False) -> Tensor:
+    """Each element, but at least 0 and at most 6."""
+    return _limited("relu6", input, 0, 6, inplace)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 
@@ -54,12 +54,13 @@ def _unary(op: Op, *aliases: str, floating: bool = False) -> tuple[Any, Any]:
     def function(input: Tensor) -> Tensor:
         return op(*_operands(op, (_tensor(op.name, input),), floating))
 
-    def method(self: Tensor) -> Tensor:
-        return _write(self, (op, _operands(op, (self,), floating), {}))
+    def method(input: Tensor) -> Tensor:
+        return _write(input, (op, _operands(op, (_tensor(op.name, input),), floating), {}))
 
+    homes = ["Tensor"] if op in (ops.bitwise_not, ops.logical_not) else ["Tensor", "retape"]
     return (
         _named(function, op.name, f"`{op.name}` of each element.", "retape", "Tensor", *aliases),
-        _named(method, f"{op.name}_", f"`{op.name}`, in place.", "Tensor"),
+        _named(method, f"{op.name}_", f"`{op.name}`, in place.", *homes),
     )
 
 
@@ -87,11 +88,9 @@ neg, neg_ = _unary(ops.neg, "Tensor.__neg__")
 bitwise_not, bitwise_not_ = _unary(ops.bitwise_not, "Tensor.__invert__")
 logical_not, logical_not_ = _unary(ops.logical_not)
 sign, sign_ = _unary(ops.sign)
-square, square_ = _unary(ops.square)
 floor, floor_ = _unary(ops.floor)
 ceil, ceil_ = _unary(ops.ceil)
 trunc, trunc_ = _unary(ops.trunc)
-round, round_ = _unary(ops.round)
 relu, relu_ = _unary(ops.relu)
 isnan, isinf, isfinite = (_unary(op)[0] for op in (ops.isnan, ops.isinf, ops.isfinite))
 reciprocal, reciprocal_ = _unary(ops.reciprocal, floating=True)
@@ -100,6 +99,8 @@ rsqrt, rsqrt_ = _unary(ops.rsqrt, floating=True)
 exp, exp_ = _unary(ops.exp, floating=True)
 expm1, expm1_ = _unary(ops.expm1, floating=True)
 log, log_ = _unary(ops.log, floating=True)
+log2, log2_ = _unary(ops.log2, floating=True)
+log10, log10_ = _unary(ops.log10, floating=True)
 log1p, log1p_ = _unary(ops.log1p, floating=True)
 erf, erf_ = _unary(ops.erf, floating=True)
 sin, sin_ = _unary(ops.sin, floating=True)
@@ -214,6 +215,18 @@ def pow_(self: Tensor, exponent: TensorOrNumber) -> Tensor:
 
 
 @export("retape", "Tensor")
+def square(input: Tensor) -> Tensor:
+    """`input ** 2`"""
+    return ops.square(promote("square", _tensor("square", input), 2)[0])
+
+
+@export("retape", "Tensor")
+def square_(input: Tensor) -> Tensor:
+    """`square`, in place."""
+    return pow_(_tensor("square_", input), 2)
+
+
+@export("retape", "Tensor")
 def lerp(input: Tensor, end: Tensor, weight: TensorOrNumber) -> Tensor:
     """`input + weight * (end - input)`"""
     return _run((ops.lerp, promote("lerp", input, end, weight, floating=True), {}))
@@ -223,6 +236,89 @@ def lerp(input: Tensor, end: Tensor, weight: TensorOrNumber) -> Tensor:
 def lerp_(self: Tensor, end: Tensor, weight: TensorOrNumber) -> Tensor:
     """`lerp`, in place."""
     return _write(self, (ops.lerp, promote("lerp", self, end, weight, floating=True), {}))
+
+
+def _scaled_term(op: Op, x: Tensor, y: Tensor, z: Tensor, value: TensorOrNumber) -> _Call:
+    operands = promote(op.name, *(_tensor(op.name, operand) for operand in (x, y, z)))
+    if op is ops.addcdiv and not (y.is_floating_point() or z.is_floating_point()):
+        raise RuntimeError("addcdiv: cannot divide two integer tensors; convert one with .float()")
+    like = plugin.spec_of(operands[0]).like(())
+    if isinstance(value, Tensor):
+        return op, [*operands, value.reshape(()).to(like.device, like.dtype)], {}
+    return op, [*operands, plugin.filled(like, plugin.number(op.name, value))], {}
+
+
+@export("retape", "Tensor")
+def addcmul(
+    input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: TensorOrNumber = 1
+) -> Tensor:
+    """`input + value * tensor1 * tensor2`"""
+    return _run(_scaled_term(ops.addcmul, input, tensor1, tensor2, value))
+
+
+@export("Tensor")
+def addcmul_(
+    self: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: TensorOrNumber = 1
+) -> Tensor:
+    """`addcmul`, in place."""
+    return _write(self, _scaled_term(ops.addcmul, self, tensor1, tensor2, value))
+
+
+@export("retape", "Tensor")
+def addcdiv(
+    input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: TensorOrNumber = 1
+) -> Tensor:
+    """`input + value * tensor1 / tensor2`"""
+    return _run(_scaled_term(ops.addcdiv, input, tensor1, tensor2, value))
+
+
+@export("Tensor")
+def addcdiv_(
+    self: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: TensorOrNumber = 1
+) -> Tensor:
+    """`addcdiv`, in place."""
+    return _write(self, _scaled_term(ops.addcdiv, self, tensor1, tensor2, value))
+
+
+def _rounding(x: Tensor, decimals: int) -> _Call:
+    if not plugin.integer("round", decimals):
+        return ops.round, [_tensor("round", x)], {}
+    plugin.check_floating("round", x)
+    return ops.round_decimals, [x], {"decimals": int(decimals)}
+
+
+@export("retape", "Tensor")
+def round(input: Tensor, *, decimals: int = 0) -> Tensor:
+    """The nearest number with so many `decimals`; a tie goes to the even one."""
+    return _run(_rounding(input, decimals))
+
+
+@export("retape", "Tensor")
+def round_(input: Tensor, *, decimals: int = 0) -> Tensor:
+    """`round`, in place."""
+    return _write(input, _rounding(input, decimals))
+
+
+def _replacing(x: Tensor, nan: float | None, posinf: float | None, neginf: float | None) -> _Call:
+    given = {"nan": nan or 0, "posinf": posinf, "neginf": neginf}
+    numbers = {k: v if v is None else plugin.number("nan_to_num", v) for k, v in given.items()}
+    return ops.nan_to_num, promote("nan_to_num", _tensor("nan_to_num", x)), numbers
+
+
+@export("retape", "Tensor")
+def nan_to_num(
+    input: Tensor, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None
+) -> Tensor:
+    """Numbers in place of NaN and the infinities, by default 0 and the largest finite ones."""
+    return _run(_replacing(input, nan, posinf, neginf))
+
+
+@export("retape", "Tensor")
+def nan_to_num_(
+    input: Tensor, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None
+) -> Tensor:
+    """`nan_to_num`, in place."""
+    return _write(input, _replacing(input, nan, posinf, neginf))
 
 
 def _clamping(x: Tensor, low: Any, high: Any) -> _Call:
@@ -240,12 +336,12 @@ def clamp(
     return _run(_clamping(input, min, max))
 
 
-@export("Tensor", "Tensor.clip_")
+@export("retape", "Tensor", "retape.clip_", "Tensor.clip_")
 def clamp_(
-    self: Tensor, min: TensorOrNumber | None = None, max: TensorOrNumber | None = None
+    input: Tensor, min: TensorOrNumber | None = None, max: TensorOrNumber | None = None
 ) -> Tensor:
     """`clamp`, in place."""
-    return _write(self, _clamping(self, min, max))
+    return _write(input, _clamping(input, min, max))
 
 
 def _choice(name: str, condition: Tensor, x: Any, y: Any) -> _Call:
@@ -257,9 +353,17 @@ def _choice(name: str, condition: Tensor, x: Any, y: Any) -> _Call:
     return ops.where, [condition, *branches], {}
 
 
+@overload
+def where(condition: Tensor) -> tuple[Tensor, ...]: ...
+@overload
+def where(condition: Tensor, input: TensorOrNumber, other: TensorOrNumber) -> Tensor: ...
 @export("retape")
-def where(condition: Tensor, input: TensorOrNumber, other: TensorOrNumber) -> Tensor:
-    """`input` where `condition` holds, and `other` elsewhere."""
+def where(
+    condition: Tensor, input: TensorOrNumber | None = None, other: TensorOrNumber | None = None
+) -> Tensor | tuple[Tensor, ...]:
+    """`input` where `condition` holds, and `other` elsewhere. Alone, it is `nonzero` as a tuple."""
+    if input is None and other is None:
+        return _tensor("where", condition).nonzero(as_tuple=True)
     return _run(_choice("where", condition, input, other))
 
 
@@ -271,6 +375,10 @@ def _where_method(self: Tensor, condition: Tensor, other: TensorOrNumber) -> Ten
 
 def _filling(x: Tensor, mask: Tensor, value: TensorOrNumber) -> _Call:
     if isinstance(value, Tensor):
+        if value.ndim:
+            raise RuntimeError(
+                f"masked_fill: the value must be 0-d, got shape {list(value.shape)}; use where"
+            )
         return _choice("masked_fill", mask, value.to(x.dtype), x)
     single = plugin.filled(plugin.spec_of(x).like(()), plugin.number("masked_fill", value))
     return _choice("masked_fill", mask, single, x)

@@ -10,6 +10,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
+import numpy as np
+
 import retape
 from retape.plugin import Op, Scalar, elementwise
 from retape.plugin import scalar as s
@@ -62,6 +64,28 @@ def multiply_add(x: Scalar, y: Scalar, z: Scalar) -> Scalar:
 
 
 multiply_add.gradients(x=lambda grad: grad, y=lambda grad, z: grad * z, z=lambda grad, y: grad * y)
+
+
+@elementwise()
+def addcmul(x: Scalar, y: Scalar, z: Scalar, scale: Scalar) -> Scalar:
+    return x + scale * y * z
+
+
+@elementwise()
+def addcdiv(x: Scalar, y: Scalar, z: Scalar, scale: Scalar) -> Scalar:
+    return x + scale * y / z
+
+
+addcmul.gradients(
+    x=lambda grad: grad,
+    y=lambda grad, z, scale: grad * (z * scale),
+    z=lambda grad, y, scale: grad * (y * scale),
+)
+addcdiv.gradients(
+    x=lambda grad: grad,
+    y=lambda grad, z, scale: grad * (scale / z),
+    z=lambda grad, y, z, scale: grad * -scale * (y / z / z),
+)
 
 
 @elementwise()
@@ -147,6 +171,15 @@ def _rounding(name: str, function: Callable[[Scalar], Scalar]) -> Op:
 floor, ceil = _rounding("floor", s.floor), _rounding("ceil", s.ceil)
 trunc, round = _rounding("trunc", s.trunc), _rounding("round", s.rint)
 
+
+@elementwise()
+def round_decimals(x: Scalar, *, decimals: int) -> Scalar:
+    scale = 10.0 ** abs(decimals)
+    return s.rint(x / scale) * scale if decimals < 0 else s.rint(x * scale) / scale
+
+
+round_decimals.gradients(x=_zero)
+
 sign = _unary("sign", lambda x: (x > 0).to(x.dtype) - (x < 0).to(x.dtype))
 sign.gradients(x=_zero)
 
@@ -169,6 +202,16 @@ minimum = _binary("minimum", lambda x, y: _shared_on_ties(s.minimum(x, y), x, y)
 def clamp(x: Scalar, low: Scalar | None, high: Scalar | None) -> Scalar:
     x = x if low is None else s.where((x < low) | s.isnan(low), low, x)
     return x if high is None else s.where((x > high) | s.isnan(high), high, x)
+
+
+@elementwise()
+def nan_to_num(x: Scalar, *, nan: float, posinf: float | None, neginf: float | None) -> Scalar:
+    if not x.dtype.is_floating_point:
+        return x
+    largest = float(np.finfo(x.dtype.name).max)
+    bounded = s.where(x == math.inf, largest if posinf is None else posinf, x)
+    bounded = s.where(x == -math.inf, -largest if neginf is None else neginf, bounded)
+    return s.where(s.isnan(x), nan, bounded)
 
 
 @elementwise()
@@ -214,6 +257,29 @@ expm1.gradients(x=lambda grad, out: grad * (out + 1))
 
 log = _unary("log", s.log)
 log.gradients(x=lambda grad, x: grad / x)
+
+
+@elementwise()
+def log2(x: Scalar) -> Scalar:
+    """Exact for a power of two, which has no bit of its fraction set."""
+    rough = s.log(x) / math.log(2)
+    bits = x.view(retape.int64 if x.dtype is retape.float64 else retape.int32)
+    fraction = s.literal(2 ** int(np.finfo(x.dtype.name).nmant) - 1, bits.dtype)
+    return s.where((bits & fraction) == 0, s.rint(rough), rough)
+
+
+@elementwise()
+def log10(x: Scalar) -> Scalar:
+    """Exact for a power of ten, because a result within rounding of a whole number becomes it."""
+    rough = s.log(x) / math.log(10)
+    whole = s.rint(rough)
+    return s.where(
+        abs(rough - whole) <= abs(whole) * float(np.finfo(x.dtype.name).eps), whole, rough
+    )
+
+
+log2.gradients(x=lambda grad, x: grad / (x * math.log(2)))
+log10.gradients(x=lambda grad, x: grad / (x * math.log(10)))
 
 sin, cos = _unary("sin", s.sin), _unary("cos", s.cos)
 sin.gradients(x=lambda grad, x: grad * cos(x))

@@ -1,4 +1,4 @@
-"""Joining, reversing, repeating and padding."""
+"""Joining, reversing, repeating, and cutting out triangles."""
 
 from __future__ import annotations
 
@@ -7,19 +7,9 @@ from collections.abc import Sequence
 
 import retape
 from retape import Tensor
-from retape.plugin import (
-    Number,
-    dimension,
-    dimensions,
-    export,
-    filled,
-    integers,
-    number,
-    sizes,
-    spec_of,
-)
+from retape.plugin import dimension, dimensions, export, filled, integer, integers, sizes, spec_of
 from retape_indexing import ops
-from retape_indexing.checks import check_tensors
+from retape_indexing.checks import check_indexing, check_tensors
 
 
 def _check_sequence(name: str, tensors: Sequence[Tensor]) -> None:
@@ -105,27 +95,80 @@ def repeat(self: Tensor, *repeats: int | Sequence[int]) -> Tensor:
     return tiled.clone(memory_format=retape.contiguous_format).view([a * b for a, b in pairs])
 
 
-@export("F")
-def pad(
-    input: Tensor, pad: Sequence[int], mode: str = "constant", value: Number | None = None
+def _sources(repeats: Tensor, total: int | None) -> Tensor:
+    """Each position of `repeats`, as often as it says: the number of runs that have ended."""
+    ends, needed = repeats.cumsum(0), repeats.sum()
+    total = max(int(needed) if total is None else integer("repeat_interleave", total), 0)
+    ends = ops.checked_run_ends(ends, repeats, needed, total=total)
+    ended = ends.new_zeros(total + 1).index_add(0, ends, filled(spec_of(ends), 1))
+    return ended[:total].cumsum(0)
+
+
+@export("retape", "Tensor")
+def repeat_interleave(
+    input: Tensor,
+    repeats: int | Tensor | None = None,
+    dim: int | None = None,
+    *,
+    output_size: int | None = None,
 ) -> Tensor:
-    """Margins of `value`, as (before, after) from the last dimension on. Negative ones crop."""
-    check_tensors("pad", input)
-    if mode != "constant":
-        raise NotImplementedError(f"pad: mode {mode!r} is not supported; use 'constant'")
-    widths = integers("pad", pad)
-    if len(widths) % 2 or len(widths) > 2 * input.ndim:
+    """Each slice along `dim`, or each element, `repeats` times in a row.
+
+    A single tensor is the repeats of 0, 1, 2 and so on. With a tensor of repeats, `output_size`
+    saves reading their sum, which a compiled function cannot do.
+    """
+    name = "repeat_interleave"
+    check_tensors(name, input)
+    if repeats is None:
+        input, repeats = retape.arange(input.numel(), dtype=input.dtype, device=input.device), input
+    x, dim = (input.flatten(), 0) if dim is None else (input, dimension(name, dim, input.ndim))
+    size = x.size(dim)
+    if isinstance(repeats, Tensor):
+        check_indexing(name, x, repeats)
+        if repeats.shape not in ((), (1,), (size,)):
+            raise RuntimeError(
+                f"{name}: expected one count or {size}, got shape {list(repeats.shape)}"
+            )
+        return x.index_select(dim, _sources(repeats.to(x.device).expand(size), output_size))
+    if integer(name, repeats) < 0 or output_size not in (None, size * repeats):
         raise RuntimeError(
-            f"pad: expected a pair of widths for each of at most {input.ndim} dimensions, "
-            f"got {list(widths)}"
+            f"{name}: repeats={repeats} must be at least 0, and output_size={output_size}, if "
+            f"given, {size} times that"
         )
-    widths += (0,) * (2 * input.ndim - len(widths))
-    before, after = widths[-2::-2], widths[::-2]
-    for dim, size in enumerate(input.shape):
-        start, stop = max(-before[dim], 0), size + min(after[dim], 0)
-        if start > stop:
-            raise RuntimeError(f"pad: {list(pad)} crops more than shape {list(input.shape)} holds")
-        input = input if stop - start == size else input.narrow(dim, start, stop - start)
-    margin = filled(spec_of(input).like(()), 0 if value is None else number("pad", value))
-    before, after = (tuple(max(width, 0) for width in side) for side in (before, after))
-    return ops.surround(input, margin, before=before, after=after)
+    spread = x.unsqueeze(dim + 1).expand(*x.shape[: dim + 1], repeats, *x.shape[dim + 1 :])
+    return spread.clone(memory_format=retape.contiguous_format).flatten(dim, dim + 1)
+
+
+def _outside_triangle(name: str, x: Tensor, diagonal: int) -> Tensor:
+    check_tensors(name, x)
+    if x.ndim < 2:
+        raise RuntimeError(f"{name}: expected at least 2 dimensions, got shape {list(x.shape)}")
+    rows, columns = (retape.arange(size, device=x.device) for size in x.shape[-2:])
+    heights, diagonal = columns - rows.unsqueeze(1), integer(name, diagonal)
+    return heights > diagonal if name == "tril" else heights < diagonal
+
+
+@export("retape", "Tensor")
+def tril(input: Tensor, diagonal: int = 0) -> Tensor:
+    """Matrices with zeros above a diagonal, which is counted upwards from the main one."""
+    outside = _outside_triangle("tril", input, diagonal)
+    return input.masked_fill(outside, 0).contiguous()
+
+
+@export("retape", "Tensor")
+def triu(input: Tensor, diagonal: int = 0) -> Tensor:
+    """Matrices with zeros below a diagonal, which is counted upwards from the main one."""
+    outside = _outside_triangle("triu", input, diagonal)
+    return input.masked_fill(outside, 0).contiguous()
+
+
+@export("Tensor")
+def tril_(self: Tensor, diagonal: int = 0) -> Tensor:
+    """`tril`, in place."""
+    return self.masked_fill_(_outside_triangle("tril", self, diagonal), 0)
+
+
+@export("Tensor")
+def triu_(self: Tensor, diagonal: int = 0) -> Tensor:
+    """`triu`, in place."""
+    return self.masked_fill_(_outside_triangle("triu", self, diagonal), 0)

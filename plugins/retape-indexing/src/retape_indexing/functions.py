@@ -88,11 +88,14 @@ def scatter(
     src: TensorOrNumber | None = None,
     *,
     value: Number | None = None,
+    reduce: str | None = None,
 ) -> Tensor:
-    """A copy with `src`, or one `value`, written where `gather` would read."""
+    """A copy with `src`, or one `value`, written or added where `gather` would read."""
     if (src is None) == (value is None):
         raise TypeError("scatter: give exactly one of src and value")
-    return _scattered("scatter", input, dim, index, value if src is None else src, adds=False)
+    if reduce not in (None, "add"):
+        raise NotImplementedError(f"scatter: reduce={reduce!r} is not supported, only 'add'")
+    return _scattered("scatter", input, dim, index, value if src is None else src, bool(reduce))
 
 
 @export("Tensor")
@@ -103,9 +106,10 @@ def scatter_(
     src: TensorOrNumber | None = None,
     *,
     value: Number | None = None,
+    reduce: str | None = None,
 ) -> Tensor:
     """`scatter`, in place."""
-    return self.copy_(scatter(self, dim, index, src, value=value))
+    return self.copy_(scatter(self, dim, index, src, value=value, reduce=reduce))
 
 
 @export("retape", "Tensor")

@@ -8,7 +8,20 @@ from typing import NamedTuple
 
 import retape
 from retape import Tensor
-from retape.plugin import Buffer, Over, Plan, Scalar, Spec, filled, narrow, op, reduction, spec_of
+from retape.plugin import (
+    Buffer,
+    Over,
+    Plan,
+    Scalar,
+    Spec,
+    elementwise,
+    filled,
+    narrow,
+    op,
+    reduction,
+    spec_of,
+)
+from retape.plugin import scalar as s
 
 Shape = tuple[int, ...]
 
@@ -85,6 +98,17 @@ def count_true(over: Over, mask: Scalar) -> Scalar:
 @reduction()
 def largest_index(over: Over, index: Scalar) -> Scalar:
     return over.max(index)
+
+
+@elementwise()
+def checked_run_ends(end: Scalar, length: Scalar, needed: Scalar, *, total: int) -> Scalar:
+    """`end`, if no run has a negative length and all add up to `total`."""
+    negative = "repeat_interleave: repeats cannot be negative, got {value}"
+    mismatch = "repeat_interleave: the repeats add up to {value}, but output_size is {limit}"
+    length = s.checked(length, length >= 0, error=RuntimeError, message=negative)
+    ok = needed == total
+    needed = s.checked(needed, ok | (needed < 0), error=RuntimeError, message=mismatch, limit=total)
+    return s.where((length >= 0) & (needed == total), s.minimum(s.maximum(end, 0), total), total)
 
 
 @op()

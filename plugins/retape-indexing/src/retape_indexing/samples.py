@@ -10,6 +10,7 @@ _PICKS = Values(3, 7, 5, low=0, high=4, dtype="int64")
 _DISTINCT = np.array([[[3, 0, 1], [1, 2, 0]]])
 _MASK = np.arange(12).reshape(3, 4) % 3 == 1
 _LABELS = Values(2, 9, low=0, high=6, dtype="int64")
+_PADDINGS = "reflect", "replicate", "circular"
 
 SAMPLES = [
     Sample("Tensor.__getitem__", _X, (1, None, ..., slice(1, None, 2))),
@@ -34,6 +35,12 @@ SAMPLES = [
     Sample("roll", _X, (1, -7), (0, 2)).full_only(),
     Sample("Tensor.repeat", _X, 2, 1, 3, 1).full_only(),
     Sample("F.pad", _X, (2, 1, -1, 3), value=0.5),
+    *(Sample("F.pad", _X, (2, 1, -1, 3), mode).full_only() for mode in _PADDINGS),
+    Sample("repeat_interleave", _X, 2, 1).full_only(),
+    Sample("repeat_interleave", _X, np.array([2, 0, 3]), 0).full_only(),
+    Sample("tril", _X, 1).full_only(),
+    Sample("Tensor.triu_", _X, -1).full_only(),
+    Sample("where", _MASK).full_only(),
     Sample("Tensor.__getitem__", _X, np.array([-4])).raises(
         IndexError, "index -4 is out of bounds"
     ),
@@ -48,5 +55,8 @@ SAMPLES = [
     Sample("scatter", _X, 1, _DISTINCT - 1, 0).raises(RuntimeError, "scatter: index -1 is out"),
     Sample("F.one_hot", np.array([1, 3]), 3).raises(RuntimeError, "one_hot: index 3 is out"),
     Sample("cat", [_X, _TABLE]).raises(RuntimeError, "must match except in dimension 0"),
-    Sample("F.pad", _X, (1, 1), "reflect").raises(NotImplementedError, "mode 'reflect'"),
+    Sample("F.pad", _X, (5, 1), "reflect").raises(RuntimeError, "at most 4, got 5"),
+    Sample("F.pad", _X, (1, 1), "edge").raises(NotImplementedError, "mode 'edge' is unknown"),
+    Sample("repeat_interleave", _X, -1).raises(RuntimeError, "must be at least 0"),
+    Sample("tril", Values(3)).raises(RuntimeError, "tril: expected at least 2 dimensions"),
 ]

@@ -30,7 +30,7 @@ def _entry(item: Any, x: Tensor) -> Any:
     if isinstance(item, list | tuple | range | np.ndarray | bool | np.bool_):
         if isinstance(item, np.ndarray) and item.dtype.kind in "iu" and item.dtype != np.uint8:
             item = item.astype(np.int64)
-        item = retape.tensor(item)
+        item = retape.tensor(item, device="cpu")
         item = item.long() if item.is_floating_point() and not item.numel() else item
     if isinstance(item, Tensor):
         if item.dtype in (retape.bool, retape.uint8):
@@ -137,7 +137,7 @@ def _get(self: Tensor, key: Any) -> Tensor:
 def _set(self: Tensor, key: Any, value: Tensor | Number | np.ndarray[Any, Any]) -> None:
     view, given = _split(self, key)
     if isinstance(value, np.ndarray):
-        value = retape.tensor(value, dtype=self.dtype)
+        value = retape.tensor(value, dtype=self.dtype, device="cpu")
     if given:
         _put(view, given, value, adds=False)
     elif isinstance(value, Tensor):
@@ -174,7 +174,7 @@ def _put(x: Tensor, given: _Indices, value: Tensor | Number, *, adds: bool) -> N
     in_place(ops.put, x, x, values, *indices, lookup=lookup, adds=adds, order=spec_of(x).order)
 
 
-@export("Tensor")
+@export("retape", "Tensor")
 def index_put_(
     self: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False
 ) -> Tensor:

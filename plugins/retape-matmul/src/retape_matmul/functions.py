@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import retape
 from retape import Tensor
-from retape.plugin import export
+from retape.plugin import Number, broadcast_shapes, export, filled, number, spec_of
 from retape_matmul import ops
 
 
@@ -12,13 +12,18 @@ def _tf32(x: Tensor) -> bool:
     return x.is_cuda and retape.backends.cuda.matmul.allow_tf32
 
 
-def _check_ranks(name: str, *expected: tuple[Tensor, int | None]) -> None:
-    """Check that each is a tensor of the given rank, or with None, of at least one dimension."""
-    for x, rank in expected:
+def check_tensors(name: str, *values: object) -> None:
+    for x in values:
         if not isinstance(x, Tensor):
             raise TypeError(
                 f"{name}: expected a Tensor, got {type(x).__name__}; use retape.tensor()"
             )
+
+
+def _check_ranks(name: str, *expected: tuple[Tensor, int | None]) -> None:
+    """Check that each is a tensor of the given rank, or with None, of at least one dimension."""
+    for x, rank in expected:
+        check_tensors(name, x)
         if x.ndim == 0 if rank is None else x.ndim != rank:
             raise RuntimeError(
                 f"{name}: expected a tensor of {rank or 'at least 1'} dimensions, got shape "
@@ -74,6 +79,66 @@ def outer(input: Tensor, vec2: Tensor) -> Tensor:
     """The product of each element of one vector with each of another."""
     _check_ranks("outer", (input, 1), (vec2, 1))
     return input.unsqueeze(1) * vec2
+
+
+def _added(name: str, x: Tensor, product: Tensor, beta: Number, alpha: Number) -> Tensor:
+    check_tensors(name, x)
+    like = spec_of(product)
+    if x.dtype is not like.dtype or broadcast_shapes(name, [x.shape, like.shape]) != like.shape:
+        raise RuntimeError(
+            f"{name}: the input must have the dtype of the product and broadcast to its shape; "
+            f"got {spec_of(x)} and {like}"
+        )
+
+    def scaled(term: Tensor, factor: Number) -> Tensor:
+        if number(name, factor) == 0:  # a term that does not count may hold NaN
+            return term.masked_fill(filled(like.like((), dtype=retape.bool), True), 0)
+        return term if factor == 1 else term * filled(like.like(()), factor)
+
+    return scaled(product, alpha) + scaled(x, beta)
+
+
+def _overwritten(name: str, target: Tensor, result: Tensor) -> Tensor:
+    if result.shape != target.shape:
+        raise RuntimeError(
+            f"{name}: a result of shape {list(result.shape)} cannot be written in place to shape "
+            f"{list(target.shape)}; use the out-of-place form"
+        )
+    return target.copy_(result)
+
+
+@export("retape", "Tensor")
+def addmm(
+    input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Number = 1, alpha: Number = 1
+) -> Tensor:
+    """`beta * input + alpha * mm(mat1, mat2)`"""
+    _check_ranks("addmm", (mat1, 2), (mat2, 2))
+    return _added("addmm", input, matmul(mat1, mat2), beta, alpha)
+
+
+@export("Tensor")
+def addmm_(
+    self: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Number = 1, alpha: Number = 1
+) -> Tensor:
+    """`addmm`, in place."""
+    return _overwritten("addmm_", self, addmm(self, mat1, mat2, beta=beta, alpha=alpha))
+
+
+@export("retape", "Tensor")
+def baddbmm(
+    input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1
+) -> Tensor:
+    """`beta * input + alpha * bmm(batch1, batch2)`"""
+    _check_ranks("baddbmm", (batch1, 3), (batch2, 3))
+    return _added("baddbmm", input, bmm(batch1, batch2), beta, alpha)
+
+
+@export("Tensor")
+def baddbmm_(
+    self: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1
+) -> Tensor:
+    """`baddbmm`, in place."""
+    return _overwritten("baddbmm_", self, baddbmm(self, batch1, batch2, beta=beta, alpha=alpha))
 
 
 @export("F")

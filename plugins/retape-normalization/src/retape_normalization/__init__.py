@@ -1,4 +1,4 @@
-"""Batch and layer normalisation, and the losses, which normalise logits."""
+"""Normalisations, and the losses and attention, which normalise logits."""
 
 from importlib import import_module
 from types import ModuleType
@@ -8,7 +8,7 @@ from retape.plugin import Sample, hookimpl
 
 @hookimpl
 def retape_modules() -> list[ModuleType]:
-    names = ("ops", "functions", "loss_ops", "losses")
+    names = ("ops", "functions", "loss_ops", "losses", "attention")
     return [import_module(f"{__name__}.{name}") for name in names]
 
 

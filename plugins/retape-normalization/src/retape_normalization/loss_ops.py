@@ -1,10 +1,13 @@
-"""Losses of logits, fused with the normalisation that makes them probabilities.
+"""Losses. Those of logits are fused with the normalisation that makes them probabilities.
 
-Their gradients are derived from these functions, and keep only the inputs.
+Gradients with no rule are derived from these functions, and keep only the inputs.
 """
 
 from __future__ import annotations
 
+import math
+
+import retape
 from retape.plugin import Over, Scalar, elementwise, reduction
 from retape.plugin import scalar as s
 
@@ -62,3 +65,41 @@ def binary_loss(x: Scalar, target: Scalar, pos_weight: Scalar | None) -> Scalar:
     tail = s.log1p(s.exp(below - above))
     positive = target if pos_weight is None else target * pos_weight
     return positive * (tail - below) + (1 - target) * (tail + above)
+
+
+@elementwise()
+def probability_loss(p: Scalar, target: Scalar) -> Scalar:
+    """Logarithms stop at -100, so that a certain and wrong prediction has a finite loss."""
+    valid = (p >= 0) & (p <= 1) & (target >= 0) & (target <= 1)
+    checked = s.checked(
+        valid.to(retape.int32),
+        valid,
+        error=RuntimeError,
+        message="binary_cross_entropy: all elements of input and target should be between 0 and "
+        "1; for logits, use binary_cross_entropy_with_logits",
+    )
+    loss = (target - 1) * s.maximum(s.log1p(-p), -100) - target * s.maximum(s.log(p), -100)
+    return s.where(checked, loss, math.nan)
+
+
+@elementwise()
+def probability_loss_backward(g: Scalar, p: Scalar, target: Scalar) -> Scalar:
+    return g * (p - target) / s.maximum(p * (1 - p), 1e-12)
+
+
+probability_loss.gradients(p=lambda grad, p, target: probability_loss_backward(grad, p, target))
+
+
+@elementwise()
+def robust_loss(error: Scalar, *, bend: float, slope: float) -> Scalar:
+    """A parabola, which `bend` away from zero has reached `slope` and goes on straight."""
+    near = abs(error) < bend
+    small = s.where(near, error, 0)
+    return s.where(near, small * small * (0.5 * slope / bend), (abs(error) - 0.5 * bend) * slope)
+
+
+@elementwise()
+def divergence(x: Scalar, target: Scalar, *, log_target: bool) -> Scalar:
+    if log_target:
+        return s.exp(target) * (target - x)
+    return target * (s.log(s.where(target == 0, 1, target)) - x)

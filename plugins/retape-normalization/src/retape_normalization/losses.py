@@ -35,7 +35,8 @@ def mse_loss(
     input: Tensor, target: Tensor, *, reduction: str = "mean", weight: Tensor | None = None
 ) -> Tensor:
     """The squared error."""
-    return _weighted("mse_loss", _errors("mse_loss", input, target).square(), weight, reduction)
+    losses = _weighted("mse_loss", _errors("mse_loss", input, target).square(), weight)
+    return _reduced("mse_loss", losses, reduction, weight)
 
 
 @export("F")
@@ -43,16 +44,88 @@ def l1_loss(
     input: Tensor, target: Tensor, *, reduction: str = "mean", weight: Tensor | None = None
 ) -> Tensor:
     """The absolute error."""
-    return _weighted("l1_loss", _errors("l1_loss", input, target).abs(), weight, reduction)
+    losses = _weighted("l1_loss", _errors("l1_loss", input, target).abs(), weight)
+    return _reduced("l1_loss", losses, reduction, weight)
 
 
-def _weighted(name: str, losses: Tensor, weight: Tensor | None, reduction: str) -> Tensor:
+@export("F")
+def huber_loss(
+    input: Tensor,
+    target: Tensor,
+    reduction: str = "mean",
+    delta: float = 1.0,
+    weight: Tensor | None = None,
+) -> Tensor:
+    """Half the squared error up to an error of `delta`, and from there a straight line."""
+    name = "huber_loss"
+    if not (delta := float(number(name, delta))) > 0:
+        raise RuntimeError(f"{name}: delta must be positive, got {delta}")
+    check_floating(name, errors := _errors(name, input, target))
+    losses = loss_ops.robust_loss(errors, bend=delta, slope=delta)
+    return _reduced(name, _weighted(name, losses, weight), reduction)
+
+
+@export("F")
+def smooth_l1_loss(
+    input: Tensor, target: Tensor, *, reduction: str = "mean", beta: float = 1.0
+) -> Tensor:
+    """The absolute error, less `beta / 2`, with a parabola for errors below `beta`."""
+    name = "smooth_l1_loss"
+    if not (beta := float(number(name, beta))) >= 0:
+        raise RuntimeError(f"{name}: beta must not be negative, got {beta}")
+    check_floating(name, errors := _errors(name, input, target))
+    losses = loss_ops.robust_loss(errors, bend=beta, slope=1.0) if beta else errors.abs()
+    return _reduced(name, losses, reduction)
+
+
+def _weighted(name: str, losses: Tensor, weight: Tensor | None) -> Tensor:
     if weight is not None and weight.shape != losses.shape:
         raise ValueError(
             f"{name}: weight has shape {list(weight.shape)}, but needs the input's, "
             f"{list(losses.shape)}"
         )
-    return _reduced(name, losses if weight is None else losses * weight, reduction, weight)
+    return losses if weight is None else losses * weight
+
+
+@export("F")
+def kl_div(
+    input: Tensor, target: Tensor, *, reduction: str = "mean", log_target: bool = False
+) -> Tensor:
+    """The Kullback-Leibler divergence from log-probabilities. "batchmean" averages over samples."""
+    for x in input, target:
+        check_floating("kl_div", x)
+    losses = loss_ops.divergence(*promote("kl_div", input, target), log_target=bool(log_target))
+    if reduction == "batchmean":
+        return losses.sum() / (len(input) if input.ndim else 1)
+    if reduction == "mean":
+        warnings.warn(
+            "kl_div: reduction='mean' also divides by the number of classes; "
+            "for the divergence as it is defined, use 'batchmean'",
+            stacklevel=2,
+        )
+    return _reduced("kl_div", losses, reduction)
+
+
+def _check_same_shape(name: str, input: Tensor, target: Tensor) -> None:
+    if target.shape != input.shape:
+        raise ValueError(
+            f"{name}: target size {list(target.shape)} must be the same as input size "
+            f"{list(input.shape)}"
+        )
+
+
+@export("F")
+def binary_cross_entropy(
+    input: Tensor, target: Tensor, weight: Tensor | None = None, *, reduction: str = "mean"
+) -> Tensor:
+    """The cross entropy between predicted and target probabilities."""
+    name = "binary_cross_entropy"
+    _check_same_shape(name, input, target)
+    check_floating(name, input, target)
+    losses = loss_ops.probability_loss(input, target)
+    if weight is not None:
+        losses = losses * weight.to(input.dtype).expand_as(input)
+    return _reduced(name, losses, reduction)
 
 
 @export("F")
@@ -66,11 +139,7 @@ def binary_cross_entropy_with_logits(
 ) -> Tensor:
     """The cross entropy between `sigmoid(input)` and target probabilities."""
     name = "binary_cross_entropy_with_logits"
-    if target.shape != input.shape:
-        raise ValueError(
-            f"{name}: target size {list(target.shape)} must be the same as input size "
-            f"{list(input.shape)}"
-        )
+    _check_same_shape(name, input, target)
     input, target = promote(name, input, target)
     check_floating(name, input)
     weight, pos_weight = (

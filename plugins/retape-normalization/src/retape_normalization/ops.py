@@ -129,7 +129,7 @@ def _(grad: Tensor, x: Tensor, mean: Tensor | None, var: Tensor, eps: float) -> 
     return frozen_batch_norm_affine_backward(x, mean, var, grad, eps=eps, dims=dims)
 
 
-# Layer norm
+# Norms of rows
 
 
 @reduction(order=lambda *specs, **attributes: None)
@@ -138,3 +138,9 @@ def layer_norm(over: Over, x: Scalar, weight: _Optional, bias: _Optional, *, eps
     mean, var = _moments(over, x)
     unit = (x - mean) * _scale(var, None, eps)
     return _shifted(unit if weight is None else unit * weight, bias)
+
+
+@reduction(order=lambda *specs, **attributes: None)
+def rms_norm(over: Over, x: Scalar, weight: _Optional, *, eps: float) -> Scalar:
+    unit = x * _scale(over.mean(x * x), None, eps)
+    return unit if weight is None else unit * weight

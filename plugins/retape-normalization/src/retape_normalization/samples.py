@@ -11,6 +11,7 @@ from retape.plugin import Sample, Values
 _IMAGES, _ROWS, _PER_CHANNEL = Values(4, 3, 5, 7), Values(6, 3), Values(3)
 _POSITIVE, _CHANCES = Values(3, low=0.5), Values(6, 3, low=0, high=1)
 _LABELS, _PIXEL_LABELS = (Values(*n, low=0, high=3, dtype="int64") for n in [(6,), (4, 5, 7)])
+_UNSURE = Values(6, 3, low=0.1, high=0.9)
 _WEIGHTS = np.array([0.5, 2, 1], "float32")
 
 
@@ -40,6 +41,12 @@ _NORMALISATIONS = [
     ).against(_expected_running_statistics),
     Sample("F.layer_norm", _IMAGES, (5, 7), Values(5, 7), Values(5, 7)),
     Sample("F.layer_norm", Values(70), (70,)).full_only(),
+    Sample("F.group_norm", Values(3, 6, 5), 2, Values(6), Values(6)).full_only(),
+    Sample("F.instance_norm", _IMAGES, None, None, _PER_CHANNEL, _PER_CHANNEL).full_only(),
+    Sample("F.rms_norm", _IMAGES, (7,), Values(7), 1e-3).full_only(),
+    Sample("F.normalize", _ROWS).full_only(),
+    Sample("F.cosine_similarity", _ROWS, _CHANCES).full_only(),
+    Sample("F.group_norm", _ROWS, 2).raises(RuntimeError, "divisible by num_groups=2"),
     _training(Values(1, 3)).raises(ValueError, "more than 1 value per channel"),
     _training(_ROWS, Values(4)).raises(RuntimeError, r"weight has shape \[4\], .* needs \[3\]"),
     _training(Values(3)).raises(ValueError, r"expected \(batch, channel, ...\), got \[3\]"),
@@ -59,6 +66,11 @@ _LOSSES = [
     Sample("F.mse_loss", _ROWS, _CHANCES).full_only(),
     Sample("F.l1_loss", _ROWS, _CHANCES, reduction="sum").full_only(),
     Sample("F.binary_cross_entropy_with_logits", _ROWS, _CHANCES, pos_weight=_POSITIVE),
+    Sample("F.binary_cross_entropy", _UNSURE, _CHANCES).full_only(),
+    Sample("F.huber_loss", _ROWS, _CHANCES, delta=0.7).full_only(),
+    Sample("F.smooth_l1_loss", _ROWS, _CHANCES, beta=0.7).full_only(),
+    Sample("F.kl_div", _ROWS, _UNSURE, reduction="batchmean").full_only(),
+    Sample("F.binary_cross_entropy", _ROWS, _CHANCES).raises(RuntimeError, "between 0 and 1"),
     *(
         Sample(name, Values(2, 3), np.array([0, label])).raises(
             IndexError, f"{name[2:]}: Target {label} is out of bounds for 3 classes"
@@ -72,4 +84,12 @@ _LOSSES = [
     Sample("F.binary_cross_entropy_with_logits", _ROWS, _POSITIVE).raises(ValueError, "same as"),
 ]
 
-SAMPLES = [*_NORMALISATIONS, *_LOSSES]
+_HEADS = Values(2, 3, 5, 4)
+_ATTENTION = [
+    Sample("F.scaled_dot_product_attention", _HEADS, _HEADS, _HEADS, is_causal=True).full_only(),
+    Sample("F.scaled_dot_product_attention", _HEADS, _HEADS, _HEADS, _ROWS).raises(
+        RuntimeError, r"attn_mask has shape \[6, 3\]"
+    ),
+]
+
+SAMPLES = [*_NORMALISATIONS, *_LOSSES, *_ATTENTION]

@@ -1,4 +1,4 @@
-"""Max, average and adaptive pooling."""
+"""Max, average and adaptive pooling, and interpolation."""
 
 from importlib import import_module
 from types import ModuleType
@@ -8,7 +8,7 @@ from retape.plugin import Sample, hookimpl
 
 @hookimpl
 def retape_modules() -> list[ModuleType]:
-    return [import_module(f"{__name__}.{name}") for name in ("ops", "functions")]
+    return [import_module(f"{__name__}.{name}") for name in ("ops", "functions", "resampling")]
 
 
 @hookimpl

@@ -105,6 +105,15 @@ def uniform_(
     return self.copy_(_draw_floats("uniform_", ops.Uniform(start, stop), spec_of(self), generator))
 
 
+@export("Tensor")
+def exponential_(self: Tensor, lambd: float = 1, *, generator: Generator | None = None) -> Tensor:
+    """Overwrite this tensor with exponential numbers, whose mean is `1 / lambd`."""
+    if not number("exponential_", lambd) > 0:
+        raise RuntimeError(f"exponential_: lambd must be greater than 0, not {lambd}")
+    distribution = ops.Exponential(float(lambd))
+    return self.copy_(_draw_floats("exponential_", distribution, spec_of(self), generator))
+
+
 def _normal(name: str, mean: Any, std: Any) -> ops.Normal:
     if not number(name, std) >= 0:
         raise RuntimeError(f"{name}: std must be at least 0, not {std}")

@@ -56,7 +56,7 @@ class Generator:
     def get_state(self) -> Tensor:
         """The place in the stream, as bytes on the CPU."""
         packed = _STATE.pack(self.initial_seed(), int(self._offset))
-        return retape.tensor(list(packed), dtype=retape.uint8)
+        return retape.tensor(list(packed), dtype=retape.uint8, device="cpu")
 
     def set_state(self, new_state: Tensor) -> Self:
         """Go back to a place that `get_state` gave."""
@@ -92,7 +92,7 @@ def _entropy() -> int:
 
 
 _defaults: dict[retape.device, Generator] = {}
-_default_seed = _entropy()  # for devices that have not drawn yet
+_first_seeds = dict.fromkeys(("cpu", "cuda"), _entropy())  # for devices that have not drawn yet
 
 
 def _default(device: retape.device) -> Generator:
@@ -100,7 +100,7 @@ def _default(device: retape.device) -> Generator:
         if device not in _defaults:
             _defaults[device] = generator = Generator(device)
             # Not by an op, which a trace would record and repeat on every replay.
-            generator._seed = retape.tensor(signed(_default_seed), device=device)
+            generator._seed = retape.tensor(signed(_first_seeds[device.type]), device=device)
         return _defaults[device]
 
 
@@ -129,15 +129,21 @@ def draw(
     return drawn
 
 
+def _seed_all(seed: int, *device_types: str) -> None:
+    with _drawing:
+        _first_seeds.update(dict.fromkeys(device_types, _unsigned(seed)))
+        for device, generator in _defaults.items():
+            if device.type in device_types:
+                generator.manual_seed(seed)
+
+
 @export("retape")
 def manual_seed(seed: int) -> Generator:
     """Seed the default generator of every device, and return the CPU's."""
-    global _default_seed
     with _drawing:
-        _default_seed = _unsigned(seed)
-        for generator in _defaults.values():
-            generator.manual_seed(seed)
-        return _host_default()
+        generator = _host_default()
+        _seed_all(seed, "cpu", "cuda")
+        return generator
 
 
 @export("retape")
@@ -162,3 +168,43 @@ def get_rng_state() -> Tensor:
 def set_rng_state(new_state: Tensor) -> None:
     """Restore the CPU's default generator to what `get_rng_state` gave."""
     _host_default().set_state(new_state)
+
+
+def _gpu_default(device: Device = "cuda") -> Generator:
+    place = retape.device(device)
+    if place.type != "cuda":
+        raise ValueError(f"expected a CUDA device, such as 'cuda' or 0, but got {device!r}")
+    return _default(retape.device("cuda", place.index or 0))
+
+
+@export("cuda.manual_seed")
+def _cuda_manual_seed(seed: int) -> None:
+    """Seed the default generator of the current GPU, if there is one."""
+    if retape.cuda.is_available():
+        _gpu_default().manual_seed(seed)
+
+
+@export("cuda.manual_seed_all")
+def _cuda_manual_seed_all(seed: int) -> None:
+    """Seed the default generator of every GPU."""
+    if retape.cuda.is_available():
+        _gpu_default()  # a graph can only seed generators that exist
+    _seed_all(seed, "cuda")
+
+
+@export("cuda.initial_seed")
+def _cuda_initial_seed() -> int:
+    """The seed of the current GPU's default generator."""
+    return _gpu_default().initial_seed()
+
+
+@export("cuda.get_rng_state")
+def _cuda_get_rng_state(device: Device = "cuda") -> Tensor:
+    """The state of a GPU's default generator."""
+    return _gpu_default(device).get_state()
+
+
+@export("cuda.set_rng_state")
+def _cuda_set_rng_state(new_state: Tensor, device: Device = "cuda") -> None:
+    """Restore a GPU's default generator to what `get_rng_state` gave."""
+    _gpu_default(device).set_state(new_state)

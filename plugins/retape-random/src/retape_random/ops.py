@@ -46,19 +46,32 @@ class Uniform:
         return s.where(value < self.stop, value, self.start)  # rounding can reach the open end
 
 
+def _exponential(words: Words, dtype: retape.dtype) -> Scalar:
+    """Finer steps near zero, before the logarithm, make the tail long."""
+    coarse = _unit(words[0], words[1], dtype)
+    if dtype is retape.float64:
+        return -s.log(coarse + 2.0**-54)
+    return -s.log(coarse + (_unit(words[1], words[1], dtype) * 2.0**-24 + 2.0**-49))
+
+
+@dataclass(frozen=True)
+class Exponential:
+    rate: float
+
+    def __call__(self, words: Words, dtype: retape.dtype) -> Scalar:
+        least = 2.0**-54 if dtype is retape.float64 else 2.0**-25  # never zero, as in PyTorch
+        return s.maximum(_exponential(words, dtype), least) / self.rate
+
+
 @dataclass(frozen=True)
 class Normal:
     mean: float
     std: float
 
     def __call__(self, words: Words, dtype: retape.dtype) -> Scalar:
-        """Box and Muller's method. Finer steps near zero let the tails pass 8 deviations."""
-        coarse, turn = _unit(words[0], words[1], dtype), _unit(words[2], words[3], dtype)
-        if dtype is retape.float64:
-            tail = coarse + 2.0**-54
-        else:
-            tail = coarse + (_unit(words[1], words[1], dtype) * 2.0**-24 + 2.0**-49)
-        return s.sqrt(s.log(tail) * -2) * s.cos(turn * math.tau) * self.std + self.mean
+        """Box and Muller's method. The tails pass 8 deviations."""
+        radius, turn = s.sqrt(_exponential(words, dtype) * 2), _unit(words[2], words[3], dtype)
+        return radius * s.cos(turn * math.tau) * self.std + self.mean
 
 
 @dataclass(frozen=True)
@@ -99,6 +112,12 @@ def bernoulli(probability: Scalar, unit: Scalar) -> Scalar:
 def normal(mean: Scalar, std: Scalar, noise: Scalar) -> Scalar:
     message = "normal: a standard deviation is negative or NaN; every one must be at least 0"
     return _requiring(std >= 0, mean + std * noise, message)
+
+
+@reduction()
+def checked_weights(over: Over, weight: Scalar) -> Scalar:
+    message = "multinomial: weights must be finite, none negative, and not all zero in a row"
+    return _requiring((weight >= 0) & (weight < math.inf) & (over.max(weight) > 0), weight, message)
 
 
 @elementwise()

@@ -40,6 +40,14 @@ def bernoulli(p: Tensor) -> Tensor:
     return retape.bernoulli(p)
 
 
+def exponential(x: Tensor) -> Tensor:
+    return x.clone().exponential_(3)
+
+
+def multinomial(weights: Tensor, replacement: bool) -> Tensor:
+    return retape.multinomial(weights.abs(), 4, replacement)
+
+
 def dropout(x: Tensor, inplace: bool = False) -> Tensor:
     return retape.nn.functional.dropout(x.clone() if inplace else x, 0.3, inplace=inplace)
 
@@ -51,6 +59,9 @@ SAMPLES = [
     *(Sample(function, _DOUBLE).full_only() for function in (uniform, randn_like, randperm)),
     Sample(normal, _SINGLE, _NUMBERS).full_only(),
     Sample(bernoulli, _PROBABILITIES).full_only(),
+    Sample(exponential, _SINGLE).full_only(),
+    *(Sample(multinomial, Values(3, 9, dtype="float32"), b).full_only() for b in (False, True)),
+    Sample("multinomial", _PROBABILITIES, 21).raises(RuntimeError, "cannot draw 21 of 20"),
     Sample(dropout, _ANY),
     Sample(dropout, _ANY, inplace=True).full_only(),
     Sample("F.dropout", _ANY, 1).full_only(),

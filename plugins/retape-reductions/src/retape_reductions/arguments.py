@@ -14,11 +14,9 @@ Axes = int | Sequence[int] | None
 Dims = tuple[int, ...]
 _F = TypeVar("_F", bound=Callable[..., Any])
 
-_NUMPY_NAMES = {"axis": "dim", "keepdims": "keepdim"}
-
 
 def public(*places: str) -> Callable[[_F], _F]:
-    """Export a function of a tensor, which then also takes NumPy's `axis` and `keepdims`."""
+    """Export a function, with a check that its first argument is a tensor."""
 
     def declare(function: _F) -> _F:
         name = function.__name__
@@ -26,10 +24,6 @@ def public(*places: str) -> Callable[[_F], _F]:
         @functools.wraps(function)
         def checked(input: Tensor, *args: Any, **kwargs: Any) -> Any:
             check_tensor(name, input)
-            for alias in kwargs.keys() & _NUMPY_NAMES:
-                if _NUMPY_NAMES[alias] in kwargs:
-                    raise TypeError(f"{name}: got both {alias} and {_NUMPY_NAMES[alias]}; pass one")
-                kwargs[_NUMPY_NAMES[alias]] = kwargs.pop(alias)
             return function(input, *args, **kwargs)
 
         return cast("_F", export(*places or ("retape", "Tensor"))(checked))

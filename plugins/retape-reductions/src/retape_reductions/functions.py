@@ -8,7 +8,7 @@ from typing import Any
 
 import retape
 from retape import Tensor
-from retape.plugin import Op, check_floating, dimension, number, promote, reshaped
+from retape.plugin import Op, check_floating, dimension, narrow, number, promote, reshaped
 from retape_reductions import ops, ordering, products
 from retape_reductions.arguments import (
     Axes,
@@ -72,6 +72,57 @@ def cumsum(input: Tensor, dim: int, *, dtype: retape.dtype | None = None) -> Ten
     return sums if x.ndim else reshaped(sums, ())
 
 
+def _running_products(x: Tensor, dim: int) -> Tensor:
+    """Multiply neighbours, solve that half-sized problem, and fill in the rest.
+
+    Nothing divides, so derivatives of every order are right where there are zeros.
+    """
+
+    def alternate(of: Tensor, start: int, length: int) -> Tensor:
+        return narrow(of, dim=dim, start=start, length=length, step=2)
+
+    out, pairs, rest = x.clone(), x.shape[dim] // 2, (x.shape[dim] - 1) // 2
+    if pairs:
+        odd = _running_products(alternate(x, 0, pairs) * alternate(x, 1, pairs), dim)
+        alternate(out, 1, pairs).copy_(odd)
+        if rest:
+            alternate(out, 2, rest).copy_(odd.narrow(dim, 0, rest) * alternate(x, 2, rest))
+    return out
+
+
+@public()
+def cumprod(input: Tensor, dim: int, *, dtype: retape.dtype | None = None) -> Tensor:
+    """Running products along `dim`."""
+    dim, x = dimension("cumprod", dim, input.ndim), input.to(total_dtype(input, dtype))
+    return _running_products(x, dim) if x.ndim else x.clone()
+
+
+def _own_dtype(name: str, x: Tensor, dtype: retape.dtype | None) -> retape.dtype:
+    if dtype not in (None, x.dtype):
+        raise RuntimeError(f"{name}: cannot write {dtype} in place to {x.dtype}; leave dtype out")
+    return x.dtype
+
+
+@public("Tensor")
+def cumsum_(self: Tensor, dim: int, *, dtype: retape.dtype | None = None) -> Tensor:
+    """`cumsum`, in place."""
+    return self.copy_(cumsum(self, dim, dtype=_own_dtype("cumsum_", self, dtype)))
+
+
+@public("Tensor")
+def cumprod_(self: Tensor, dim: int, *, dtype: retape.dtype | None = None) -> Tensor:
+    """`cumprod`, in place."""
+    return self.copy_(cumprod(self.clone(), dim, dtype=_own_dtype("cumprod_", self, dtype)))
+
+
+@public()
+def trace(input: Tensor) -> Tensor:
+    """The sum of a matrix's diagonal."""
+    if input.ndim != 2:
+        raise RuntimeError(f"trace: expected a matrix, got shape {list(input.shape)}; use diagonal")
+    return sum(input.diagonal())
+
+
 def _logical(name: str, op: Op, x: Tensor, dim: Axes, keepdim: bool) -> Tensor:
     truth = reduce(op, x, () if dim in ((), []) else some_dims(name, x, dim), keepdim)
     return truth.to(retape.uint8) if x.dtype is retape.uint8 else truth
@@ -96,23 +147,34 @@ def equal(input: Tensor, other: Tensor) -> bool:
     return input.shape == other.shape and bool(all(input == other))
 
 
+def _closeness(
+    name: str, x: Tensor, y: Tensor, rtol: float, atol: float, equal_nan: bool
+) -> Tensor:
+    check_tensor(name, y)
+    if x.dtype is not y.dtype:
+        raise RuntimeError(
+            f"{name}: {x.dtype.name} did not match {y.dtype.name}; convert with .to()"
+        )
+    if not (number(name, rtol) >= 0 and number(name, atol) >= 0):
+        raise RuntimeError(f"{name}: rtol={rtol} and atol={atol} must both be at least 0")
+    pair = promote(name, *(t.detach() if t.is_floating_point() else t.double() for t in (x, y)))
+    return ops.isclose(*pair, rtol=float(rtol), atol=float(atol), equal_nan=equal_nan)
+
+
+@public()
+def isclose(
+    input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> Tensor:
+    """Where `|input - other| <= atol + rtol * |other|`."""
+    return _closeness("isclose", input, other, rtol, atol, equal_nan)
+
+
 @public()
 def allclose(
     input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> bool:
-    """Whether `|input - other| <= atol + rtol * |other|` everywhere."""
-    check_tensor("allclose", other)
-    if input.dtype is not other.dtype:
-        raise RuntimeError(
-            f"allclose: {input.dtype.name} did not match {other.dtype.name}; convert with .to()"
-        )
-    if not (number("allclose", rtol) >= 0 and number("allclose", atol) >= 0):
-        raise RuntimeError(f"allclose: rtol={rtol} and atol={atol} must both be at least 0")
-    x, y = (t.detach() if t.is_floating_point() else t.double() for t in (input, other))
-    dims = tuple(range(max(x.ndim, y.ndim)))
-    return bool(
-        ops.all_close(x, y, rtol=float(rtol), atol=float(atol), equal_nan=equal_nan, dims=dims)
-    )
+    """Whether `isclose` holds everywhere."""
+    return bool(all(_closeness("allclose", input, other, rtol, atol, equal_nan)))
 
 
 # Spread

@@ -65,13 +65,11 @@ def all_nonzero(over: Over, x: Scalar) -> Scalar:
     return over.min(x.to(retape.bool))
 
 
-@reduction()
-def all_close(
-    over: Over, x: Scalar, y: Scalar, *, rtol: float, atol: float, equal_nan: bool
-) -> Scalar:
+@elementwise()
+def isclose(x: Scalar, y: Scalar, *, rtol: float, atol: float, equal_nan: bool) -> Scalar:
     gap = abs(x - y)
     close = (x == y) | ((gap <= abs(y) * rtol + atol) & (gap < math.inf))
-    return over.min(close | (s.isnan(x) & s.isnan(y)) if equal_nan else close)
+    return close | (s.isnan(x) & s.isnan(y)) if equal_nan else close
 
 
 # Spread

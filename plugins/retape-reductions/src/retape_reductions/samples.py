@@ -57,6 +57,11 @@ _THOROUGH = [
     Sample("sort", _EDGES, descending=True, stable=True),
     Sample("topk", _BLOCK, 3, 1, largest=False),
     Sample("topk", _ROWS, 0),
+    *(Sample("cumprod", x, 1) for x in (_NEAR_ONE, _WHOLE, _EDGES)),
+    Sample("Tensor.cumprod_", Values(4, 3), 0),
+    Sample("Tensor.cumsum_", _ROWS, axis=1),
+    Sample("trace", _ROWS),
+    Sample("isclose", _EDGES, _EDGES[1], atol=1, equal_nan=True),
 ]
 _REFUSED = [
     Sample("sum", _ROWS, 2).raises(IndexError, "sum: dimension out of range"),
@@ -76,6 +81,7 @@ _REFUSED = [
     Sample("topk", _ROWS, 22).raises(RuntimeError, "topk: k=22 is out of range"),
     Sample("linalg.norm", _ROWS, 2).raises(NotImplementedError, "needs singular values"),
     Sample("linalg.norm", _BLOCK, 1).raises(RuntimeError, "neither a vector norm nor a matrix"),
+    Sample("trace", _BLOCK).raises(RuntimeError, "trace: expected a matrix"),
     Sample("allclose", _ROWS, _WHOLE).raises(RuntimeError, "float32 did not match int64"),
 ]
 

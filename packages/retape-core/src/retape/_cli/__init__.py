@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import importlib
 import importlib.util
+import os
 
 from retape._core.registry import CORE, registry
 
@@ -29,6 +30,14 @@ def _parser() -> argparse.ArgumentParser:
     check.add_argument(
         "--timeout", type=_positive, default=180, help="seconds that one check may take"
     )
+    run = commands.add_parser(
+        "run",
+        help="run a PyTorch script, with torch and torchvision meaning retape",
+        usage="%(prog)s script.py [ARGS ...]",
+    )
+    run.add_argument(
+        "command_line", nargs=argparse.PARSER, metavar="script.py", help="and its arguments"
+    )
     return parser
 
 
@@ -39,6 +48,8 @@ def main() -> int:
     known = [CORE, *registry.plugin_names(), *registry.failures]
     if unknown := [name for name in arguments.get("plugins", ()) if name not in known]:
         parser.error(f"no plugin is named {unknown[0]!r}; choose from {', '.join(known)}")
-    if command != "info" and importlib.util.find_spec("retape_testing") is None:
+    if command == "run" and not os.path.exists(script := arguments["command_line"][0]):
+        parser.error(f"there is no script {script!r}")
+    if command in ("ops", "check") and importlib.util.find_spec("retape_testing") is None:
         parser.error(f"{command} needs the conformance kit; install retape-testing")
     return int(importlib.import_module(f"{__name__}.{command}").run(**arguments))

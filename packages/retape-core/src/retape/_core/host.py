@@ -25,17 +25,18 @@ class Constant(Borrowed):
     value: Number
 
 
-class _Exported:
+class Exported:
     """Lends a tensor's memory to NumPy, and keeps it alive for as long as the array."""
 
     def __init__(self, tensor: Tensor) -> None:
-        spec, self._storage = tensor._spec, tensor._storage
-        self.__array_interface__ = {
+        spec = tensor._spec
+        self.owner: object = tensor._storage
+        self.__array_interface__: dict[str, Any] = {
             "version": 3,
             "shape": tuple(spec.shape),
             "strides": tuple(stride * spec.dtype.itemsize for stride in spec.strides),
             "typestr": spec.dtype._numpy.str,
-            "data": (int(tensor._address), not self._storage.writable),
+            "data": (int(tensor._address), not tensor._storage.writable),
         }
 
 
@@ -86,7 +87,7 @@ def as_array(tensor: Tensor) -> NDArray[Any]:
         state.observer.refuse_reading()
     spec = tensor._spec
     if spec.device is CPU:
-        return np.asarray(_Exported(tensor))
+        return np.asarray(Exported(tensor))
     span = np.empty(layout.extent(spec.shape, spec.strides), spec.dtype._numpy)
     if span.size:
         backend_of(spec.device).download(span, int(tensor._address))

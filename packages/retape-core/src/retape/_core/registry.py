@@ -21,9 +21,15 @@ from retape._core.tensor import Tensor
 
 _F = TypeVar("_F")
 _PLAIN_DATA = (int, float, str, list, tuple, np.ndarray, np.generic, type(None))
+_NUMPY_NAMES = {"axis": "dim", "keepdims": "keepdim"}
 
 CORE = "core"
-NAMESPACES = {"retape": "retape", "F": "retape.nn.functional", "linalg": "retape.linalg"}
+NAMESPACES = {
+    "retape": "retape",
+    "F": "retape.nn.functional",
+    "linalg": "retape.linalg",
+    "cuda": "retape.cuda",
+}
 
 hookimpl = pluggy.HookimplMarker("retape")
 _hookspec = pluggy.HookspecMarker("retape")
@@ -54,7 +60,7 @@ class Export:
 
 
 def export(*places: str) -> Callable[[_F], _F]:
-    """Mark a function for `retape`, `Tensor`, `F` (`nn.functional`) or `linalg`.
+    """Mark a function for `retape`, `Tensor`, `F` (`nn.functional`), `linalg` or `cuda`.
 
     A place such as `"Tensor.__add__"` also gives the name to use there.
     """
@@ -141,13 +147,33 @@ class Registry:
             owner = present.plugin if present else CORE
             raise NameClashError(f"{namespace}.{name}", owner, export.plugin)
         self.exports[namespace, name] = export
-        is_function = home is not Tensor and inspect.isfunction(export.value)
-        setattr(home, name, _explaining(export) if is_function else export.value)
+        value = export.value
+        if inspect.isfunction(value):
+            value = _taking_numpy_names(name, value)
+            value = value if home is Tensor else _explaining(export, value)
+        setattr(home, name, value)
 
 
-def _explaining(export: Export) -> Callable[..., Any]:
+def _taking_numpy_names(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    """As in PyTorch, a function with a `dim` also takes `axis` and `keepdims`."""
+    code = inspect.unwrap(function).__code__
+    parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    if "dim" not in parameters or "axis" in parameters:
+        return function
+
+    @functools.wraps(function)
+    def renaming(*args: Any, **kwargs: Any) -> Any:
+        for alias in kwargs and kwargs.keys() & _NUMPY_NAMES:
+            if _NUMPY_NAMES[alias] in kwargs:
+                raise TypeError(f"{name}: got both {alias} and {_NUMPY_NAMES[alias]}; pass one")
+            kwargs[_NUMPY_NAMES[alias]] = kwargs.pop(alias)
+        return function(*args, **kwargs)
+
+    return renaming
+
+
+def _explaining(export: Export, function: Callable[..., Any]) -> Callable[..., Any]:
     """The function, but with a clear error for plain data in a tensor's place."""
-    function = export.value
 
     @functools.wraps(function)
     def explaining(*args: Any, **kwargs: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import inspect
 import threading
@@ -10,6 +11,7 @@ from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, NoReturn, ParamSpec, Protocol, Self, TypeVar, overload
 
 if TYPE_CHECKING:
+    from retape._core.hooks import Hooks
     from retape._core.op import Attributes, Inputs, Op
     from retape._core.tape import Node
     from retape._core.tensor import Edge, Tensor
@@ -46,6 +48,18 @@ class Observer(Protocol):
     def refuse_reading(self) -> NoReturn:
         """Values are about to be read back."""
 
+    def refuse_anomaly_mode(self) -> NoReturn:
+        """Gradients are about to be checked for NaN."""
+
+    def add_hook(self, tensor: Tensor, hooks: Hooks) -> None:
+        """The tensor's `hooks` are about to get a function, or to retain its gradient."""
+
+    def remove_hook(self, hooks: Hooks) -> None:
+        """One of the functions of `hooks` is about to be removed."""
+
+    def add_function(self, node: Node) -> None:
+        """A node whose backward is the user's was just recorded."""
+
     def differentiate(
         self,
         seeds: Sequence[tuple[Edge, Tensor]],
@@ -74,9 +88,18 @@ class _ThreadState(threading.local):
         self.grad_enabled = True
         self.tracer: Tracer | None = None
         self.observer: Observer | None = None
+        self.differentiating = ""  # under detect_anomaly, the origin of the node being walked
 
 
-state = _ThreadState()
+@dataclasses.dataclass(slots=True)
+class _Anomaly:
+    """As in PyTorch, all threads share this mode."""
+
+    enabled: bool = False
+    check_nan: bool = True
+
+
+state, anomaly = _ThreadState(), _Anomaly()
 
 
 def is_grad_enabled() -> bool:
@@ -148,6 +171,20 @@ class enable_grad(_FixedMode):
 
     def __init__(self) -> None:
         super().__init__(True)
+
+
+class inference_mode(GradMode):
+    """`no_grad`, or `enable_grad` if `mode` is false."""
+
+    @overload
+    def __new__(cls, mode: bool = True) -> Self: ...
+    @overload
+    def __new__(cls, mode: Callable[_P, _R]) -> Callable[_P, _R]: ...  # type: ignore[misc]
+    def __new__(cls, mode: Any = True) -> Any:
+        return cls()(mode) if callable(mode) else super().__new__(cls)
+
+    def __init__(self, mode: bool = True) -> None:
+        super().__init__(not mode)
 
 
 class set_grad_enabled(GradMode):

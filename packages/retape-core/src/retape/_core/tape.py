@@ -7,9 +7,12 @@ from collections.abc import Callable, Sequence
 from enum import Enum, auto
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from retape._core.origins import user_line
+from retape._core.state import anomaly, state
 from retape._core.tensor import Edge, Tensor, alias
 
 if TYPE_CHECKING:
+    from retape._core.hooks import Hooks
     from retape._core.op import Attributes, Inputs, Op
 
 next_sequence = itertools.count().__next__
@@ -59,41 +62,53 @@ class Recipe(NamedTuple):
         return Recipe(chosen, read(Source.INPUT, len(needed)), read(Source.OUTPUT, outputs))
 
 
-class _Saved(NamedTuple):
+class Saved(NamedTuple):
     """An alias of a tensor, never the tensor itself, so that the tape makes no cycles."""
 
     alias: Tensor
     version: int
 
     @staticmethod
-    def of(tensor: Tensor, edge: Edge | None) -> _Saved:
+    def of(tensor: Tensor, edge: Edge | None) -> Saved:
         twin = alias(tensor)
         twin._set_edge(edge)
-        return _Saved(twin, tensor._storage.version)
+        return Saved(twin, tensor._storage.version)
+
+
+def _origin() -> str:
+    line, forward = user_line(), state.differentiating
+    return f"{line}, in the gradient of {forward}" if forward else line
 
 
 class Node:
     """One recorded call of an op."""
 
     __slots__ = (
-        "__weakref__", "attributes", "edges", "input_specs", "inputs", "op", "output_count",
-        "outputs", "recipe", "sequence",
+        "__weakref__", "_hooks", "attributes", "edges", "input_specs", "inputs", "op", "origin",
+        "output_count", "outputs", "recipe", "sequence",
     )  # fmt: skip
+    custom = False  # whether `backward` is the user's code
 
     def __init__(
         self, op: Op, inputs: Inputs, attributes: Attributes, edges: Sequence[Edge | None]
     ) -> None:
-        self.op, self.attributes, self.edges = op, attributes, edges
-        self.sequence = next_sequence()  # inputs are always older than their consumers
+        self._begin(edges)
+        self.op, self.attributes = op, attributes
         self.recipe = op._recipe(tuple([edge is not None for edge in edges]))
         self.input_specs = [None if x is None else x._spec for x in inputs]
-        self.inputs: dict[int, _Saved | None] = {}
-        self.outputs: dict[int, _Saved] = {}
+        self.inputs: dict[int, Saved | None] = {}
+        self.outputs: dict[int, Saved] = {}
         for position in self.recipe.inputs:
             self.save_input(position, inputs[position])
 
+    def _begin(self, edges: Sequence[Edge | None]) -> None:
+        self.edges = edges
+        self.sequence = next_sequence()  # inputs are always older than their consumers
+        self._hooks: dict[int, Hooks] | None = None
+        self.origin = _origin() if anomaly.enabled else ""
+
     def save_input(self, position: int, tensor: Tensor | None) -> None:
-        self.inputs[position] = None if tensor is None else _Saved.of(tensor, self.edges[position])
+        self.inputs[position] = None if tensor is None else Saved.of(tensor, self.edges[position])
 
     def attach(self, outputs: Sequence[Tensor]) -> None:
         """Make this node the history of `outputs`."""
@@ -102,7 +117,7 @@ class Node:
             if output._spec.dtype.is_floating_point:
                 output._set_edge((self, index))
         for index in self.recipe.outputs:
-            self.outputs[index] = _Saved.of(outputs[index], None)
+            self.outputs[index] = Saved.of(outputs[index], None)
 
     def release(self) -> None:
         self.inputs.clear()
@@ -144,7 +159,7 @@ class Node:
     def _unpack(self, saved: dict[int, Any], index: int) -> Any:
         if index not in saved:
             raise RuntimeError(
-                f"{self.op.name}: trying to backward through the graph a second time, but its "
+                f"{self.title}: trying to backward through the graph a second time, but its "
                 "saved tensors were freed by the first; pass retain_graph=True to the first call"
             )
         if saved[index] is None:
@@ -152,11 +167,15 @@ class Node:
         twin, version = saved[index]
         if twin._storage.version != version:
             raise RuntimeError(
-                f"{self.op.name}: a tensor needed for its gradient ({twin._spec}) has been "
+                f"{self.title}: a tensor needed for its gradient ({twin._spec}) has been "
                 f"modified by an inplace operation: it is at version {twin._storage.version}, not "
                 f"{version}; use the out-of-place form of that operation, or clone the tensor first"
             )
         return twin
+
+    @property
+    def title(self) -> str:
+        return self.op.name
 
     def name(self) -> str:
         return f"{self.op.name.title().replace('_', '')}Backward0"

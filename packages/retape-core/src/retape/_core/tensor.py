@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, overload
 
+from retape._core.hooks import Hooks, retain
 from retape._core.state import GradMode, state
 from retape._devices import device as _device
 from retape._devices import dtypes
@@ -48,10 +49,15 @@ class Path(NamedTuple):
 class Viewing(NamedTuple):
     """What a view knows of its base. `seen` is the base's edge when the view's own was made."""
 
-    base: Tensor
+    origin: Tensor
     path: Path
     seen: Edge | None
     recorded: bool
+
+    @property
+    def base(self) -> Tensor:
+        """The origin, or its former self if it has since changed its shape in place."""
+        return self.origin if self.origin._viewing is None else self.origin._viewing.base
 
 
 class Tensor(_Methods):
@@ -67,11 +73,11 @@ class Tensor(_Methods):
     _edge: Edge | None = None
     _viewing: Viewing | None = None
     _grad: Tensor | None = None
+    _hooks: dict[int, Hooks] | None = None  # a leaf's; any other tensor's are on its node
+    _retains_grad = False
+    _loans: tuple[Any, ...] = ()
 
     __hash__ = object.__hash__
-
-    def __init__(self, *args: object, **kwargs: object) -> None:
-        raise TypeError("Tensor() cannot be called; use retape.tensor(data) or retape.empty(size)")
 
     @property
     def shape(self) -> Size:
@@ -88,6 +94,14 @@ class Tensor(_Methods):
     @property
     def is_cuda(self) -> bool:
         return self._spec.device.type == "cuda"
+
+    @property
+    def is_cpu(self) -> bool:
+        return self._spec.device.type == "cpu"
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        return self._cuda_array_interface()
 
     @property
     def ndim(self) -> int:
@@ -183,6 +197,10 @@ class Tensor(_Methods):
         return self._edge is None
 
     @property
+    def retains_grad(self) -> bool:
+        return self._retains_grad
+
+    @property
     def grad_fn(self) -> Node | None:
         edge = self._gradient_edge()
         return None if edge is None or isinstance(edge[0], Tensor) else edge[0]
@@ -234,12 +252,26 @@ class Tensor(_Methods):
 
     def _gradient_edge(self) -> Edge | None:
         viewing = self._viewing
-        if viewing is not None and viewing.recorded and viewing.base._edge is not viewing.seen:
-            # An in-place write gave the base a new history; this view's follows from it.
-            with GradMode(True):
-                self._set_edge(viewing.path.follow(viewing.base)._edge)
-            self._viewing = viewing._replace(seen=viewing.base._edge)
+        if viewing is not None and viewing.base._edge is not viewing.seen:
+            self._follow_base(viewing)
         return (self._edge or (self, 0)) if self._requires_grad else None
+
+    def _follow_base(self, viewing: Viewing) -> None:
+        """An in-place write gave the base a new history; this view's follows from it."""
+        if viewing.recorded:
+            with GradMode(True):
+                self._replace_edge(viewing.path.follow(viewing.base)._edge)
+            self._viewing = viewing._replace(seen=viewing.base._edge)
+        elif self._edge is not None:
+            raise RuntimeError(
+                "a Function returned a view, and its base has been modified in place since; "
+                "clone() the view in forward"
+            )
+
+    def _replace_edge(self, edge: Edge | None) -> None:
+        self._set_edge(edge)
+        if self._retains_grad and edge is not None:
+            retain(self)
 
     def _set_edge(self, edge: Edge | None) -> None:
         self._edge, self._requires_grad = edge, edge is not None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from retape._core import primitives
@@ -87,11 +87,35 @@ def set_history(target: Tensor, edge: Edge) -> None:
     viewing = target._viewing
     if viewing is None or viewing.base._storage is not target._storage:
         target._viewing = None
-        target._set_edge(edge)
+        target._replace_edge(edge)
     else:
         operands, attributes = (viewing.base, target), {"path": viewing.path}
         edges = [viewing.base._gradient_edge(), edge]
         Node(copy_slices, operands, attributes, edges).attach([viewing.base])
+        viewing.base._replace_edge(viewing.base._edge)
+
+
+def become_view(name: str, target: Tensor, look: Callable[[Tensor], Tensor]) -> Tensor:
+    """Turn `target` into the view that `look` takes of its former self."""
+    if state.tracer is not None:
+        raise RuntimeError(
+            f"{name}: a compiled function cannot change a tensor's shape in place; "
+            f"use x = x.{name[:-1]}(...)"
+        )
+    is_variable = target.requires_grad and target.is_leaf
+    if is_variable:
+        check_writable(name, target, recorded=True)
+    former = target.detach()
+    former._set_edge(target._edge)
+    former._viewing = target._viewing
+    with GradMode(True):
+        view = look(former)
+    target._spec = view._spec
+    target._storage.version += 1
+    if not is_variable:
+        target._viewing = view._viewing
+        target._set_edge(view._edge)
+    return target
 
 
 _verdicts: dict[tuple[Any, ...], bool] = {}

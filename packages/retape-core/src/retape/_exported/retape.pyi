@@ -21,14 +21,24 @@ from typing import overload
 Generator = _generators_Generator
 def abs(input: Tensor) -> Tensor:
     """`abs` of each element."""
+def abs_(input: Tensor) -> Tensor:
+    """`abs`, in place."""
 def acos(input: Tensor) -> Tensor:
     """`acos` of each element."""
+def acos_(input: Tensor) -> Tensor:
+    """`acos`, in place."""
 def add(input: Tensor | bool | int | float, other: Tensor | bool | int | float, *, alpha: Tensor | bool | int | float = 1) -> Tensor:
     """`input + alpha * other`"""
+def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Tensor | bool | int | float = 1) -> Tensor:
+    """`input + value * tensor1 / tensor2`"""
+def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Tensor | bool | int | float = 1) -> Tensor:
+    """`input + value * tensor1 * tensor2`"""
+def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: bool | int | float = 1, alpha: bool | int | float = 1) -> Tensor:
+    """`beta * input + alpha * mm(mat1, mat2)`"""
 def all(input: Tensor, dim: int | Sequence[int] | None = None, keepdim: bool = False) -> Tensor:
     """Whether every element is non-zero, along `dim` or everywhere."""
 def allclose(input: Tensor, other: Tensor, rtol: float = 1e-05, atol: float = 1e-08, equal_nan: bool = False) -> bool:
-    """Whether `|input - other| <= atol + rtol * |other|` everywhere."""
+    """Whether `isclose` holds everywhere."""
 def amax(input: Tensor, dim: int | Sequence[int] | None = None, keepdim: bool = False) -> Tensor:
     """The largest value along `dim`. Ties share the gradient."""
 def amin(input: Tensor, dim: int | Sequence[int] | None = None, keepdim: bool = False) -> Tensor:
@@ -47,10 +57,16 @@ def as_tensor(data: Any, dtype: dtype | None = None, device: device | str | int 
     """`data` as a tensor, sharing its memory and history where possible."""
 def asin(input: Tensor) -> Tensor:
     """`asin` of each element."""
+def asin_(input: Tensor) -> Tensor:
+    """`asin`, in place."""
 def atan(input: Tensor) -> Tensor:
     """`atan` of each element."""
 def atan2(input: Tensor | bool | int | float, other: Tensor | bool | int | float) -> Tensor:
     """`atan2` of each pair of elements."""
+def atan_(input: Tensor) -> Tensor:
+    """`atan`, in place."""
+def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: bool | int | float = 1, alpha: bool | int | float = 1) -> Tensor:
+    """`beta * input + alpha * bmm(batch1, batch2)`"""
 def bernoulli(input: Tensor, p: float | None = None, *, generator: _generators_Generator | None = None) -> Tensor:
     """Zeros and ones: each is 1 with the probability in `input`, or with probability `p`."""
 def bitwise_and(input: Tensor | bool | int | float, other: Tensor | bool | int | float) -> Tensor:
@@ -69,12 +85,18 @@ def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     """The tensors joined along `dim`."""
 def ceil(input: Tensor) -> Tensor:
     """`ceil` of each element."""
+def ceil_(input: Tensor) -> Tensor:
+    """`ceil`, in place."""
 def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     """At most `chunks` pieces of equal size along `dim`; the last may be smaller."""
 def clamp(input: Tensor, min: Tensor | bool | int | float | None = None, max: Tensor | bool | int | float | None = None) -> Tensor:
     """Each element, but at least `min` and at most `max`."""
+def clamp_(input: Tensor, min: Tensor | bool | int | float | None = None, max: Tensor | bool | int | float | None = None) -> Tensor:
+    """`clamp`, in place."""
 def clip(input: Tensor, min: Tensor | bool | int | float | None = None, max: Tensor | bool | int | float | None = None) -> Tensor:
     """Each element, but at least `min` and at most `max`."""
+def clip_(input: Tensor, min: Tensor | bool | int | float | None = None, max: Tensor | bool | int | float | None = None) -> Tensor:
+    """`clamp`, in place."""
 def clone(input: Tensor, *, memory_format: memory_format = ...) -> Tensor:
     """A copy that gradients flow through."""
 def concat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
@@ -93,14 +115,26 @@ def conv_transpose3d(input: Tensor, weight: Tensor, bias: Tensor | None = None, 
     """The adjoint of a convolution, with filters (in channels, out channels / groups, ...)."""
 def cos(input: Tensor) -> Tensor:
     """`cos` of each element."""
+def cos_(input: Tensor) -> Tensor:
+    """`cos`, in place."""
 def cosh(input: Tensor) -> Tensor:
     """`cosh` of each element."""
+def cosh_(input: Tensor) -> Tensor:
+    """`cosh`, in place."""
+def cumprod(input: Tensor, dim: int, *, dtype: dtype | None = None) -> Tensor:
+    """Running products along `dim`."""
 def cumsum(input: Tensor, dim: int, *, dtype: dtype | None = None) -> Tensor:
     """Running sums along `dim`."""
+def diag(input: Tensor, diagonal: int = 0) -> Tensor:
+    """The square matrix with a vector on one diagonal, or a copy of a matrix's diagonal."""
+def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
+    """A view of the diagonal `offset` above the main one, which becomes the last dimension."""
 def div(input: Tensor | bool | int | float, other: Tensor | bool | int | float, *, rounding_mode: str | None = None) -> Tensor:
     """`input / other`, exactly or rounded by "trunc" or "floor"."""
 def dot(input: Tensor, tensor: Tensor) -> Tensor:
     """The inner product of two vectors."""
+def einsum(*args: Any) -> Tensor:
+    """`einsum("ij,jk->ik", a, b)`, or `einsum(a, [0, 1], b, [1, 2], [0, 2])`."""
 def empty(*shape: int | Sequence[int], size: Sequence[int] | None = None, dtype: dtype | None = None, device: device | str | int | None = None, requires_grad: bool = False) -> Tensor:
     """A tensor of uninitialised memory."""
 def empty_like(input: Tensor, *, dtype: dtype | None = None, device: device | str | int | None = None, requires_grad: bool = False, memory_format: memory_format = ...) -> Tensor:
@@ -111,18 +145,30 @@ def equal(input: Tensor, other: Tensor) -> bool:
     """Whether two tensors have the same shape and elements."""
 def erf(input: Tensor) -> Tensor:
     """`erf` of each element."""
+def erf_(input: Tensor) -> Tensor:
+    """`erf`, in place."""
 def exp(input: Tensor) -> Tensor:
     """`exp` of each element."""
+def exp_(input: Tensor) -> Tensor:
+    """`exp`, in place."""
 def expm1(input: Tensor) -> Tensor:
     """`expm1` of each element."""
+def expm1_(input: Tensor) -> Tensor:
+    """`expm1`, in place."""
+def eye(n: int, m: int | None = None, *, dtype: dtype | None = None, device: device | str | int | None = None, requires_grad: bool = False) -> Tensor:
+    """A matrix of `n` rows and `m` columns, by default `n`, with ones on its diagonal."""
 def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     """Merge the dimensions from `start_dim` to `end_dim`."""
 def flip(input: Tensor, *along: int | Sequence[int], dims: Sequence[int] | None = None) -> Tensor:
     """A copy in reverse order along `dims`."""
 def floor(input: Tensor) -> Tensor:
     """`floor` of each element."""
+def floor_(input: Tensor) -> Tensor:
+    """`floor`, in place."""
 def floor_divide(input: Tensor | bool | int | float, other: Tensor | bool | int | float) -> Tensor:
     """`floor_divide` of each pair of elements."""
+def from_dlpack(ext_tensor: Any, *, device: device | str | int | None = None, copy: bool | None = None) -> Tensor:
+    """A tensor that shares the memory of another library's array, or of a DLPack capsule."""
 def from_numpy(ndarray: ndarray[Any, Any]) -> Tensor:
     """A CPU tensor that shares the array's memory."""
 def full(size: Sequence[int], fill_value: bool | int | float, *, dtype: dtype | None = None, device: device | str | int | None = None, requires_grad: bool = False) -> Tensor:
@@ -133,6 +179,8 @@ def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """For each position of `index`, the element whose coordinate along `dim` is the index there."""
 def ge(input: Tensor | bool | int | float, other: Tensor | bool | int | float) -> Tensor:
     """`ge` of each pair of elements."""
+def get_default_device() -> device:
+    """Where this thread's new tensors go unless they name a device."""
 def get_float32_matmul_precision() -> str:
     """The setting of `set_float32_matmul_precision`."""
 def get_rng_state() -> Tensor:
@@ -143,12 +191,16 @@ def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: 
     """A copy with the slices of `alpha * source` added to those that `index` lists."""
 def index_put(input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False) -> Tensor:
     """`index_put_` on a copy."""
+def index_put_(self: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False) -> Tensor:
+    """`self[indices] = values`; with `accumulate`, `+=` in which repeated indices all count."""
 def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """The slices along `dim` that a vector of indices lists."""
 def initial_seed() -> int:
     """The seed of the CPU's default generator."""
 def is_tensor(obj: object) -> bool:
     """Whether `obj` is a Tensor."""
+def isclose(input: Tensor, other: Tensor, rtol: float = 1e-05, atol: float = 1e-08, equal_nan: bool = False) -> Tensor:
+    """Where `|input - other| <= atol + rtol * |other|`."""
 def isfinite(input: Tensor) -> Tensor:
     """`isfinite` of each element."""
 def isinf(input: Tensor) -> Tensor:
@@ -163,8 +215,20 @@ def linspace(start: float, end: float, steps: int, *, dtype: dtype | None = None
     """`steps` evenly spaced values from `start` to `end`, both included."""
 def log(input: Tensor) -> Tensor:
     """`log` of each element."""
+def log10(input: Tensor) -> Tensor:
+    """`log10` of each element."""
+def log10_(input: Tensor) -> Tensor:
+    """`log10`, in place."""
 def log1p(input: Tensor) -> Tensor:
     """`log1p` of each element."""
+def log1p_(input: Tensor) -> Tensor:
+    """`log1p`, in place."""
+def log2(input: Tensor) -> Tensor:
+    """`log2` of each element."""
+def log2_(input: Tensor) -> Tensor:
+    """`log2`, in place."""
+def log_(input: Tensor) -> Tensor:
+    """`log`, in place."""
 def log_softmax(input: Tensor, dim: int | None = None, dtype: dtype | None = None) -> Tensor:
     """The logarithm of `softmax`, without underflow."""
 def logical_and(input: Tensor | bool | int | float, other: Tensor | bool | int | float) -> Tensor:
@@ -175,6 +239,8 @@ def logical_or(input: Tensor | bool | int | float, other: Tensor | bool | int | 
     """`logical_or` of each pair of elements."""
 def logical_xor(input: Tensor | bool | int | float, other: Tensor | bool | int | float) -> Tensor:
     """`logical_xor` of each pair of elements."""
+def logspace(start: float, end: float, steps: int, base: float = 10.0, *, dtype: dtype | None = None, device: device | str | int | None = None, requires_grad: bool = False) -> Tensor:
+    """`base` to the power of each value of `linspace`."""
 def logsumexp(input: Tensor, dim: int | tuple[int, ...], keepdim: bool = False) -> Tensor:
     """`log(sum(exp(input)))` along `dim`, without overflow."""
 def lt(input: Tensor | bool | int | float, other: Tensor | bool | int | float) -> Tensor:
@@ -203,6 +269,8 @@ def median(input: Tensor) -> Tensor:
 @overload
 def median(input: Tensor, dim: int, keepdim: bool = False) -> _return_types_median:
     """The lower median of all elements; or that along `dim`, with indices."""
+def meshgrid(*tensors: Tensor | Sequence[Tensor], indexing: str | None = None) -> tuple[Tensor, ...]:
+    """Each vector, expanded to the grid that all span. "xy" exchanges the first two dimensions."""
 @overload
 def min(input: Tensor, other: Tensor = ...) -> Tensor:
     """The smallest element; the smallest along `dim`, with indices; or the smaller of two."""
@@ -219,14 +287,22 @@ def movedim(input: Tensor, source: int | Sequence[int], destination: int | Seque
     """Move dimensions to new positions, and keep the order of the others."""
 def mul(input: Tensor | bool | int | float, other: Tensor | bool | int | float) -> Tensor:
     """`mul` of each pair of elements."""
+def multinomial(input: Tensor, num_samples: int, replacement: bool = False, *, generator: _generators_Generator | None = None) -> Tensor:
+    """`num_samples` indices for each row of weights, which need not sum to 1."""
 def mv(input: Tensor, vec: Tensor) -> Tensor:
     """The product of a matrix and a vector."""
+def nan_to_num(input: Tensor, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None) -> Tensor:
+    """Numbers in place of NaN and the infinities, by default 0 and the largest finite ones."""
+def nan_to_num_(input: Tensor, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None) -> Tensor:
+    """`nan_to_num`, in place."""
 def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
     """`length` elements along `dim`, from `start`."""
 def ne(input: Tensor | bool | int | float, other: Tensor | bool | int | float) -> Tensor:
     """`ne` of each pair of elements."""
 def neg(input: Tensor) -> Tensor:
     """`neg` of each element."""
+def neg_(input: Tensor) -> Tensor:
+    """`neg`, in place."""
 @overload
 def nonzero(input: Tensor, *, as_tuple: Literal[False] = False) -> Tensor:
     """The coordinates of the non-zero elements: a row for each, or a vector for each dimension."""
@@ -265,38 +341,63 @@ def randperm(n: int, *, generator: _generators_Generator | None = None, dtype: d
     """The integers from 0 to `n - 1`, in random order."""
 def reciprocal(input: Tensor) -> Tensor:
     """`reciprocal` of each element."""
+def reciprocal_(input: Tensor) -> Tensor:
+    """`reciprocal`, in place."""
 def relu(input: Tensor) -> Tensor:
     """`relu` of each element."""
+def relu_(input: Tensor) -> Tensor:
+    """`relu`, in place."""
 def remainder(input: Tensor | bool | int | float, other: Tensor | bool | int | float) -> Tensor:
     """`remainder` of each pair of elements."""
+def repeat_interleave(input: Tensor, repeats: int | Tensor | None = None, dim: int | None = None, *, output_size: int | None = None) -> Tensor:
+    """Each slice along `dim`, or each element, `repeats` times in a row.
+
+    A single tensor is the repeats of 0, 1, 2 and so on. With a tensor of repeats, `output_size`
+    saves reading their sum, which a compiled function cannot do."""
 def reshape(input: Tensor, *size: int | Sequence[int], shape: Sequence[int] | None = None) -> Tensor:
     """The same elements in another shape: a view if the strides allow, otherwise a copy."""
 def roll(input: Tensor, shifts: int | Sequence[int], dims: int | Sequence[int] = ...) -> Tensor:
     """A copy shifted along `dims`, or as if flat; what leaves at one end enters at the other."""
-def round(input: Tensor) -> Tensor:
-    """`round` of each element."""
+def round(input: Tensor, *, decimals: int = 0) -> Tensor:
+    """The nearest number with so many `decimals`; a tie goes to the even one."""
+def round_(input: Tensor, *, decimals: int = 0) -> Tensor:
+    """`round`, in place."""
 def rsqrt(input: Tensor) -> Tensor:
     """`rsqrt` of each element."""
-def scatter(input: Tensor, dim: int, index: Tensor, src: Tensor | bool | int | float | None = None, *, value: bool | int | float | None = None) -> Tensor:
-    """A copy with `src`, or one `value`, written where `gather` would read."""
+def rsqrt_(input: Tensor) -> Tensor:
+    """`rsqrt`, in place."""
+def scatter(input: Tensor, dim: int, index: Tensor, src: Tensor | bool | int | float | None = None, *, value: bool | int | float | None = None, reduce: str | None = None) -> Tensor:
+    """A copy with `src`, or one `value`, written or added where `gather` would read."""
 def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     """A copy with `src` added where `gather` would read."""
 def seed() -> int:
     """Seed the default generator of every device unpredictably, and return the seed."""
 def select(input: Tensor, dim: int, index: int) -> Tensor:
     """The slice at `index` along `dim`, without that dimension."""
+def set_default_device(device: device | str | int | None) -> None:
+    """Make this thread's new tensors on `device` unless they name another; None undoes it."""
 def set_float32_matmul_precision(precision: str) -> None:
     """Keep float32 products exact ("highest"), or allow TF32 on a GPU ("high", "medium")."""
+def set_printoptions(precision: int | None = None, threshold: float | None = None, edgeitems: int | None = None, linewidth: int | None = None, profile: str | None = None, sci_mode: bool | None = None) -> None:
+    """Change how tensors print. Tensors of over `threshold` elements show only their edges."""
 def set_rng_state(new_state: Tensor) -> None:
     """Restore the CPU's default generator to what `get_rng_state` gave."""
 def sigmoid(input: Tensor) -> Tensor:
     """`sigmoid` of each element."""
+def sigmoid_(input: Tensor) -> Tensor:
+    """`sigmoid`, in place."""
 def sign(input: Tensor) -> Tensor:
     """`sign` of each element."""
+def sign_(input: Tensor) -> Tensor:
+    """`sign`, in place."""
 def sin(input: Tensor) -> Tensor:
     """`sin` of each element."""
+def sin_(input: Tensor) -> Tensor:
+    """`sin`, in place."""
 def sinh(input: Tensor) -> Tensor:
     """`sinh` of each element."""
+def sinh_(input: Tensor) -> Tensor:
+    """`sinh`, in place."""
 def softmax(input: Tensor, dim: int | None = None, dtype: dtype | None = None) -> Tensor:
     """`exp(input)`, scaled to sum to 1 along `dim`."""
 def sort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = False) -> _return_types_sort:
@@ -305,8 +406,12 @@ def split(tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int 
     """Consecutive pieces along `dim`: of one size (the last may be smaller), or of listed sizes."""
 def sqrt(input: Tensor) -> Tensor:
     """`sqrt` of each element."""
+def sqrt_(input: Tensor) -> Tensor:
+    """`sqrt`, in place."""
 def square(input: Tensor) -> Tensor:
-    """`square` of each element."""
+    """`input ** 2`"""
+def square_(input: Tensor) -> Tensor:
+    """`square`, in place."""
 def squeeze(input: Tensor, dim: int | Sequence[int] | None = None) -> Tensor:
     """Drop dimensions of size 1: all of them, or those among `dim`."""
 def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
@@ -321,16 +426,32 @@ def t(input: Tensor) -> Tensor:
     """The transpose of a matrix."""
 def tan(input: Tensor) -> Tensor:
     """`tan` of each element."""
+def tan_(input: Tensor) -> Tensor:
+    """`tan`, in place."""
 def tanh(input: Tensor) -> Tensor:
     """`tanh` of each element."""
+def tanh_(input: Tensor) -> Tensor:
+    """`tanh`, in place."""
 def tensor(data: Any, *, dtype: dtype | None = None, device: device | str | int | None = None, requires_grad: bool = False) -> Tensor:
     """A new tensor with a copy of `data`: a number, nested sequences, an array or a tensor."""
+def tensordot(a: Tensor, b: Tensor, dims: int | Sequence[int | Sequence[int]] | Tensor = 2) -> Tensor:
+    """Sum over the last `dims` dimensions of `a` and the first of `b`, or over two lists."""
+def to_dlpack(tensor: Tensor) -> Any:
+    """A DLPack capsule that shares the tensor's memory, and can be consumed once."""
 def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> _return_types_topk:
     """The `k` largest or smallest values along `dim`, and their indices. Always in order."""
+def trace(input: Tensor) -> Tensor:
+    """The sum of a matrix's diagonal."""
 def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
     """Exchange two dimensions."""
+def tril(input: Tensor, diagonal: int = 0) -> Tensor:
+    """Matrices with zeros above a diagonal, which is counted upwards from the main one."""
+def triu(input: Tensor, diagonal: int = 0) -> Tensor:
+    """Matrices with zeros below a diagonal, which is counted upwards from the main one."""
 def trunc(input: Tensor) -> Tensor:
     """`trunc` of each element."""
+def trunc_(input: Tensor) -> Tensor:
+    """`trunc`, in place."""
 def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
     """All the slices along `dim`."""
 def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
@@ -341,8 +462,12 @@ def var(input: Tensor, dim: int | Sequence[int] | None = None, unbiased: bool | 
     """The variance, which divides by the count less `correction`, by default 1."""
 def var_mean(input: Tensor, dim: int | Sequence[int] | None = None, unbiased: bool | None = None, keepdim: bool = False, *, correction: float | None = None) -> tuple[Tensor, Tensor]:
     """`var` and `mean`."""
+@overload
+def where(condition: Tensor) -> tuple[Tensor, ...]:
+    """`input` where `condition` holds, and `other` elsewhere. Alone, it is `nonzero` as a tuple."""
+@overload
 def where(condition: Tensor, input: Tensor | bool | int | float, other: Tensor | bool | int | float) -> Tensor:
-    """`input` where `condition` holds, and `other` elsewhere."""
+    """`input` where `condition` holds, and `other` elsewhere. Alone, it is `nonzero` as a tuple."""
 def zeros(*shape: int | Sequence[int], size: Sequence[int] | None = None, dtype: dtype | None = None, device: device | str | int | None = None, requires_grad: bool = False) -> Tensor:
     """A tensor of zeros."""
 def zeros_like(input: Tensor, *, dtype: dtype | None = None, device: device | str | int | None = None, requires_grad: bool = False, memory_format: memory_format = ...) -> Tensor:

@@ -4,11 +4,13 @@
 from builtins import bool as _builtins_bool
 from builtins import float as _builtins_float
 from builtins import int as _builtins_int
+from collections.abc import Callable
 from collections.abc import Iterable
 from collections.abc import Iterator
 from collections.abc import Sequence
 from numpy import ndarray
 from retape import Tensor
+from retape._core.hooks import RemovableHandle
 from retape._devices.device import device
 from retape._devices.dtypes import dtype
 from retape._functions.conversion import memory_format
@@ -29,9 +31,13 @@ class TensorMethods:
     def __add__(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor: ...
     def __and__(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor: ...
     def __array__(self, dtype: Any = None, copy: _builtins_bool | None = None) -> ndarray[Any, Any]: ...
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: _builtins_bool = False) -> Any:
+        """What a NumPy function of a tensor returns is a tensor too, if its dtype allows."""
     def __bool__(self) -> _builtins_bool: ...
     def __copy__(self) -> Tensor: ...
     def __deepcopy__(self, memo: dict[_builtins_int, Any]) -> Tensor: ...
+    def __dlpack__(self, *, stream: Any = None, max_version: tuple[_builtins_int, _builtins_int] | None = None, dl_device: tuple[_builtins_int, _builtins_int] | None = None, copy: _builtins_bool | None = None) -> Any: ...
+    def __dlpack_device__(self) -> tuple[_builtins_int, _builtins_int]: ...
     def __eq__(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor: ...
     def __float__(self) -> _builtins_float: ...
     def __floordiv__(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor: ...
@@ -45,6 +51,8 @@ class TensorMethods:
     def __imod__(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor: ...
     def __imul__(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor: ...
     def __index__(self) -> _builtins_int: ...
+    def __init__(self, *args: Any, device: device | str | _builtins_int | None = None) -> None:
+        """A CPU tensor of the default dtype, from sizes or data; or a view of another tensor."""
     def __int__(self) -> _builtins_int: ...
     def __invert__(self) -> Tensor:
         """`bitwise_not` of each element."""
@@ -81,6 +89,7 @@ class TensorMethods:
     def __sub__(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor: ...
     def __truediv__(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor: ...
     def __xor__(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor: ...
+    def _cuda_array_interface(self) -> dict[str, Any]: ...
     def abs(self) -> Tensor:
         """`abs` of each element."""
     def abs_(self) -> Tensor:
@@ -93,10 +102,22 @@ class TensorMethods:
         """`input + alpha * other`"""
     def add_(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float, *, alpha: Tensor | _builtins_bool | _builtins_int | _builtins_float = 1) -> Tensor:
         """`add`, in place."""
+    def addcdiv(self, tensor1: Tensor, tensor2: Tensor, *, value: Tensor | _builtins_bool | _builtins_int | _builtins_float = 1) -> Tensor:
+        """`input + value * tensor1 / tensor2`"""
+    def addcdiv_(self, tensor1: Tensor, tensor2: Tensor, *, value: Tensor | _builtins_bool | _builtins_int | _builtins_float = 1) -> Tensor:
+        """`addcdiv`, in place."""
+    def addcmul(self, tensor1: Tensor, tensor2: Tensor, *, value: Tensor | _builtins_bool | _builtins_int | _builtins_float = 1) -> Tensor:
+        """`input + value * tensor1 * tensor2`"""
+    def addcmul_(self, tensor1: Tensor, tensor2: Tensor, *, value: Tensor | _builtins_bool | _builtins_int | _builtins_float = 1) -> Tensor:
+        """`addcmul`, in place."""
+    def addmm(self, mat1: Tensor, mat2: Tensor, *, beta: _builtins_bool | _builtins_int | _builtins_float = 1, alpha: _builtins_bool | _builtins_int | _builtins_float = 1) -> Tensor:
+        """`beta * input + alpha * mm(mat1, mat2)`"""
+    def addmm_(self, mat1: Tensor, mat2: Tensor, *, beta: _builtins_bool | _builtins_int | _builtins_float = 1, alpha: _builtins_bool | _builtins_int | _builtins_float = 1) -> Tensor:
+        """`addmm`, in place."""
     def all(self, dim: _builtins_int | Sequence[_builtins_int] | None = None, keepdim: _builtins_bool = False) -> Tensor:
         """Whether every element is non-zero, along `dim` or everywhere."""
     def allclose(self, other: Tensor, rtol: _builtins_float = 1e-05, atol: _builtins_float = 1e-08, equal_nan: _builtins_bool = False) -> _builtins_bool:
-        """Whether `|input - other| <= atol + rtol * |other|` everywhere."""
+        """Whether `isclose` holds everywhere."""
     def amax(self, dim: _builtins_int | Sequence[_builtins_int] | None = None, keepdim: _builtins_bool = False) -> Tensor:
         """The largest value along `dim`. Ties share the gradient."""
     def amin(self, dim: _builtins_int | Sequence[_builtins_int] | None = None, keepdim: _builtins_bool = False) -> Tensor:
@@ -123,6 +144,10 @@ class TensorMethods:
         """`atan`, in place."""
     def backward(self, gradient: Tensor | None = None, retain_graph: _builtins_bool | None = None, create_graph: _builtins_bool = False, inputs: Tensor | Iterable[Tensor] | None = None) -> None:
         """Add this tensor's gradient to the `.grad` of every leaf it reaches, or of `inputs`."""
+    def baddbmm(self, batch1: Tensor, batch2: Tensor, *, beta: _builtins_bool | _builtins_int | _builtins_float = 1, alpha: _builtins_bool | _builtins_int | _builtins_float = 1) -> Tensor:
+        """`beta * input + alpha * bmm(batch1, batch2)`"""
+    def baddbmm_(self, batch1: Tensor, batch2: Tensor, *, beta: _builtins_bool | _builtins_int | _builtins_float = 1, alpha: _builtins_bool | _builtins_int | _builtins_float = 1) -> Tensor:
+        """`baddbmm`, in place."""
     def bernoulli(self, p: _builtins_float | None = None, *, generator: Generator | None = None) -> Tensor:
         """Zeros and ones: each is 1 with the probability in `input`, or with probability `p`."""
     def bernoulli_(self, p: Tensor | _builtins_bool | _builtins_int | _builtins_float = 0.5, *, generator: Generator | None = None) -> Tensor:
@@ -185,8 +210,18 @@ class TensorMethods:
         """This tensor on the CPU."""
     def cuda(self, device: device | str | _builtins_int | None = None, non_blocking: _builtins_bool = False) -> Tensor:
         """This tensor on a GPU."""
+    def cumprod(self, dim: _builtins_int, *, dtype: dtype | None = None) -> Tensor:
+        """Running products along `dim`."""
+    def cumprod_(self, dim: _builtins_int, *, dtype: dtype | None = None) -> Tensor:
+        """`cumprod`, in place."""
     def cumsum(self, dim: _builtins_int, *, dtype: dtype | None = None) -> Tensor:
         """Running sums along `dim`."""
+    def cumsum_(self, dim: _builtins_int, *, dtype: dtype | None = None) -> Tensor:
+        """`cumsum`, in place."""
+    def diag(self, diagonal: _builtins_int = 0) -> Tensor:
+        """The square matrix with a vector on one diagonal, or a copy of a matrix's diagonal."""
+    def diagonal(self, offset: _builtins_int = 0, dim1: _builtins_int = 0, dim2: _builtins_int = 1) -> Tensor:
+        """A view of the diagonal `offset` above the main one, which becomes the last dimension."""
     def div(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float, *, rounding_mode: str | None = None) -> Tensor:
         """`input / other`, exactly or rounded by "trunc" or "floor"."""
     def div_(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float, *, rounding_mode: str | None = None) -> Tensor:
@@ -217,6 +252,8 @@ class TensorMethods:
         """`expm1` of each element."""
     def expm1_(self) -> Tensor:
         """`expm1`, in place."""
+    def exponential_(self, lambd: _builtins_float = 1, *, generator: Generator | None = None) -> Tensor:
+        """Overwrite this tensor with exponential numbers, whose mean is `1 / lambd`."""
     def fill_(self, value: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
         """Overwrite every element with a number or a 0-d tensor."""
     def flatten(self, start_dim: _builtins_int = 0, end_dim: _builtins_int = -1) -> Tensor:
@@ -259,6 +296,8 @@ class TensorMethods:
         """This tensor as int32."""
     def is_contiguous(self, memory_format: memory_format = ...) -> _builtins_bool:
         """Whether the elements lie in memory in this format, with no gaps."""
+    def isclose(self, other: Tensor, rtol: _builtins_float = 1e-05, atol: _builtins_float = 1e-08, equal_nan: _builtins_bool = False) -> Tensor:
+        """Where `|input - other| <= atol + rtol * |other|`."""
     def isfinite(self) -> Tensor:
         """`isfinite` of each element."""
     def isinf(self) -> Tensor:
@@ -277,10 +316,18 @@ class TensorMethods:
         """`lerp`, in place."""
     def log(self) -> Tensor:
         """`log` of each element."""
+    def log10(self) -> Tensor:
+        """`log10` of each element."""
+    def log10_(self) -> Tensor:
+        """`log10`, in place."""
     def log1p(self) -> Tensor:
         """`log1p` of each element."""
     def log1p_(self) -> Tensor:
         """`log1p`, in place."""
+    def log2(self) -> Tensor:
+        """`log2` of each element."""
+    def log2_(self) -> Tensor:
+        """`log2`, in place."""
     def log_(self) -> Tensor:
         """`log`, in place."""
     def log_softmax(self, dim: _builtins_int | None = None, dtype: dtype | None = None) -> Tensor:
@@ -351,8 +398,14 @@ class TensorMethods:
         """`mul` of each pair of elements."""
     def mul_(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
         """`mul`, in place."""
+    def multinomial(self, num_samples: _builtins_int, replacement: _builtins_bool = False, *, generator: Generator | None = None) -> Tensor:
+        """`num_samples` indices for each row of weights, which need not sum to 1."""
     def mv(self, vec: Tensor) -> Tensor:
         """The product of a matrix and a vector."""
+    def nan_to_num(self, nan: _builtins_float | None = 0.0, posinf: _builtins_float | None = None, neginf: _builtins_float | None = None) -> Tensor:
+        """Numbers in place of NaN and the infinities, by default 0 and the largest finite ones."""
+    def nan_to_num_(self, nan: _builtins_float | None = 0.0, posinf: _builtins_float | None = None, neginf: _builtins_float | None = None) -> Tensor:
+        """`nan_to_num`, in place."""
     def narrow(self, dim: _builtins_int, start: _builtins_int, length: _builtins_int) -> Tensor:
         """`length` elements along `dim`, from `start`."""
     def ne(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
@@ -363,12 +416,16 @@ class TensorMethods:
         """`neg` of each element."""
     def neg_(self) -> Tensor:
         """`neg`, in place."""
+    def new(self, *args: Any, device: device | str | _builtins_int | None = None) -> Tensor:
+        """A tensor with this one's dtype and device, from sizes or data."""
     def new_empty(self, *shape: _builtins_int | Sequence[_builtins_int], size: Sequence[_builtins_int] | None = None, dtype: dtype | None = None, device: device | str | _builtins_int | None = None, requires_grad: _builtins_bool = False) -> Tensor:
         """A tensor of uninitialised memory, with this tensor's dtype and device."""
     def new_full(self, size: Sequence[_builtins_int], fill_value: _builtins_bool | _builtins_int | _builtins_float, *, dtype: dtype | None = None, device: device | str | _builtins_int | None = None, requires_grad: _builtins_bool = False) -> Tensor:
         """A tensor with one value everywhere, with this tensor's dtype and device."""
     def new_ones(self, *shape: _builtins_int | Sequence[_builtins_int], size: Sequence[_builtins_int] | None = None, dtype: dtype | None = None, device: device | str | _builtins_int | None = None, requires_grad: _builtins_bool = False) -> Tensor:
         """A tensor of ones, with this tensor's dtype and device."""
+    def new_tensor(self, data: Any, *, dtype: dtype | None = None, device: device | str | _builtins_int | None = None, requires_grad: _builtins_bool = False) -> Tensor:
+        """A new tensor with a copy of `data`, with this tensor's dtype and device."""
     def new_zeros(self, *shape: _builtins_int | Sequence[_builtins_int], size: Sequence[_builtins_int] | None = None, dtype: dtype | None = None, device: device | str | _builtins_int | None = None, requires_grad: _builtins_bool = False) -> Tensor:
         """A tensor of zeros, with this tensor's dtype and device."""
     @overload
@@ -397,6 +454,8 @@ class TensorMethods:
         """`reciprocal` of each element."""
     def reciprocal_(self) -> Tensor:
         """`reciprocal`, in place."""
+    def register_hook(self, hook: Callable[[Tensor], Tensor | None]) -> RemovableHandle:
+        """Call `hook(grad)` on each gradient of this tensor; it may return another to use instead."""
     def relu(self) -> Tensor:
         """`relu` of each element."""
     def relu_(self) -> Tensor:
@@ -407,23 +466,30 @@ class TensorMethods:
         """`remainder`, in place."""
     def repeat(self, *repeats: _builtins_int | Sequence[_builtins_int]) -> Tensor:
         """A copy tiled so many times along each dimension; extra dimensions go in front."""
+    def repeat_interleave(self, repeats: _builtins_int | Tensor | None = None, dim: _builtins_int | None = None, *, output_size: _builtins_int | None = None) -> Tensor:
+        """Each slice along `dim`, or each element, `repeats` times in a row.
+
+        A single tensor is the repeats of 0, 1, 2 and so on. With a tensor of repeats, `output_size`
+        saves reading their sum, which a compiled function cannot do."""
     def reshape(self, *size: _builtins_int | Sequence[_builtins_int], shape: Sequence[_builtins_int] | None = None) -> Tensor:
         """The same elements in another shape: a view if the strides allow, otherwise a copy."""
     def reshape_as(self, other: Tensor) -> Tensor:
         """The same elements in the shape of `other`."""
+    def retain_grad(self) -> None:
+        """Have backward passes fill this tensor's `.grad`, even though it is not a leaf."""
     def roll(self, shifts: _builtins_int | Sequence[_builtins_int], dims: _builtins_int | Sequence[_builtins_int] = ...) -> Tensor:
         """A copy shifted along `dims`, or as if flat; what leaves at one end enters at the other."""
-    def round(self) -> Tensor:
-        """`round` of each element."""
-    def round_(self) -> Tensor:
+    def round(self, *, decimals: _builtins_int = 0) -> Tensor:
+        """The nearest number with so many `decimals`; a tie goes to the even one."""
+    def round_(self, *, decimals: _builtins_int = 0) -> Tensor:
         """`round`, in place."""
     def rsqrt(self) -> Tensor:
         """`rsqrt` of each element."""
     def rsqrt_(self) -> Tensor:
         """`rsqrt`, in place."""
-    def scatter(self, dim: _builtins_int, index: Tensor, src: Tensor | _builtins_bool | _builtins_int | _builtins_float | None = None, *, value: _builtins_bool | _builtins_int | _builtins_float | None = None) -> Tensor:
-        """A copy with `src`, or one `value`, written where `gather` would read."""
-    def scatter_(self, dim: _builtins_int, index: Tensor, src: Tensor | _builtins_bool | _builtins_int | _builtins_float | None = None, *, value: _builtins_bool | _builtins_int | _builtins_float | None = None) -> Tensor:
+    def scatter(self, dim: _builtins_int, index: Tensor, src: Tensor | _builtins_bool | _builtins_int | _builtins_float | None = None, *, value: _builtins_bool | _builtins_int | _builtins_float | None = None, reduce: str | None = None) -> Tensor:
+        """A copy with `src`, or one `value`, written or added where `gather` would read."""
+    def scatter_(self, dim: _builtins_int, index: Tensor, src: Tensor | _builtins_bool | _builtins_int | _builtins_float | None = None, *, value: _builtins_bool | _builtins_int | _builtins_float | None = None, reduce: str | None = None) -> Tensor:
         """`scatter`, in place."""
     def scatter_add(self, dim: _builtins_int, index: Tensor, src: Tensor) -> Tensor:
         """A copy with `src` added where `gather` would read."""
@@ -458,11 +524,13 @@ class TensorMethods:
     def sqrt_(self) -> Tensor:
         """`sqrt`, in place."""
     def square(self) -> Tensor:
-        """`square` of each element."""
+        """`input ** 2`"""
     def square_(self) -> Tensor:
         """`square`, in place."""
     def squeeze(self, dim: _builtins_int | Sequence[_builtins_int] | None = None) -> Tensor:
         """Drop dimensions of size 1: all of them, or those among `dim`."""
+    def squeeze_(self, dim: _builtins_int | Sequence[_builtins_int] | None = None) -> Tensor:
+        """`squeeze`, in place."""
     def std(self, dim: _builtins_int | Sequence[_builtins_int] | None = None, unbiased: _builtins_bool | None = None, keepdim: _builtins_bool = False, *, correction: _builtins_float | None = None) -> Tensor:
         """The square root of `var`."""
     def sub(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float, *, alpha: Tensor | _builtins_bool | _builtins_int | _builtins_float = 1) -> Tensor:
@@ -475,6 +543,8 @@ class TensorMethods:
         """Sum down to a shape that expands to this tensor's."""
     def t(self) -> Tensor:
         """The transpose of a matrix."""
+    def t_(self) -> Tensor:
+        """`t`, in place."""
     def tan(self) -> Tensor:
         """`tan` of each element."""
     def tan_(self) -> Tensor:
@@ -489,12 +559,26 @@ class TensorMethods:
         """The values as nested lists of Python numbers."""
     def topk(self, k: _builtins_int, dim: _builtins_int = -1, largest: _builtins_bool = True, sorted: _builtins_bool = True) -> _return_types_topk:
         """The `k` largest or smallest values along `dim`, and their indices. Always in order."""
+    def trace(self) -> Tensor:
+        """The sum of a matrix's diagonal."""
     def transpose(self, dim0: _builtins_int, dim1: _builtins_int) -> Tensor:
         """Exchange two dimensions."""
+    def transpose_(self, dim0: _builtins_int, dim1: _builtins_int) -> Tensor:
+        """`transpose`, in place."""
+    def tril(self, diagonal: _builtins_int = 0) -> Tensor:
+        """Matrices with zeros above a diagonal, which is counted upwards from the main one."""
+    def tril_(self, diagonal: _builtins_int = 0) -> Tensor:
+        """`tril`, in place."""
+    def triu(self, diagonal: _builtins_int = 0) -> Tensor:
+        """Matrices with zeros below a diagonal, which is counted upwards from the main one."""
+    def triu_(self, diagonal: _builtins_int = 0) -> Tensor:
+        """`triu`, in place."""
     def trunc(self) -> Tensor:
         """`trunc` of each element."""
     def trunc_(self) -> Tensor:
         """`trunc`, in place."""
+    def type(self, dtype: Any = None, non_blocking: _builtins_bool = False) -> Any:
+        """This tensor as a dtype, a type such as `FloatTensor`, or its name; with none, that name."""
     def type_as(self, other: Tensor) -> Tensor:
         """This tensor with the dtype and device of another."""
     def unbind(self, dim: _builtins_int = 0) -> tuple[Tensor, ...]:
@@ -505,6 +589,8 @@ class TensorMethods:
         """Overwrite this tensor with numbers that are uniform in [a, to); `a` is also called `from`."""
     def unsqueeze(self, dim: _builtins_int) -> Tensor:
         """Insert a dimension of size 1."""
+    def unsqueeze_(self, dim: _builtins_int) -> Tensor:
+        """`unsqueeze`, in place."""
     def var(self, dim: _builtins_int | Sequence[_builtins_int] | None = None, unbiased: _builtins_bool | None = None, keepdim: _builtins_bool = False, *, correction: _builtins_float | None = None) -> Tensor:
         """The variance, which divides by the count less `correction`, by default 1."""
     def view(self, *shape: _builtins_int | Sequence[_builtins_int]) -> Tensor:

@@ -1,5 +1,14 @@
 """The functions and methods that the core itself exports."""
 
-from retape._functions import conversion, creation, printing, views
+from retape._functions import (
+    conversion,
+    creation,
+    defaults,
+    diagonals,
+    exchange,
+    legacy,
+    printing,
+    views,
+)
 
-MODULES = (conversion, creation, printing, views)
+MODULES = (conversion, creation, defaults, diagonals, exchange, legacy, printing, views)

@@ -211,7 +211,19 @@ def numpy(self: Tensor, *, force: bool = False) -> np.ndarray[Any, Any]:
 
 @export("Tensor.__array__")
 def _array(self: Tensor, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
-    return numpy(self).astype(dtype or self.dtype._numpy, copy=bool(copy))
+    shared = numpy(self)
+    array = shared.astype(dtype or shared.dtype, copy=bool(copy))
+    if copy is False and array is not shared:
+        raise ValueError(f"array: {shared.dtype} to {array.dtype} needs a copy; omit copy=False")
+    return array
+
+
+@export("Tensor.__array_wrap__")
+def _array_wrap(self: Tensor, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+    """What a NumPy function of a tensor returns is a tensor too, if its dtype allows."""
+    array = np.asarray(array)
+    shareable = array.dtype.name in dtypes.BY_NAME and min(array.strides, default=0) >= 0
+    return host.borrow("__array_wrap__", array) if shareable else array
 
 
 @export("Tensor")

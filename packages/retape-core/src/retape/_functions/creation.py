@@ -17,7 +17,7 @@ from retape._devices import dtypes, layout
 from retape._devices.device import DeviceLike, resolve
 from retape._devices.dtypes import Number, dtype
 from retape._devices.layout import Shape
-from retape._devices.scalar import Over, Scalar, where
+from retape._devices.scalar import Over, Scalar, pow, where
 from retape._devices.spec import Spec
 from retape._functions.conversion import (
     checked_dtype,
@@ -27,6 +27,8 @@ from retape._functions.conversion import (
     readable,
     storable,
 )
+from retape._functions.defaults import or_default
+from retape._functions.exchange import from_cuda_array
 
 
 def _values(data: Any) -> Any:
@@ -44,6 +46,11 @@ def _holds_python_floats(data: Any) -> bool:
     return not isinstance(data, np.ndarray | np.generic) and not hasattr(data, "__array__")
 
 
+def _shared_if_cuda_array(name: str, data: Any) -> Any:
+    foreign = not isinstance(data, Tensor) and hasattr(data, "__cuda_array_interface__")
+    return from_cuda_array(name, data) if foreign else data
+
+
 @export("retape")
 def tensor(
     data: Any,
@@ -53,7 +60,8 @@ def tensor(
     requires_grad: bool = False,
 ) -> Tensor:
     """A new tensor with a copy of `data`: a number, nested sequences, an array or a tensor."""
-    dtype = checked_dtype("tensor", dtype)
+    dtype, device = checked_dtype("tensor", dtype), or_default(device)
+    data = _shared_if_cuda_array("tensor", data)
     if isinstance(data, Tensor):
         copied = data.detach().to(device=device, dtype=dtype, copy=True)
         return copied.requires_grad_(requires_grad)
@@ -75,6 +83,20 @@ def tensor(
     return made.requires_grad_(requires_grad)
 
 
+@export("Tensor")
+def new_tensor(
+    self: Tensor,
+    data: Any,
+    *,
+    dtype: dtype | None = None,
+    device: DeviceLike | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """A new tensor with a copy of `data`, with this tensor's dtype and device."""
+    kind, place = dtype or self.dtype, self.device if device is None else device
+    return tensor(data, dtype=kind, device=place, requires_grad=requires_grad)
+
+
 @export("retape")
 def from_numpy(ndarray: np.ndarray[Any, Any]) -> Tensor:
     """A CPU tensor that shares the array's memory."""
@@ -88,8 +110,8 @@ def as_tensor(data: Any, dtype: dtype | None = None, device: DeviceLike | None =
     """`data` as a tensor, sharing its memory and history where possible."""
     if isinstance(data, np.ndarray):
         data = from_numpy(data)
-    if isinstance(data, Tensor):
-        return data.to(device=device, dtype=dtype)
+    if isinstance(data := _shared_if_cuda_array("as_tensor", data), Tensor):
+        return data.to(device=or_default(device), dtype=dtype)
     return tensor(data, dtype=dtype, device=device)
 
 
@@ -106,7 +128,7 @@ def _new(
 
 def _spec(name: str, shape: Shape, dtype: dtype | None, device: DeviceLike | None) -> Spec:
     kind = checked_dtype(name, dtype) or dtypes.get_default_dtype()
-    return Spec(shape, layout.dense_strides(shape), kind, resolve(device))
+    return Spec(shape, layout.dense_strides(shape), kind, resolve(or_default(device)))
 
 
 @export("retape")
@@ -221,10 +243,13 @@ def ramp(over: Over, start: Scalar, *, step: Number, dtype: dtype) -> Scalar:
 
 
 @reduction()
-def interpolated_ramp(over: Over, start: Scalar, *, end: float, dtype: dtype) -> Scalar:
-    """Counts from both ends, so that both are exact."""
+def interpolated_ramp(
+    over: Over, start: Scalar, *, end: float, base: float | None, dtype: dtype
+) -> Scalar:
+    """Counts from both ends, so that both are exact. With a `base`, these are its exponents."""
     step, at = (end - start) / max(over.size - 1, 1), over.position.to(start.dtype)
-    return where(at < over.size / 2, start + at * step, end - (over.size - 1 - at) * step).to(dtype)
+    value = where(at < over.size / 2, start + at * step, end - (over.size - 1 - at) * step)
+    return (value if base is None else pow(base, value)).to(dtype)
 
 
 @export("retape")
@@ -261,8 +286,39 @@ def linspace(
     requires_grad: bool = False,
 ) -> Tensor:
     """`steps` evenly spaced values from `start` to `end`, both included."""
-    exact = _spec("linspace", (integer("linspace", steps),), dtypes.float64, device)
-    kind = checked_dtype("linspace", dtype) or dtypes.get_default_dtype()
-    first, last = primitives.filled(exact, number("linspace", start)), number("linspace", end)
-    made: Tensor = interpolated_ramp(first, end=float(last), dtype=kind, dims=(0,))
+    made = _spaced("linspace", start, end, steps, None, dtype, device)
     return made.requires_grad_(requires_grad)
+
+
+@export("retape")
+def logspace(
+    start: float,
+    end: float,
+    steps: int,
+    base: float = 10.0,
+    *,
+    dtype: dtype | None = None,
+    device: DeviceLike | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """`base` to the power of each value of `linspace`."""
+    made = _spaced("logspace", start, end, steps, float(number("logspace", base)), dtype, device)
+    return made.requires_grad_(requires_grad)
+
+
+def _spaced(
+    name: str,
+    start: float,
+    end: float,
+    steps: int,
+    base: float | None,
+    dtype: dtype | None,
+    device: DeviceLike | None,
+) -> Tensor:
+    exact = _spec(name, (integer(name, steps),), dtypes.float64, device)
+    kind = checked_dtype(name, dtype) or dtypes.get_default_dtype()
+    first, last = (float(number(name, _values(value))) for value in (start, end))
+    made: Tensor = interpolated_ramp(
+        primitives.filled(exact, first), end=last, base=base, dtype=kind, dims=(0,)
+    )
+    return made

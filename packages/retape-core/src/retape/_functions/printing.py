@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import dataclasses
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from retape._core.arguments import integer
 from retape._core.registry import export
 from retape._core.tensor import Tensor
 from retape._devices import dtypes
@@ -15,22 +18,65 @@ from retape._devices.device import CPU
 from retape._functions.conversion import readable
 
 _PREFIX = "tensor("
-_LINE_WIDTH, _SUMMARY_ABOVE, _EDGE_ITEMS = 80, 1000, 3
+
+
+@dataclasses.dataclass
+class _Options:
+    precision: int = 4
+    threshold: float = 1000
+    edgeitems: int = 3
+    linewidth: int = 80
+    sci_mode: bool | None = None
+
+
+_PROFILES = {
+    "default": _Options(),
+    "short": _Options(precision=2, edgeitems=2),
+    "full": _Options(threshold=math.inf),
+}
+_options = _Options()
+
+
+@export("retape")
+def set_printoptions(
+    precision: int | None = None,
+    threshold: float | None = None,
+    edgeitems: int | None = None,
+    linewidth: int | None = None,
+    profile: str | None = None,
+    sci_mode: bool | None = None,
+) -> None:
+    """Change how tensors print. Tensors of over `threshold` elements show only their edges."""
+    global _options
+    if profile is not None and profile not in _PROFILES:
+        raise ValueError(f"set_printoptions: profile {profile!r} is not in {list(_PROFILES)}")
+    counts = {"precision": precision, "edgeitems": edgeitems, "linewidth": linewidth}
+    changes: dict[str, Any] = {
+        name: integer("set_printoptions", n) for name, n in counts.items() if n is not None
+    }
+    if threshold is not None:
+        changes["threshold"] = threshold
+    if any(value < 0 for value in changes.values()):
+        raise ValueError(f"set_printoptions: options cannot be negative, but got {changes}")
+    before = _options if profile is None else _PROFILES[profile]
+    _options = dataclasses.replace(before, sci_mode=sci_mode, **changes)
 
 
 def _pattern(shown: NDArray[Any]) -> tuple[Callable[[Any], str], int]:
     """How to write an element, and the width of the column."""
     if shown.dtype.kind != "f":
-        return str, max(len(str(value)) for value in shown.ravel().tolist())
+        return str, max((len(str(value)) for value in shown.ravel().tolist()), default=1)
     values = shown[np.isfinite(shown) & (shown != 0)].astype(np.float64)
     sizes, whole = np.abs(values), bool(np.all(values == np.ceil(values)))
     wide = values.size and (
         sizes.max() > 1000 * sizes.min() or sizes.max() > 1e8 or sizes.min() < 1e-4
     )
+    if values.size and _options.sci_mode is not None:
+        wide = _options.sci_mode
 
     def write(value: float) -> str:
         if wide or not whole:
-            return format(value, ".4e" if wide else ".4f")
+            return format(value, f".{_options.precision}{'e' if wide else 'f'}")
         return f"{value:.0f}" + "." * bool(np.isfinite(value))
 
     return write, max((len(write(value)) for value in values.tolist()), default=1)
@@ -38,13 +84,14 @@ def _pattern(shown: NDArray[Any]) -> tuple[Callable[[Any], str], int]:
 
 def _edges(count: int, summarize: bool) -> list[int | None]:
     """The positions to show along one axis; None is the ellipsis."""
-    if summarize and count > 2 * _EDGE_ITEMS:
-        return [*range(_EDGE_ITEMS), None, *range(count - _EDGE_ITEMS, count)]
+    edge = _options.edgeitems
+    if summarize and count > 2 * edge:
+        return [*range(edge), None, *range(count - edge, count)]
     return list(range(count))
 
 
 def _body(values: NDArray[Any]) -> str:
-    summarize, shown = values.size > _SUMMARY_ABOVE, values
+    summarize, shown = values.size > _options.threshold, values
     for axis, count in enumerate(values.shape):
         shown = shown[
             (slice(None),) * axis + ([i for i in _edges(count, summarize) if i is not None],)
@@ -59,7 +106,7 @@ def _body(values: NDArray[Any]) -> str:
             parts = ["..." if i is None else nested(block[i], indent + 1) for i in positions]
             return "[" + ("," + "\n" * (block.ndim - 1) + margin).join(parts) + "]"
         items = [" ..." if i is None else nested(block[i], indent) for i in positions]
-        per_line = max(1, (_LINE_WIDTH - indent) // (width + 2))
+        per_line = max(1, (_options.linewidth - indent) // (width + 2))
         lines = [", ".join(items[i : i + per_line]) for i in range(0, len(items), per_line)]
         return "[" + f",\n{margin}".join(lines) + "]"
 
@@ -83,7 +130,7 @@ def _text(self: Tensor) -> str:
     text = _PREFIX + (_body(readable(self)) if self.numel() else "[]")
     used = len(text) - text.rfind("\n") + 1
     for remark in _remarks(self):
-        if used + len(remark) + 2 > _LINE_WIDTH:
+        if used + len(remark) + 2 > _options.linewidth:
             text, used = f"{text},\n{' ' * len(_PREFIX)}{remark}", len(_PREFIX) + len(remark)
         else:
             text, used = f"{text}, {remark}", used + len(remark) + 2

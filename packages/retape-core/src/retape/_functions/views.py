@@ -10,6 +10,7 @@ from retape._core import primitives
 from retape._core.arguments import dimension, dimensions, integer, integers, sizes
 from retape._core.registry import export
 from retape._core.tensor import Tensor
+from retape._core.writes import become_view
 from retape._devices import layout
 from retape._devices.layout import Shape
 
@@ -160,12 +161,14 @@ def sum_to_size(self: Tensor, *size: int | Sequence[int]) -> Tensor:
     shape = sizes("sum_to_size", size)
     if layout.broadcast_shapes("sum_to_size", [shape, self.shape]) != self.shape:
         raise RuntimeError(f"sum_to_size: {list(shape)} is not expandable to {list(self.shape)}")
-    return primitives.fit(self, shape)
+    return primitives.fit(self if self.is_floating_point() else self.long(), shape)
 
 
 @export("retape", "Tensor")
 def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
     """`length` elements along `dim`, from `start`."""
+    if not input.ndim:
+        raise RuntimeError("narrow: cannot be applied to a 0-d tensor; unsqueeze it")
     dim, size = dimension("narrow", dim, input.ndim), input.size(dim)
     start, length = integer("narrow", start), integer("narrow", length)
     if not -size <= start <= size:
@@ -219,3 +222,51 @@ def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     if integer("chunk", chunks) < 1:
         raise RuntimeError(f"chunk: chunks must be greater than 0, got {chunks}")
     return split(input, layout.ceil_div(input.size(dim), chunks) or [0] * chunks, dim)
+
+
+@export("retape")
+def meshgrid(
+    *tensors: Tensor | Sequence[Tensor], indexing: str | None = None
+) -> tuple[Tensor, ...]:
+    """Each vector, expanded to the grid that all span. "xy" exchanges the first two dimensions."""
+    given = tensors[0] if len(tensors) == 1 and isinstance(tensors[0], list | tuple) else tensors
+    vectors = [x for x in given if isinstance(x, Tensor)]
+    if len(vectors) != len(given):
+        raise TypeError("meshgrid: expected tensors, or one list of them; use retape.tensor()")
+    if len({(x.dtype, x.device) for x in vectors}) != 1 or any(x.ndim > 1 for x in vectors):
+        raise RuntimeError(
+            "meshgrid: expected one or more 0-d or 1-d tensors of one dtype and device, got "
+            f"{[str(x._spec) for x in vectors]}"
+        )
+    if indexing not in (None, "ij", "xy"):
+        raise RuntimeError(f"meshgrid: indexing must be 'ij' or 'xy', got {indexing!r}")
+    shape = [x.numel() for x in vectors]
+    grids = [
+        expand(view(x, [n if d == dim else 1 for d, n in enumerate(shape)]), shape)
+        for dim, x in enumerate(vectors)
+    ]
+    return tuple(transpose(x, 0, 1) if indexing == "xy" and x.ndim > 1 else x for x in grids)
+
+
+@export("Tensor")
+def squeeze_(self: Tensor, dim: int | Sequence[int] | None = None) -> Tensor:
+    """`squeeze`, in place."""
+    return become_view("squeeze_", self, lambda x: squeeze(x, dim))
+
+
+@export("Tensor")
+def unsqueeze_(self: Tensor, dim: int) -> Tensor:
+    """`unsqueeze`, in place."""
+    return become_view("unsqueeze_", self, lambda x: unsqueeze(x, dim))
+
+
+@export("Tensor")
+def transpose_(self: Tensor, dim0: int, dim1: int) -> Tensor:
+    """`transpose`, in place."""
+    return become_view("transpose_", self, lambda x: transpose(x, dim0, dim1))
+
+
+@export("Tensor")
+def t_(self: Tensor) -> Tensor:
+    """`t`, in place."""
+    return become_view("t_", self, t)

@@ -9,6 +9,7 @@ from typing import Any
 from retape._core.tensor import Tensor
 from retape._devices.layout import Size
 from retape._graph import nests
+from retape._graph.callbacks import Callbacks
 from retape._graph.exits import Exits
 from retape._graph.ir import Graph
 from retape._graph.recording import is_traced, listening
@@ -29,6 +30,7 @@ class Capture:
     def __init__(self, name: str, function: Callable[..., Any], args: Any, kwargs: Any) -> None:
         self._trace, self._name, self._call = Trace(), name, (function, args, kwargs)
         self._arguments = nests.leaves((args, kwargs))
+        self._callbacks = Callbacks()
         self.unsettled: list[str] = []
 
     def variant(self) -> Variant:
@@ -39,7 +41,10 @@ class Capture:
         exits.part_tape(parting)  # from here on, only the user's objects keep traced tensors alive
         self._tensors, self._leaked = roster.tensors, self._find_leaked(roster, exits)
         exits.part_tape(parting)
-        terminals = parting(roster.terminals()) if exits.histories else {}
+        exits.drop_plain_views()
+        results = [*exits.histories.values(), *exits.views.values()]
+        terminals = parting(roster.terminals()) if results else {}
+        results += self._callbacks.cut_out(results, exits)
         exits.finish()
         trace.restore_tensors()
         if any(number.compute() != number.first for number in trace.numbers):
@@ -56,10 +61,12 @@ class Capture:
             frozenset(inputs[at] for at in guards.overlaps.positions),
         )
         ends = [*terminals.values(), *exits.leaves.values()]
-        stage = Stage(Recording(self._name, trace), graph, ends, list(exits.histories.values()))
+        stage = Stage(Recording(self._name, trace), graph, ends, results)
         stage.link()
         numbers, used = trace.numbers, list(cells)
-        return Variant(guards, numbers, stage, used, list(terminals), exits, effects, result)
+        return Variant(
+            guards, numbers, stage, used, list(terminals), exits, self._callbacks, effects, result
+        )
 
     def complete(self, variant: Variant) -> Any:
         numbers = [number.tensor(number.first) for number in variant.numbers]
@@ -83,6 +90,7 @@ class Capture:
             self.unsettled.append("a container among the arguments")
         changes, unrepeatable = trace.python.changes()
         self.unsettled += unrepeatable + self._opaque_results(result)
+        self._callbacks.take_over(trace)
         self._touch_what_leaves([result, [now for _, now in changes]])
         roster = Roster(trace, self._arguments)
         exits, effects = Exits(roster), Effects()
@@ -90,6 +98,9 @@ class Capture:
             template = Template.of(result, exits)
             effects.stores = [(slot, Template.of(now, exits)) for slot, now in changes]
             _note_changes_to_tensors(roster, exits, effects)
+            for leaf in trace.hooked_leaves:  # a gradient from outside is to find their hooks
+                exits.number(leaf)
+        trace.hooked_leaves.clear()
         for slot, _ in changes:
             slot.write(slot.value)
         return roster, exits, effects, template

@@ -15,13 +15,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from retape._core.op import exact
-from retape._core.state import state
+from retape._core.origins import user_line
+from retape._core.state import anomaly, state
 from retape._core.tensor import Tensor
 from retape._devices import debug, dtypes
+from retape._functions.defaults import or_default
 from retape._graph import nests
 from retape._graph.capture import Capture
 from retape._graph.guards import Stale
-from retape._graph.origins import user_line
 from retape._graph.replay import Variant
 from retape._graph.slots import PLAIN
 from retape._graph.tracing import refuse
@@ -65,11 +66,18 @@ class _Key(NamedTuple):
     modes: tuple[Any, ...]
 
 
-_MODES = ("the grad mode", "the default dtype", "cudnn.allow_tf32", "the matmul precision")
+_MODES = (
+    "the grad mode",
+    "the default dtype",
+    "the default device",
+    "cudnn.allow_tf32",
+    "the matmul precision",
+)
 
 
 def _modes() -> tuple[Any, ...]:
-    return state.grad_enabled, dtypes.get_default_dtype(), cudnn.allow_tf32, cuda.matmul.allow_tf32
+    defaults = dtypes.get_default_dtype(), or_default(None)
+    return state.grad_enabled, *defaults, cudnn.allow_tf32, cuda.matmul.allow_tf32
 
 
 def _changed_modes(before: tuple[Any, ...]) -> list[str]:
@@ -110,7 +118,7 @@ class Compiled:
         return Compiled, (self.__wrapped__, self._name)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if state.tracer is not None or not ENABLED:
+        if state.tracer is not None or anomaly.enabled or not ENABLED:
             if state.observer is not None:
                 state.observer.watch(self.__wrapped__, self._name)
             return self.__wrapped__(*args, **kwargs)

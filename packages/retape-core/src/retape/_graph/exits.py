@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+from retape._core.hooks import Hooks
 from retape._core.state import GradMode
+from retape._core.tape import Node
 from retape._core.tensor import Path, Tensor
 from retape._devices.spec import Spec
 from retape._graph.ir import Value
 from retape._graph.recording import Place
 from retape._graph.roster import Roster
 from retape._graph.tapes import End, Parting
+from retape.autograd._engine import history, key
 
 
 class _Alias(NamedTuple):
@@ -39,7 +42,11 @@ class Exits:
         self.outputs: list[tuple[Value, Spec]] = []
         self.leaves: dict[int, End] = {}  # by number: new leaves that require grad
         self.histories: dict[int, End] = {}  # by number: tensors with a new history
+        self.views: dict[int, End] = {}  # by number: views that keep their own history
         self.grads: dict[int, int | None] = {}
+        self.hooks: dict[int, Hooks] = {}  # by number: those of new leaves
+        self.retaining: list[int] = []
+        self._chains: dict[int, list[Node]] = {}  # from the base of each view to the view
 
     def number(self, tensor: Tensor) -> int:
         """`tensor` is to stay alive for as long as numbers are being given out."""
@@ -47,12 +54,20 @@ class Exits:
             viewing, edge = tensor._viewing, tensor._gradient_edge()
             if viewing is not None and viewing.base._storage is tensor._storage:
                 number = self._add(_View(self.number(viewing.base), viewing.path, viewing.recorded))
+                if edge is not None:
+                    self.views[number] = End(edge, tensor._spec)
+                    if viewing.recorded and (below := viewing.base._gradient_edge()):
+                        self._chains[number] = history([edge], {key(below)})[0]
             else:
                 number = self.alias(tensor)
                 if edge is not None:
                     ends = self.leaves if tensor._edge is None else self.histories
                     ends[number] = End(edge, tensor._spec)
             self._numbers[id(tensor)] = number
+            if tensor._hooks:
+                self.hooks[number] = tensor._hooks[0]
+            if tensor._retains_grad:
+                self.retaining.append(number)
             if tensor._grad is not None:
                 self.grads[number] = self.number(tensor._grad)
         return self._numbers[id(tensor)]
@@ -71,9 +86,20 @@ class Exits:
 
     def part_tape(self, parting: Parting) -> None:
         self.leaves, self.histories = parting(self.leaves), parting(self.histories)
+        self.views = parting(self.views)
+
+    def drop_plain_views(self) -> None:
+        """Following its path again gives a view its history, unless more hangs on the inner one."""
+        others = [end.edge for at, end in self.views.items() if at not in self._chains]
+        used = set(history([*others, *(end.edge for end in self.histories.values())])[0])
+        passed = {node for chain in self._chains.values() for node in chain[:-1]}
+        ends = {end.edge[0] for end in self.views.values()}
+        for number, chain in self._chains.items():
+            if not any(x._hooks or x in used or (x in passed and x in ends) for x in chain):
+                del self.views[number]
 
     def finish(self) -> None:
-        self._numbers, self._memories = {}, {}
+        self._numbers, self._memories, self._chains = {}, {}, {}
 
     def aliases(self, tensors: list[Any], outputs: list[Tensor]) -> list[Any]:
         """A tensor for each number, except for views, which wait for their bases' histories."""

@@ -8,6 +8,7 @@ import reprlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from retape._core.hooks import hook_functions
 from retape._core.tensor import Tensor
 from retape._graph.slots import Slot, same
 from retape._graph.watching import Watch
@@ -39,20 +40,22 @@ def _is_readable(slot: Slot) -> bool:
 
 
 def _signature(tensor: Tensor | None) -> tuple[Any, ...] | None:
-    """The spec; None, or whether it is a leaf if it requires grad; and whether it is writable."""
+    """What `_describe` spells out. `leaf` is None for a tensor that does not require grad."""
     if tensor is None:
         return None
-    return tensor._spec, tensor._gradient_edge() and tensor._edge is None, tensor._storage.writable
+    leaf = tensor._gradient_edge() and tensor._edge is None
+    return tensor._spec, leaf, tensor._storage.writable, tensor._retains_grad
 
 
 def _describe(found: tuple[Any, ...] | None) -> str:
     if found is None:
         return "None"
-    spec, leaf, writable = found
+    spec, leaf, writable, retains = found
     traits = {
         "off a 16-byte boundary": not spec.aligned,
         "requires grad": leaf is not None,
         "has a history": leaf is False,
+        "retains its grad": retains,
         "read-only": not writable,
     }
     return ", ".join([repr(spec), *(trait for trait, holds in traits.items() if holds)])
@@ -101,6 +104,7 @@ class Guards:
 
     `grads` has the positions of those whose `.grad` is read. `tensors` are the traced call's. An
     inner backward pass reached the first of the `unrelated`, and would go on to any of the second.
+    Such passes ran the hooks of the tensors at `goals`.
     """
 
     def __init__(
@@ -112,6 +116,7 @@ class Guards:
         labels: Sequence[str],
         overlaps: Overlaps,
         unrelated: tuple[Sequence[int], Sequence[int]],
+        goals: Sequence[int],
     ) -> None:
         self._plain = [slot for slot in watch.slots if not isinstance(slot.value, Tensor)]
         self._values = [slot.value for slot in self._plain]
@@ -121,6 +126,7 @@ class Guards:
         self._pinned, self._grads, self._labels = pinned, grads, labels
         self._signatures, self._identities = list(map(_signature, tensors)), _identities(tensors)
         self.overlaps, self._unrelated = overlaps, unrelated
+        self._hooks = [(at, hook_functions(tensors[at]._gradient_edge())) for at in goals]
 
     def gather(self, arguments: list[Tensor]) -> list[Any]:
         """The tensors for a replay, or Stale."""
@@ -140,6 +146,10 @@ class Guards:
             raise Stale("other tensors are the same object")
         if self.overlaps.among(tensors) != self.overlaps.expected:
             raise Stale("other tensors share memory")
+        for at, hooks in self._hooks:
+            x = tensors[at]
+            if (hooks or x._hooks or x._edge) and hook_functions(x._edge or (x, 0)) != hooks:
+                raise Stale(f"the hooks of {self._labels[at]} changed")
         if self._unrelated[0]:
             self._check_unrelated(tensors)
         return tensors

@@ -15,6 +15,7 @@ from typing import Any, NoReturn
 
 from retape._core.host import Constant
 from retape._core.op import Attributes, Inputs, Op, View, exact, op
+from retape._core.origins import user_line
 from retape._core.primitives import transfer
 from retape._core.state import GradMode, Observer, state
 from retape._core.tensor import Path, Tensor, wrap
@@ -24,7 +25,6 @@ from retape._devices.memory import Borrowed
 from retape._devices.plan import Plan
 from retape._devices.spec import ALIGNMENT, Spec
 from retape._graph.ir import Builder, Value
-from retape._graph.origins import user_line
 
 
 @dataclasses.dataclass(eq=False)

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from retape._core import writes
+from retape._core.hooks import retain
 from retape._core.tensor import Tensor
 from retape._graph import nests
+from retape._graph.callbacks import Callbacks
 from retape._graph.exits import Exits
 from retape._graph.guards import Guards
 from retape._graph.slots import Slot
@@ -53,6 +56,7 @@ class Variant:
     used: Sequence[int]
     terminals: Sequence[int]
     exits: Exits
+    callbacks: Callbacks
     effects: Effects
     result: Template
 
@@ -77,7 +81,8 @@ class Variant:
         _become(kept, made)
         for number in exits.leaves:
             edges.append((made[number].requires_grad_(), 0))
-        edges = self.stage.join_tape(inputs, outputs, edges)
+        twin = functools.partial(self.callbacks.twin, made)
+        edges = self.stage.join_tape(inputs, outputs, edges, twin)
         for at, number in effects.data.items():
             tensors[at].data = made[number]
         for at, flag in effects.flags.items():
@@ -85,7 +90,16 @@ class Variant:
         for number, end in exits.histories.items():
             writes.set_history(made[number], edges[self.stage.position(end.edge)])
         exits.add_views(made)
+        for number, end in exits.views.items():
+            made[number]._set_edge(edges[self.stage.position(end.edge)])
         _become(kept, made)
+        for edge, hooks in self.callbacks.hooks:
+            hooks.stand_at(edges[self.stage.position(edge)])
+        for number, hooks in exits.hooks.items():
+            made[number]._hooks = None  # a tensor that is kept has those of the trace
+            hooks.stand_at((made[number], 0))
+        for number in exits.retaining:
+            retain(made[number])
         for number, grad in exits.grads.items():
             made[number]._grad = None if grad is None else made[grad]
         for slot, template in effects.stores:

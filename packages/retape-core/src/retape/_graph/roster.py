@@ -57,7 +57,7 @@ class Roster:
     def terminals(self) -> dict[int, End]:
         """The edges that the tensors had when the call began."""
         return {
-            at: End(x.fields["_edge"] or (x.tensor, 0), x.fields["_spec"])
+            at: End(x.edge, x.fields["_spec"])
             for at, x in self.touched().items()
             if x.fields["_spec"].dtype.is_floating_point
         }
@@ -79,4 +79,7 @@ class Roster:
             [at for at, edge in edges.items() if id(edge[0]) in trace.crossed],
             [at for at, edge in edges.items() if key(edge) in trace.goals],
         )
-        return Guards(trace.python, self._pinned, self._grads, tensors, labels, overlaps, unrelated)
+        goals = [at for at, touched in self.touched().items() if touched.differentiated]
+        return Guards(
+            trace.python, self._pinned, self._grads, tensors, labels, overlaps, unrelated, goals
+        )

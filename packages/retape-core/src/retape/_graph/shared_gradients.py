@@ -20,7 +20,10 @@ from retape.autograd._engine import walk
 
 
 class SharedGradients:
-    """Only passes from constant seeds are shared, so no shared tensor is ever in a user's hands."""
+    """No shared tensor is ever in a user's hands.
+
+    So a pass is shared only if its seeds are constant, and it meets no hook and no Function.
+    """
 
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
@@ -36,7 +39,11 @@ class SharedGradients:
         retain_graph: bool,
     ) -> dict[Any, Tensor | None]:
         numbers = [self._number(seed) for _, seed in seeds]
-        if not (state.grad_enabled and retain_graph) or None in numbers:
+        if (
+            not (state.grad_enabled and retain_graph)
+            or None in numbers
+            or _meets_user(seeds, nodes)
+        ):
             return walk(seeds, nodes, goals, release=None if retain_graph else self._release)
         constants = [
             (edge, self._once(primitives.filled, seed._spec.like(), number))
@@ -75,6 +82,11 @@ class SharedGradients:
         """Eager mode would have had another copy of a shared node, so that one is never freed."""
         if bisect.bisect(self._spans, node.sequence) % 2 == 0:
             node.release()
+
+
+def _meets_user(seeds: Sequence[tuple[Edge, Tensor]], nodes: Sequence[Node]) -> bool:
+    edges = [*(edge for edge, _ in seeds), *(edge for node in nodes for edge in node.edges if edge)]
+    return any(owner._hooks for owner, _ in edges) or any(node.custom for node in nodes)
 
 
 def _identity(argument: Any) -> Any:

@@ -9,11 +9,11 @@ from __future__ import annotations
 
 import dataclasses
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from retape._core.state import GradMode, state
-from retape._core.tape import Node, next_sequence
+from retape._core.tape import Node
 from retape._core.tensor import Edge, Tensor
 from retape._devices.spec import Spec
 from retape._graph.ir import Builder, Graph, Value, ancestry
@@ -28,12 +28,14 @@ class _Level:
     """Results that make one outer node, as positions among a stage's ends.
 
     A result that another is computed from lies on a lower level, and is a terminal for it.
-    `reaches` has a bit mask for each result, of the terminals that it depends on.
+    `reaches` has a bit mask for each result, of the terminals that it depends on. The outputs of a
+    `custom` node, whose backward is the user's, have a level to themselves.
     """
 
     results: list[int]
     terminals: list[int]
     reaches: list[int]
+    custom: Node | None
     backwards: dict[Any, _Backward] = dataclasses.field(default_factory=dict)
 
 
@@ -85,17 +87,18 @@ class Stage:
                 masks[node] |= masks.get(edge[0], 0) if at is None else 1 << at
         reaches = {at: masks[self.ends[at].edge[0]] for at in range(given, len(self.ends))}
         depths: dict[int, int] = {}
-        grouped: dict[int, list[int]] = {}
+        grouped: dict[tuple[int, Node | None], list[int]] = {}
         for at in sorted(reaches, key=lambda at: self.ends[at].edge[0].sequence):  # type: ignore[union-attr]
             depths[at] = 1 + max((d for x, d in depths.items() if reaches[at] >> x & 1), default=0)
-            grouped.setdefault(depths[at], []).append(at)
+            maker: Any = self.ends[at].edge[0]
+            grouped.setdefault((depths[at], maker if maker.custom else None), []).append(at)
         levels, terminals = [], list(range(given))
-        for _, results in sorted(grouped.items()):
+        for (_, custom), results in sorted(grouped.items(), key=lambda group: group[0][0]):
             bits = [
                 sum(1 << i for i, at in enumerate(terminals) if reaches[result] >> at & 1)
                 for result in results
             ]
-            levels.append(_Level(results, terminals, bits))
+            levels.append(_Level(results, terminals, bits, custom))
             terminals = terminals + results
         return levels
 
@@ -132,7 +135,7 @@ class Stage:
         inputs = set(self._graph.inputs)
         forward = [*self._graph.inputs, *(x for call in self._graph.calls for x in call.outputs)]
         known, needed = set(forward), set[Value]()
-        for level in self._levels:
+        for level in (level for level in self._levels if not level.custom):
             sources = ancestry(self._usual_gradients(level, level.results), known)[1]
             read = [x if x in inputs else x._root for x in sources]
             needed.update(read, ancestry(read, inputs)[1])
@@ -205,17 +208,32 @@ class Stage:
         return level.backwards[pattern]
 
     def join_tape(
-        self, inputs: Sequence[Any], outputs: Sequence[Tensor], edges: list[Any]
+        self,
+        inputs: Sequence[Any],
+        outputs: Sequence[Tensor],
+        edges: list[Any],
+        twin: Callable[[Node, list[Edge | None]], Node] | None = None,
     ) -> list[Any]:
-        """Given the outer edge of each terminal, that of each end."""
+        """Given the outer edge of each terminal, that of each end.
+
+        `twin` makes the outer node for a custom one, from its outer edges.
+        """
         if self._levels:
             edges = edges + [None] * (len(self.ends) - len(edges))
             tensors = [*inputs, *outputs]
             saved = [_Kept.of(tensors[at]) for at, _ in self._saved.values()]
             for level in self._levels:
-                node = _GraphNode(self, level, [edges[at] for at in level.terminals], saved)
-                for index, at in enumerate(level.results):
-                    edges[at] = node, index
+                if level.custom and twin:
+                    places = [
+                        edge and self._positions.get(key(edge)) for edge in level.custom.edges
+                    ]
+                    node = twin(level.custom, [None if at is None else edges[at] for at in places])
+                    for at in level.results:
+                        edges[at] = node, self.ends[at].edge[1]
+                else:
+                    node = _GraphNode(self, level, [edges[at] for at in level.terminals], saved)
+                    for index, at in enumerate(level.results):
+                        edges[at] = node, index
         return edges
 
 
@@ -237,9 +255,9 @@ class _GraphNode(Node):
         reached = 0
         for mask in level.reaches:
             reached |= mask
-        self.edges = [edge if reached >> i & 1 else None for i, edge in enumerate(edges)]
+        self._begin([edge if reached >> i & 1 else None for i, edge in enumerate(edges)])
         self.input_specs = [stage.ends[at].spec for at in level.terminals]
-        self.sequence, self.output_count = next_sequence(), len(level.results)
+        self.output_count = len(level.results)
 
     def reaching(self, arrived: Sequence[bool], wanted: list[bool]) -> list[bool]:
         reached = 0

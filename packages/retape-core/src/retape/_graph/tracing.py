@@ -12,13 +12,14 @@ from typing import Any, NoReturn
 import numpy as np
 
 from retape._core import host
+from retape._core.hooks import Hooks, hook_functions
 from retape._core.op import Attributes, Inputs, Op
+from retape._core.origins import user_line
 from retape._core.tape import Node, next_sequence
 from retape._core.tensor import Edge, Tensor, wrap
 from retape._devices.memory import Storage
 from retape._devices.spec import Spec
 from retape._graph.ir import Value
-from retape._graph.origins import user_line
 from retape._graph.recording import Place, Recorder, is_traced, listening, no_memory
 from retape._graph.shared_gradients import SharedGradients
 from retape._graph.watching import Watch
@@ -39,6 +40,11 @@ class Touched:
     fields: dict[str, Any]
     grad_read: bool = False
     grad_set: bool = False
+    differentiated: bool = False  # whether a backward pass inside went as far as its hooks
+
+    @property
+    def edge(self) -> Edge:
+        return self.fields["_edge"] or (self.tensor, 0)
 
     def restore(self) -> None:
         vars(self.tensor).update(self.fields)
@@ -68,6 +74,10 @@ class Trace(Recorder):
         self.touched: dict[int, Touched] = {}
         self.crossed: set[Any] = set()  # the edges from outside that a backward pass reached
         self.goals: set[Any] = set()
+        # The hooks and Functions that the trace put on its tape, each with the user's line.
+        self.hooks = weakref.WeakKeyDictionary[Hooks, str]()
+        self.functions = weakref.WeakKeyDictionary[Node, str]()
+        self.hooked_leaves: list[Tensor] = []
         self.start = next_sequence()
         self._versions: dict[Storage, int] = {}
         self._gradients = SharedGradients(self)
@@ -144,6 +154,34 @@ class Trace(Recorder):
             "return the tensor and read it outside, or use retape.where or a mask of fixed shape",
         )
 
+    def refuse_anomaly_mode(self) -> NoReturn:
+        refuse(
+            "turns on anomaly detection, which reads every gradient's values",
+            "turn it on outside, and the compiled function will run eagerly",
+        )
+
+    def add_hook(self, tensor: Tensor, hooks: Hooks) -> None:
+        self.touch(tensor)
+        owner = tensor if tensor._edge is None else tensor._edge[0]
+        older = (
+            owner.sequence < self.start if isinstance(owner, Node) else id(owner) in self.touched
+        )
+        if older or id(tensor) in self.touched:
+            refuse(
+                "adds a hook to a tensor from outside the compiled function, or has it retain a "
+                "new gradient, and a replay would not",
+                "do that outside, or to a clone() of the tensor",
+            )
+        self.hooks[hooks] = user_line()
+        self.hooked_leaves += [tensor] if owner is tensor else []
+
+    def remove_hook(self, hooks: Hooks) -> None:
+        if hooks not in self.hooks:
+            refuse("removes a hook that was added outside the compiled function", "do that outside")
+
+    def add_function(self, node: Node) -> None:
+        self.functions[node] = user_line()
+
     def differentiate(
         self,
         seeds: Sequence[tuple[Edge, Tensor]],
@@ -160,6 +198,11 @@ class Trace(Recorder):
             )
         self.crossed.update(map(id, outside))
         self.goals.update(goals if outside else ())
+        for touched in list(self.touched.values()):
+            if key(touched.edge) in goals:
+                touched.differentiated = True
+                for hook in hook_functions(touched.edge):
+                    self.watch(hook, "a hook")
         return self._gradients.walk(seeds, nodes[len(outside) :], goals, retain_graph=retain_graph)
 
     def watch(self, thing: object, label: str) -> None:

@@ -20,9 +20,9 @@ import types
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from retape._core.origins import is_library, is_retape, package_of
 from retape._core.tensor import Tensor
 from retape._graph import nests
-from retape._graph.origins import is_library, is_retape, package_of
 from retape._graph.recording import is_traced
 from retape._graph.slots import PLAIN, Attributes, Container, Contents, Items, Slot, same
 
@@ -31,7 +31,7 @@ MOST_ARRAY_BYTES = 1 << 16
 _CONTAINERS = (dict, list, collections.deque)
 _CALLED_UNNAMED = (
     "forward", "build", "__call__", "__getattr__", "__getitem__", "__contains__", "__iter__",
-    "__len__", "__bool__", "__enter__",
+    "__len__", "__bool__", "__enter__", "backward", "setup_context",
 )  # fmt: skip
 
 Assignments = list[tuple[Slot, Any]]
@@ -68,6 +68,27 @@ class Watch:
 
     def knows(self, thing: object) -> bool:
         return id(thing) in self._seen
+
+    def outlasts_call(self, thing: Any, seen: frozenset[int] = frozenset()) -> bool:
+        """Whether a later call that passes the guards would have this object, or one just like it."""
+        if isinstance(thing, Tensor):
+            return False
+        if isinstance(thing, (*PLAIN, types.ModuleType, types.BuiltinFunctionType)):
+            return True
+        if self.knows(thing) or id(thing) in seen:
+            return True
+        if isinstance(thing, types.FunctionType):
+            cells = [x for x in thing.__closure__ or () if ("cell", id(x)) not in self._seen]
+            parts = [Attributes(cell)["cell_contents"] for cell in cells]
+            parts += [*(thing.__defaults__ or ()), *(thing.__kwdefaults__ or {}).values()]
+        elif isinstance(thing, type):
+            local = [base for base in thing.__mro__ if "<locals>" in base.__qualname__]
+            parts = [x for base in local for name, x in vars(base).items() if name[:2] != "__"]
+        elif isinstance(thing, functools.partial):
+            parts = [thing.func, *thing.args, *thing.keywords.values()]
+        elif not (parts := list(_parts(thing))):
+            return isinstance(thing, tuple)
+        return all(self.outlasts_call(part, seen | {id(thing)}) for part in parts)
 
     def _is_users(self, module: str | None) -> bool:
         claimed = package_of(module) in self._packages and not is_retape(module or "")

@@ -1,6 +1,20 @@
 """Gradients of any order."""
 
-from retape._core.state import enable_grad, no_grad, set_grad_enabled
+from retape._core.state import enable_grad, inference_mode, no_grad, set_grad_enabled
+from retape._functions.legacy import Variable
+from retape.autograd._anomaly import detect_anomaly, set_detect_anomaly
 from retape.autograd._gradients import backward, grad
+from retape.autograd.function import Function
 
-__all__ = ["backward", "enable_grad", "grad", "no_grad", "set_grad_enabled"]
+__all__ = [
+    "Function",
+    "Variable",
+    "backward",
+    "detect_anomaly",
+    "enable_grad",
+    "grad",
+    "inference_mode",
+    "no_grad",
+    "set_detect_anomaly",
+    "set_grad_enabled",
+]

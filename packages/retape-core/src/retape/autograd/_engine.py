@@ -11,6 +11,7 @@ from retape._core.state import state
 from retape._core.tape import Node
 from retape._core.tensor import Edge, Tensor
 from retape._devices.spec import Spec
+from retape.autograd._anomaly import backward_of
 
 _Key = tuple[int, int]
 _sequence = operator.attrgetter("sequence")
@@ -72,11 +73,14 @@ def walk(
             wanted[node] = mask
 
     grads: dict[_Key, Tensor | None] = {}
+    reached: dict[_Key, Edge] = {}  # the goals whose hooks have yet to run
 
     def accumulate(edge: Edge, grad: Tensor | None) -> None:
         earlier = grads.get(at := key(edge))
         if earlier is None:
             grads[at] = grad
+            if at in goals:
+                reached[at] = edge
         elif grad is not None:
             grads[at] = call(primitives.add, earlier, grad)
 
@@ -88,18 +92,53 @@ def walk(
             places = [(0, 0) if at in stops else at for at in places]
         arrived = [at in grads for at in places]
         mask = node.reaching(arrived, mask) if any(arrived) else [False] * len(mask)
+        if node._hooks:
+            for index, at in enumerate(places):
+                if arrived[index]:
+                    grads[at] = _hooked((node, index), grads[at])
+                    reached.pop(at, None)
         arriving = [grads.get(at) if at in goals else grads.pop(at, None) for at in places]
-        if any(mask) and any(grad is not None for grad in arriving):
-            leaving = call(node.backward, arriving, mask)
+        if any(mask) and (node.custom or any(grad is not None for grad in arriving)):
+            leaving = call(backward_of(node), arriving, mask)
         else:
             leaving = [None] * len(mask)
         del arriving
         if release and any(arrived):
             release(node)
         for onward, spec, want, grad in zip(node.edges, node.input_specs, mask, leaving):
-            if want and onward and spec:
+            # None from the user's backward is no gradient at all, rather than a zero one.
+            if want and onward and spec and not (grad is None and node.custom):
                 accumulate(onward, None if grad is None else call(_conform, grad, spec))
+    for at, edge in reached.items():
+        grads[at] = _hooked(edge, grads[at])
     return {at: grads[at] for at in goals if at in grads}
+
+
+def presentable(grad: Tensor | None, spec: Spec) -> Tensor:
+    """A gradient as the user's code expects one: a tensor, in memory that can be written."""
+    if grad is None:
+        grad = primitives.filled(spec, 0)
+    if grad._storage.writable:
+        return grad
+    return primitives.copy(grad, dtype=grad.dtype, order=spec.order)
+
+
+def _hooked(edge: Edge, grad: Tensor | None) -> Tensor | None:
+    """What the edge's hooks make of its whole gradient."""
+    owner, index = edge
+    if not owner._hooks or (hooks := owner._hooks.get(index)) is None:
+        return grad
+    spec = owner._spec if isinstance(owner, Tensor) else hooks.spec
+    if hooks.functions:
+        grad = hooks.run(presentable(grad, spec))
+    retainer = hooks.retainer()
+    if retainer is not None and retainer._edge and key(retainer._edge) == key(edge):
+        new, total = presentable(grad, spec), retainer.grad
+        if total is None:
+            retainer.grad = primitives.copy(new, dtype=new.dtype, order=spec.order)
+        else:
+            retainer.grad = primitives.add(total, new)
+    return grad
 
 
 def _conform(grad: Tensor, spec: Spec) -> Tensor:

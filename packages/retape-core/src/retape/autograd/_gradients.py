@@ -1,13 +1,14 @@
-"""`backward` and `grad`."""
+"""`backward` and `grad`, and the ways to see a gradient while they run."""
 
 from __future__ import annotations
 
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from retape._core import primitives
+from retape._core.hooks import Hooks, RemovableHandle, retain
 from retape._core.registry import export
 from retape._core.state import GradMode, state
 from retape._core.tensor import Edge, Tensor
@@ -47,8 +48,8 @@ def grad(
     with GradMode(create_graph):
         seeds = _seeds("grad", outputs, grad_outputs)
         nodes, _ = history([edge for edge, _ in seeds])
-        retain = create_graph if retain_graph is None else retain_graph
-        found = propagate(seeds, nodes, set(goals), retain_graph=retain)
+        keep = create_graph if retain_graph is None else retain_graph
+        found = propagate(seeds, nodes, set(goals), retain_graph=keep)
 
     def result(index: int, target: Tensor) -> Tensor | None:
         if (value := found.get(goals[index])) is not None:
@@ -82,8 +83,8 @@ def backward(
         if inputs is not None:
             chosen = _tensors("backward", "inputs", inputs)
             targets = dict(zip(map(key, _edges("backward", "inputs", chosen)), chosen))
-        retain = create_graph if retain_graph is None else retain_graph
-        found = propagate(seeds, nodes, targets, retain_graph=retain)
+        keep = create_graph if retain_graph is None else retain_graph
+        found = propagate(seeds, nodes, targets, retain_graph=keep)
         del seeds
         while found:
             at, value = found.popitem()
@@ -92,7 +93,7 @@ def backward(
                 value = primitives.filled(target._spec, 0)
             # Dropping the tensor, but not its storage, shows whether anything else holds either.
             value = value if create_graph else value.detach()
-            if target._requires_grad:
+            if target._requires_grad and not target._retains_grad:
                 _accumulate(target, value, create_graph)
 
 
@@ -106,6 +107,33 @@ def _backward_method(
 ) -> None:
     """Add this tensor's gradient to the `.grad` of every leaf it reaches, or of `inputs`."""
     backward(self, gradient, retain_graph, create_graph, inputs=inputs)
+
+
+@export("Tensor")
+def register_hook(self: Tensor, hook: Callable[[Tensor], Tensor | None]) -> RemovableHandle:
+    """Call `hook(grad)` on each gradient of this tensor; it may return another to use instead."""
+    _check_requires_grad("register_hook", self)
+    if not callable(hook):
+        raise TypeError(f"register_hook: expected a function, got {type(hook).__name__}")
+    return Hooks.of(self).add(hook)
+
+
+@export("Tensor")
+def retain_grad(self: Tensor) -> None:
+    """Have backward passes fill this tensor's `.grad`, even though it is not a leaf."""
+    _check_requires_grad("retain_grad", self)
+    if not (self.is_leaf or self._retains_grad):
+        retain(self)
+
+
+def _check_requires_grad(name: str, x: Tensor) -> None:
+    if state.observer is not None:
+        state.observer.touch(x)
+    if not x.requires_grad:
+        raise RuntimeError(
+            f"{name}: this tensor does not require grad, so it gets no gradient; call "
+            "requires_grad_() on it or on what it is computed from, outside no_grad"
+        )
 
 
 def _accumulate(target: Tensor, value: Tensor, create_graph: bool) -> None:

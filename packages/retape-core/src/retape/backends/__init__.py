@@ -1,5 +1,5 @@
-"""Precision switches, under PyTorch's names."""
+"""Switches and queries, under PyTorch's names."""
 
-from retape.backends import cuda, cudnn
+from retape.backends import cuda, cudnn, mps
 
-__all__ = ["cuda", "cudnn"]
+__all__ = ["cuda", "cudnn", "mps"]

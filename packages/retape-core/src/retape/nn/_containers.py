@@ -15,6 +15,18 @@ from retape.nn.parameter import Parameter
 _T = TypeVar("_T")
 
 
+def _as_parameter(item: Any) -> Any:
+    return Parameter(item) if type(item) is Tensor else item
+
+
+def _summary(items: Iterable[tuple[object, Tensor | None]]) -> str:
+    return "\n".join(
+        f"({key}): Parameter containing: [{x.dtype} of size {'x'.join(map(str, x.shape))}]"
+        for key, x in items
+        if x is not None
+    )
+
+
 class _List(Module, Generic[_T]):
     """A list whose items are members, named by their positions."""
 
@@ -125,13 +137,10 @@ class ParameterList(_List[Tensor]):
         return self._parameters
 
     def _store(self, name: str, item: Any) -> None:
-        self.register_parameter(name, Parameter(item) if type(item) is Tensor else item)
+        self.register_parameter(name, _as_parameter(item))
 
     def extra_repr(self) -> str:
-        return "\n".join(
-            f"({index}): Parameter containing: [{x.dtype} of size {'x'.join(map(str, x.shape))}]"
-            for index, x in enumerate(self)
-        )
+        return _summary(enumerate(self))
 
 
 class ModuleDict(Module, MutableMapping[str, Module]):
@@ -159,3 +168,45 @@ class ModuleDict(Module, MutableMapping[str, Module]):
 
     def __len__(self) -> int:
         return len(self._modules)
+
+
+class ParameterDict(Module, MutableMapping[str, Any]):
+    """A dict of parameters. A plain tensor becomes one."""
+
+    __eq__, __hash__ = object.__eq__, object.__hash__
+
+    def __init__(self, parameters: Any = None) -> None:
+        super().__init__()
+        self.update(parameters or ())
+
+    def update(self, parameters: Any) -> None:  # type: ignore[override]
+        """Add pairs or a mapping. As in PyTorch, a plain dict's keys are taken in sorted order."""
+        if isinstance(parameters, Mapping) and not isinstance(parameters, OrderedDict | Module):
+            parameters = sorted(parameters.items())
+        super().update(parameters)
+
+    def popitem(self) -> tuple[str, Any]:
+        """Remove and return the last pair."""
+        return self._parameters.popitem()
+
+    def copy(self) -> Self:
+        """Another dict of the same parameters."""
+        return type(self)(self)
+
+    def __getitem__(self, key: str) -> Any:
+        return self._parameters[key]
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        self.register_parameter(key, _as_parameter(value))
+
+    def __delitem__(self, key: str) -> None:
+        del self._parameters[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._parameters)
+
+    def __len__(self) -> int:
+        return len(self._parameters)
+
+    def extra_repr(self) -> str:
+        return _summary(self.items())

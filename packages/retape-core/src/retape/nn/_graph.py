@@ -7,7 +7,7 @@ from typing import Any
 
 from retape._graph.compiled import Compiled
 from retape.optim import Optimizer
-from retape.optim.lr_scheduler import LRScheduler
+from retape.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
 
 class Graph:
@@ -29,6 +29,8 @@ class Graph:
         self._check_initialised()
         if not isinstance(optimizer, Optimizer):
             raise TypeError(f"add_optimizer: {type(optimizer).__name__} is not an Optimizer")
+        if isinstance(lr_sch, ReduceLROnPlateau):
+            raise TypeError("add_optimizer: ReduceLROnPlateau needs a metric; step it yourself")
         self._optimizers.append(optimizer)
         self._schedules += [] if lr_sch is None else [lr_sch]
 

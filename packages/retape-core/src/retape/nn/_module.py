@@ -7,6 +7,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
+from retape._core.hooks import RemovableHandle
 from retape._core.observed import Observed, observer_of
 from retape._core.state import no_grad, state
 from retape._core.tensor import Tensor
@@ -31,21 +32,10 @@ class IncompatibleKeys(NamedTuple):
         return f"IncompatibleKeys(missing_keys={self[0]}, unexpected_keys={self[1]})"
 
 
-class RemovableHandle:
-    """Takes a hook off its module, on `remove()` or at the end of a `with` block."""
-
-    def __init__(self, hooks: dict[RemovableHandle, Any], hook: Callable[..., Any]) -> None:
-        self._hooks = hooks
-        hooks[self] = hook
-
-    def remove(self) -> None:
-        self._hooks.pop(self, None)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.remove()
+def report_use(module: Module) -> None:
+    """Tell the trace, if there is one, that it depends on the module's attributes."""
+    if state.observer is not None:
+        state.observer.watch(module if observer_of(module) else type(module), type(module).__name__)
 
 
 def _joined(prefix: str, name: str) -> str:
@@ -88,7 +78,7 @@ class Module(Observed):
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if state.observer is not None:
-            state.observer.watch(self if observer_of(self) else type(self), type(self).__name__)
+            report_use(self)
         if not (self._forward_pre_hooks or self._forward_hooks):
             return self.forward(*args, **kwargs)
         for hook in list(self._forward_pre_hooks.values()):

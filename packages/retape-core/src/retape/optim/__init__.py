@@ -1,9 +1,10 @@
 """Optimizers and learning-rate schedules."""
 
 from retape.optim import lr_scheduler
-from retape.optim._adam import Adam
+from retape.optim._adam import Adam, AdamW
 from retape.optim._lbfgs import LBFGS
 from retape.optim._optimizer import Optimizer
+from retape.optim._rms import Adadelta, RMSprop
 from retape.optim._sgd import SGD
 
-__all__ = ["LBFGS", "SGD", "Adam", "Optimizer", "lr_scheduler"]
+__all__ = ["LBFGS", "SGD", "Adadelta", "Adam", "AdamW", "Optimizer", "RMSprop", "lr_scheduler"]

@@ -1,4 +1,4 @@
-"""Adam (Kingma and Ba, 2015)."""
+"""Adam (Kingma and Ba, 2015) and AdamW (Loshchilov and Hutter, 2019)."""
 
 from __future__ import annotations
 
@@ -7,13 +7,11 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from retape._core import host, primitives
 from retape._core.fusable import elementwise
 from retape._core.tensor import Tensor
 from retape._core.writes import in_place
-from retape._devices import dtypes, scalar
+from retape._devices import scalar
 from retape._devices.scalar import Scalar
-from retape._functions.creation import zeros, zeros_like
 from retape.optim._fused import FusedOptimizer, Options
 from retape.optim._optimizer import Params, check_options
 from retape.optim._sgd import slope
@@ -62,10 +60,6 @@ def _logarithm(index: int, betas: Sequence[float]) -> float:
     return math.log(betas[index]) if betas[index] else -math.inf
 
 
-def _first_step(like: Tensor) -> Tensor:
-    return zeros((), dtype=dtypes.float32, device=like.device)
-
-
 class Adam(FusedOptimizer):
     """Steps scaled by running estimates of the gradient's mean and mean square."""
 
@@ -104,13 +98,28 @@ class Adam(FusedOptimizer):
         op, names = adam_step, ["exp_avg", "exp_avg_sq"]
         if options.is_set("amsgrad"):
             op, names = amsgrad_step, [*names, "max_exp_avg_sq"]
-        initial = dict.fromkeys(names, zeros_like)
 
         def update(x: Tensor, grad: Tensor) -> None:
-            state = self._state_of(x, step=_first_step, **initial)
-            step, targets = state["step"], (x, *[state[name] for name in names])
-            in_place(primitives.add, step, step, host.constant(1, step.dtype, step.device))
+            step, targets = self._count_step(x, names)
             inputs = (*targets, grad, step, *numbers)
             in_place(op, targets, *inputs, maximize=maximize, decoupled=decoupled)
 
         return update
+
+
+class AdamW(Adam):
+    """Adam whose weight decay shrinks the weights directly, and not through the gradient."""
+
+    def __init__(
+        self,
+        params: Params,
+        lr: float | Tensor = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 1e-2,
+        amsgrad: bool = False,
+        *,
+        maximize: bool = False,
+    ) -> None:
+        options = lr, betas, eps, weight_decay, amsgrad
+        super().__init__(params, *options, maximize=maximize, decoupled_weight_decay=True)

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from retape._core import host
+from retape._core import host, primitives
 from retape._core.observed import observer_of
 from retape._core.state import GradMode
 from retape._core.tensor import Tensor
+from retape._core.writes import in_place
+from retape._devices import dtypes
 from retape._devices.spec import Spec
+from retape._functions.creation import zeros, zeros_like
 from retape.optim._optimizer import Optimizer
 
 
@@ -47,6 +50,10 @@ class _Truth:
         return bool(dict.__getitem__(self._group, key))
 
 
+def _first_step(like: Tensor) -> Tensor:
+    return zeros((), dtype=dtypes.float32, device=like.device)
+
+
 class FusedOptimizer(Optimizer):
     """Subclasses define `_updater`."""
 
@@ -70,6 +77,13 @@ class FusedOptimizer(Optimizer):
                             updaters[kind] = self._updater(Options(group, spec.like(())))
                         updaters[kind](parameter, grad)
         return loss
+
+    def _count_step(self, x: Tensor, names: Sequence[str]) -> tuple[Tensor, tuple[Tensor, ...]]:
+        """The number of this step, and `x` followed by its named state, which starts at zero."""
+        state = self._state_of(x, step=_first_step, **dict.fromkeys(names, zeros_like))
+        step = state["step"]
+        in_place(primitives.add, step, step, host.constant(1, step.dtype, step.device))
+        return step, (x, *[state[name] for name in names])
 
     def _state_of(self, parameter: Tensor, **makers: Callable[[Tensor], Tensor]) -> dict[str, Any]:
         """The parameter's state. What it lacks is made outside any trace, to spare a second one."""

@@ -4,11 +4,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, SupportsFloat
 
-from retape.optim._optimizer import Optimizer
+from retape.optim._optimizer import Optimizer, check_options
 
-__all__ = ["CosineAnnealingLR", "ExponentialLR", "LRScheduler", "LambdaLR", "MultiStepLR", "StepLR"]
+__all__ = [
+    "CosineAnnealingLR",
+    "ExponentialLR",
+    "LRScheduler",
+    "LambdaLR",
+    "MultiStepLR",
+    "ReduceLROnPlateau",
+    "StepLR",
+]
 
 
 class LRScheduler:
@@ -136,3 +144,71 @@ class LambdaLR(LRScheduler):
 
     def get_lr(self) -> list[float]:
         return [base * f(self.last_epoch) for base, f in zip(self.base_lrs, self.lr_lambdas)]
+
+
+class ReduceLROnPlateau(LRScheduler):
+    """Multiplies the rates by `factor` when a metric has stalled for over `patience` epochs."""
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        mode: str = "min",
+        factor: float = 0.1,
+        patience: int = 10,
+        threshold: float = 1e-4,
+        threshold_mode: str = "rel",
+        cooldown: int = 0,
+        min_lr: Sequence[float] | float = 0,
+        eps: float = 1e-8,
+    ) -> None:
+        name = type(self).__name__
+        if not isinstance(optimizer, Optimizer):
+            raise TypeError(f"{name}: {type(optimizer).__name__} is not an Optimizer")
+        check_options(name, lambda x: x < 1, "below 1", factor=factor)
+        check_options(name, lambda x: x in ("min", "max"), "'min' or 'max'", mode=mode)
+        check_options(
+            name, lambda x: x in ("rel", "abs"), "'rel' or 'abs'", threshold_mode=threshold_mode
+        )
+        self.optimizer, self.mode, self.factor, self.patience = optimizer, mode, factor, patience
+        self.threshold, self.threshold_mode = threshold, threshold_mode
+        self.cooldown, self.eps = cooldown, eps
+        self.default_min_lr = None if isinstance(min_lr, Sequence) else min_lr
+        self.min_lrs = list(min_lr) if isinstance(min_lr, Sequence) else []
+        self._match_groups()
+        self.best = math.inf if mode == "min" else -math.inf
+        self.last_epoch = self.num_bad_epochs = self.cooldown_counter = 0
+        self._last_lr = self._scaled(1)
+
+    def _match_groups(self) -> None:
+        groups = len(self.optimizer.param_groups)
+        if len(self.min_lrs) == groups:
+            return
+        if self.default_min_lr is None:
+            raise ValueError(
+                f"{type(self).__name__}: expected {groups} min_lrs, one for each parameter group, "
+                f"got {len(self.min_lrs)}"
+            )
+        self.min_lrs = [self.default_min_lr] * groups
+
+    def _improves(self, metric: float) -> bool:
+        margin = self.threshold if self.mode == "max" else -self.threshold
+        bar = self.best * (1 + margin) if self.threshold_mode == "rel" else self.best + margin
+        return metric > bar if self.mode == "max" else metric < bar
+
+    def step(self, metrics: SupportsFloat) -> None:  # type: ignore[override]
+        """Move on to the next epoch, given the metric of the one that has ended."""
+        metric = float(metrics)
+        self.last_epoch += 1
+        self.num_bad_epochs += 1
+        if self._improves(metric):
+            self.best, self.num_bad_epochs = metric, 0
+        if self.cooldown_counter > 0:
+            self.cooldown_counter, self.num_bad_epochs = self.cooldown_counter - 1, 0
+        if self.num_bad_epochs > self.patience:
+            self._match_groups()
+            for group, least in zip(self.optimizer.param_groups, self.min_lrs):
+                lowered = max(float(group["lr"]) * self.factor, least)
+                if float(group["lr"]) - lowered > self.eps:
+                    group["lr"] = lowered
+            self.cooldown_counter, self.num_bad_epochs = self.cooldown, 0
+        self._last_lr = self._scaled(1)

@@ -105,6 +105,13 @@ class Emulator:
         with _lock:
             pass
 
+    synchronize_device = synchronize
+
+    def device_holding(self, address: int) -> int:
+        with _lock:
+            self._check_allocated("another library", address, address + 1)
+        return 0
+
     def load(self, call: Call) -> Launcher:
         run = self._prepare(call)
 

@@ -57,6 +57,12 @@ class Driver(Protocol):
 
     def synchronize(self) -> None: ...
 
+    def synchronize_device(self) -> None:
+        """Wait for the streams of other libraries too."""
+
+    def device_holding(self, address: int) -> int:
+        """The index of the device that another library's pointer belongs to."""
+
     def load(self, call: Call) -> Launcher: ...
 
     def graph(self, calls: Sequence[tuple[Call, Sequence[int]]]) -> Graph:

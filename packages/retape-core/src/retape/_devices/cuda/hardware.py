@@ -113,6 +113,13 @@ class Gpu:
     def synchronize(self) -> None:
         self._call(cu.cuStreamSynchronize, self._stream)
 
+    def synchronize_device(self) -> None:
+        self._call(cu.cuCtxSynchronize)
+
+    def device_holding(self, address: int) -> int:
+        ordinal = cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+        return int(self._call(cu.cuPointerGetAttribute, ordinal, address))
+
     def load(self, call: Call) -> Launcher:
         parameters, function = _Parameters(call), self._function(call.variant, call.shared)
         geometry = *call.grid, *call.block, call.shared

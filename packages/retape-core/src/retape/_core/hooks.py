@@ -1,0 +1,103 @@
+"""The user's functions that see a gradient on its way, and the tensors that keep theirs."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Self
+
+from retape._core.state import state
+
+if TYPE_CHECKING:
+    from retape._core.tensor import Edge, Tensor
+    from retape._devices.spec import Spec
+
+
+class RemovableHandle:
+    """Takes a hook off again, on `remove()` or at the end of a `with` block."""
+
+    def __init__(self, hooks: dict[RemovableHandle, Any], hook: Callable[..., Any]) -> None:
+        self._hooks = hooks
+        hooks[self] = hook
+
+    def remove(self) -> None:
+        self._hooks.pop(self, None)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.remove()
+
+
+class _GradientHandle(RemovableHandle):
+    def __init__(self, owner: Hooks, hook: Callable[..., Any]) -> None:
+        super().__init__(owner.functions, hook)
+        self._owner = owner
+
+    def remove(self) -> None:
+        if state.observer is not None and self in self._hooks:
+            state.observer.remove_hook(self._owner)
+        super().remove()
+
+
+class Hooks:
+    """What waits for the gradient at one edge, which is like `spec`."""
+
+    def __init__(self, spec: Spec) -> None:
+        self.spec = spec
+        self.functions: dict[RemovableHandle, Callable[..., Any]] = {}
+        self.retainer: Callable[[], Tensor | None] = lambda: None
+
+    @staticmethod
+    def at(edge: Edge, spec: Spec) -> Hooks:
+        owner, index = edge
+        if owner._hooks is None:
+            owner._hooks = {}
+        hooks = owner._hooks.setdefault(index, Hooks(spec))
+        hooks.spec = spec
+        return hooks
+
+    @staticmethod
+    def of(tensor: Tensor) -> Hooks:
+        """Those of a tensor that requires grad, which are about to be added to."""
+        hooks = Hooks.at(tensor._edge or (tensor, 0), tensor._spec)
+        if state.observer is not None:
+            state.observer.add_hook(tensor, hooks)
+        return hooks
+
+    def add(self, hook: Callable[..., Any]) -> RemovableHandle:
+        return _GradientHandle(self, hook)
+
+    def stand_at(self, edge: Edge) -> None:
+        """Have these functions run at another edge too."""
+        RemovableHandle(Hooks.at(edge, self.spec).functions, self.run)
+
+    def run(self, grad: Tensor) -> Tensor:
+        for hook in list(self.functions.values()):
+            if (changed := hook(grad)) is not None:
+                _check_replacement(hook, grad, changed)
+                grad = changed
+        return grad
+
+
+def _check_replacement(hook: Any, grad: Tensor, changed: Any) -> None:
+    name = f"the hook {getattr(hook, '__name__', type(hook).__name__)!r}"
+    if not hasattr(changed, "_spec"):
+        raise TypeError(f"{name} returned a {type(changed).__name__}; return a Tensor or None")
+    if changed._spec.like() is not grad._spec.like():
+        raise RuntimeError(
+            f"{name} has changed a gradient of {grad._spec} to {changed._spec}; "
+            "keep its shape, dtype and device"
+        )
+
+
+def hook_functions(edge: Edge | None) -> tuple[Callable[..., Any], ...]:
+    hooks = edge[0]._hooks.get(edge[1]) if edge and edge[0]._hooks else None
+    return tuple(hooks.functions.values()) if hooks else ()
+
+
+def retain(tensor: Tensor) -> None:
+    """Have a tensor keep the gradient of its present history."""
+    Hooks.of(tensor).retainer = weakref.ref(tensor)
+    tensor._retains_grad = True

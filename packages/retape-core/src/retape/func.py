@@ -1,0 +1,89 @@
+"""PyTorch's `torch.func`: calling a module with other weights."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from retape._core.tensor import Tensor
+from retape.nn._module import Module, report_use
+
+__all__ = ["functional_call"]
+
+_Named = Mapping[str, Tensor | None]
+
+
+def functional_call(
+    module: Module,
+    parameter_and_buffer_dicts: _Named | Sequence[_Named],
+    args: Any = None,
+    kwargs: dict[str, Any] | None = None,
+    *,
+    tie_weights: bool = True,
+    strict: bool = False,
+) -> Any:
+    """`module(*args, **kwargs)`, with the given tensors in place of those of the same names.
+
+    A tensor that `forward` assigns to one of these names is handed back through a single dict.
+    """
+    given = _merged(parameter_and_buffer_dicts)
+    report_use(module)  # a trace is to see the module's own tensors, not their stand-ins
+    own = dict(module.named_parameters(remove_duplicate=False))
+    members: dict[str, Tensor] = {**own, **dict(module.named_buffers(remove_duplicate=False))}
+    stand_ins = _with_ties(given, members) if tie_weights else given
+    if strict and stand_ins.keys() != members.keys():
+        raise RuntimeError(
+            f"functional_call: Unexpected key(s): {sorted(stand_ins.keys() - members)}. "
+            f"Missing key(s): {sorted(members.keys() - stand_ins)}. strict=False allows both"
+        )
+    places = {name: _place(module, name) for name in stand_ins}
+    before = [(table, key, table.get(key), key in table) for table, key in places.values()]
+    try:
+        for name, (table, key) in places.items():
+            table[key] = stand_ins[name]
+        positional = () if args is None else args if isinstance(args, tuple) else (args,)
+        result = module(*positional, **kwargs or {})
+        if isinstance(parameter_and_buffer_dicts, dict):
+            parameter_and_buffer_dicts.update({x: places[x][0][places[x][1]] for x in given})
+        return result
+    finally:
+        for table, key, value, existed in before:
+            table.update({key: value}) if existed else table.pop(key, None)
+
+
+def _merged(given: _Named | Sequence[_Named]) -> dict[str, Tensor | None]:
+    parts = given if isinstance(given, list | tuple) else [given]
+    if not all(isinstance(part, Mapping) for part in parts):
+        raise ValueError(
+            "functional_call: expected a dict of tensors by name, or a list of such dicts, got "
+            f"{type(given).__name__}; use dict(module.named_parameters())"
+        )
+    counts = Counter(name for part in parts for name in part)
+    if repeated := [name for name, count in counts.items() if count > 1]:
+        raise ValueError(f"functional_call: {repeated} appeared in multiple dicts; give each once")
+    merged = {name: x for part in parts for name, x in part.items()}
+    for name, x in merged.items():
+        if not isinstance(x, Tensor | None):
+            raise TypeError(f"functional_call: {name} is a {type(x).__name__}; pass a Tensor")
+    return merged
+
+
+def _with_ties(given: _Named, members: Mapping[str, Tensor]) -> dict[str, Tensor | None]:
+    """`given`, and the same stand-ins under the other names of tied tensors."""
+    chosen: dict[int, str] = {}
+    for name in filter(members.__contains__, given):
+        if given[first := chosen.setdefault(id(members[name]), name)] is not given[name]:
+            raise ValueError(
+                f"functional_call: got multiple values for {first!r} and {name!r}, which are "
+                "tied; give one, or pass tie_weights=False"
+            )
+    return {**{n: given[chosen[id(x)]] for n, x in members.items() if id(x) in chosen}, **given}
+
+
+def _place(module: Module, name: str) -> tuple[dict[str, Any], str]:
+    """The dict that holds a member, and its key there."""
+    path, _, key = name.rpartition(".")
+    owner = module.get_submodule(path)
+    tables: list[dict[str, Any]] = [owner._parameters, owner._buffers]
+    return next((table for table in tables if key in table), vars(owner)), key

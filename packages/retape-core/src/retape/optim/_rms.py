@@ -1,0 +1,125 @@
+"""Optimizers that divide by the running root mean square of the gradient."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+
+from retape._core.fusable import elementwise
+from retape._core.op import Op
+from retape._core.tensor import Tensor
+from retape._core.writes import in_place
+from retape._devices import scalar
+from retape._devices.scalar import Scalar
+from retape.optim._fused import FusedOptimizer, Options
+from retape.optim._optimizer import Params, check_options
+from retape.optim._sgd import slope
+
+
+@functools.cache
+def _rmsprop_op(names: tuple[str, ...]) -> Op:
+    """The op that updates a weight and the state of these names."""
+
+    @elementwise(outputs=[f"new_{name}" for name in ("weight", *names)])
+    def rmsprop_step(weight: Scalar, *rest: Scalar, maximize: bool) -> tuple[Scalar, ...]:
+        state = dict(zip(names, rest))
+        gradient, lr, rate, eps, decay, momentum = rest[len(names) :]
+        gradient = slope(weight, gradient, decay, maximize)
+        state["square_avg"] += rate * (gradient * gradient - state["square_avg"])
+        variance = state["square_avg"]
+        if "grad_avg" in state:
+            state["grad_avg"] += rate * (gradient - state["grad_avg"])
+            variance -= state["grad_avg"] * state["grad_avg"]
+        change = gradient / (scalar.sqrt(variance) + eps)
+        if "momentum_buffer" in state:
+            change = state["momentum_buffer"] = momentum * state["momentum_buffer"] + change
+        return weight - lr * change, *state.values()
+
+    return rmsprop_step
+
+
+class RMSprop(FusedOptimizer):
+    """Steps divided by the gradient's root mean square or, if `centered`, standard deviation."""
+
+    def __init__(
+        self,
+        params: Params,
+        lr: float | Tensor = 1e-2,
+        alpha: float = 0.99,
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        momentum: float = 0,
+        centered: bool = False,
+        *,
+        maximize: bool = False,
+    ) -> None:
+        rates = {"lr": lr, "alpha": alpha, "eps": eps}
+        rates |= {"weight_decay": weight_decay, "momentum": momentum}
+        check_options("RMSprop", lambda value: value >= 0, "at least 0", **rates)
+        super().__init__(params, {**rates, "centered": centered, "maximize": maximize})
+
+    def _updater(self, options: Options) -> Callable[[Tensor, Tensor], None]:
+        rate = options.number("alpha", lambda alpha: 1 - alpha)
+        optional = map(options.unless_zero, ("weight_decay", "momentum"))
+        numbers = options.number("lr"), rate, options.number("eps"), *optional
+        extras = {"momentum": "momentum_buffer", "centered": "grad_avg"}
+        names = ("square_avg", *[name for key, name in extras.items() if options.is_set(key)])
+        op, maximize = _rmsprop_op(names), options.is_set("maximize")
+
+        def update(x: Tensor, grad: Tensor) -> None:
+            _, targets = self._count_step(x, names)
+            in_place(op, targets, *targets, grad, *numbers, maximize=maximize)
+
+        return update
+
+
+@elementwise(outputs=("new_weight", "new_square", "new_change_square"))
+def adadelta_step(
+    weight: Scalar,
+    square: Scalar,
+    change_square: Scalar,
+    gradient: Scalar,
+    lr: Scalar,
+    rate: Scalar,
+    eps: Scalar,
+    decay: Scalar | None,
+    *,
+    maximize: bool,
+) -> tuple[Scalar, ...]:
+    gradient = slope(weight, gradient, decay, maximize)
+    square += rate * (gradient * gradient - square)
+    change = scalar.sqrt(change_square + eps) / scalar.sqrt(square + eps) * gradient
+    return weight - lr * change, square, change_square + rate * (change * change - change_square)
+
+
+class Adadelta(FusedOptimizer):
+    """Steps scaled by the root mean square of past steps over that of the gradient."""
+
+    def __init__(
+        self,
+        params: Params,
+        lr: float | Tensor = 1.0,
+        rho: float = 0.9,
+        eps: float = 1e-6,
+        weight_decay: float = 0,
+        *,
+        maximize: bool = False,
+    ) -> None:
+        rates = {"lr": lr, "eps": eps, "weight_decay": weight_decay}
+        check_options("Adadelta", lambda value: value >= 0, "at least 0", **rates)
+        check_options("Adadelta", lambda value: 0 <= value <= 1, "from 0 to 1", rho=rho)
+        super().__init__(params, {**rates, "rho": rho, "maximize": maximize})
+
+    def _updater(self, options: Options) -> Callable[[Tensor, Tensor], None]:
+        rate, decay = (
+            options.number("rho", lambda rho: 1 - rho),
+            options.unless_zero("weight_decay"),
+        )
+        numbers = options.number("lr"), rate, options.number("eps"), decay
+        maximize = options.is_set("maximize")
+
+        def update(x: Tensor, grad: Tensor) -> None:
+            _, targets = self._count_step(x, ("square_avg", "acc_delta"))
+            in_place(adadelta_step, targets, *targets, grad, *numbers, maximize=maximize)
+
+        return update

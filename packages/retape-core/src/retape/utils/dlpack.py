@@ -1,0 +1,5 @@
+"""Sharing memory with other libraries."""
+
+from retape._functions.exchange import from_dlpack, to_dlpack
+
+__all__ = ["from_dlpack", "to_dlpack"]

@@ -1,0 +1,200 @@
+"""What everyday PyTorch programs do besides computing."""
+
+import copy
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+
+import retape
+
+TYPES = ["Bool", "Byte", "Int", "Long", "Half", "BFloat16", "Float", "Double"]
+
+
+def outcome(source, framework):
+    try:
+        x = eval(source, {"t": framework, "np": np, "Variable": framework.autograd.Variable})
+    except Exception as error:
+        return type(error)
+    if not isinstance(x, framework.Tensor):
+        return x
+    return x.type(), tuple(x.shape), x.tolist(), x.requires_grad, x.is_leaf
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        *(f"t.{name}Tensor([[0, 1]])" for name in TYPES),
+        "t.Tensor()",
+        "t.Tensor([1, 2])",
+        "t.Tensor((2, 3))",
+        "t.Tensor(range(3))",
+        "t.Tensor(np.arange(3))",
+        "t.Tensor(2, 3).shape",
+        "t.Tensor(np.int64(2)).shape",
+        "t.Tensor(t.Size([2, 3])).shape",
+        "t.Tensor(t.tensor([1]))",
+        "t.Tensor(t.tensor([1.0], requires_grad=True))",
+        "t.Tensor(2.0)",
+        "t.Tensor(-1)",
+        "t.Tensor([1], device='cuda')",
+        "t.Tensor([1], dtype=t.float32)",
+        "t.LongTensor([1.7])",
+        "t.LongTensor(t.tensor([1]))",
+        "t.LongTensor(t.tensor([1.0]))",
+        "t.FloatTensor(a := np.ones(2, 'f')).data_ptr() == a.ctypes.data",
+        "[isinstance(t.tensor(1), kind) for kind in (t.LongTensor, t.FloatTensor, Variable)]",
+        "isinstance(1.0, (t.FloatTensor, Variable))",
+        "t.tensor(1).new([2.5])",
+        "t.tensor(1).new(2, 3).shape",
+        "t.tensor(1).new()",
+        "t.tensor([1.5]).type(t.int64)",
+        "t.tensor([1.5]).type(t.LongTensor)",
+        "t.tensor([1]).type(t.Tensor)",
+        "t.tensor([1.5], requires_grad=True).type('torch.DoubleTensor')",
+        "(x := t.tensor([1.5])).type(x.type()) is x",
+        "t.tensor([1.5]).type('Long')",
+        "t.tensor([1.5]).type(3)",
+        "Variable(t.tensor([1.0]), requires_grad=True)",
+        "Variable(t.tensor([1.0], requires_grad=True))",
+        "Variable(x := t.tensor([1.0])).data_ptr() == x.data_ptr()",
+        "Variable(t.tensor([1]), requires_grad=True)",
+        "Variable([1.0])",
+        "t.tensor(1).is_cpu",
+        "f'{t.tensor(1.25):.1f} {t.tensor(3):03d} {t.tensor(0.5)} {t.tensor([1.0])}'",
+        "f'{t.tensor([1.0, 2.0]):.1f}'",
+        "len({(x := t.tensor(1)), x, t.tensor(1)})",
+    ],
+)
+def test_as_in_pytorch(source):
+    assert outcome(source, retape) == outcome(source, torch)
+
+
+def test_tensor_types_on_cuda():
+    x = retape.cuda.FloatTensor([1, 2])
+    assert x.type() == "torch.cuda.FloatTensor" and x.tolist() == [1, 2] and x.new(2).is_cuda
+    assert isinstance(x, retape.cuda.FloatTensor) and not isinstance(x, retape.FloatTensor)
+    assert x.type(retape.FloatTensor).is_cpu and x.cpu().type(x.type()).is_cuda
+
+
+def test_a_constructed_tensor_and_its_type_can_be_copied():
+    x, kind = pickle.loads(pickle.dumps((retape.Tensor([1, 2]), retape.cuda.LongTensor)))
+    assert copy.deepcopy(x).tolist() == [1, 2] and kind is retape.cuda.LongTensor
+
+
+def test_the_older_constructors_compile():
+    @retape.compile
+    def step(x):
+        weight = retape.autograd.Variable(retape.Tensor([1, 2]), requires_grad=True)
+        scaled = retape.Tensor(weight * x) * retape.FloatTensor(2).fill_(3)
+        return retape.autograd.grad(scaled.sum(), weight)[0].type(retape.LongTensor)
+
+    assert [step(retape.Tensor([n, 1])).tolist() for n in range(3)] == [[0, 3], [3, 3], [6, 3]]
+
+
+@pytest.fixture
+def cuda_by_default():
+    retape.set_default_device("cuda")
+    yield
+    retape.set_default_device(None)
+
+
+def test_the_default_device(cuda_by_default):
+    host = retape.tensor([1.0, 2.0], device="cpu")
+    assert retape.get_default_device() == retape.device("cuda:0")
+    made = retape.tensor(1), retape.tensor(host), retape.as_tensor(np.ones(1)), retape.empty(1)
+    assert all(x.is_cuda for x in made)
+    stayed = retape.empty_like(host), host.new_empty(1), host[[0]], retape.Tensor(1)
+    assert all(x.is_cpu for x in (*stayed, retape.from_numpy(np.ones(1)), retape.get_rng_state()))
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(retape.empty, 1).result().is_cpu
+
+
+@pytest.mark.full
+def test_a_graph_follows_the_default_device(cuda_by_default):
+    make = retape.compile(lambda: retape.ones(2))
+    for place in "cuda", "cpu", "cuda":
+        retape.set_default_device(place)
+        assert make().device.type == place
+    assert len(retape.compiler.graphs(make)) == 2
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("seed", [retape.cuda.manual_seed, retape.cuda.manual_seed_all])
+@pytest.mark.parametrize("wrap", [lambda function: function, retape.compile])
+def test_seeding_cuda_leaves_the_cpu_alone(seed, wrap):
+    retape.manual_seed(7)
+    expected, before = retape.rand(4).tolist(), retape.get_rng_state().tolist()
+    draw = wrap(lambda: seed(7) or retape.rand(4, device="cuda"))
+    assert [draw().tolist() for _ in range(3)] == [expected] * 3
+    assert retape.cuda.initial_seed() == 7 and retape.get_rng_state().tolist() == before
+
+
+@pytest.mark.full
+def test_the_cuda_generator_is_saved_and_restored():
+    state, first = retape.cuda.get_rng_state(), retape.rand(4, device="cuda")
+    retape.cuda.set_rng_state(state, 0)
+    assert retape.rand(4, device="cuda").tolist() == first.tolist()
+    with pytest.raises(ValueError, match="expected a CUDA device"):
+        retape.cuda.get_rng_state("cpu")
+
+
+def test_queries_with_a_gpu():
+    cuda, accelerator = retape.cuda, retape.accelerator
+    assert accelerator.current_accelerator() == retape.device("cuda")
+    accelerator.set_device_index(0)
+    assert accelerator.current_device_index() == 0 and cuda.is_initialized()
+    with pytest.raises(NotImplementedError, match="always means cuda:0"):
+        cuda.set_device(1)
+    x = retape.empty(1024, device="cuda")
+    held = accelerator.memory_allocated()
+    del x
+    assert held - cuda.memory_allocated() == 4096 and accelerator.memory_reserved() >= held
+
+
+def test_the_usual_preamble_without_a_gpu(python):
+    script = """
+        import retape as torch
+        torch.cuda.manual_seed(1), torch.cuda.manual_seed_all(1), torch.cuda.empty_cache()
+        torch.backends.cudnn.benchmark = not torch.backends.cudnn.deterministic
+        assert not (torch.accelerator.is_available() or torch.backends.mps.is_available())
+        assert torch.accelerator.current_accelerator() is None
+        assert not torch.cuda.is_initialized() and torch.cuda.memory_allocated() == 0
+    """
+    python("-c", script, RETAPE_CUDA="", CUDA_VISIBLE_DEVICES="")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"precision": 2},
+        {"precision": 10, "linewidth": 120},
+        {"sci_mode": False},
+        {"sci_mode": True},
+        {"threshold": 5, "edgeitems": 1},
+        {"profile": "short"},
+        {"profile": "full", "precision": 1},
+    ],
+    ids=str,
+)
+def test_print_options(options):
+    spread = np.random.default_rng(0).normal(size=(30, 40))
+    try:
+        for framework in retape, torch:
+            framework.set_printoptions(**options)
+        for values in spread, spread[0], np.arange(9.0), np.zeros(2), np.arange(2000):
+            ours, theirs = (
+                repr(framework.tensor(values.tolist())) for framework in (retape, torch)
+            )
+            assert ours == theirs
+    finally:
+        for framework in retape, torch:
+            framework.set_printoptions(profile="default")
+
+
+@pytest.mark.parametrize("options", [{"precision": -1}, {"profile": "long"}])
+def test_bad_print_options_are_refused(options):
+    with pytest.raises(ValueError, match="set_printoptions"):
+        retape.set_printoptions(**options)
