@@ -1,5 +1,5 @@
 """Vision models, under torchvision's names."""
 
-from retape_vision import models
+from retape_vision import models, utils
 
-__all__ = ["models"]
+__all__ = ["models", "utils"]
