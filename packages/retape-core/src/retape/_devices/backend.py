@@ -3,31 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Protocol
 
-from numpy.typing import NDArray
+from retape._devices.steps import Queue
 
 if TYPE_CHECKING:
-    from retape._devices.device import device
     from retape._devices.loops import Loop
     from retape._devices.memory import Allocator, Storage
     from retape._devices.plan import Plan
 
 
-class Backend(Protocol):
-    device: device
+class Backend(Queue, Protocol):
     allocator: Allocator
     workers: int
     """Threads of a CPU, or multiprocessors of a GPU."""
 
     def supplier(self, nbytes: int) -> Callable[[], Storage]:
         """A function that allocates `nbytes`."""
-
-    def upload(self, address: int, array: NDArray[Any]) -> None:
-        """Copy a contiguous host array to the device; the caller may then change the array."""
-
-    def download(self, array: NDArray[Any], address: int) -> None:
-        """Fill a contiguous host array from the device, after all launched work."""
 
     def synchronize(self) -> None:
         """Wait for all launched work, and raise a fault that a kernel has reported."""

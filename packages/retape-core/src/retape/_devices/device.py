@@ -4,9 +4,13 @@ from __future__ import annotations
 
 import functools
 import importlib
+import os
+import os
 import re
 import threading
 from typing import TYPE_CHECKING
+
+from retape._devices.cuda.driver import Unavailable, provider
 
 if TYPE_CHECKING:
     from retape._devices.backend import Backend
@@ -48,14 +52,27 @@ CPU = device("cpu")
 _canonical = {CPU: CPU}
 _backends: dict[device, Backend] = {}
 _opening = threading.RLock()
+os.register_at_fork(after_in_child=lambda: globals().update(_opening=threading.RLock()))
 
 
 @functools.cache
 def resolve(name: DeviceLike | None) -> device:
     """The one object that stands for this device, so that devices compare by identity."""
     named = CPU if name is None else device(name)
-    full = CPU if named.type == "cpu" else device(named.type, named.index or 0)
+    if named.type == "cpu":
+        return CPU
+    full = device(named.type, _own_gpu() if named.index is None else named.index)
     return _canonical.setdefault(full, full)
+
+
+@functools.cache
+def _own_gpu() -> int:
+    """What "cuda" stands for: the ranks on a host take its GPUs in turn."""
+    rank = os.environ.get("LOCAL_RANK", "")
+    try:
+        return int(rank) % provider().device_count() if rank.isdecimal() and int(rank) else 0
+    except Unavailable:  # reported when the device is first used
+        return 0
 
 
 def backend_of(place: device) -> Backend:

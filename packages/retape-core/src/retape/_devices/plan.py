@@ -13,6 +13,7 @@ from retape._devices import dtypes, faults, layout, loops
 from retape._devices.backend import Backend
 from retape._devices.buffer import Buffer
 from retape._devices.scalar import Scalar
+from retape._devices.steps import HostStep
 
 
 class Launch(NamedTuple):
@@ -97,6 +98,13 @@ class Plan:
         `grid`, `block` and `shared` (bytes) on CUDA. An empty launch is skipped.
         """
         self._launches.append(Launch(kernel, arguments, geometry))
+
+    def call(self, function: Callable[..., None], *buffers: Buffer) -> None:
+        """Call `function(queue, *addresses)` in Python, which splits a replay in two.
+
+        The buffers are operands or scratch memory. `queue` is the device's `Queue`.
+        """
+        self.launch(HostStep(function), *buffers)
 
     def scratch(
         self, shape: Sequence[int], dtype: dtypes.dtype, *, order: Sequence[int] | None = None

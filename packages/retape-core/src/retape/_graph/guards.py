@@ -123,6 +123,7 @@ class Guards:
         self._read_values = _reader(self._plain)
         self._read_tensors = _reader([x for x in watch.slots if isinstance(x.value, Tensor)])
         self._lengths = [(x.live, len(x.snapshot), x.label) for x in watch.containers]
+        self._questions = watch.questions
         self._pinned, self._grads, self._labels = pinned, grads, labels
         self._signatures, self._identities = list(map(_signature, tensors)), _identities(tensors)
         self.overlaps, self._unrelated = overlaps, unrelated
@@ -152,6 +153,9 @@ class Guards:
                 raise Stale(f"the hooks of {self._labels[at]} changed")
         if self._unrelated[0]:
             self._check_unrelated(tensors)
+        for question, answer, label in self._questions:
+            if question() != answer:
+                raise Stale(f"{label} changed")
         return tensors
 
     def _check_python_state(self) -> None:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from typing import Any
 
 from retape._core import primitives
+from retape._core.effects import Effect
 from retape._core.op import Attributes, Op, View
 from retape._core.tensor import Tensor
 from retape._devices import layout
@@ -76,6 +77,15 @@ class Graph:
     def results(self) -> list[tuple[Value, Spec]]:
         """The outputs and the written values, each with the spec of where it ends up."""
         return [*self.outputs, *((value, target.spec) for target, value in self.writes)]
+
+    @property
+    def needed(self) -> list[Value]:
+        """What a run must compute: the results, and the outputs of effects."""
+        return [*(value for value, _ in self.results), *effects_among(self.calls)]
+
+
+def effects_among(calls: Iterable[Call]) -> list[Value]:
+    return [value for call in calls if isinstance(call.op, Effect) for value in call.outputs]
 
 
 class Builder:

@@ -84,7 +84,7 @@ class Program:
         self.graph, self.segments = graph, list[Segment]()
         if debug.LEVEL >= debug.SOURCE:
             debug.log(debug.SOURCE, f"{name}, as traced:\n{printing.text(graph)}")
-        calls, self.used = ancestry(value for value, _ in graph.results)
+        calls, self.used = ancestry(graph.needed)
         devices = {*map(_device_of, calls), *(spec.device for _, spec in graph.results)}
         self._steps: list[tuple[Callable[..., Any], Sequence[Value], Sequence[Value]]] = []
         self._outputs = [Value(spec) for _, spec in graph.outputs]

@@ -11,6 +11,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from retape._core import primitives
+from retape._core.effects import Effect
 from retape._core.op import exact
 from retape._core.state import state
 from retape._core.tape import Node, next_sequence
@@ -22,7 +23,7 @@ from retape.autograd._engine import walk
 class SharedGradients:
     """No shared tensor is ever in a user's hands.
 
-    So a pass is shared only if its seeds are constant, and it meets no hook and no Function.
+    So a pass is shared only if its seeds are constant, and it meets no hook, Function or effect.
     """
 
     def __init__(self, recorder: Recorder) -> None:
@@ -86,7 +87,8 @@ class SharedGradients:
 
 def _meets_user(seeds: Sequence[tuple[Edge, Tensor]], nodes: Sequence[Node]) -> bool:
     edges = [*(edge for edge, _ in seeds), *(edge for node in nodes for edge in node.edges if edge)]
-    return any(owner._hooks for owner, _ in edges) or any(node.custom for node in nodes)
+    seen = any(node.custom or isinstance(node.op, Effect) for node in nodes)
+    return seen or any(owner._hooks for owner, _ in edges)
 
 
 def _identity(argument: Any) -> Any:

@@ -16,7 +16,7 @@ from retape._core.state import GradMode, state
 from retape._core.tape import Node
 from retape._core.tensor import Edge, Tensor
 from retape._devices.spec import Spec
-from retape._graph.ir import Builder, Graph, Value, ancestry
+from retape._graph.ir import Builder, Call, Graph, Value, ancestry, effects_among
 from retape._graph.program import Program
 from retape._graph.recording import Place, Recorder, listening
 from retape._graph.tapes import End, saved_by
@@ -109,12 +109,13 @@ class Stage:
         """
         graph, outputs, name = self._graph, list(self._graph.outputs), self._recording.name
         overwritten = graph.overlapping.union(target for target, _ in graph.writes)
-        readable = self._inputs_behind_tape() - overwritten
+        calls, sources = self._behind_tape()
+        readable = sources - overwritten
         for at, value in enumerate(graph.inputs):
             if value in readable:
                 self._saved[value] = at, specs[at] if specs else value.spec
         places = {value: at for at, (value, _) in enumerate(outputs)}
-        for value in self._read_by_backward():
+        for value in (*self._read_by_backward(), *effects_among(calls)):  # never computed again
             if value not in self._saved:
                 if places.setdefault(value, len(outputs)) == len(outputs):
                     outputs.append((value, value.spec.like(order=value.spec.order)))
@@ -124,11 +125,11 @@ class Stage:
             graph = Builder().rebuild(graph, dict(zip(graph.inputs, map(Value, specs))))
         self.program = Program(f"the gradient of {name}" if specs else name, graph)
 
-    def _inputs_behind_tape(self) -> set[Value]:
-        """The inputs from which everything that the tape still holds can be computed again."""
+    def _behind_tape(self) -> tuple[list[Call], set[Value]]:
+        """The calls that make everything that the tape still holds, and their inputs."""
         places: list[Any] = [x._address for node in self._nodes for x in saved_by(node)]
         values = [x for at in places if type(at) is Place for x in (at.value, at.cell.value)]
-        return ancestry(values, set(self._graph.inputs))[1]
+        return ancestry(values, set(self._graph.inputs))
 
     def _read_by_backward(self) -> list[Value]:
         """The values that a backward pass from every result reads, and the inputs behind them."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import random
 import weakref
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -212,6 +213,14 @@ class Trace(Recorder):
     def watch_item(self, holder: Any, key: Any, label: str, *, deep: bool = True) -> None:
         with listening(None, None):
             self.python.add_item(holder, key, label, deep=deep)
+
+    def ask(self, question: Callable[[int], Any], label: str) -> Any:
+        """`question(how many were asked before)`. It may involve other processes, so a later call
+        asks again only when all other guards have passed, and stops at an answer that differs.
+        """
+        numbered = functools.partial(question, len(self.python.questions))
+        self.python.questions.append((numbered, answer := numbered(), label))
+        return answer
 
     def number(self, compute: Callable[[], float], like: Spec) -> Tensor:
         self.numbers.append(Number(Value(like), compute, compute()))

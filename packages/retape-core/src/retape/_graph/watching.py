@@ -17,7 +17,7 @@ import itertools
 import random
 import sys
 import types
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from retape._core.origins import is_library, is_retape, package_of
@@ -44,6 +44,7 @@ class Watch:
         self.slots: list[Slot] = []
         self.containers: list[Container] = []
         self.pinned: list[Tensor] = []
+        self.questions: list[tuple[Callable[[], object], object, str]] = []  # answer, label
         self._unpacked: list[Slot] = []  # these are guarded by their items
         self._iterators: list[str] = []
         self._codes: list[types.CodeType] = []
@@ -70,7 +71,7 @@ class Watch:
         return id(thing) in self._seen
 
     def outlasts_call(self, thing: Any, seen: frozenset[int] = frozenset()) -> bool:
-        """Whether a later call that passes the guards would have this object, or one just like it."""
+        """Whether a later call that passes the guards has this object, or one just like it."""
         if isinstance(thing, Tensor):
             return False
         if isinstance(thing, (*PLAIN, types.ModuleType, types.BuiltinFunctionType)):
@@ -211,9 +212,12 @@ class Watch:
 
     # Afterwards
 
-    def changes(self) -> tuple[Assignments, list[str]]:
-        """The assignments that a replay can repeat, and the labels of all other changes."""
-        for log in [container for container in self.containers if self._is_log(container)]:
+    def changes(self, *, callbacks: bool) -> tuple[Assignments, list[str]]:
+        """The assignments that a replay can repeat, and the labels of all other changes.
+
+        `callbacks` tells whether some of the code is left to run in a later backward pass.
+        """
+        for log in [x for x in self.containers if self._is_log(x, callbacks)]:
             self.containers.remove(log)
             self.slots = [slot for slot in self.slots if slot.holder is not log.live]
         others = [container.describe_change() for container in self.containers if container.growth]
@@ -239,11 +243,14 @@ class Watch:
                         changed.append((slot, now))
         return changed
 
-    def _is_log(self, container: Container) -> bool:
-        """Whether the trace added plain values to a list that its code never reads."""
-        if container.growth <= 0 or not isinstance(container.live, list):
+    def _is_log(self, container: Container, callbacks: bool) -> bool:
+        """Whether the code never reads a list, but added plain values to it or will add to it."""
+        live = container.live
+        if not isinstance(live, list) or container.growth < (0 if callbacks else 1):
             return False
-        added, name = container.live[-container.growth :], container.label.rpartition(".")[2]
+        if not container.growth and sum(slot.value is live for slot in self.slots) != 1:
+            return False  # it may be read under another name
+        added, name = live[len(container.snapshot) :], container.label.rpartition(".")[2]
         uses = {
             following.argval
             for code in self._codes

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 import warnings
+import weakref
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -17,6 +18,9 @@ from retape.autograd._engine import history, key, propagate
 
 _Tensors = Tensor | Iterable[Tensor]
 _Seeds = Tensor | Iterable[Tensor | None] | None
+
+listeners: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+"""In turn, each one's `_after_backward` gets the ids of the tensors whose `.grad` a pass filled."""
 
 
 def grad(
@@ -86,6 +90,7 @@ def backward(
         keep = create_graph if retain_graph is None else retain_graph
         found = propagate(seeds, nodes, targets, retain_graph=keep)
         del seeds
+        filled = {id(targets[at]) for at in found} if listeners else set()
         while found:
             at, value = found.popitem()
             target = targets[at]
@@ -95,6 +100,8 @@ def backward(
             value = value if create_graph else value.detach()
             if target._requires_grad and not target._retains_grad:
                 _accumulate(target, value, create_graph)
+        for listener in list(listeners.values()) if filled else ():
+            listener._after_backward(filled)
 
 
 @export("Tensor.backward")

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from retape._devices import faults
+from retape._devices import faults, steps
 from retape._devices.buffer import Buffer
 from retape._devices.cpu import pool, templates
 from retape._devices.cpu.calling import Routine, encode, kind_of
@@ -71,8 +71,17 @@ class CpuBackend:
         self.allocator = Allocator("the CPU", _Block)
         self._pool = pool.Pool(self.workers)
 
+    def set_threads(self, count: int) -> None:
+        if not 1 <= count <= pool.MOST_THREADS:
+            raise RuntimeError(f"set_num_threads: got {count}; use 1 to {pool.MOST_THREADS}")
+        self._pool.resize(count)
+        self.workers = count
+
     def supplier(self, nbytes: int) -> Callable[[], Storage]:
         return self.allocator.supplier(nbytes)
+
+    def stream(self) -> int | None:
+        return None
 
     def upload(self, address: int, array: NDArray[Any]) -> None:
         ctypes.memmove(address, array.ctypes.data, array.nbytes)
@@ -90,6 +99,8 @@ class CpuBackend:
         templates.launch(plan, loop)
 
     def link(self, plan: Plan) -> Callable[..., None]:
+        if steps.has_host_steps(plan):
+            return steps.link_around_steps(self, plan, self.link)
         table, lead = _Table(plan, self._pool.address), self._pool.lead
         scratch = [self.supplier(nbytes) for nbytes in plan._scratch.values()]
         pack = struct.Struct(f"{1 + pool.FIRST_OPERAND_BASE + plan._operands + len(scratch)}q").pack

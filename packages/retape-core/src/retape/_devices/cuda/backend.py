@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from retape._devices import faults
+from retape._devices import faults, steps
 from retape._devices.cuda import linking
 from retape._devices.cuda.driver import Driver, Unavailable, provider
 from retape._devices.memory import Allocator, Storage
@@ -34,6 +34,7 @@ class CudaBackend:
 
         self.device, self.driver, self.workers = place, driver, driver.workers
         self.allocator = Allocator(str(place), self._reserve)
+        self._pinned = Allocator("pinned memory", driver.allocate_pinned)
         self.forked = False
         self.may_have_faulted = False
         self._templates, self._replay = templates, replay
@@ -52,11 +53,20 @@ class CudaBackend:
 
         return allocate_and_tell
 
+    def pinned(self, nbytes: int) -> Storage:
+        """Page-locked memory of the host. Locking is slow, so blocks are cached."""
+        self.refuse_forked()
+        return self._pinned.supplier(nbytes)()
+
     def constant(self, array: NDArray[Any]) -> Storage:
         """New storage that holds a copy of a contiguous host array."""
         storage = self.supplier(array.nbytes)()
         self.upload(storage.address, array)
         return storage
+
+    def stream(self) -> int | None:
+        self.refuse_forked()
+        return None if self.driver.emulated else self.driver.stream()  # type: ignore[attr-defined]
 
     def upload(self, address: int, array: NDArray[Any]) -> None:
         self.refuse_forked()
@@ -75,6 +85,8 @@ class CudaBackend:
         self._raise_fault()
 
     def link(self, plan: Plan) -> Callable[..., None]:
+        if steps.has_host_steps(plan):
+            return steps.link_around_steps(self, plan, self.link)
         return linking.link(self, plan)
 
     def link_graph(self, plan: Plan) -> Callable[..., None]:
@@ -82,6 +94,8 @@ class CudaBackend:
 
         While a fault is unreported, from this run or from earlier work, no further kernel runs.
         """
+        if steps.has_host_steps(plan):
+            return steps.link_around_steps(self, plan, self.link_graph)
         return self._replay.Replay(self, plan)
 
     def pieces(self, loop: Loop) -> int:

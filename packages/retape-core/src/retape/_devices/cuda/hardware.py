@@ -93,18 +93,36 @@ class Gpu:
         self._stream = self._call(cu.cuStreamCreate, int(cu.CUstream_flags.CU_STREAM_NON_BLOCKING))
 
     def allocate(self, nbytes: int) -> _Block:
+        return _Block(self, self._allocated(cu.cuMemAlloc, nbytes))
+
+    def allocate_pinned(self, nbytes: int) -> _Block:
+        for_every_gpu = cu.CU_MEMHOSTALLOC_PORTABLE
+        return _PinnedBlock(self, self._allocated(cu.cuMemHostAlloc, nbytes, for_every_gpu))
+
+    def _allocated(self, function: Callable[..., Any], *arguments: Any) -> Any:
         self._enter()
-        result = cu.cuMemAlloc(nbytes)
+        result = function(*arguments)
         if result[0] == cu.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
             raise MemoryError
-        return _Block(self, _checked(result))
+        return _checked(result)
+
+    def is_pinned(self, address: int) -> bool:
+        self._enter()
+        kind = cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_MEMORY_TYPE
+        return not cu.cuPointerGetAttribute(kind, address)[0]  # it fails for pageable memory
 
     def hand_out(self, address: int, nbytes: int) -> None:
         raise NotImplementedError("only an emulator tracks what blocks hold")
 
+    def stream(self) -> int:
+        self._enter()
+        return int(self._stream)
+
     def upload(self, address: int, array: NDArray[Any]) -> None:
         # From pageable memory, this returns once the driver has taken its own copy.
         self._call(cu.cuMemcpyHtoDAsync, address, array.ctypes.data, array.nbytes, self._stream)
+        if self.is_pinned(array.ctypes.data):  # which the GPU reads in place, later
+            self.synchronize()
 
     def download(self, array: NDArray[Any], address: int) -> None:
         self._call(cu.cuMemcpyDtoHAsync, array.ctypes.data, address, array.nbytes, self._stream)
@@ -215,6 +233,11 @@ class _Block(_Resource):
     def destroy(self) -> None:
         self.gpu.synchronize()  # kernels that use the block may still be queued
         cu.cuMemFree(self.handle)
+
+
+class _PinnedBlock(_Block):
+    def destroy(self) -> None:
+        cu.cuMemFreeHost(self.handle)
 
 
 class _Graph(_Resource):

@@ -6,13 +6,14 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
+from retape._core.effects import Effect
 from retape._core.op import Attributes, Op, exact
 from retape._devices.spec import Spec
 from retape._graph.ir import Builder, Graph, Value, ancestry
 
 
 def drop_dead_code(graph: Graph) -> Graph:
-    live = set(ancestry(value for value, _ in graph.results)[0])
+    live = set(ancestry(graph.needed)[0])
     return dataclasses.replace(graph, calls=[call for call in graph.calls if call in live])
 
 
@@ -27,7 +28,7 @@ class Sharing(Builder):
         self, op: Op, inputs: Sequence[Any], attributes: Attributes, specs: Sequence[Spec] = ()
     ) -> tuple[Value, ...]:
         key = (op, *map(_identity, inputs), *attributes, *map(exact, attributes.values()))
-        if key not in self._seen:
+        if key not in self._seen or isinstance(op, Effect):
             self._seen[key] = super().emit(op, inputs, attributes, specs)
         return self._seen[key]
 
