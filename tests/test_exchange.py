@@ -1,6 +1,7 @@
 """Sharing memory with NumPy and PyTorch, and being used by matplotlib."""
 
 import gc
+import importlib.util
 import weakref
 from types import SimpleNamespace
 
@@ -45,6 +46,23 @@ def test_pytorch_shares_every_dtype_and_layout(dtype, layout):
         assert torch.equal(other, theirs)
     for source in theirs, torch.to_dlpack(theirs):
         assert_shared(from_dlpack(source), theirs)
+
+
+@pytest.mark.full
+def test_jax_shares_memory_both_ways(python):
+    script = """
+        import jax, retape
+        x = retape.arange(6.0).view(2, 3)
+        lent = jax.dlpack.from_dlpack(x)
+        borrowed = retape.from_dlpack(doubled := lent * 2)
+        assert lent.unsafe_buffer_pointer() == x.data_ptr()
+        assert doubled.unsafe_buffer_pointer() == borrowed.data_ptr()
+        del x, doubled
+        assert (lent * 2).tolist() == borrowed.tolist() == [[0, 2, 4], [6, 8, 10]]
+    """
+    if importlib.util.find_spec("jax") is None:
+        pytest.skip("JAX is not installed")
+    python("-c", script, JAX_PLATFORMS="cpu")  # apart, since its threads do not survive a fork
 
 
 def test_numpy_and_retape_see_each_others_writes():

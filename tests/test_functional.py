@@ -146,7 +146,8 @@ def test_interpolation_picks_torchs_cells(mode, rank, align_corners):
     for factor, again in itertools.product((0.6, 1, 1.1, 1.5, 2, 2.1, 10 / 3), (None, True)):
         scales.append({"scale_factor": factor, "recompute_scale_factor": again})
     for length, scale in itertools.product((2, 7, 14), scales):
-        x = np.float32(normal(1, 2, *[length, 5, 3][:rank]))
+        # PyTorch's kernel for small images rounds some scales in a way that its others do not.
+        x = np.float32(normal(1, 2, *[length, 230, 3][:rank]))
         compare("interpolate", [x], {"mode": mode, "align_corners": align_corners, **scale}, 0)
 
 

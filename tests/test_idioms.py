@@ -63,6 +63,11 @@ def outcome(source, framework):
         "Variable(t.tensor([1]), requires_grad=True)",
         "Variable([1.0])",
         "t.tensor(1).is_cpu",
+        "(x := t.ones(2, 3)).get_device(), x.ndimension(), t.numel(x), t.is_floating_point(x)",
+        "(t.ones(2, requires_grad=True) * 2).detach_()",
+        "t.ones(2)[0].detach_()",
+        "t.tensor([1.0, 3]).clamp_min(2).clamp_max_(max=2.5)",
+        "t.tensor([[1, 2]]).tile(2)",
         "f'{t.tensor(1.25):.1f} {t.tensor(3):03d} {t.tensor(0.5)} {t.tensor([1.0])}'",
         "f'{t.tensor([1.0, 2.0]):.1f}'",
         "len({(x := t.tensor(1)), x, t.tensor(1)})",
@@ -92,6 +97,21 @@ def test_the_older_constructors_compile():
         return retape.autograd.grad(scaled.sum(), weight)[0].type(retape.LongTensor)
 
     assert [step(retape.Tensor([n, 1])).tolist() for n in range(3)] == [[0, 3], [3, 3], [6, 3]]
+
+
+def test_compile_takes_pytorchs_options():
+    double = retape.compile(mode="reduce-overhead", fullgraph=True)(lambda x: x + x)
+    assert double(retape.ones(1)).tolist() == [2] and len(retape.compiler.graphs(double)) == 1
+    assert retape.compile(print, disable=True) is print
+    with pytest.raises(TypeError, match="backend"):
+        retape.compile(print, backend="tvm")
+
+
+def test_optimizers_take_hints_but_no_unknown_options():
+    weights = [retape.ones(1, requires_grad=True)]
+    assert retape.optim.AdamW(weights, fused=True, differentiable=False).defaults["lr"] == 1e-3
+    with pytest.raises(TypeError, match="SGD: differentiable=True is not supported"):
+        retape.optim.SGD(weights, differentiable=True)
 
 
 @pytest.fixture

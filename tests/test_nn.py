@@ -65,6 +65,8 @@ def test_members_have_torchs_names_and_order(method, options):
 def test_printing():
     assert repr(tree(retape)).split() == repr(tree(torch)).replace("torch", "retape").split()
     assert repr(nn.Sequential(tree(retape).body)) == repr(torch.nn.Sequential(tree(torch).body))
+    runs = (fw.nn.ModuleList([*[tree(fw).body] * 3, fw.nn.ReLU()]) for fw in (retape, torch))
+    assert len(set(map(repr, runs))) == 1
     assert repr(nn.Parameter(retape.ones(2))) == repr(torch.nn.Parameter(torch.ones(2)))
 
 
@@ -189,6 +191,28 @@ def test_hooks_change_inputs_and_outputs_until_removed():
     assert layer(1) == 2
     before.remove()
     assert layer(1) == 1
+
+
+def test_hooks_go_first_and_see_keywords_on_request():
+    def calls(fw):
+        layer, seen = fw.nn.Identity(), []
+        layer.register_forward_pre_hook(lambda _, args: seen.append(args))
+        layer.register_forward_pre_hook(
+            lambda _, args, kwargs: ((kwargs["x"],), {}), prepend=True, with_kwargs=True
+        )
+        layer.register_forward_hook(lambda _, *rest: seen.append(rest), with_kwargs=True)
+        layer.register_forward_hook(lambda _, args, output: output + 1, prepend=True)
+        return layer(x=1), seen
+
+    assert calls(retape) == calls(torch)
+
+
+def test_members_are_found_by_their_dotted_names():
+    model = tree(retape)
+    assert model.get_parameter("body.0.bias") is model.body[0].bias
+    assert model.get_buffer("steps") is model.steps
+    with pytest.raises(AttributeError, match="get_buffer: 'scale' is not among"):
+        model.get_buffer("scale")
 
 
 def test_containers_behave_like_lists_and_dicts():
@@ -334,6 +358,32 @@ def test_dropout_acts_only_in_training():
     assert set(dropout.eval()(ones).tolist()) == {1}
 
 
+@pytest.mark.full
+@pytest.mark.parametrize(("rank", "ndim"), [(1, 2), (1, 3), (2, 3), (2, 4), (3, 4), (3, 5)])
+@pytest.mark.filterwarnings("ignore:dropout2d")
+def test_channel_dropout_varies_along_torchs_dimensions(rank, ndim):
+    def varying(fw):
+        fw.manual_seed(0)
+        y = host(getattr(fw.nn, f"Dropout{rank}d")(0.75)(fw.ones([12] * ndim)))
+        return set(y.flat), [bool(np.ptp(y, axis).any()) for axis in range(ndim)]
+
+    assert varying(retape) == varying(torch)
+
+
+@pytest.mark.full
+def test_a_pretrained_embedding_with_every_option_follows_torch(device):
+    def results(fw, device):
+        table = fw.tensor(normal(4, 3), device=device)
+        layer = fw.nn.Embedding.from_pretrained(table, False, 1, 1.0, scale_grad_by_freq=True)
+        rows = layer(fw.tensor([[0, 2, 2], [1, 2, 0]], device=device))
+        return repr(layer), rows, table, *fw.autograd.grad(rows.sin().sum(), layer.weight)
+
+    (text, *ours), (expected, *theirs) = results(retape, device), results(torch, "cpu")
+    assert text == expected
+    for pair in zip(ours, theirs, strict=True):
+        close(*pair)
+
+
 def test_the_padding_row_of_an_embedding_is_zero_and_learns_nothing():
     table = nn.Embedding(3, 2, padding_idx=-1)
     rows = table(retape.tensor([2, 0, 0]))
@@ -396,6 +446,15 @@ def test_loss_follows_torch(name, labelled, options, reduction):
         lambda nn, x: nn.init.kaiming_normal_(x, mode="fan_out", nonlinearity="relu"),
         lambda nn, x: nn.init.uniform_(x, 1, 3),
         lambda nn, x: nn.init.normal_(x, 2, 3),
+        *(
+            pytest.param(draw, marks=pytest.mark.full)
+            for draw in (
+                lambda nn, x: nn.init.trunc_normal_(x, std=0.02),
+                lambda nn, x: nn.init.trunc_normal_(x, 1, 2, 4, 9),
+                lambda nn, x: nn.init.orthogonal_(x, 3),
+                lambda nn, x: x.data.random_(3, 900),
+            )
+        ),
     ],
 )
 def test_initial_values_have_torchs_distribution(draw):
@@ -406,6 +465,15 @@ def test_initial_values_have_torchs_distribution(draw):
 
     found, expected = quantiles(retape), quantiles(torch)
     np.testing.assert_allclose(found, expected, atol=0.03 * np.ptp(expected))
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("shape", [(3, 5), (6, 2, 2), (4, 4)])
+def test_structured_initialisers(shape):
+    matrix = host(nn.init.orthogonal_(retape.empty(shape), 2).flatten(1))
+    np.testing.assert_allclose(np.linalg.svd(matrix)[1], 2, 1e-6)
+    close(*(fw.nn.init.eye_(fw.ones(shape[:2])) for fw in (retape, torch)))
+    close(*(fw.nn.init.dirac_(fw.ones(4, *shape), 2) for fw in (retape, torch)))
 
 
 @pytest.mark.parametrize(

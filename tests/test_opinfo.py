@@ -2,33 +2,37 @@
 
 import contextlib
 import functools
-import os
 import re
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import retape
+import retape_testing
 
 LINES = Path(__file__).with_name("operators.txt").read_text().splitlines()
 LISTED = [name for line in LINES if not line.startswith("#") for name in line.split()]
-NAMES = [name for name in LISTED if not name.startswith("F.")]
-ALSO = ["eye", "linalg.norm", "norm", "nn.functional.pad"]
+NAMES = [name.replace("F.", "nn.functional.") for name in LISTED]
+ALSO = ["eye", "linalg.norm", "norm"]
 DTYPES = [torch.float64, torch.int64, torch.bool]
 
-_NUMBERS = "expected TypeError.*must be Tensor, not", "a number may stand for a tensor"
+_NUMBER_FOR_TENSOR = r"expected TypeError.*(must be Tensor, not int|got \(int, )"  # we take it
+_FLOATS = "floating-point tensors of one dtype, got int64", "as in PyTorch on CUDA"
 DIFFERENCES = {
-    "maximum": _NUMBERS,
-    "minimum": _NUMBERS,
+    **{name: _FLOATS for name in NAMES if re.search(r"\.(conv|avg_pool|max_pool[23])", name)},
+    "nn.functional.batch_norm": (r"got \[0\]", "an empty input needs a channel dimension too"),
+    "nn.functional.interpolate": ("'bicubic'", "only nearest, area and linear modes are offered"),
+    "norm": ("needs singular values", "there is no SVD"),
+    "linalg.norm": (r"needs singular|2 differs: .0. 0. 0.., not .nan", "nor NaN curvature at 0"),
     **dict.fromkeys(
         ["argsort", "mode", "sort", "topk"],
         ("indices differ among ties", "ties keep their order, which PyTorch leaves open"),
     ),
     "gather": ("got uint8", "an index needs an index's dtype even when it is empty"),
     "narrow": ("start must be an 0-dim", "a start is whatever Python takes as an integer"),
-    "scatter": ("reduce='multiply'", "PyTorch has deprecated it, and has no derivative for it"),
 }
 """What `disagreement` says about a deliberate difference, and the reason for it."""
 
@@ -46,6 +50,11 @@ def test_a_name_exists_wherever_pytorch_has_it(name):
     ]
     assert paths
     assert [path for path in paths if not find(retape, path)] == []
+
+
+def test_every_name_has_a_sample_in_the_conformance_kit():
+    checked = [case for case in retape_testing.cases() if case.check.__name__ == "values"]
+    assert set(LISTED) <= {str(case.sample.function).removeprefix("Tensor.") for case in checked}
 
 
 @functools.cache
@@ -78,6 +87,8 @@ def outcome(framework, path, sample):
     """The results and the first two derivatives as arrays, or the exception."""
     leaves = []
     args, kwargs = copied([[sample.input, *sample.args], sample.kwargs], framework, leaves)
+    if path.endswith(("embedding", "einsum")):  # their samples lead with the second argument
+        args[:2] = args[1::-1]
     if path.endswith("_") and not path.endswith("__"):
         args[0] = framework.as_tensor(args[0]).clone()
     try:
@@ -118,14 +129,12 @@ def picks_the_same(sample, ours, theirs):
 
 
 def disagreement(path, sample):
-    expected, found = (outcome(framework, path, sample) for framework in (torch, retape))
+    with sdpa_kernel(SDPBackend.MATH):  # the only one with a second derivative
+        expected, found = (outcome(framework, path, sample) for framework in (torch, retape))
     if isinstance(expected, Exception):
         kind = RuntimeError if type(expected) is NotImplementedError else type(expected)
-        return (
-            None
-            if isinstance(found, kind)
-            else f"expected {expected!r}, got {found if isinstance(found, Exception) else 'a result'!r}"
-        )
+        got = repr(found) if isinstance(found, Exception) else "a result"
+        return None if isinstance(found, kind) else f"expected {expected!r}, got {got}"
     if isinstance(found, Exception):
         return f"raised {found!r}"
     if len(found) != len(expected):
@@ -161,6 +170,7 @@ def is_in_scope(sample):
     supported = {*DTYPES, torch.float32, torch.int32, torch.uint8}
     return (
         "out" not in sample.kwargs
+        and not sample.kwargs.get("dropout_p")  # which draws other numbers
         and kinds([sample.input, sample.args, sample.kwargs]) <= supported
     )
 
@@ -170,10 +180,6 @@ def samples_of(record):
         if dtype in record.supported_dtypes("cpu"):
             differentiable = dtype.is_floating_point and record.supports_autograd
             yield from record.sample_inputs("cpu", dtype, requires_grad=differentiable)
-    if os.environ.get("REF") and record.reference_inputs_func:
-        for d in (torch.float32, torch.int64):
-            if d in record.supported_dtypes("cpu"):
-                yield from record.reference_inputs("cpu", d)
     if record.error_inputs_func:
         yield from (error.sample_input for error in record.error_inputs("cpu"))
 
@@ -185,12 +191,12 @@ def test_samples_and_errors_agree(name):
     plain = name if find(torch, name) else f"Tensor.{name}"
     paths = [path for path in (plain, f"Tensor.{name}_") if find(torch, path)]
     samples = [s for r in records() if r.name == name for s in samples_of(r) if is_in_scope(s)]
-    assert samples
+    assert any(isinstance(outcome(retape, plain, sample), list) for sample in samples)
     found = {
         f"{path}: {problem}": sample.summary()
         for sample in samples
         for path in paths
-        if (problem := disagreement(path, sample))
+        if (problem := disagreement(path, sample)) and not re.match(_NUMBER_FOR_TENSOR, problem)
     }
     deliberate = [p for p in found if name in DIFFERENCES and re.search(DIFFERENCES[name][0], p)]
     others = [f"{p}\n    for {sample}" for p, sample in found.items() if p not in deliberate]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar, cast, overload
 
 from retape._graph import printing
 from retape._graph.compiled import Compiled
@@ -13,13 +13,35 @@ from retape.nn._module import Module
 __all__ = ["CompiledGraph", "compile", "graphs"]
 
 _F = TypeVar("_F", bound=Callable[..., Any])
+_MODES = (None, "default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
 
 
-def compile(model: _F) -> _F:
+@overload
+def compile(model: _F, **options: Any) -> _F: ...
+@overload
+def compile(**options: Any) -> Callable[[_F], _F]: ...
+def compile(
+    model: Any = None,
+    *,
+    fullgraph: bool = False,
+    dynamic: bool | None = None,
+    mode: str | None = None,
+    disable: bool = False,
+    **others: Any,
+) -> Any:
     """A function or module that gives the same results as `model`, by replaying fused graphs.
 
-    A compiled module shares all of its attributes with the original.
+    A compiled module shares all of its attributes with the original. With no `model`, this is a
+    decorator. PyTorch's `fullgraph`, `dynamic` and `mode` change no result, and nothing here: a
+    graph is always whole, is for one set of shapes, and is replayed in one call.
     """
+    if others or mode not in _MODES:
+        raise TypeError(f"compile: {others or {'mode': mode}} is not supported; leave it out")
+    decorator = (lambda model: model) if disable else _compile
+    return decorator if model is None else decorator(model)
+
+
+def _compile(model: _F) -> _F:
     if not callable(model):
         raise TypeError(f"compile: expected a function or a module, got {type(model).__name__}")
     if not isinstance(model, Module):

@@ -74,7 +74,8 @@ class Call:
     def run(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         if hasattr(retape, "manual_seed"):
             retape.manual_seed(0)
-        return self._apply(_resolved(retape, self.sample.function), tensors)
+        results = self._apply(_resolved(retape, self.sample.function), tensors)
+        return [retape.tensor(x) if isinstance(x, bool) else x for x in results]
 
     def reference(self) -> Callable[[], list[Array]] | None:
         """What gives the expected results, if the sample has a reference that is installed."""
@@ -84,7 +85,9 @@ class Call:
             return None
         torch = importlib.import_module("torch")
         function = _resolved(torch, self.sample.function)
-        return lambda: [x.numpy() for x in self._apply(function, map(torch.tensor, self.arrays))]
+        return lambda: [
+            np.asarray(x) for x in self._apply(function, map(torch.tensor, self.arrays))
+        ]
 
     def _apply(self, function: Any, operands: Any, *, protect: bool = True) -> list[Any]:
         args, values = _filled(

@@ -13,7 +13,21 @@ def _ramps(like: retape.Tensor) -> tuple[retape.Tensor, ...]:
     return steps, retape.linspace(-1, 2, 7, dtype=retape.float64, device=like.device)
 
 
+_VIEWS = [
+    Sample("broadcast_to", Values(4, 1), (3, 4, 5)),
+    Sample("Tensor.expand_as", Values(4, 1), _X),
+    Sample("Tensor.view_as", Values(60, dtype="float32"), np.zeros((5, 12))),
+    Sample("Tensor.view", _X, 3, 2, 2, 5),
+    Sample("unflatten", _X, 1, (2, -1)),
+    Sample("Tensor.contiguous", _X),
+    Sample("t", Values(3, 4)),
+    Sample("squeeze", Values(3, 1, 5)),
+    *(Sample(name, _X, 1) for name in ("flatten", "unbind", "unsqueeze")),
+    *(Sample(name, _X, 2, 1) for name in ("chunk", "movedim", "select", "split", "transpose")),
+]
+
 SAMPLES = [
+    *(sample.full_only() for sample in _VIEWS),
     Sample("clone", _X),
     Sample("Tensor.reshape", _X, (4, -1)),
     Sample("Tensor.permute", _X, (2, 0, 1)),

@@ -23,7 +23,8 @@ def _softplus(x: Scalar) -> Scalar:
 
 @elementwise()
 def elu(x: Scalar, *, alpha: float) -> Scalar:
-    return s.where(x > 0, x, alpha * s.expm1(s.where(x > 0, 0, x)))
+    below = s.where(x < 0, s.expm1(s.where(x < 0, x, 0)), x)  # no curvature at 0, as in PyTorch
+    return s.where(x > 0, x, alpha * below)
 
 
 @elementwise()

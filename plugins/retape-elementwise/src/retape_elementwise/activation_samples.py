@@ -11,6 +11,7 @@ ACTIVATION_SAMPLES = [
     Sample("F.softplus", _WIDE, 1.5, 9).full_only(),
     Sample("F.logsigmoid", _WIDE).full_only(),
     Sample("F.hardtanh", _WIDE, 0, 3.5).full_only(),
+    Sample("F.relu", _WIDE).full_only(),
     Sample("F.relu6", _WIDE).full_only(),
     Sample("F.gelu", _WIDE, approximate="fast").raises(RuntimeError, "approximate='fast'"),
     Sample("F.hardtanh", _WIDE, 1, 0).raises(ValueError, "min_val=1 cannot be greater"),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import retape
@@ -96,3 +97,14 @@ def hardtanh(
 def relu6(input: Tensor, inplace: bool = False) -> Tensor:
     """Each element, but at least 0 and at most 6."""
     return _limited("relu6", input, 0, 6, inplace)
+
+
+def _in_place_form(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    def form(input: Tensor, *args: float, **kwargs: float) -> Tensor:
+        return function(input, *args, **kwargs, inplace=True)
+
+    form.__name__, form.__doc__ = f"{function.__name__}_", f"`{function.__name__}`, in place."
+    return export("F")(form)
+
+
+relu_, leaky_relu_, elu_, hardtanh_ = map(_in_place_form, (relu, leaky_relu, elu, hardtanh))

@@ -344,6 +344,23 @@ def clamp_(
     return _write(input, _clamping(input, min, max))
 
 
+def _one_sided(side: str) -> tuple[Any, Any]:
+    def function(input: Tensor, *bound: TensorOrNumber, **named: TensorOrNumber) -> Tensor:
+        return clamp(input, **dict(zip([side], bound, strict=not named)), **named)
+
+    def method(input: Tensor, *bound: TensorOrNumber, **named: TensorOrNumber) -> Tensor:
+        return clamp_(input, **dict(zip([side], bound, strict=not named)), **named)
+
+    name, doc = f"clamp_{side}", f"`clamp` with only a `{side}`"
+    return (
+        _named(function, name, f"{doc}.", "retape", "Tensor"),
+        _named(method, f"{name}_", f"{doc}, in place.", "retape", "Tensor"),
+    )
+
+
+(clamp_min, clamp_min_), (clamp_max, clamp_max_) = map(_one_sided, ("min", "max"))
+
+
 def _choice(name: str, condition: Tensor, x: Any, y: Any) -> _Call:
     if _tensor(name, condition).dtype is not retape.bool:
         raise RuntimeError(f"{name}: expected a bool mask, got {condition.dtype.name}; use .bool()")

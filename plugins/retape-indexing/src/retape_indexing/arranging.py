@@ -139,6 +139,13 @@ def repeat_interleave(
     return spread.clone(memory_format=retape.contiguous_format).flatten(dim, dim + 1)
 
 
+@export("retape", "Tensor")
+def tile(input: Tensor, *dims: int | Sequence[int]) -> Tensor:
+    """`repeat`, where leading dimensions that get no count stay as they are."""
+    counts = sizes("tile", dims)
+    return repeat(input, (1,) * (input.ndim - len(counts)) + counts)
+
+
 def _outside_triangle(name: str, x: Tensor, diagonal: int) -> Tensor:
     check_tensors(name, x)
     if x.ndim < 2:

@@ -171,34 +171,6 @@ def index_add_(
 
 
 @export("F")
-def embedding(
-    input: Tensor,
-    weight: Tensor,
-    padding_idx: int | None = None,
-    max_norm: float | None = None,
-    norm_type: float = 2.0,
-    scale_grad_by_freq: bool = False,
-    sparse: bool = False,
-) -> Tensor:
-    """The row of `weight` for each index. The row `padding_idx` gets no gradient."""
-    check_indexing("embedding", weight, input)
-    if max_norm is not None or scale_grad_by_freq or sparse:
-        raise NotImplementedError(
-            "embedding: max_norm, scale_grad_by_freq and sparse are not supported; leave them out"
-        )
-    if weight.ndim != 2:
-        raise RuntimeError(f"embedding: weight must be 2-D, got shape {list(weight.shape)}")
-    (count, width), index = weight.shape, input.unsqueeze(-1)
-    lookup = Lookup("embedding", (None, input.ndim))
-    rows = ops.take(weight, index, lookup=lookup, shape=(*input.shape, width))
-    if padding_idx is None:
-        return rows
-    if not -count <= integer("embedding", padding_idx) < count:
-        raise AssertionError(f"embedding: padding_idx {padding_idx} must be within {count} rows")
-    return rows.where(index != padding_idx % count, rows.detach()) if rows.requires_grad else rows
-
-
-@export("F")
 def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
     """A new last dimension that is 1 at each index. By default the largest index sets its size."""
     check_indexing("one_hot", tensor, tensor)

@@ -39,6 +39,7 @@ SAMPLES = [
     Sample("repeat_interleave", _X, 2, 1).full_only(),
     Sample("repeat_interleave", _X, np.array([2, 0, 3]), 0).full_only(),
     Sample("tril", _X, 1).full_only(),
+    Sample("triu", _X).full_only(),
     Sample("Tensor.triu_", _X, -1).full_only(),
     Sample("where", _MASK).full_only(),
     Sample("Tensor.__getitem__", _X, np.array([-4])).raises(

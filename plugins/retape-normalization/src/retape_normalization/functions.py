@@ -13,6 +13,7 @@ from retape.plugin import (
     broadcast_shapes,
     check_floating,
     dimension,
+    dimensions,
     export,
     in_place,
     integer,
@@ -36,7 +37,7 @@ def _check(name: str, input: Tensor, shape: tuple[int, ...], **operands: Tensor 
 
 
 def _epsilon(name: str, eps: float) -> float:
-    if (value := float(number(name, eps))) < 0:
+    if (value := float(number(name, eps))) < 0 and name == "batch_norm":  # as in PyTorch
         raise ValueError(f"{name}: eps must be non-negative, but got {eps}")
     return value
 
@@ -199,6 +200,7 @@ def normalize(
 ) -> Tensor:
     """Divide by the `p`-norm along `dim`, or by `eps` if that is larger."""
     check_floating("normalize", input)
+    dim = dimensions("normalize", dim, input.ndim)
     return input / input.norm(p, dim, keepdim=True).clamp(min=eps)
 
 

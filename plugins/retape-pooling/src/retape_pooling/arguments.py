@@ -20,7 +20,8 @@ def _spatial_shape(name: str, x: Tensor, rank: int) -> tuple[int, ...]:
         raise TypeError(f"{name}: expected a Tensor, got {type(x).__name__}; use retape.tensor()")
     check_floating(name, x)
     if x.ndim not in (rank + 1, rank + 2):
-        raise RuntimeError(
+        too_few = name.startswith("adaptive") and x.ndim <= rank > 1  # PyTorch checks that apart
+        raise (ValueError if too_few else RuntimeError)(
             f"{name}: expected a {rank + 1}-D input or a {rank + 2}-D batch, "
             f"got shape {list(x.shape)}"
         )

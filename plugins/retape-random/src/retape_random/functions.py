@@ -209,6 +209,20 @@ def randint_like(
     return drawn.requires_grad_(requires_grad)
 
 
+@export("Tensor")
+def random_(
+    self: Tensor,
+    low: int | None = None,
+    to: int | None = None,
+    *,
+    generator: Generator | None = None,
+) -> Tensor:
+    """Overwrite this tensor with integers in [low, to). A single bound is `to`."""
+    start, stop = (0, low) if to is None else (low or 0, to)
+    stop = _WHOLE_NUMBERS[self.dtype].stop if stop is None else stop
+    return self.copy_(_draw_integers("random_", start, stop, spec_of(self), generator))
+
+
 @export("retape")
 def randperm(
     n: int,
@@ -273,3 +287,23 @@ def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool 
         return ops.dropout(input, kept, scale=scale)
     in_place(ops.dropout, input, input, kept, scale=scale)
     return input
+
+
+def _channel_dropout(rank: int) -> Any:
+    name = f"dropout{rank}d"
+
+    def function(
+        input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
+    ) -> Tensor:
+        # As in PyTorch, `dropout2d` never takes its input for one without a batch.
+        kept = 1 if input.ndim == rank + 1 and rank != 2 else 2
+        if not training or not _probability(name, p, ValueError):
+            return input
+        scales = dropout(input.new_ones(*input.shape[:kept], *[1] * (input.ndim - kept)), p)
+        return input.mul_(scales) if inplace else input * scales
+
+    function.__name__, function.__doc__ = name, "`dropout` of whole channels."
+    return export("F")(function)
+
+
+dropout1d, dropout2d, dropout3d = map(_channel_dropout, (1, 2, 3))

@@ -21,6 +21,7 @@ _EDGES = np.array(
     ],
     "float32",
 )
+_PAIRS = [(_EDGES[3], _EDGES[3]), (_EDGES[3], _EDGES[4])]
 
 _TOTALS = ["sum", "mean", "amax", "amin", "var", "std", "logsumexp", "any", "all"]
 _CHOICES = ["max", "min", "argmax", "argmin", "median", "mode", "sort", "argsort"]
@@ -61,6 +62,7 @@ _THOROUGH = [
     Sample("Tensor.cumprod_", Values(4, 3), 0),
     Sample("Tensor.cumsum_", _ROWS, axis=1),
     Sample("trace", _ROWS),
+    *(Sample(name, x, y) for name in ("equal", "allclose") for x, y in _PAIRS),
     Sample("isclose", _EDGES, _EDGES[1], atol=1, equal_nan=True),
 ]
 _REFUSED = [

@@ -75,6 +75,7 @@ class Tensor(_Methods):
     _grad: Tensor | None = None
     _hooks: dict[int, Hooks] | None = None  # a leaf's; any other tensor's are on its node
     _retains_grad = False
+    is_sparse = False
     _loans: tuple[Any, ...] = ()
 
     __hash__ = object.__hash__
@@ -113,7 +114,7 @@ class Tensor(_Methods):
     def numel(self) -> int:
         return self._spec.numel
 
-    nelement = numel
+    nelement, ndimension = numel, dim
 
     def element_size(self) -> int:
         return self._spec.dtype.itemsize
@@ -151,6 +152,10 @@ class Tensor(_Methods):
         if self.ndim == 1:
             raise RuntimeError("mT: a 1-d tensor has no two dimensions to exchange; unsqueeze it")
         return self.transpose(-2 if self.ndim else 0, -1)
+
+    def get_device(self) -> int:
+        """The index of the GPU, or -1 on the CPU."""
+        return -1 if self.device.index is None else self.device.index
 
     def data_ptr(self) -> int:
         return self._address
@@ -249,6 +254,15 @@ class Tensor(_Methods):
             return wrap(self._spec, self._storage, self._address)
         state.observer.touch(detached := alias(self))
         return detached
+
+    def detach_(self) -> Self:
+        """Drop this tensor's history."""
+        if self._viewing is not None:
+            raise RuntimeError("detach_: can't detach a view in place; use detach() instead")
+        if state.observer is not None:
+            state.observer.touch(self)
+        self._set_edge(None)
+        return self
 
     def _gradient_edge(self) -> Edge | None:
         viewing = self._viewing

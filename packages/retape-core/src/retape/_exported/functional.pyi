@@ -48,16 +48,28 @@ def cross_entropy(input: Tensor, target: Tensor, weight: Tensor | None = None, *
     """The cross entropy between `softmax(input)` and labels or class probabilities."""
 def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
     """Zero each element with probability `p`, and scale the others to keep the mean."""
+def dropout1d(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+    """`dropout` of whole channels."""
+def dropout2d(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+    """`dropout` of whole channels."""
+def dropout3d(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+    """`dropout` of whole channels."""
 def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """Each element `x` if it is positive, else `alpha * (exp(x) - 1)`."""
+def elu_(input: Tensor, *args: float, **kwargs: float) -> Tensor:
+    """`elu`, in place."""
 def embedding(input: Tensor, weight: Tensor, padding_idx: int | None = None, max_norm: float | None = None, norm_type: float = 2.0, scale_grad_by_freq: bool = False, sparse: bool = False) -> Tensor:
-    """The row of `weight` for each index. The row `padding_idx` gets no gradient."""
+    """The row of `weight` for each index. The row `padding_idx` gets no gradient.
+
+    Rows that are used and are longer than `max_norm` are first shortened, in place."""
 def gelu(input: Tensor, *, approximate: str = 'none') -> Tensor:
     """Each element times the normal distribution function of it, exact or by "tanh"."""
 def group_norm(input: Tensor, num_groups: int, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-05) -> Tensor:
     """Normalise each sample's channels in `num_groups` groups, then scale and shift each."""
 def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> Tensor:
     """Each element, but at least `min_val` and at most `max_val`."""
+def hardtanh_(input: Tensor, *args: float, **kwargs: float) -> Tensor:
+    """`hardtanh`, in place."""
 def huber_loss(input: Tensor, target: Tensor, reduction: str = 'mean', delta: float = 1.0, weight: Tensor | None = None) -> Tensor:
     """Half the squared error up to an error of `delta`, and from there a straight line."""
 def instance_norm(input: Tensor, running_mean: Tensor | None = None, running_var: Tensor | None = None, weight: Tensor | None = None, bias: Tensor | None = None, use_input_stats: bool = True, momentum: float = 0.1, eps: float = 1e-05) -> Tensor:
@@ -72,6 +84,8 @@ def layer_norm(input: Tensor, normalized_shape: Sequence[int], weight: Tensor | 
     """Normalise over the last dimensions, which must have `normalized_shape`."""
 def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
     """Each element, times `negative_slope` if it is negative."""
+def leaky_relu_(input: Tensor, *args: float, **kwargs: float) -> Tensor:
+    """`leaky_relu`, in place."""
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`input @ weight.T + bias`"""
 def log_softmax(input: Tensor, dim: int | None = None, dtype: dtype | None = None) -> Tensor:
@@ -98,6 +112,8 @@ def relu(input: Tensor, inplace: bool = False) -> Tensor:
     """Each element, or zero if it is negative."""
 def relu6(input: Tensor, inplace: bool = False) -> Tensor:
     """Each element, but at least 0 and at most 6."""
+def relu_(input: Tensor, *args: float, **kwargs: float) -> Tensor:
+    """`relu`, in place."""
 def rms_norm(input: Tensor, normalized_shape: Sequence[int], weight: Tensor | None = None, eps: float | None = None) -> Tensor:
     """Divide by the root mean square over the last dimensions. `eps` defaults to the dtype's."""
 def scaled_dot_product_attention(query: Tensor, key: Tensor, value: Tensor, attn_mask: Tensor | None = None, dropout_p: float = 0.0, is_causal: bool = False, *, scale: float | None = None, enable_gqa: bool = False) -> Tensor:

@@ -93,6 +93,14 @@ def clamp(input: Tensor, min: Tensor | bool | int | float | None = None, max: Te
     """Each element, but at least `min` and at most `max`."""
 def clamp_(input: Tensor, min: Tensor | bool | int | float | None = None, max: Tensor | bool | int | float | None = None) -> Tensor:
     """`clamp`, in place."""
+def clamp_max(input: Tensor, *bound: Tensor | bool | int | float, **named: Tensor | bool | int | float) -> Tensor:
+    """`clamp` with only a `max`."""
+def clamp_max_(input: Tensor, *bound: Tensor | bool | int | float, **named: Tensor | bool | int | float) -> Tensor:
+    """`clamp` with only a `max`, in place."""
+def clamp_min(input: Tensor, *bound: Tensor | bool | int | float, **named: Tensor | bool | int | float) -> Tensor:
+    """`clamp` with only a `min`."""
+def clamp_min_(input: Tensor, *bound: Tensor | bool | int | float, **named: Tensor | bool | int | float) -> Tensor:
+    """`clamp` with only a `min`, in place."""
 def clip(input: Tensor, min: Tensor | bool | int | float | None = None, max: Tensor | bool | int | float | None = None) -> Tensor:
     """Each element, but at least `min` and at most `max`."""
 def clip_(input: Tensor, min: Tensor | bool | int | float | None = None, max: Tensor | bool | int | float | None = None) -> Tensor:
@@ -183,6 +191,8 @@ def get_default_device() -> device:
     """Where this thread's new tensors go unless they name a device."""
 def get_float32_matmul_precision() -> str:
     """The setting of `set_float32_matmul_precision`."""
+def get_num_threads() -> int:
+    """How many threads share a CPU kernel."""
 def get_rng_state() -> Tensor:
     """The state of the CPU's default generator."""
 def gt(input: Tensor | bool | int | float, other: Tensor | bool | int | float) -> Tensor:
@@ -197,6 +207,8 @@ def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """The slices along `dim` that a vector of indices lists."""
 def initial_seed() -> int:
     """The seed of the CPU's default generator."""
+def is_floating_point(input: Tensor) -> bool:
+    """Whether the tensor's dtype is a floating-point one."""
 def is_tensor(obj: object) -> bool:
     """Whether `obj` is a Tensor."""
 def isclose(input: Tensor, other: Tensor, rtol: float = 1e-05, atol: float = 1e-08, equal_nan: bool = False) -> Tensor:
@@ -313,6 +325,8 @@ def norm(input: Tensor, p: float | str | None = 'fro', dim: int | Sequence[int] 
     """The `p`-norm along `dim`, or of all elements."""
 def normal(mean: Tensor | bool | int | float, std: Tensor | bool | int | float = 1.0, size: Sequence[int] | None = None, *, generator: _generators_Generator | None = None, dtype: dtype | None = None, device: device | str | int | None = None, requires_grad: bool = False) -> Tensor:
     """Normal numbers: one for each element of `mean` and `std`, or a tensor of `size`."""
+def numel(input: Tensor) -> int:
+    """How many elements the tensor has."""
 def ones(*shape: int | Sequence[int], size: Sequence[int] | None = None, dtype: dtype | None = None, device: device | str | int | None = None, requires_grad: bool = False) -> Tensor:
     """A tensor of ones."""
 def ones_like(input: Tensor, *, dtype: dtype | None = None, device: device | str | int | None = None, requires_grad: bool = False, memory_format: memory_format = ...) -> Tensor:
@@ -378,6 +392,8 @@ def set_default_device(device: device | str | int | None) -> None:
     """Make this thread's new tensors on `device` unless they name another; None undoes it."""
 def set_float32_matmul_precision(precision: str) -> None:
     """Keep float32 products exact ("highest"), or allow TF32 on a GPU ("high", "medium")."""
+def set_num_threads(count: int, /) -> None:
+    """Spread CPU kernels over `count` threads from now on, whatever `OMP_NUM_THREADS` says."""
 def set_printoptions(precision: int | None = None, threshold: float | None = None, edgeitems: int | None = None, linewidth: int | None = None, profile: str | None = None, sci_mode: bool | None = None) -> None:
     """Change how tensors print. Tensors of over `threshold` elements show only their edges."""
 def set_rng_state(new_state: Tensor) -> None:
@@ -436,6 +452,8 @@ def tensor(data: Any, *, dtype: dtype | None = None, device: device | str | int 
     """A new tensor with a copy of `data`: a number, nested sequences, an array or a tensor."""
 def tensordot(a: Tensor, b: Tensor, dims: int | Sequence[int | Sequence[int]] | Tensor = 2) -> Tensor:
     """Sum over the last `dims` dimensions of `a` and the first of `b`, or over two lists."""
+def tile(input: Tensor, *dims: int | Sequence[int]) -> Tensor:
+    """`repeat`, where leading dimensions that get no count stay as they are."""
 def to_dlpack(tensor: Tensor) -> Any:
     """A DLPack capsule that shares the tensor's memory, and can be consumed once."""
 def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> _return_types_topk:

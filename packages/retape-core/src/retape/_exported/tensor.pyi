@@ -188,6 +188,14 @@ class TensorMethods:
         """Each element, but at least `min` and at most `max`."""
     def clamp_(self, min: Tensor | _builtins_bool | _builtins_int | _builtins_float | None = None, max: Tensor | _builtins_bool | _builtins_int | _builtins_float | None = None) -> Tensor:
         """`clamp`, in place."""
+    def clamp_max(self, *bound: Tensor | _builtins_bool | _builtins_int | _builtins_float, **named: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
+        """`clamp` with only a `max`."""
+    def clamp_max_(self, *bound: Tensor | _builtins_bool | _builtins_int | _builtins_float, **named: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
+        """`clamp` with only a `max`, in place."""
+    def clamp_min(self, *bound: Tensor | _builtins_bool | _builtins_int | _builtins_float, **named: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
+        """`clamp` with only a `min`."""
+    def clamp_min_(self, *bound: Tensor | _builtins_bool | _builtins_int | _builtins_float, **named: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
+        """`clamp` with only a `min`, in place."""
     def clip(self, min: Tensor | _builtins_bool | _builtins_int | _builtins_float | None = None, max: Tensor | _builtins_bool | _builtins_int | _builtins_float | None = None) -> Tensor:
         """Each element, but at least `min` and at most `max`."""
     def clip_(self, min: Tensor | _builtins_bool | _builtins_int | _builtins_float | None = None, max: Tensor | _builtins_bool | _builtins_int | _builtins_float | None = None) -> Tensor:
@@ -296,6 +304,8 @@ class TensorMethods:
         """This tensor as int32."""
     def is_contiguous(self, memory_format: memory_format = ...) -> _builtins_bool:
         """Whether the elements lie in memory in this format, with no gaps."""
+    def is_pinned(self) -> _builtins_bool:
+        """Whether this tensor is in page-locked memory of the host."""
     def isclose(self, other: Tensor, rtol: _builtins_float = 1e-05, atol: _builtins_float = 1e-08, equal_nan: _builtins_bool = False) -> Tensor:
         """Where `|input - other| <= atol + rtol * |other|`."""
     def isfinite(self) -> Tensor:
@@ -444,12 +454,16 @@ class TensorMethods:
         """The product of each element of one vector with each of another."""
     def permute(self, *order: _builtins_int | Sequence[_builtins_int], dims: Sequence[_builtins_int] | None = None) -> Tensor:
         """The dimensions in another order."""
+    def pin_memory(self) -> Tensor:
+        """This tensor in page-locked memory, from which a GPU copies fastest."""
     def pow(self, exponent: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
         """`input ** exponent`"""
     def pow_(self, exponent: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
         """`pow`, in place."""
     def prod(self, dim: _builtins_int | None = None, keepdim: _builtins_bool = False, *, dtype: dtype | None = None) -> Tensor:
         """The product along `dim`, or of all elements."""
+    def random_(self, low: _builtins_int | None = None, to: _builtins_int | None = None, *, generator: Generator | None = None) -> Tensor:
+        """Overwrite this tensor with integers in [low, to). A single bound is `to`."""
     def reciprocal(self) -> Tensor:
         """`reciprocal` of each element."""
     def reciprocal_(self) -> Tensor:
@@ -553,6 +567,8 @@ class TensorMethods:
         """`tanh` of each element."""
     def tanh_(self) -> Tensor:
         """`tanh`, in place."""
+    def tile(self, *dims: _builtins_int | Sequence[_builtins_int]) -> Tensor:
+        """`repeat`, where leading dimensions that get no count stay as they are."""
     def to(self, *targets: device | str | _builtins_int | dtype | Tensor | None, device: device | str | _builtins_int | None = None, dtype: dtype | None = None, non_blocking: _builtins_bool = False, copy: _builtins_bool = False, memory_format: memory_format = ...) -> Tensor:
         """This tensor on a device, with a dtype, or both; itself if nothing changes."""
     def tolist(self) -> Any:

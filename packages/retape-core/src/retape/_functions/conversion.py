@@ -275,6 +275,18 @@ def is_tensor(obj: object) -> bool:
     return isinstance(obj, Tensor)
 
 
+@export("retape")
+def numel(input: Tensor) -> int:
+    """How many elements the tensor has."""
+    return input.numel()
+
+
+@export("retape")
+def is_floating_point(input: Tensor) -> bool:
+    """Whether the tensor's dtype is a floating-point one."""
+    return input.is_floating_point()
+
+
 def _attributes(x: Tensor) -> dict[str, Any]:
     """What a user or a subclass has attached to a tensor."""
     own = ("_spec", "_storage", "_address")

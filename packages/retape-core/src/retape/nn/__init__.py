@@ -16,6 +16,7 @@ from retape.nn._activations import (
 )
 from retape.nn._attention import MultiheadAttention
 from retape.nn._containers import ModuleDict, ModuleList, ParameterDict, ParameterList, Sequential
+from retape.nn._embedding import Embedding
 from retape.nn._graph import Graph
 from retape.nn._losses import (
     BCELoss,
@@ -74,6 +75,9 @@ from retape.nn._pooling import (
 from retape.nn._stateless import (
     CosineSimilarity,
     Dropout,
+    Dropout1d,
+    Dropout2d,
+    Dropout3d,
     Flatten,
     Identity,
     LogSoftmax,
@@ -88,7 +92,6 @@ from retape.nn._weighted import (
     ConvTranspose1d,
     ConvTranspose2d,
     ConvTranspose3d,
-    Embedding,
     Linear,
 )
 from retape.nn.parameter import Parameter
@@ -125,6 +128,9 @@ __all__ = [
     "CosineSimilarity",
     "CrossEntropyLoss",
     "Dropout",
+    "Dropout1d",
+    "Dropout2d",
+    "Dropout3d",
     "Embedding",
     "Flatten",
     "Graph",

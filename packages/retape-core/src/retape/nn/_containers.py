@@ -125,6 +125,15 @@ class ModuleList(_List[Module]):
         super().__init__()
         self.extend(() if modules is None else modules)
 
+    def _child_lines(self) -> Iterator[str]:
+        """Runs of modules that print alike are shown once."""
+        first = 0
+        for text, run in itertools.groupby(map(repr, self)):
+            count = len(list(run))
+            span = f"{first}-{first + count - 1}): {count} x" if count > 1 else f"{first}):"
+            yield f"({span} {text}"
+            first += count
+
 
 class ParameterList(_List[Tensor]):
     """A list of parameters. A plain tensor becomes one."""

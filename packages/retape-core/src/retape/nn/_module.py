@@ -17,6 +17,7 @@ from retape._functions import conversion
 from retape.nn.parameter import Parameter
 
 _T = TypeVar("_T")
+_Hooks = dict[RemovableHandle, tuple[Callable[..., Any], bool]]  # whether each takes kwargs
 _TABLES = ("_parameters", "_buffers", "_modules")
 
 
@@ -36,6 +37,14 @@ def report_use(module: Module) -> None:
     """Tell the trace, if there is one, that it depends on the module's attributes."""
     if state.observer is not None:
         state.observer.watch(module if observer_of(module) else type(module), type(module).__name__)
+
+
+def _add_hook(hooks: _Hooks, hook: Any, prepend: bool, with_kwargs: bool) -> RemovableHandle:
+    earlier, entry = list(hooks), (hook, bool(with_kwargs))
+    handle = RemovableHandle(hooks, entry)  # type: ignore[arg-type]
+    for other in earlier if prepend else ():
+        hooks[other] = hooks.pop(other)
+    return handle
 
 
 def _joined(prefix: str, name: str) -> str:
@@ -58,8 +67,8 @@ class Module(Observed):
     _buffers: dict[str, Tensor | None]
     _modules: dict[str, Any]
     _non_persistent_buffers_set: set[str]
-    _forward_pre_hooks: dict[RemovableHandle, Callable[..., Any]]
-    _forward_hooks: dict[RemovableHandle, Callable[..., Any]]
+    _forward_pre_hooks: _Hooks
+    _forward_hooks: _Hooks
 
     _printed_attributes: ClassVar[tuple[str, ...]] = ()
     _optional_state: ClassVar[tuple[str, ...]] = ()  # what a checkpoint may leave out
@@ -81,22 +90,31 @@ class Module(Observed):
             report_use(self)
         if not (self._forward_pre_hooks or self._forward_hooks):
             return self.forward(*args, **kwargs)
-        for hook in list(self._forward_pre_hooks.values()):
-            if (changed := hook(self, args)) is not None:
+        for hook, with_kwargs in list(self._forward_pre_hooks.values()):
+            if with_kwargs:
+                args, kwargs = hook(self, args, kwargs) or (args, kwargs)
+            elif (changed := hook(self, args)) is not None:
                 args = changed if isinstance(changed, tuple) else (changed,)
         output = self.forward(*args, **kwargs)
-        for hook in list(self._forward_hooks.values()):
-            if (changed := hook(self, args, output)) is not None:
+        for hook, with_kwargs in list(self._forward_hooks.values()):
+            if (changed := hook(self, args, *[kwargs] * with_kwargs, output)) is not None:
                 output = changed
         return output
 
-    def register_forward_pre_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
-        """Call `hook(module, args)` before `forward`; it may return other arguments."""
-        return RemovableHandle(self._forward_pre_hooks, hook)
+    def register_forward_pre_hook(
+        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
+    ) -> RemovableHandle:
+        """Call `hook(module, args)` before `forward`; it may return other arguments.
 
-    def register_forward_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
-        """Call `hook(module, args, output)` after `forward`; it may return another output."""
-        return RemovableHandle(self._forward_hooks, hook)
+        `with_kwargs`, it takes those too, and may return both.
+        """
+        return _add_hook(self._forward_pre_hooks, hook, prepend, with_kwargs)
+
+    def register_forward_hook(
+        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
+    ) -> RemovableHandle:
+        """Call `hook(module, args, [kwargs,] output)` after `forward`; it may return an output."""
+        return _add_hook(self._forward_hooks, hook, prepend, with_kwargs)
 
     # Members
 
@@ -236,6 +254,20 @@ class Module(Observed):
                 raise AttributeError(f"get_submodule: {name!r} in {target!r} is not a Module")
         return module
 
+    def get_parameter(self, target: str) -> Parameter:
+        """The parameter with this dotted name."""
+        return self._member("_parameters", target)  # type: ignore[no-any-return]
+
+    def get_buffer(self, target: str) -> Tensor:
+        """The buffer with this dotted name."""
+        return self._member("_buffers", target)  # type: ignore[no-any-return]
+
+    def _member(self, table: str, target: str) -> Any:
+        path, _, name = target.rpartition(".")
+        if name not in (members := getattr(self.get_submodule(path), table)):
+            raise AttributeError(f"get{table[:-1]}: {target!r} is not among {list(members)}")
+        return members[name]
+
     # Saving and loading
 
     def state_dict(
@@ -369,16 +401,25 @@ class Module(Observed):
     def double(self) -> Self:
         return self.to(dtypes.float64)
 
+    def half(self) -> Self:
+        return self.to(dtypes.float16)
+
+    def bfloat16(self) -> Self:
+        return self.to(dtypes.bfloat16)
+
     # Printing
 
     def extra_repr(self) -> str:
         """The settings that `repr` shows between the parentheses."""
         return ", ".join(f"{name}={getattr(self, name)}" for name in self._printed_attributes)
 
+    def _child_lines(self) -> Iterator[str]:
+        return (f"({name}): {child!r}" for name, child in self._modules.items())
+
     def __repr__(self) -> str:
         lines = self.extra_repr().splitlines()
         if not self._modules and len(lines) <= 1:
             return f"{type(self).__name__}({''.join(lines)})"
-        lines += [f"({name}): {child!r}" for name, child in self._modules.items()]
+        lines += self._child_lines()
         body = textwrap.indent("\n".join(lines), "  ")
         return f"{type(self).__name__}(\n{body}\n)"

@@ -46,9 +46,7 @@ class Unflatten(Module):
         return input.unflatten(self.dim, self.unflattened_size)
 
 
-class Dropout(Module):
-    """In training, zeroes each element with probability `p` and scales the rest to make up."""
-
+class _Dropout(Module):
     _printed_attributes = ("p", "inplace")
 
     def __init__(self, p: float = 0.5, inplace: bool = False) -> None:
@@ -57,8 +55,33 @@ class Dropout(Module):
             raise ValueError(f"Dropout: the probability has to be between 0 and 1, but got {p}")
         self.p, self.inplace = p, inplace
 
+
+class Dropout(_Dropout):
+    """In training, zeroes each element with probability `p` and scales the rest to make up."""
+
     def forward(self, input: Tensor) -> Tensor:
         return F.dropout(input, self.p, self.training, self.inplace)
+
+
+class Dropout1d(_Dropout):
+    """`Dropout` of whole channels of sequences."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.dropout1d(input, self.p, self.training, self.inplace)
+
+
+class Dropout2d(_Dropout):
+    """`Dropout` of whole channels of images."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.dropout2d(input, self.p, self.training, self.inplace)
+
+
+class Dropout3d(_Dropout):
+    """`Dropout` of whole channels of volumes."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.dropout3d(input, self.p, self.training, self.inplace)
 
 
 class _AlongDim(Module):

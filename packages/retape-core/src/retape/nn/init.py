@@ -7,7 +7,9 @@ from typing import Any
 
 from retape._core.state import no_grad
 from retape._core.tensor import Tensor
+from retape._devices.dtypes import float64
 
+_NEGLIGIBLE = 30  # minus the logarithm of a density, relative to the highest
 _GAINS = {
     **dict.fromkeys(("linear", "sigmoid"), 1.0),
     **{f"{kind}{rank}d": 1.0 for kind in ("conv", "conv_transpose") for rank in (1, 2, 3)},
@@ -55,6 +57,67 @@ def uniform_(tensor: Tensor, a: float = 0.0, b: float = 1.0, generator: Any = No
 def normal_(tensor: Tensor, mean: float = 0.0, std: float = 1.0, generator: Any = None) -> Tensor:
     """Normal values."""
     return tensor.normal_(mean, std, generator=generator)
+
+
+@no_grad()
+def trunc_normal_(
+    tensor: Tensor,
+    mean: float = 0.0,
+    std: float = 1.0,
+    a: float = -2.0,
+    b: float = 2.0,
+    generator: Any = None,
+) -> Tensor:
+    """Normal values, given that they lie from `a` to `b`."""
+    if not (a < b and std > 0):
+        raise ValueError(f"trunc_normal_: needs a < b and std > 0, got a={a}, b={b} and std={std}")
+    # Uniform proposals, over the part of the range in which the density is not negligible.
+    low, high = (a - mean) / std, (b - mean) / std
+    peak = min(max(low, 0), high)
+    reach = math.sqrt(peak**2 + 2 * _NEGLIGIBLE)
+    values = tensor.new_full(tensor.shape, math.nan, dtype=float64)
+    while (missing := values.isnan()).any():
+        proposed = values.new_empty(values.shape).uniform_(
+            max(low, -reach), min(high, reach), generator=generator
+        )
+        bar = values.new_empty(values.shape).exponential_(generator=generator)
+        values = proposed.where(missing & (proposed.square() - peak**2 < 2 * bar), values)
+    return tensor.copy_((values * std + mean).clamp(a, b))
+
+
+@no_grad()
+def eye_(tensor: Tensor) -> Tensor:
+    """Ones on a matrix's diagonal, and zeros elsewhere."""
+    if tensor.ndim != 2:
+        raise ValueError(f"eye_: expected a matrix, got shape {list(tensor.shape)}")
+    tensor.zero_().diagonal().fill_(1)
+    return tensor
+
+
+@no_grad()
+def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
+    """A convolution's weight that passes on as many of its input channels as it can."""
+    if tensor.ndim not in (3, 4, 5) or groups < 1 or len(tensor) % groups:
+        raise ValueError(
+            f"dirac_: expected 3 to 5 dimensions, the first divisible by groups={groups}; "
+            f"got shape {list(tensor.shape)}"
+        )
+    centre = tensor.zero_()[..., *(size // 2 for size in tensor.shape[2:])]
+    centre.unflatten(0, (groups, -1)).diagonal(0, 1, 2).fill_(1)
+    return tensor
+
+
+@no_grad()
+def orthogonal_(tensor: Tensor, gain: float = 1, generator: Any = None) -> Tensor:
+    """Orthonormal rows or, if there are too many, columns. Trailing dimensions count as one."""
+    _fans(tensor)
+    rows, columns = len(tensor), math.prod(tensor.shape[1:])
+    basis = tensor.new_zeros(sorted((rows, columns)), dtype=float64)
+    for row, vector in zip(basis, normal_(basis.clone(), generator=generator)):
+        for _ in range(2):  # Gram-Schmidt leaves rounding errors, which a second pass removes
+            vector = vector - (basis @ vector) @ basis
+        row.copy_(vector / vector.norm())
+    return tensor.copy_((basis if rows <= columns else basis.T).reshape(tensor.shape) * gain)
 
 
 def xavier_uniform_(tensor: Tensor, gain: float = 1.0, generator: Any = None) -> Tensor:

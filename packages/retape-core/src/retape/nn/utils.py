@@ -20,10 +20,11 @@ def clip_grad_norm_(
     max_norm: float,
     norm_type: float | str = 2.0,
     error_if_nonfinite: bool = False,
+    foreach: bool | None = None,
 ) -> Tensor:
     """Scale the gradients so that their joint norm is at most `max_norm`; return what it was.
 
-    Only `error_if_nonfinite` waits for the device.
+    Only `error_if_nonfinite` waits for the device. `foreach` is a hint that changes nothing.
     """
     if not (grads := _gradients(parameters)):
         return retape.zeros(())
@@ -42,7 +43,9 @@ def clip_grad_norm_(
 
 
 @no_grad()
-def clip_grad_value_(parameters: Tensor | Iterable[Tensor], clip_value: float) -> None:
+def clip_grad_value_(
+    parameters: Tensor | Iterable[Tensor], clip_value: float, foreach: bool | None = None
+) -> None:
     """Clamp every element of the gradients to within `clip_value` of zero."""
     for grad in _gradients(parameters):
         grad.clamp_(-clip_value, clip_value)

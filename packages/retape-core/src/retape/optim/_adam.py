@@ -74,6 +74,7 @@ class Adam(FusedOptimizer):
         *,
         maximize: bool = False,
         decoupled_weight_decay: bool = False,
+        **hints: bool | None,
     ) -> None:
         name, rates = type(self).__name__, {"lr": lr, "eps": eps, "weight_decay": weight_decay}
         check_options(name, lambda value: value >= 0, "at least 0", **rates)
@@ -85,7 +86,7 @@ class Adam(FusedOptimizer):
         )
         flags = {"amsgrad": amsgrad, "maximize": maximize}
         flags["decoupled_weight_decay"] = decoupled_weight_decay
-        super().__init__(params, {**rates, "betas": betas, **flags})
+        super().__init__(params, {**rates, "betas": betas, **flags}, hints)
 
     def _updater(self, options: Options) -> Callable[[Tensor, Tensor], None]:
         numbers = [options.number("lr"), options.number("eps"), options.unless_zero("weight_decay")]
@@ -120,6 +121,7 @@ class AdamW(Adam):
         amsgrad: bool = False,
         *,
         maximize: bool = False,
+        **hints: bool | None,
     ) -> None:
         options = lr, betas, eps, weight_decay, amsgrad
-        super().__init__(params, *options, maximize=maximize, decoupled_weight_decay=True)
+        super().__init__(params, *options, maximize=maximize, decoupled_weight_decay=True, **hints)

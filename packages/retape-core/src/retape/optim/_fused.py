@@ -14,7 +14,9 @@ from retape._core.writes import in_place
 from retape._devices import dtypes
 from retape._devices.spec import Spec
 from retape._functions.creation import zeros, zeros_like
-from retape.optim._optimizer import Optimizer
+from retape.optim._optimizer import Optimizer, Params
+
+_HINTS = ("foreach", "fused", "capturable")
 
 
 class Options:
@@ -58,6 +60,13 @@ class FusedOptimizer(Optimizer):
     """Subclasses define `_updater`."""
 
     _unwatched = ("state",)  # `_state_of` reports what is used
+
+    def __init__(self, params: Params, defaults: dict[str, Any], hints: dict[str, Any]) -> None:
+        """`hints` choose among PyTorch's implementations. Ours is always fused and capturable."""
+        for name, value in hints.items():
+            if name not in _HINTS and (name, value) != ("differentiable", False):
+                raise TypeError(f"{type(self).__name__}: {name}={value!r} is not supported")
+        super().__init__(params, defaults)
 
     def _updater(self, options: Options) -> Callable[[Tensor, Tensor], None]:
         """A function that updates a parameter, given its gradient."""

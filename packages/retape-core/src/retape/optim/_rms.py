@@ -52,11 +52,12 @@ class RMSprop(FusedOptimizer):
         centered: bool = False,
         *,
         maximize: bool = False,
+        **hints: bool | None,
     ) -> None:
         rates = {"lr": lr, "alpha": alpha, "eps": eps}
         rates |= {"weight_decay": weight_decay, "momentum": momentum}
         check_options("RMSprop", lambda value: value >= 0, "at least 0", **rates)
-        super().__init__(params, {**rates, "centered": centered, "maximize": maximize})
+        super().__init__(params, {**rates, "centered": centered, "maximize": maximize}, hints)
 
     def _updater(self, options: Options) -> Callable[[Tensor, Tensor], None]:
         rate = options.number("alpha", lambda alpha: 1 - alpha)
@@ -104,11 +105,12 @@ class Adadelta(FusedOptimizer):
         weight_decay: float = 0,
         *,
         maximize: bool = False,
+        **hints: bool | None,
     ) -> None:
         rates = {"lr": lr, "eps": eps, "weight_decay": weight_decay}
         check_options("Adadelta", lambda value: value >= 0, "at least 0", **rates)
         check_options("Adadelta", lambda value: 0 <= value <= 1, "from 0 to 1", rho=rho)
-        super().__init__(params, {**rates, "rho": rho, "maximize": maximize})
+        super().__init__(params, {**rates, "rho": rho, "maximize": maximize}, hints)
 
     def _updater(self, options: Options) -> Callable[[Tensor, Tensor], None]:
         rate, decay = (

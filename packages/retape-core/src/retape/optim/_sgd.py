@@ -56,13 +56,14 @@ class SGD(FusedOptimizer):
         nesterov: bool = False,
         *,
         maximize: bool = False,
+        **hints: bool | None,
     ) -> None:
         rates = {"lr": lr, "momentum": momentum, "weight_decay": weight_decay}
         check_options("SGD", lambda value: value >= 0, "at least 0", **rates)
         if nesterov and (not momentum or dampening):
             raise ValueError("SGD: Nesterov momentum requires a momentum and zero dampening")
         flags = {"nesterov": nesterov, "maximize": maximize}
-        super().__init__(params, {**rates, "dampening": dampening, **flags})
+        super().__init__(params, {**rates, "dampening": dampening, **flags}, hints)
 
     def _updater(self, options: Options) -> Callable[[Tensor, Tensor], None]:
         rates = options.number("lr"), options.unless_zero("weight_decay")

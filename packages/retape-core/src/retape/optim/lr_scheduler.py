@@ -63,6 +63,9 @@ class LRScheduler:
         return [group["lr"] * factor for group in self.optimizer.param_groups]
 
 
+_LRScheduler = LRScheduler  # the name that older programs subclass
+
+
 class StepLR(LRScheduler):
     """Multiplies the rates by `gamma` every `step_size` epochs."""
 
