@@ -53,7 +53,7 @@ def functional_call(
 
 
 def _merged(given: _Named | Sequence[_Named]) -> dict[str, Tensor | None]:
-    parts = given if isinstance(given, list | tuple) else [given]
+    parts: Sequence[Any] = given if isinstance(given, list | tuple) else [given]
     if not all(isinstance(part, Mapping) for part in parts):
         raise ValueError(
             "functional_call: expected a dict of tensors by name, or a list of such dicts, got "
@@ -85,5 +85,10 @@ def _place(module: Module, name: str) -> tuple[dict[str, Any], str]:
     """The dict that holds a member, and its key there."""
     path, _, key = name.rpartition(".")
     owner = module.get_submodule(path)
+    if not isinstance(present := getattr(owner, key, None), Tensor | None):
+        raise TypeError(
+            f"functional_call: {name} is a {type(present).__name__} in the module, not a Tensor; "
+            "use the names of named_parameters() and named_buffers()"
+        )
     tables: list[dict[str, Any]] = [owner._parameters, owner._buffers]
     return next((table for table in tables if key in table), vars(owner)), key

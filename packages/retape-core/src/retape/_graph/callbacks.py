@@ -147,7 +147,7 @@ class Callbacks:
         if saved is None:
             node.produced = inner.produced
             return node
-        tensors = [held and held.real(made, node) for held in saved]
+        tensors = [None if held is None else held.real(made, node) for held in saved]
         pairs = zip(tensors, saved)
         node.save(tensors, {id(x): h.output for x, h in pairs if h and h.output is not None})
         for at, held in enumerate(saved):

@@ -88,7 +88,7 @@ class Capture:
         result = trace.run(function, args, kwargs)
         if not same(tuple(nests.leaves((args, kwargs))), tuple(self._arguments)):
             self.unsettled.append("a container among the arguments")
-        changes, unrepeatable = trace.python.changes()
+        changes, unrepeatable = trace.python.changes(callbacks=bool(trace.hooks or trace.functions))
         self.unsettled += unrepeatable + self._opaque_results(result)
         self._callbacks.take_over(trace)
         self._touch_what_leaves([result, [now for _, now in changes]])

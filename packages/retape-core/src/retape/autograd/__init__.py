@@ -2,9 +2,11 @@
 
 from retape._core.state import enable_grad, inference_mode, no_grad, set_grad_enabled
 from retape._functions.legacy import Variable
+from retape.autograd import functional
 from retape.autograd._anomaly import detect_anomaly, set_detect_anomaly
 from retape.autograd._gradients import backward, grad
 from retape.autograd.function import Function
+from retape.autograd.gradcheck import gradcheck, gradgradcheck
 
 __all__ = [
     "Function",
@@ -12,7 +14,10 @@ __all__ = [
     "backward",
     "detect_anomaly",
     "enable_grad",
+    "functional",
     "grad",
+    "gradcheck",
+    "gradgradcheck",
     "inference_mode",
     "no_grad",
     "set_detect_anomaly",

@@ -55,7 +55,9 @@ class set_detect_anomaly:
 
 
 def backward_of(node: Node) -> Callable[..., list[Any]]:
-    return functools.partial(_checked_backward, node) if anomaly.enabled else node.backward
+    """A compiled gradient has no values while it is traced, so it is checked as a whole."""
+    checked = anomaly.enabled and state.tracer is None
+    return functools.partial(_checked_backward, node) if checked else node.backward
 
 
 def _checked_backward(node: Node, grads: Sequence[Tensor | None], wanted: Any) -> list[Any]:

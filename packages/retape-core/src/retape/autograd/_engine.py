@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
@@ -74,6 +75,9 @@ def walk(
 
     grads: dict[_Key, Tensor | None] = {}
     reached: dict[_Key, Edge] = {}  # the goals whose hooks have yet to run
+    # None from the user's backward is no gradient at all, rather than a zero one. It changes
+    # nothing on its way, except that the user's backwards behind it still run, as in PyTorch.
+    idle: set[_Key] = set()
 
     def accumulate(edge: Edge, grad: Tensor | None) -> None:
         earlier = grads.get(at := key(edge))
@@ -91,7 +95,12 @@ def walk(
         if stops:
             places = [(0, 0) if at in stops else at for at in places]
         arrived = [at in grads for at in places]
-        mask = node.reaching(arrived, mask) if any(arrived) else [False] * len(mask)
+        runs = any(arrived)
+        if idle and any(passing := [at in idle for at in places]):
+            onwards = itertools.compress(node.edges, node.reaching(passing, mask))
+            idle.update(map(key, filter(None, onwards)))
+            runs = runs or node.custom
+        mask = node.reaching(arrived, mask) if runs else [False] * len(mask)
         if node._hooks:
             for index, at in enumerate(places):
                 if arrived[index]:
@@ -103,12 +112,14 @@ def walk(
         else:
             leaving = [None] * len(mask)
         del arriving
-        if release and any(arrived):
+        if release and runs:
             release(node)
         for onward, spec, want, grad in zip(node.edges, node.input_specs, mask, leaving):
-            # None from the user's backward is no gradient at all, rather than a zero one.
-            if want and onward and spec and not (grad is None and node.custom):
-                accumulate(onward, None if grad is None else call(_conform, grad, spec))
+            if want and onward and spec:
+                if grad is None and node.custom:
+                    idle.add(key(onward))
+                else:
+                    accumulate(onward, None if grad is None else call(_conform, grad, spec))
     for at, edge in reached.items():
         grads[at] = _hooked(edge, grads[at])
     return {at: grads[at] for at in goals if at in grads}

@@ -64,12 +64,20 @@ class FunctionCtx:
 class Function:
     """Subclasses define the static methods `forward` and `backward`, and are called by `apply`.
 
-    `forward` takes a `ctx` first, unless `setup_context(ctx, inputs, output)` is defined.
+    `forward` takes a `ctx` first, unless `setup_context(ctx, inputs, output)` is defined. `vjp` is
+    another name for `backward`.
     """
 
     forward: Callable[..., Any]
     backward: Callable[..., Any]
     setup_context: Callable[..., Any]
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "vjp" in vars(cls):
+            if "backward" in vars(cls):
+                raise RuntimeError(f"{cls.__name__} has both backward and vjp; define only one")
+            cls.backward = vars(cls)["vjp"]
 
     def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise RuntimeError(f"{type(self).__name__}: call the class's apply, not an instance")
@@ -142,7 +150,8 @@ def _record(node: _FunctionNode, inputs: Sequence[Any], outputs: list[Any]) -> N
             writes.set_history(x, (node, index))
             produced[id(x)] = index
         else:
-            if x.requires_grad or _is_among(x, inputs) or not x._storage.writable:
+            foreign = x.requires_grad and id(x) not in produced
+            if foreign or _is_among(x, inputs) or not x._storage.writable:
                 outputs[index] = x = _view_of(x)
             x._set_edge((node, index))
             produced[id(x)] = index
@@ -221,7 +230,7 @@ class _FunctionNode(Node):
         if self.edges[index] is None:
             return
         if not isinstance(grad, Tensor):
-            raise TypeError(f"{start} a {type(grad).__name__} at {index}; return a Tensor or None")
+            raise RuntimeError(f"{start} a {type(grad).__name__} at {index}; return Tensor or None")
         sizes = zip(reversed(spec.shape), reversed(grad.shape))
         sums_to_input = grad.ndim >= spec.ndim and all(n in (1, m) for n, m in sizes)
         if not sums_to_input or grad.device is not spec.device:
