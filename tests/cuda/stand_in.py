@@ -33,7 +33,7 @@ int cuGetProcAddress_v2(const char *name, void **function, int version, long fla
 """
 INVALID_VALUE, OUT_OF_MEMORY, INVALID_CONTEXT, NO_DEVICE, UNKNOWN = 1, 2, 201, 100, 999
 ATTRIBUTES = {16: 132, 75: 9, 76: 0}  # multiprocessors, and the compute capability
-MAX_DYNAMIC_SHARED_SIZE_BYTES, DEVICE_ORDINAL = 8, 9
+MAX_DYNAMIC_SHARED_SIZE_BYTES, DEVICE_ORDINAL, MEMORY_TYPE = 8, 9, 2
 Out = POINTER(c_size_t)
 
 
@@ -133,6 +133,9 @@ def cuCtxSynchronize():
 
 @entry(POINTER(c_int), c_int, c_size_t)
 def cuPointerGetAttribute(out, attribute, address):
+    if attribute == MEMORY_TYPE:  # only asked of the host's addresses
+        out[0] = 1
+        return 0 if emulator.is_pinned(address) else INVALID_VALUE
     assert attribute == DEVICE_ORDINAL
     out[0] = 0
     return 0 if block_around(address).numel else INVALID_VALUE
@@ -153,9 +156,22 @@ def cuMemFree(address):
     del blocks[address]
 
 
+@entry(Out, c_size_t, c_uint)
+def cuMemHostAlloc(out, nbytes, flags):
+    block = emulator.allocate_pinned(nbytes)
+    out[0], objects[block.address] = block.address, block
+
+
+@entry(c_size_t)
+def cuMemFreeHost(address):
+    del objects[address]
+
+
 @entry(c_size_t, c_void_p, c_size_t, c_size_t)
 def cuMemcpyHtoDAsync(target, source, nbytes, stream):
-    staged = np.frombuffer(ctypes.string_at(source, nbytes), np.uint8)
+    """Pinned memory is read when the copy runs, and any other at once."""
+    host = np.frombuffer((ctypes.c_char * nbytes).from_address(source), np.uint8)
+    staged = host if emulator.is_pinned(source) else host.copy()
     objects[stream].append(lambda: emulator.upload(target, staged))
 
 

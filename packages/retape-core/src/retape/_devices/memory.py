@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import threading
+import weakref
 from collections.abc import Callable
 from typing import Protocol
 
@@ -60,6 +62,7 @@ class Allocator:
         self._free: dict[int, list[Block]] = {}
         self._lock = threading.RLock()
         self.reserved = self._peak = 0
+        _allocators.add(self)
 
     def supplier(self, nbytes: int) -> Callable[[], Storage]:
         """A function that allocates `nbytes`; plans keep it, so a call does no arithmetic."""
@@ -116,3 +119,14 @@ class Allocator:
                 f"{self._name} is out of memory: cannot allocate {size / 2**20:,.0f} MiB with "
                 f"{self.reserved / 2**20:,.0f} MiB in use; use smaller tensors or a smaller batch"
             ) from None
+
+
+_allocators: weakref.WeakSet[Allocator] = weakref.WeakSet()
+
+
+def _unlock_after_fork() -> None:
+    for allocator in _allocators:  # the thread that held a lock is not in the child
+        allocator._lock = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_unlock_after_fork)

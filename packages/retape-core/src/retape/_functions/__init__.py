@@ -8,7 +8,8 @@ from retape._functions import (
     exchange,
     legacy,
     printing,
+    resources,
     views,
 )
 
-MODULES = (conversion, creation, defaults, diagonals, exchange, legacy, printing, views)
+MODULES = (conversion, creation, defaults, diagonals, exchange, legacy, printing, resources, views)

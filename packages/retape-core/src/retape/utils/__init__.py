@@ -1,5 +1,5 @@
 """Utilities, under PyTorch's names."""
 
-from retape.utils import dlpack
+from retape.utils import data, dlpack
 
-__all__ = ["dlpack"]
+__all__ = ["data", "dlpack"]

@@ -76,6 +76,7 @@ class Emulator:
         self._backwards = True
         self._sizes: dict[int, int] = {}  # the bytes that may be touched, by live block
         self._starts: list[int] = []  # sorted; may hold blocks that have died
+        self._pinned: dict[int, int] = {}  # sizes, by live block
 
     def allocate(self, nbytes: int) -> _Block:
         with _lock:
@@ -86,6 +87,14 @@ class Emulator:
             ends = (bisect.bisect_left(self._starts, block.address + n) for n in (0, nbytes))
             self._starts[slice(*ends)] = [block.address]
             return block
+
+    def allocate_pinned(self, nbytes: int) -> _Block:
+        if nbytes > _CAPACITY:
+            raise MemoryError
+        return _Block(nbytes, self._pinned)
+
+    def is_pinned(self, address: int) -> bool:
+        return any(0 <= address - start < size for start, size in self._pinned.copy().items())
 
     def hand_out(self, address: int, nbytes: int) -> None:
         self._sizes[address] = nbytes

@@ -9,6 +9,7 @@ from __future__ import annotations
 import ctypes
 import importlib
 import os
+import threading
 
 from llvmlite import ir
 
@@ -16,11 +17,12 @@ from retape._devices.cpu import target
 from retape._devices.lowering import I64, declare
 
 # Words of the shared state; those that different threads write are on different cache lines.
-BUSY, THREADS, ROW, BASES, CHUNKS, DONE, SEATS = 0, 8, 16, 17, 18, 24, 32
+BUSY, THREADS, WANTED, ROW, BASES, CHUNKS, DONE, SEATS = 0, 8, 9, 16, 17, 18, 24, 32
 # Words of each thread's seat.
 UNCLAIMED, ASLEEP, BELL, POOL, NUMBER, SEAT_WORDS = 0, 8, 9, 10, 11, 16
 # The bases that come before a plan's operands.
 ABSOLUTE_BASE, FAULTS_BASE, FIRST_OPERAND_BASE = 0, 1, 2
+MOST_THREADS = 4096
 
 _api = ctypes.PyDLL(None)
 _api.PyThread_allocate_lock.restype = _api.PyMem_RawMalloc.restype = ctypes.c_void_p
@@ -34,7 +36,7 @@ def thread_count() -> int:
             if hasattr(os, "sched_getaffinity")
             else os.cpu_count() or 1
         )
-    if not setting.isdecimal() or not 1 <= int(setting) <= 4096:
+    if not setting.isdecimal() or not 1 <= int(setting) <= MOST_THREADS:
         raise ValueError(f"OMP_NUM_THREADS={setting!r} is not a thread count; use 1 to 4096")
     return int(setting)
 
@@ -64,7 +66,7 @@ class Pool:
     """Workers are native threads, which never take the GIL and last as long as the process."""
 
     def __init__(self, threads: int) -> None:
-        self.threads, size = threads, SEATS + threads * SEAT_WORDS
+        self.threads, size = threads, SEATS + MOST_THREADS * SEAT_WORDS
         self.address = -(-_api.PyMem_RawMalloc(ctypes.c_size_t(8 * size + 64)) // 64) * 64
         self._state = (ctypes.c_int64 * size).from_address(self.address)
         self._work = ctypes.c_void_p(_entry("work"))
@@ -73,11 +75,22 @@ class Pool:
         os.register_at_fork(after_in_child=self._start)
 
     def _start(self) -> None:
-        ctypes.memset(self.address, 0, ctypes.sizeof(self._state))
-        self._state[THREADS] = self.threads
-        for number in range(1, self.threads):
-            seat, bell = SEATS + number * SEAT_WORDS, _api.PyThread_allocate_lock()
-            _api.PyThread_acquire_lock(ctypes.c_void_p(bell), 0)
-            for word, value in (BELL, bell), (POOL, self.address), (NUMBER, number):
-                self._state[seat + word] = value
-            _api.PyThread_start_new_thread(self._work, ctypes.c_void_p(self.address + 8 * seat))
+        ctypes.memset(self.address, 0, 8 * (SEATS + SEAT_WORDS))
+        self._seated, self._resizing = 1, threading.Lock()
+        self.resize(self.threads)
+
+    def resize(self, threads: int) -> None:
+        """Takes effect at the next launch. Threads that are no longer wanted fall asleep."""
+        with self._resizing:
+            while self._seated < threads:
+                self._seat(self._seated)
+                self._seated += 1
+            self.threads = self._state[WANTED] = threads
+
+    def _seat(self, number: int) -> None:
+        seat, bell = SEATS + number * SEAT_WORDS, _api.PyThread_allocate_lock()
+        ctypes.memset(self.address + 8 * seat, 0, 8 * SEAT_WORDS)
+        _api.PyThread_acquire_lock(ctypes.c_void_p(bell), 0)
+        for word, value in (BELL, bell), (POOL, self.address), (NUMBER, number):
+            self._state[seat + word] = value
+        _api.PyThread_start_new_thread(self._work, ctypes.c_void_p(self.address + 8 * seat))

@@ -76,8 +76,8 @@ def _run_chunks(state: Pointer, me: int) -> None:
             if left == 0:
                 break
             if _swap(unclaimed, left, left - 1):  # the launch stays until this chunk is done
-                row = _words_at(state[p.ROW])
-                start = ((owner + 1) * state[p.CHUNKS] // threads - left) * row[3]
+                row = _words_at(state[p.ROW])  # perhaps a later launch, with other THREADS
+                start = ((owner + 1) * state[p.CHUNKS] // state[p.THREADS] - left) * row[3]
                 call((row[0], row[1], state[p.BASES]), start, min(start + row[3], row[2]))
                 _add(state + p.DONE, 1)
 
@@ -85,7 +85,7 @@ def _run_chunks(state: Pointer, me: int) -> None:
 def work(address: int, me: int) -> None:
     """A worker's life: spin for a launch, help with it, and sleep when none comes."""
     state = _words_at(address)
-    seat, idle = state + (p.SEATS + me * p.SEAT_WORDS), 0
+    seat, idle = state + (p.SEATS + me * p.SEAT_WORDS), _SPINS
     while True:
         if _load(seat + p.UNCLAIMED):
             _run_chunks(state, me)
@@ -101,7 +101,9 @@ def work(address: int, me: int) -> None:
 
 @inline
 def _share(state: Pointer, row: int, bases: int, chunks: int) -> None:
-    threads = state[p.THREADS]
+    threads = state[p.WANTED]
+    if state[p.THREADS] != threads:
+        state[p.THREADS] = threads
     state[p.ROW], state[p.BASES], state[p.CHUNKS], state[p.DONE] = row, bases, chunks, 0
     for thread in range(threads):
         seat = state + (p.SEATS + thread * p.SEAT_WORDS)

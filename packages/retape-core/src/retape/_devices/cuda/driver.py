@@ -48,10 +48,17 @@ class Driver(Protocol):
     def allocate(self, nbytes: int) -> Block:
         """Raises MemoryError if there is no room."""
 
+    def allocate_pinned(self, nbytes: int) -> Block:
+        """Page-locked memory of the host. Raises MemoryError if there is no room."""
+
+    def is_pinned(self, address: int) -> bool:
+        """Whether an address of the host is page-locked."""
+
     def hand_out(self, address: int, nbytes: int) -> None:
         """A block, fresh or reused, now holds `nbytes` of nothing. Only emulators are told."""
 
-    def upload(self, address: int, array: NDArray[Any]) -> None: ...
+    def upload(self, address: int, array: NDArray[Any]) -> None:
+        """The caller may change the array as soon as this returns."""
 
     def download(self, array: NDArray[Any], address: int) -> None: ...
 
