@@ -16,6 +16,7 @@ from retape import (
     return_types as return_types,
     utils as utils,
 )
+from retape._checkpoints import load as load, save as save
 from retape._core import primitives as _primitives
 from retape._core.registry import CORE as _CORE, registry as _registry
 from retape._core.state import (
