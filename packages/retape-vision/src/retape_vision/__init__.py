@@ -1,5 +1,19 @@
-"""Vision models, under torchvision's names."""
+"""Vision models, datasets and transforms, under torchvision's names."""
+
+from importlib import import_module
+from types import ModuleType
+from typing import TYPE_CHECKING
 
 from retape_vision import models, utils
 
-__all__ = ["models", "utils"]
+if TYPE_CHECKING:
+    from retape_vision import datasets, transforms
+
+__all__ = ["datasets", "models", "transforms", "utils"]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """Datasets and transforms load on first use, since only they need Pillow."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return import_module(f"{__name__}.{name}")
