@@ -25,6 +25,8 @@ _FILES = {
     "F": "functional",
     "linalg": "linalg",
     "cuda": "cuda",
+    "distributed": "distributed",
+    "collectives": "collectives",
     "Tensor": "tensor",
 }
 PAGE = ROOT / "docs/pytorch.md"

@@ -29,6 +29,8 @@ NAMESPACES = {
     "F": "retape.nn.functional",
     "linalg": "retape.linalg",
     "cuda": "retape.cuda",
+    "distributed": "retape.distributed",
+    "collectives": "retape.distributed.nn.functional",
 }
 
 hookimpl = pluggy.HookimplMarker("retape")
@@ -60,7 +62,8 @@ class Export:
 
 
 def export(*places: str) -> Callable[[_F], _F]:
-    """Mark a function for `retape`, `Tensor`, `F` (`nn.functional`), `linalg` or `cuda`.
+    """Mark a function for `retape`, `Tensor`, `F` (`nn.functional`), `linalg`, `cuda`,
+    `distributed` or `collectives` (`distributed.nn.functional`).
 
     A place such as `"Tensor.__add__"` also gives the name to use there.
     """

@@ -11,6 +11,7 @@ from retape._core.arguments import (
     promote,
     sizes,
 )
+from retape._core.effects import Effect
 from retape._core.fusable import elementwise, reduction
 from retape._core.op import Op, op
 from retape._core.primitives import add, filled, narrow, reshaped
@@ -25,16 +26,19 @@ from retape._devices.layout import broadcast_shapes, ceil_div, coalesce
 from retape._devices.plan import Epilogue, Plan
 from retape._devices.scalar import Over, Scalar
 from retape._devices.spec import Spec
+from retape._devices.steps import Queue
 from retape.plugin import scalar
 
 __all__ = [
     "Buffer",
+    "Effect",
     "Epilogue",
     "Number",
     "Op",
     "Over",
     "Plan",
     "Pointer",
+    "Queue",
     "Sample",
     "Scalar",
     "Spec",
