@@ -12,18 +12,20 @@ import multiprocessing
 import statistics
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
 import numpy as np
 
 import retape
-from benchmarks.tasks import TASKS, Step, modes_of
+from benchmarks import ranks
+from benchmarks.contender import prepare, seconds_per_step
+from benchmarks.tasks import PARALLEL_TASKS, TASKS, WORLD_SIZE, modes_of
 from retape._devices.cpu import pool, target
 
-_CHECKED_STEPS = 3
+_ROWS = [*TASKS, *PARALLEL_TASKS]
 _REST = 0.25  # seconds between turns, in which the last contender's threads stop spinning
 
 
@@ -33,27 +35,12 @@ class _Contender(NamedTuple):
 
 
 _TORCH = _Contender("torch", "eager")
-_step: Step  # in a contender's process
 
 
-def _prepare(contender: _Contender, task: str, device: str) -> list[float]:
-    """Build the task and warm it up; gives the losses of its first steps."""
-    global _step
-    _step = TASKS[task](importlib.import_module(contender.framework), device, contender.mode)
-    return [_step().item() for _ in range(_CHECKED_STEPS)]
-
-
-def _seconds_per_step(duration: float) -> float:
-    """Take ever more steps until they last `duration`. Reading a result waits for a GPU."""
-    step, count = _step, 1
-    while True:
-        start = time.perf_counter()
-        for _ in range(count):
-            result = step()
-        result.item()
-        if (elapsed := time.perf_counter() - start) >= duration:
-            return elapsed / count
-        count = max(2 * count, int(1.2 * count * duration / elapsed))
+@contextmanager
+def _process() -> Iterator[ranks.Run]:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        yield lambda *call: process.submit(*call).result()
 
 
 def check_losses(label: str, found: Sequence[float], expected: Sequence[float]) -> None:
@@ -69,19 +56,20 @@ def _measure(
 ) -> dict[_Contender, list[float]]:
     """Each contender's seconds per step, in each round."""
     with ExitStack() as stack:
-        spawn = multiprocessing.get_context("spawn")
-        processes = {c: stack.enter_context(ProcessPoolExecutor(1, spawn)) for c in contenders}
-        losses = {
-            c: process.submit(_prepare, c, task, options.device).result()
-            for c, process in processes.items()
+        runs = {
+            c: stack.enter_context(
+                ranks.job(c.framework, WORLD_SIZE) if task in PARALLEL_TASKS else _process()
+            )
+            for c in contenders
         }
+        losses = {c: run(prepare, *c, task, options.device) for c, run in runs.items()}
         for contender, found in losses.items():
             check_losses(f"{task}, {contender.mode}", found, losses[_TORCH])
         times: dict[_Contender, list[float]] = {c: [] for c in contenders}
         for turn in range(options.rounds):
             for c in reversed(contenders) if turn % 2 else contenders:
                 time.sleep(_REST)
-                times[c].append(processes[c].submit(_seconds_per_step, options.seconds).result())
+                times[c].append(runs[c](seconds_per_step, options.seconds))
         return times
 
 
@@ -99,12 +87,12 @@ def _row(task: str, mode: str, ours: Sequence[float], theirs: Sequence[float]) -
 
 def _selected(rows: Sequence[str]) -> list[str]:
     """The tasks that these names, or their first words, stand for."""
-    return [t for t in TASKS if not rows or any(f"{t}_".startswith(f"{row}_") for row in rows)]
+    return [t for t in _ROWS if not rows or any(f"{t}_".startswith(f"{row}_") for row in rows)]
 
 
 def _options() -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m benchmarks.report", description=__doc__)
-    parser.add_argument("rows", nargs="*", help=f"names or their first words: {', '.join(TASKS)}")
+    parser.add_argument("rows", nargs="*", help=f"names or their first words: {', '.join(_ROWS)}")
     parser.add_argument("--mode", choices=modes_of(retape), help="retape's mode; default: each")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--rounds", type=int, default=5)
@@ -112,7 +100,12 @@ def _options() -> argparse.Namespace:
     options = parser.parse_args()
     for row in options.rows:
         if not _selected([row]):
-            parser.error(f"no row is named {row!r}; choose from {', '.join(TASKS)}")
+            parser.error(f"no row is named {row!r}; choose from {', '.join(_ROWS)}")
+    options.tasks = _selected(options.rows)
+    if options.device != "cpu":
+        if options.rows and set(options.tasks) & set(PARALLEL_TASKS):
+            parser.error("the ddp rows run only on the CPU")
+        options.tasks = [task for task in options.tasks if task in TASKS]
     if options.rounds < 1:
         parser.error("--rounds must be at least 1")
     return options
@@ -124,10 +117,12 @@ def main() -> None:
     cpu = f"{target.NAME}, {pool.thread_count()} threads"
     machine = cpu if options.device == "cpu" else retape.cuda.get_device_name(options.device)
     print(f"{machine}; PyTorch {importlib.metadata.version('torch')}, eager.", end=" ")
+    if set(options.tasks) & set(PARALLEL_TASKS):
+        print(f"A ddp row has {WORLD_SIZE} ranks of one thread; PyTorch's use gloo.", end=" ")
     print(f"Medians of {options.rounds} rounds, with the range of the ratio.\n")
     print("| Task | Mode | retape | PyTorch | PyTorch / retape |")
     print("| --- | --- | ---: | ---: | ---: |", flush=True)
-    for task in _selected(options.rows):
+    for task in options.tasks:
         times = _measure(task, [_TORCH, *ours], options)
         for contender in ours:
             print(_row(task, contender.mode, times[contender], times[_TORCH]), flush=True)

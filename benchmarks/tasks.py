@@ -45,3 +45,10 @@ TASKS: dict[str, Callable[[ModuleType, str, str], Step]] = {
     "beam": _training(workloads.beam),
     "gradient_penalty": _training(workloads.gradient_penalty),
 }
+
+WORLD_SIZE = 2
+PARALLEL_TASKS = {
+    f"ddp_resnet50_batch{batch}": _training(workloads.parallel_resnet50, batch=batch)
+    for batch in (1, 2, 4, 8, 16)
+}
+"""Each rank of a job does these, on a batch of its own."""
