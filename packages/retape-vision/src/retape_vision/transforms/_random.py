@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from random import Random
 from typing import Any
 
+import numpy as np
+
 import retape
 from retape import Tensor
 from retape_random.host import host_stream
@@ -409,5 +411,15 @@ class RandomErasing(Transform):
         check_tensor("RandomErasing", img)
         if not _happens(self, self.p):
             return img
-        value = None if isinstance(self.value, str) else self.value
-        return F.erase(img, *self.get_params(img, self.scale, self.ratio, value), self.inplace)
+        noisy = isinstance(self.value, str)
+        drawn = self.get_params(img, self.scale, self.ratio, 0 if noisy else self.value)  # type: ignore[arg-type]
+        top, left, height, width, cover = drawn
+        if cover is img:
+            return img
+        # With a mask, unlike a slice, every rectangle runs the same plans.
+        mask = np.zeros(img.shape[-2:], bool)
+        mask[top : top + height, left : left + width] = True
+        if noisy:
+            cover = retape.randn(img.shape[-3:], device=img.device).to(img.dtype)
+        erased = retape.where(retape.from_numpy(mask).to(img.device), cover, img).view(img.shape)
+        return img.copy_(erased) if self.inplace else erased

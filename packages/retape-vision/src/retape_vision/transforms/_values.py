@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from PIL import Image
 
 import retape
 from retape import Tensor
+from retape.plugin import Scalar, elementwise
 from retape_vision.transforms._images import Picture, check_tensor, white
 
 # Pillow's modes by the number of channels and the type of their values. The first is the default.
@@ -42,6 +44,9 @@ def pil_to_tensor(pic: Picture) -> Tensor:
         raise TypeError(f"pil_to_tensor: expected a PIL image, got {type(pic).__name__}")
     if pic.mode == "1":
         return pil_to_tensor(pic.convert("L")) > 0
+    if pic.mode == "RGB":  # twice as fast as splitting
+        planes = bytearray().join(pic.tobytes("raw", band) for band in "RGB")
+        return retape.from_numpy(np.ndarray((3, pic.height, pic.width), np.uint8, planes))
     return _tensor(np.array([np.asarray(band) for band in pic.split()]))
 
 
@@ -97,14 +102,28 @@ def convert_image_dtype(image: Tensor, dtype: retape.dtype = retape.float32) -> 
     return (image * (new + 0.999)).to(dtype)
 
 
-def _per_channel(option: str, values: Sequence[float] | float | Tensor, img: Tensor) -> Tensor:
-    column = retape.as_tensor(values, dtype=img.dtype, device=img.device)
-    if column.ndim == 1 and len(column) not in (1, img.shape[-3]):
+@functools.lru_cache(maxsize=64)
+def _column(values: tuple[float, ...], double: bool) -> Tensor:
+    return retape.from_numpy(np.array(values, np.float64 if double else np.float32)[:, None, None])
+
+
+def _per_channel(option: str, values: Any, img: Tensor) -> Tensor:
+    if isinstance(values, Tensor) or np.ndim(values) > 1:
+        column = retape.as_tensor(values)
+        column = column.view(-1, 1, 1) if column.ndim < 2 else column
+    else:
+        column = _column(tuple(np.ravel(values).tolist()), img.dtype is retape.float64)
+    if column.ndim == 3 and column.shape[0] not in (1, img.shape[-3]):
         raise RuntimeError(
             f"normalize: {option} has {len(column)} values, but an image of shape "
             f"{list(img.shape)} has {img.shape[-3]} channels; give one value for each"
         )
-    return column.view(-1, 1, 1) if column.ndim == 1 else column
+    return column.to(img.device, img.dtype)
+
+
+@elementwise()
+def _standardize(x: Scalar, mean: Scalar, std: Scalar) -> Scalar:
+    return (x - mean) / std
 
 
 def normalize(
@@ -122,7 +141,7 @@ def normalize(
     if not (std.all() if isinstance(std, Tensor) else np.all(std)):
         raise ValueError(f"normalize: cannot divide by std={std}; use values that are not 0")
     shift, scale = _per_channel("mean", mean, tensor), _per_channel("std", std, tensor)
-    return tensor.sub_(shift).div_(scale) if inplace else (tensor - shift) / scale
+    return tensor.sub_(shift).div_(scale) if inplace else _standardize(tensor, shift, scale)
 
 
 def erase(
