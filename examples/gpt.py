@@ -32,8 +32,8 @@ class Block(nn.Module):
         query, key, value = self.attend_in(x).unflatten(2, (3, HEADS, -1)).permute(2, 0, 3, 1, 4)
         seen = F.scaled_dot_product_attention(query, key, value, is_causal=True)
         x = x + self.drop(self.attend_out(seen.transpose(1, 2).flatten(2)))
-        x = x + self.drop(self.mix(x))
-        return x
+        change: Tensor = self.drop(self.mix(x))
+        return x + change
 
 
 class GPT(nn.Module):

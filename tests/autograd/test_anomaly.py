@@ -25,9 +25,8 @@ ROOT = here(-4)
 @pytest.mark.parametrize("jit", [eagerly, retape.compile])
 @pytest.mark.parametrize("inside", [False, True])
 def test_a_nan_gradient_names_its_forward_line(jit, inside, device):
-    step = jit(lambda x: root_of_zero(x).backward())
-    if not inside:
-        step = lambda x, forward=jit(root_of_zero): forward(x).backward()  # noqa: B008, E731
+    forward = jit(root_of_zero)
+    step = (jit if inside else eagerly)(lambda x: forward(x).backward())
     step(x := data(retape, device=device))
     assert x.grad.isnan().all()
     message = f"'SqrtBackward0' returned nan values in its 0th output.*{ROOT}"

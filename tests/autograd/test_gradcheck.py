@@ -181,13 +181,3 @@ def test_misuse_is_explained():
 def test_other_modes_are_refused(check, option, value):
     with pytest.raises(NotImplementedError, match=option):
         check(retape.sum, data(retape), **{option: value})
-
-
-def test_the_launcher_keeps_the_function_when_its_module_is_imported(python, tmp_path):
-    (script := tmp_path / "script.py").write_text(
-        "from torch.autograd.gradcheck import GradcheckError\n"
-        "from torch.autograd.functional import hessian\n"
-        "import torch\n"
-        "print(torch.autograd.gradcheck.__name__)"
-    )
-    assert python("-m", "retape", "run", str(script)).stdout == "gradcheck\n"

@@ -94,7 +94,7 @@ def gradgradcheck(
     fast_mode: bool = False,
     masked: bool = False,
 ) -> bool:
-    """`gradcheck` of the gradient, as a function of `inputs` and `grad_outputs` (or random ones)."""
+    """`gradcheck` of the gradient, as a function of `inputs` and of given or random seeds."""
     _refuse(
         "gradgradcheck",
         check_rev_over_rev=not check_rev_over_rev,
