@@ -57,7 +57,7 @@ def tests(session: nox.Session) -> None:
 @nox.session
 def full(session: nox.Session) -> None:
     """Run both tiers: every dtype, sample and whole model."""
-    install(session, "-e", ".[test]")
+    install(session, "-e", ".[test]", "jax")
     session.run("pytest", "--numprocesses=auto", "--full", *session.posargs)
 
 

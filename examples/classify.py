@@ -12,11 +12,11 @@ from pathlib import Path
 
 import numpy as np
 from huggingface_hub import hf_hub_download
-from PIL import Image, ImageOps, UnidentifiedImageError
-from safetensors.numpy import load_file
+from PIL import Image
 
 import retape
 from retape import Tensor, nn
+from retape_vision.datasets.folder import default_loader
 from retape_vision.models import resnet50
 
 WEIGHTS = "timm/resnet50.a1_in1k", "model.safetensors"
@@ -25,17 +25,6 @@ CLASS_NAMES = "microsoft/resnet-50", "config.json"
 # How these weights expect their input, as their config.json says.
 SIDE, CROP = 224, 0.95
 MEAN, STD = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
-
-
-def open_photo(path: Path) -> Image.Image:
-    """The photo as a viewer shows it: upright, in 8-bit RGB, on white where it is transparent."""
-    with path.open("rb") as file:  # given the path, Pillow garbles a rotated TIFF
-        photo = ImageOps.exif_transpose(Image.open(file))
-    if photo.mode.startswith(("I", "F")):  # deep grey, which convert() would clip and not scale
-        white = 1 if photo.mode == "F" else 65535
-        photo = Image.fromarray(np.asarray(photo, np.float32) * (255 / white) + 0.5).convert("L")
-    background = Image.new("RGBA", photo.size, "white")
-    return Image.alpha_composite(background, photo.convert("RGBA")).convert("RGB")
 
 
 def preprocess(photo: Image.Image) -> Tensor:
@@ -47,8 +36,8 @@ def preprocess(photo: Image.Image) -> Tensor:
 
 
 def load_model() -> nn.Module:
-    model, weights = resnet50(), load_file(hf_hub_download(*WEIGHTS))
-    model.load_state_dict({name: retape.from_numpy(array) for name, array in weights.items()})
+    model = resnet50()
+    model.load_state_dict(retape.load(hf_hub_download(*WEIGHTS)))
     return model.eval()
 
 
@@ -63,12 +52,10 @@ def main() -> None:
     parser.add_argument("--device", default="cpu", help="cpu (the default) or cuda")
     options = parser.parse_args()
     try:
-        batch = preprocess(open_photo(options.photo))
-    except UnidentifiedImageError:
-        sys.exit(f"cannot read {options.photo} as a photo: unknown format; try a JPEG or PNG")
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        reason = getattr(error, "strerror", None) or error
-        sys.exit(f"cannot read {options.photo} as a photo: {reason}")
+        batch = preprocess(default_loader(options.photo))
+    except OSError as error:
+        unopened = error.strerror and f"cannot read {options.photo} as a photo: {error.strerror}"
+        sys.exit(unopened or str(error))
     try:
         batch = batch.to(options.device)
     except (AssertionError, RuntimeError) as error:

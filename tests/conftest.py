@@ -8,9 +8,6 @@ from pathlib import Path
 
 import pytest
 
-# Cases marked `needs(name)` are left out while the name is here.
-NOT_IMPLEMENTED = {"utils.data"}
-
 
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="also run the slow tier")
@@ -26,8 +23,7 @@ def pytest_configure(config):
 
 def pytest_collection_modifyitems(config, items):
     def runs(item):
-        in_tier = config.getoption("--full") or not item.get_closest_marker("full")
-        return in_tier and not any(m.args[0] in NOT_IMPLEMENTED for m in item.iter_markers("needs"))
+        return config.getoption("--full") or not item.get_closest_marker("full")
 
     config.hook.pytest_deselected(items=[item for item in items if not runs(item)])
     items[:] = filter(runs, items)

@@ -73,6 +73,26 @@ def test_convolutions(seed, device, monkeypatch):
         compare(convolve, shapes, seed, device, "float32")
 
 
+@pytest.mark.parametrize(
+    "seed", [0, *(pytest.param(n, marks=pytest.mark.full) for n in range(1, 90))]
+)
+def test_convolutions_of_single_channels(seed):
+    rng, rank = np.random.default_rng(seed), 1 + (seed + 1) % 3
+    groups, inputs, outputs = [(20, 1, 1), (3, 1, 1), (1, 1, 70), (2, 70, 1), (9, 1, 2)][seed % 5]
+    draws = {"stride": (1, 6 if seed % 2 else 2), "padding": (0, 3), "dilation": (1, 3)}
+    options = {name: rng.integers(*bounds, rank).tolist() for name, bounds in draws.items()}
+    shapes = [
+        (3, inputs * groups, *rng.integers(7, [0, 900, 45, 14][rank], rank).tolist()),
+        (outputs * groups, inputs, *rng.integers(2, 5, rank).tolist()),
+        *[(outputs * groups,)] * (seed % 4 > 1),
+    ]
+
+    def convolve(fw, *tensors):
+        return getattr(fw.nn.functional, f"conv{rank}d")(*tensors, **options, groups=groups)
+
+    compare(convolve, shapes, seed, "cpu", "float64" if seed % 7 == 1 else "float32")
+
+
 def test_an_unbatched_image_stays_unbatched():
     compare(lambda fw, x, w: fw.conv2d(x, w, padding=1), [(3, 5, 6), (4, 3, 3, 3)], 0, "cpu", "f8")
 
@@ -102,7 +122,7 @@ def test_a_broadcast_weight_gets_its_gradient_with_no_temporary_per_batch(monkey
 @pytest.mark.parametrize("bits", [512, 256, 128])
 def test_each_vector_width(bits):
     """LLVM splits vectors that are wider than the host's, so every host can run every width."""
-    chosen = "test_products or (test_convolutions and cpu)"
+    chosen = "test_products or (test_convolutions and cpu) or single_channels"
     command = [sys.executable, "-m", "pytest", "-q", __file__, "-k", chosen]
     environment = os.environ | {"RETAPE_VECTOR_BITS": str(bits), "OMP_NUM_THREADS": "3"}
     result = subprocess.run(command, env=environment, capture_output=True, text=True)

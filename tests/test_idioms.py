@@ -218,3 +218,44 @@ def test_print_options(options):
 def test_bad_print_options_are_refused(options):
     with pytest.raises(ValueError, match="set_printoptions"):
         retape.set_printoptions(**options)
+
+
+def test_out_receives_the_result():
+    x = retape.tensor([[1.0, 5.0], [4.0, 2.0]])
+    total, values, indices = retape.zeros(2, 2), retape.empty(0), retape.empty(0).long()
+    assert retape.add(x, 1, out=total) is total
+    assert total.tolist() == [[2, 6], [5, 3]]
+    assert retape.max(x, 1, out=(values, indices)).indices is indices
+    assert (values.tolist(), indices.tolist()) == ([5, 4], [1, 0])
+    for unfit in retape.zeros(3), retape.zeros(2, 2).long():
+        with pytest.raises(RuntimeError, match=r"exp: the result.*does not fit in out"):
+            retape.exp(x, out=unfit)
+    with pytest.raises(RuntimeError, match="exp: out= cannot be differentiated"):
+        retape.exp(x.requires_grad_(), out=total)
+
+
+@pytest.mark.parametrize("reduce", [None, True, False])
+@pytest.mark.parametrize("size_average", [True, False])
+def test_losses_take_the_old_keywords(size_average, reduce):
+    def losses(fw):
+        x, y, old = fw.tensor([1.0, 3.0]), fw.zeros(2), {"size_average": size_average}
+        with pytest.warns(UserWarning, match="reduction="):
+            layer = fw.nn.MSELoss(**old, reduce=reduce)
+            return layer(x, y).tolist(), fw.nn.functional.l1_loss(x, y, **old).tolist()
+
+    assert losses(retape) == losses(torch)
+
+
+@pytest.mark.parametrize("name", ["float16", "bfloat16", "float32", "float64", "uint8", "int64"])
+def test_limits_of_dtypes(name):
+    def limits(fw):
+        kind = getattr(fw, name)
+        info = (fw.finfo if kind.is_floating_point else fw.iinfo)(kind)
+        fields = "dtype", "bits", "min", "max", "eps", "tiny", "resolution"
+        return [getattr(info, field, None) for field in fields]
+
+    assert limits(retape) == limits(torch)
+
+
+def test_a_slice_of_a_size_is_a_size():
+    assert retape.zeros(2, 3, 4).shape[1:].numel() == 12

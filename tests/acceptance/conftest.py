@@ -10,7 +10,7 @@ def fw():
     return retape
 
 
-@pytest.fixture(params=["eager", pytest.param("compiled", marks=pytest.mark.needs("compile"))])
+@pytest.fixture(params=["eager", "compiled"])
 def jit(request):
     """`compile`, or nothing: an eager call defines what a compiled one gives."""
     return retape.compile if request.param == "compiled" else lambda function: function

@@ -161,3 +161,14 @@ def test_an_old_gpu_is_refused(monkeypatch):
     monkeypatch.setitem(stand_in.ATTRIBUTES, 75, 7)
     with pytest.raises(Unavailable, match=r"compute capability 7\.0, and retape needs 8\.0"):
         hardware.open_driver(0)
+
+
+def test_pinned_memory_may_be_overwritten_once_it_has_been_sent():
+    pinned = retape.ones(3).pin_memory()
+    assert pinned.is_pinned() and not retape.ones(3).is_pinned()
+    sent = pinned.to("cuda", non_blocking=True)
+    pinned.numpy()[:] = 7
+    assert sent.tolist() == [1] * 3
+    del pinned
+    cuda_backend()._pinned.release()
+    assert stand_in.counts["cuMemFreeHost"] == stand_in.counts["cuMemHostAlloc"] == 1

@@ -198,6 +198,25 @@ def test_buffers_follow_rank_0(mode, broadcast):
         assert [x.tolist() for x in shared.buffers()] == [[expected] * 2, expected]
 
 
+@pytest.mark.full
+@pytest.mark.parametrize("whole", [False, True])
+def test_batch_norm_compiles_to_what_eager_mode_does(whole):
+    def make():
+        return nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4), nn.Tanh(), nn.Linear(4, 1))
+
+    def two_passes(model, x):
+        return squares(model, x[0]) + squares(model, x[1])
+
+    (eager, _), (compiled, _) = twins(make, "cpu"), twins(make, "cpu")
+    step = training(compiled if whole else retape.compile(compiled), two_passes)
+    steps = retape.compile(step) if whole else step, training(eager, two_passes)
+    for seed, is_training in enumerate([True, True, False, True]):
+        for model, step in zip((compiled, eager), steps):
+            model.train(is_training)
+            step(values([seed, RANK], 2, 8, 3))
+        assert_close(*(model.state_dict().values() for model in (compiled, eager)))
+
+
 class Weights(nn.Module):
     """Small and large, in two dtypes and two layouts, and one of them frozen."""
 

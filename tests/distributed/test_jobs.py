@@ -1,5 +1,6 @@
 """Real jobs give one process's results, and end with a message when a rank goes wrong."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -47,6 +48,16 @@ FAULTS = {
         "ZeroDivisionError",
     ),
     "dies": (after_joining("os.kill(os.getpid(), signal.SIGKILL)"), "Killed"),
+    "raises, and has a child": (
+        after_joining("time.sleep(1000 * (os.fork() == 0)); raise KeyError"),
+        "rank 1 raised",
+    ),
+    "dies while workers load": (
+        "from retape.utils.data import DataLoader\n"
+        "next(batches := iter(DataLoader(range(99), num_workers=1)))\n"
+        + after_joining("os.kill(os.getpid(), signal.SIGKILL)"),
+        "Killed",
+    ),
     "leaves early": (after_joining("sys.exit(0)"), "but rank 1 is leaving the job"),
     "leaves a compiled step": (
         "dist.init_process_group()\nstep = retape.compile(lambda: dist.all_reduce(x))\n"
@@ -85,6 +96,14 @@ def test_a_fault_ends_the_job_with_a_message(mpiexec, fault):
 def test_a_rank_that_skips_all_clean_up_takes_the_others_with_it(mpiexec):
     job = mpiexec("-c", START + after_joining("os._exit(3)") + "\nprint('went on')", timeout=60)
     assert job.returncode != 0 and "went on" not in job.stdout
+
+
+@pytest.mark.full
+def test_the_example_in_the_docs_prints_what_it_says(mpiexec):
+    page = (HERE.parents[1] / "docs/distributed.md").read_text()
+    source = re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]
+    job = mpiexec("-c", source)
+    assert (job.returncode, job.stdout.split()) == (0, re.findall(r"print\(.*\)  # (.*)", source))
 
 
 def test_a_usual_script_ends_well_and_keeps_its_thread_count(mpiexec, tmp_path):

@@ -1,5 +1,6 @@
 """A small deep-learning framework with PyTorch's API and gradients of any order."""
 
+from math import e as e, inf as inf, nan as nan, pi as pi
 from typing import TYPE_CHECKING
 
 from retape import (
@@ -8,6 +9,7 @@ from retape import (
     backends as backends,
     compiler as compiler,
     cuda as cuda,
+    distributed as distributed,
     func as func,
     linalg as linalg,
     nn as nn,
@@ -32,10 +34,12 @@ from retape._devices.dtypes import (
     bfloat16 as bfloat16,
     bool as bool,
     dtype as dtype,
+    finfo as finfo,
     float16 as float16,
     float32 as float32,
     float64 as float64,
     get_default_dtype as get_default_dtype,
+    iinfo as iinfo,
     int32 as int32,
     int64 as int64,
     promote_types as promote_types,

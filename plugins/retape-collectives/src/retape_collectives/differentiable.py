@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 
 from retape import Tensor
-from retape.plugin import export, integer
+from retape.plugin import check_tensors, export, integer
 from retape_collectives import ops
 from retape_collectives.groups import check_group
 from retape_collectives.world import world
@@ -20,11 +20,7 @@ class ReduceOp(enum.Enum):
 
 def check_tensor(name: str, tensor: object, group: object) -> None:
     check_group(name, group)
-    if not isinstance(tensor, Tensor):
-        raise TypeError(
-            f"{name}: expected a Tensor, got {type(tensor).__name__}; convert it with "
-            "retape.tensor()"
-        )
+    check_tensors(name, tensor)
 
 
 def checked_rank(name: str, rank: int) -> int:

@@ -10,7 +10,8 @@ from retape.plugin import export
 from retape_collectives import launch
 from retape_collectives.world import world
 
-_BACKENDS = ("gloo", "mpi", "nccl")
+_BOTH = "cpu:gloo,cuda:nccl"
+_BACKENDS = ("gloo", "mpi", "nccl", _BOTH)
 _START = "start the job with: mpiexec -n N python SCRIPT"
 
 
@@ -69,7 +70,7 @@ def init_process_group(
     os.environ.update(zip(launch.VARIABLES, map(str, places)))
     if device_id is not None and retape.device(device_id).type == "cuda":
         retape.cuda.set_device(device_id)
-    world.backend = "auto" if backend is None else backend.lower()
+    world.backend = _BOTH if backend is None else backend.lower()
 
 
 def _join(timeout: float) -> None:

@@ -86,6 +86,7 @@ def abort(what_happened: str) -> NoReturn:
         sys.stdout.flush()
     finally:
         if mpi and mpi.Is_initialized() and not mpi.Is_finalized():
-            os._exit(1)  # unlike MPI_Abort, this lets the launcher pass on what was printed
-        signal.raise_signal(signal.SIGKILL)  # until then, a launcher heeds only a signal
+            time.sleep(0.2)  # the launcher drops whatever output it has not yet passed on
+            mpi.COMM_WORLD.Abort(1)
+        signal.raise_signal(signal.SIGKILL)  # before MPI starts, a launcher heeds only a signal
     raise AssertionError

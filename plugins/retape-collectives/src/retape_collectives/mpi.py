@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 from retape_collectives import launch
 
-_PIECE_BYTES = 1 << 20  # of one reduction: what stays in the cache goes several times as fast
+_PIECE_BYTES = 1 << 22  # of one reduction: what stays in the cache goes several times as fast
 _MOST_BYTES = 1 << 30  # of any message, since MPI counts in 32 bits
 _NOTICE_BYTES = 256
 _SPIN_SECONDS, _NAP_SECONDS = 0.02, 0.0002

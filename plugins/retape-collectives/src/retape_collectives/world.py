@@ -34,7 +34,7 @@ class World:
         self.backend: str | None = None
         self.rank, self.size = 0, 1
         self._communicators: dict[object, nccl.Communicator] = {}
-        self._answers: list[tuple[bool, ...]] = []
+        self._answers: dict[object, tuple[bool, ...]] = {}  # until the next collective
         self._warned = False
 
     def check_open(self, name: str) -> None:
@@ -50,14 +50,13 @@ class World:
         A compiled function asks its `number`ed questions ahead of its collectives, and may ask
         again as it tries another graph. The other ranks are asked only once.
         """
-        if number is not None and number < len(self._answers):
-            return self._answers[number]
-        assert self.job is not None
-        found = np.array(flags, np.uint8)
-        with self.job.together(f"finding which of {len(flags)} parameters are used"):
-            self.job.all_reduce(found, found, "max")
-        self._answers.append(tuple(map(bool, found)))
-        return self._answers[-1]
+        if number is None or (number, flags) not in self._answers:
+            assert self.job is not None
+            found = np.array(flags, np.uint8)
+            with self.job.together(f"finding which of {len(flags)} parameters are used"):
+                self.job.all_reduce(found, found, "max")
+            self._answers[number, flags] = tuple(map(bool, found))
+        return self._answers[number, flags]
 
     def exchange(
         self, queue: Queue, kind: str, doing: str, messages: Sequence[Message], *options: Any
@@ -66,7 +65,7 @@ class World:
         self._answers.clear()
         self.check_open(kind)
         assert self.job is not None
-        stream = queue.stream() if self.backend in ("nccl", "auto") else None
+        stream = queue.stream() if "nccl" in str(self.backend) else None
         engine = "MPI" if stream is None else "NCCL"
         with self.job.together(f"{doing}\n{engine}"):
             if stream is not None:

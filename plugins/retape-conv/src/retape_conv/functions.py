@@ -8,7 +8,7 @@ from typing import Any
 
 import retape
 from retape import Tensor
-from retape.plugin import Op, check_floating, export, integer, integers
+from retape.plugin import Op, check_floating, check_tensors, export, integer, integers
 from retape_conv import ops
 from retape_conv.ops import Window
 
@@ -16,10 +16,8 @@ _Sizes = int | Sequence[int]
 _Shape = tuple[int, ...]
 
 
-def _check_tensors(name: str, rank: int, x: Tensor, weight: Tensor, bias: Tensor | None) -> None:
-    for tensor in (x, weight, x if bias is None else bias):
-        if not isinstance(tensor, Tensor):
-            raise TypeError(f"{name}: expected a Tensor, got {type(tensor).__name__}")
+def _check_operands(name: str, rank: int, x: Tensor, weight: Tensor, bias: Tensor | None) -> None:
+    check_tensors(name, x, weight, x if bias is None else bias)
     check_floating(name, x, weight, bias)
     if x.ndim not in (rank + 1, rank + 2) or weight.ndim != rank + 2:
         raise RuntimeError(
@@ -123,7 +121,7 @@ def _convolve(
     groups: int,
 ) -> Tensor:
     (x, weight, bias), rank = operands, int(name[-2])
-    _check_tensors(name, rank, x, weight, bias)
+    _check_operands(name, rank, x, weight, bias)
     batch = x if x.ndim == weight.ndim else x.unsqueeze(0)
     options = [o if isinstance(o, str) else integers(name, o, count=rank) for o in options]
     tf32 = x.is_cuda and retape.backends.cudnn.allow_tf32

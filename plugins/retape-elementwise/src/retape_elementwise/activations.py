@@ -7,7 +7,7 @@ from typing import Any
 
 import retape
 from retape import Tensor
-from retape.plugin import Op, check_floating, export, in_place, number
+from retape.plugin import Op, check_floating, check_tensors, export, in_place, number
 from retape_elementwise import activation_ops, ops
 
 
@@ -18,13 +18,8 @@ def _applied(op: Op, x: Tensor, inplace: bool, **attributes: Any) -> Tensor:
     return x
 
 
-def _check_tensor(name: str, x: Tensor) -> None:
-    if not isinstance(x, Tensor):
-        raise TypeError(f"{name}: expected a Tensor, got {type(x).__name__}; use retape.tensor()")
-
-
 def _floating(op: Op, x: Tensor, inplace: bool = False, **options: float) -> Tensor:
-    _check_tensor(op.name, x)
+    check_tensors(op.name, x)
     check_floating(op.name, x)
     return _applied(op, x, inplace, **{k: float(number(op.name, v)) for k, v in options.items()})
 
@@ -76,7 +71,7 @@ def logsigmoid(input: Tensor) -> Tensor:
 
 
 def _limited(name: str, x: Tensor, low: float, high: float, inplace: bool) -> Tensor:
-    _check_tensor(name, x)
+    check_tensors(name, x)
     low, high = number(name, low), number(name, high)
     if low > high:
         raise ValueError(f"{name}: min_val={low} cannot be greater than max_val={high}")

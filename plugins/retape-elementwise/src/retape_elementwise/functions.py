@@ -9,7 +9,7 @@ import numpy as np
 
 import retape
 from retape import Tensor, plugin
-from retape.plugin import Op, TensorOrNumber, export, in_place, promote
+from retape.plugin import Op, TensorOrNumber, check_tensors, export, in_place, promote
 from retape_elementwise import ops
 
 _Call = tuple[Op, Sequence[Tensor | None], dict[str, Any]]
@@ -78,8 +78,7 @@ def _binary(op: Op, *, floating: bool = False) -> tuple[Any, Any]:
 
 
 def _tensor(name: str, x: Tensor) -> Tensor:
-    if not isinstance(x, Tensor):
-        raise TypeError(f"{name}: expected a Tensor, got {type(x).__name__}; use retape.tensor()")
+    check_tensors(name, x)
     return x
 
 

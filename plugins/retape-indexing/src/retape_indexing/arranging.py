@@ -7,9 +7,19 @@ from collections.abc import Sequence
 
 import retape
 from retape import Tensor
-from retape.plugin import dimension, dimensions, export, filled, integer, integers, sizes, spec_of
+from retape.plugin import (
+    check_tensors,
+    dimension,
+    dimensions,
+    export,
+    filled,
+    integer,
+    integers,
+    sizes,
+    spec_of,
+)
 from retape_indexing import ops
-from retape_indexing.checks import check_indexing, check_tensors
+from retape_indexing.checks import check_indexing
 
 
 def _check_sequence(name: str, tensors: Sequence[Tensor]) -> None:

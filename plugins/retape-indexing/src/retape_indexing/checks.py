@@ -4,15 +4,7 @@ from __future__ import annotations
 
 import retape
 from retape import Tensor
-
-
-def check_tensors(name: str, *values: object) -> None:
-    for value in values:
-        if not isinstance(value, Tensor):
-            raise TypeError(
-                f"{name}: expected a Tensor, got {type(value).__name__}; "
-                "convert it with retape.tensor()"
-            )
+from retape.plugin import check_tensors
 
 
 def check_indexing(name: str, x: Tensor, index: Tensor) -> None:

@@ -9,6 +9,7 @@ from retape import Tensor
 from retape.plugin import (
     Number,
     TensorOrNumber,
+    check_tensors,
     dimension,
     export,
     filled,
@@ -17,7 +18,7 @@ from retape.plugin import (
     spec_of,
 )
 from retape_indexing import ops
-from retape_indexing.checks import check_indexing, check_source, check_tensors
+from retape_indexing.checks import check_indexing, check_source
 from retape_indexing.ops import Lookup, Shape
 
 

@@ -2,12 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Iterator, Sequence
 
 from retape import Tensor
-from retape.plugin import Number, export, filled, integers, number, spec_of
+from retape.plugin import (
+    Buffer,
+    Number,
+    Plan,
+    Spec,
+    check_tensors,
+    export,
+    filled,
+    integers,
+    number,
+    op,
+    spec_of,
+)
 from retape_indexing import ops
-from retape_indexing.checks import check_tensors
 from retape_indexing.ops import Shape
 
 
@@ -19,43 +31,101 @@ def _cropped(x: Tensor, dim: int, before: int, after: int) -> Tensor:
     return x if stop - start == x.shape[dim] else x.narrow(dim, start, stop - start)
 
 
-def _margin(x: Tensor, dim: int, width: int, mode: str, *, leading: bool) -> Tensor:
+def _margins(
+    whole: Buffer, before: Shape, after: Shape, mode: str
+) -> Iterator[tuple[Buffer, Buffer]]:
+    """Each margin with what it shows, which is inside the margins that come after it."""
+    for dim in reversed(range(whole.ndim)):
+        part = _inside(whole, before[:dim], after[:dim])
+        first, stop = before[dim], whole.shape[dim] - after[dim]
+        starts, step = {
+            "reflect": ((2 * first, stop - 2), -1),
+            "replicate": ((first, stop - 1), 0),
+            "circular": ((stop - first, first), 1),
+        }[mode]
+        for place, width, start in zip((0, stop), (first, after[dim]), starts):
+            if width:
+                source = part.narrow(dim, start, width if step else 1, step)
+                yield part.narrow(dim, place, width), source
+
+
+def _inside(whole: Buffer, before: Shape, after: Shape) -> Buffer:
+    for dim, (first, last) in enumerate(zip(before, after)):
+        whole = whole.narrow(dim, first, whole.shape[dim] - first - last)
+    return whole
+
+
+@op()
+def extend(x: Spec, *, before: Shape, after: Shape, mode: str) -> Spec:
+    """`x` inside margins that are made of its own elements."""
+    return x.like([sum(sizes) for sizes in zip(before, x.shape, after)], order=x.image_order)
+
+
+@extend.planner()
+def _(plan: Plan, x: Buffer, out: Buffer, *, before: Shape, after: Shape, mode: str) -> None:
+    plan.copy(x, _inside(out, before, after))
+    for margin, source in _margins(out, before, after, mode):
+        plan.copy(source, margin)
+
+
+@op()
+def fold_margins(x: Spec, *, before: Shape, after: Shape, mode: str) -> Spec:
+    """The inside of `x`, with each element of a margin added to the one that it would show."""
+    return x.like([n - a - b for n, a, b in zip(x.shape, before, after)], order=x.image_order)
+
+
+@fold_margins.planner()
+def _(plan: Plan, x: Buffer, out: Buffer, *, before: Shape, after: Shape, mode: str) -> None:
+    plan.copy(x, whole := plan.scratch(x.shape, x.dtype, order=x.order))
+    for margin, source in reversed(list(_margins(whole, before, after, mode))):
+        if dims := [dim for dim in range(x.ndim) if margin.shape[dim] != source.shape[dim]]:
+            plan.reduce(lambda over, a, b: a + over.sum(b), [source, margin], [source], dims=dims)
+        else:
+            plan.map(operator.add, [source, margin], [source])
+    plan.copy(_inside(whole, before, after), out)
+
+
+extend.gradients(
+    x=lambda grad, before, after, mode: fold_margins(grad, before=before, after=after, mode=mode)
+)
+fold_margins.gradients(
+    x=lambda grad, before, after, mode: extend(grad, before=before, after=after, mode=mode)
+)
+
+
+def _check_widths(x: Tensor, dim: int, before: int, after: int, mode: str, batched: bool) -> None:
     size = x.shape[dim]
-    if mode == "replicate":
-        edge = x.narrow(dim, 0 if leading else -1, 1)
-        return edge.expand([width if d == dim else -1 for d in range(x.ndim)])
-    if width > (widest := size - (mode == "reflect")):
-        raise RuntimeError(
-            f"pad: in mode {mode!r}, a dimension of size {size} takes a width of at most "
-            f"{widest}, got {width}; pad in several steps"
-        )
-    if mode == "reflect":
-        return x.narrow(dim, 1 if leading else widest - width, width).flip(dim)
-    return x.narrow(dim, size - width if leading else 0, width)
-
-
-def _extended(x: Tensor, dim: int, before: int, after: int, mode: str) -> Tensor:
-    """As in PyTorch, a circle closes around what cropping leaves, and other modes crop last."""
-    if mode == "circular":
-        x, before, after = _cropped(x, dim, before, after), max(before, 0), max(after, 0)
-    elif 0 in x.shape[1:] or x.shape[dim] + before + after < 1:
+    if mode != "circular" and (0 in x.shape[batched:] or size + before + after < 1):
         raise RuntimeError(
             f"pad: in mode {mode!r} only the batch may be empty, before or after; got widths "
             f"{[before, after]} for dimension {dim} of shape {list(x.shape)}"
         )
-    first = [_margin(x, dim, before, mode, leading=True)] if before > 0 else []
-    last = [_margin(x, dim, after, mode, leading=False)] if after > 0 else []
-    joined = ops.concatenate(*first, x, *last, dim=dim)
-    return _cropped(joined, dim, before, after).contiguous() if min(before, after) < 0 else joined
+    if mode != "replicate" and max(before, after) > (widest := size - (mode == "reflect")):
+        raise RuntimeError(
+            f"pad: in mode {mode!r}, a dimension of size {size} takes a width of at most "
+            f"{widest}, got {max(before, after)}; pad in several steps"
+        )
 
 
-def _surrounded(x: Tensor, widths: Shape, value: Number) -> Tensor:
+def _padded(x: Tensor, widths: Shape, mode: str, value: Number) -> Tensor:
+    """As in PyTorch, a circle closes around what cropping leaves, and other margins come first."""
+    dims, crops_last = range(x.ndim - len(widths) // 2, x.ndim), mode in ("reflect", "replicate")
     widths += (0,) * (2 * x.ndim - len(widths))
-    before, after = widths[-2::-2], widths[::-2]
-    for dim in range(x.ndim):
-        x = _cropped(x, dim, before[dim], after[dim])
-    before, after = (tuple(max(width, 0) for width in side) for side in (before, after))
-    return ops.surround(x, filled(spec_of(x).like(()), value), before=before, after=after)
+    sides = widths[-2::-2], widths[::-2]
+    before, after = (tuple(max(width, 0) for width in side) for side in sides)
+
+    def cropped(x: Tensor) -> Tensor:
+        for dim in dims:
+            x = _cropped(x, dim, sides[0][dim], sides[1][dim])
+        return x
+
+    x = x if crops_last else cropped(x)
+    if mode == "constant":
+        return ops.surround(x, filled(spec_of(x).like(()), value), before=before, after=after)
+    for dim in dims:
+        _check_widths(x, dim, sides[0][dim], sides[1][dim], mode, batched=dims[0] == 2)
+    out: Tensor = extend(x, before=before, after=after, mode=mode)
+    return cropped(out).contiguous() if crops_last and min(widths) < 0 else out
 
 
 @export("F")
@@ -72,7 +142,7 @@ def pad(
             f"got {list(widths)}"
         )
     if mode == "constant":
-        return _surrounded(input, widths, 0 if value is None else number("pad", value))
+        return _padded(input, widths, mode, 0 if value is None else number("pad", value))
     if mode not in ("reflect", "replicate", "circular"):
         raise NotImplementedError(
             f"pad: mode {mode!r} is unknown; use 'constant', 'reflect', 'replicate' or 'circular'"
@@ -84,6 +154,4 @@ def pad(
             f"pad: mode {mode!r} pads 1 to 3 dimensions, after 1 or 2 that it leaves; got "
             f"{list(widths)} for shape {list(input.shape)}"
         )
-    for dim, before, after in zip(reversed(range(input.ndim)), widths[::2], widths[1::2]):
-        input = _extended(input, dim, before, after, mode)
-    return input
+    return _padded(input, widths, mode, 0)

@@ -13,9 +13,18 @@ import numpy as np
 
 import retape
 from retape import Tensor
-from retape.plugin import Number, broadcast_shapes, export, in_place, narrow, number, spec_of
+from retape.plugin import (
+    Number,
+    broadcast_shapes,
+    check_tensors,
+    export,
+    in_place,
+    narrow,
+    number,
+    spec_of,
+)
 from retape_indexing import ops
-from retape_indexing.checks import check_source, check_tensors
+from retape_indexing.checks import check_source
 from retape_indexing.functions import nonzero
 from retape_indexing.ops import Lookup, Shape
 

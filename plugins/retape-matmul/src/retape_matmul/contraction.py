@@ -136,13 +136,18 @@ def contract(plan: Plan, problem: Contraction, *, tf32: bool = False) -> None:
     if batches * rows * columns == 0:
         return
     narrow = depth <= 1 or min(rows, columns) == 1 or (batches > 1 and rows * columns <= 16)
-    if narrow or not problem.out.dtype.is_floating_point:
-        _plan_as_reduction(plan, problem)
+    floating = problem.out.dtype.is_floating_point
+    flat = problem if rows == 1 else problem.transposed()
+    slides = flat.sizes[1] == 1 and depth > 1 and flat.b.numel > flat.b.extent
+    if slides and floating and plan.device_type == "cpu":
+        importlib.import_module("retape_matmul.cpu").plan_sliding(plan, flat)
+    elif narrow or not floating:
+        plan_as_reduction(plan, problem)
     else:
         importlib.import_module(f"retape_matmul.{plan.device_type}").plan_tiled(plan, problem, tf32)
 
 
-def _plan_as_reduction(plan: Plan, problem: Contraction) -> None:
+def plan_as_reduction(plan: Plan, problem: Contraction) -> None:
     """In a single row or column or a tiny matrix, too little is reused to be worth tiles."""
     (batch, rows, depth), (b_batch, b_depth, columns) = problem.a_axes, problem.b_axes
     shape = batch.shape + rows.shape + columns.shape + depth.shape
@@ -160,10 +165,10 @@ def _plan_as_reduction(plan: Plan, problem: Contraction) -> None:
 
 
 def sum_parts(plan: Plan, parts: Buffer, epilogue: Epilogue) -> None:
-    """Finish a contraction whose depth was split: `parts` has one more axis, in front."""
-    plan.reduce(
-        lambda over, part, *operands: epilogue.function(over.sum(part), *operands),
-        [parts, *epilogue.operands],
-        epilogue.outputs,
-        dims=[0],
-    )
+    """Finish a contraction whose depth was split: `parts` has more axes, in front."""
+
+    def total(over: Over, part: Scalar, *operands: Scalar) -> Any:
+        return epilogue.function(part if over.size == 1 else over.sum(part), *operands)
+
+    dims = range(parts.ndim - epilogue.outputs[0].ndim)
+    plan.reduce(total, [parts, *epilogue.operands], epilogue.outputs, dims=dims)

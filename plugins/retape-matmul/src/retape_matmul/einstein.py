@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from retape import Tensor
-from retape.plugin import dimensions, export, integer
-from retape_matmul.functions import check_tensors, matmul
+from retape.plugin import check_tensors, dimensions, export, integer
+from retape_matmul.functions import matmul
 
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase
 _TERM = re.compile(r"([A-Za-z]*)(\.\.\.)?([A-Za-z]*)")

@@ -4,20 +4,12 @@ from __future__ import annotations
 
 import retape
 from retape import Tensor
-from retape.plugin import Number, broadcast_shapes, export, filled, number, spec_of
+from retape.plugin import Number, broadcast_shapes, check_tensors, export, filled, number, spec_of
 from retape_matmul import ops
 
 
 def _tf32(x: Tensor) -> bool:
     return x.is_cuda and retape.backends.cuda.matmul.allow_tf32
-
-
-def check_tensors(name: str, *values: object) -> None:
-    for x in values:
-        if not isinstance(x, Tensor):
-            raise TypeError(
-                f"{name}: expected a Tensor, got {type(x).__name__}; use retape.tensor()"
-            )
 
 
 def _check_ranks(name: str, *expected: tuple[Tensor, int | None]) -> None:

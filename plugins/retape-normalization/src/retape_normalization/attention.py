@@ -7,7 +7,7 @@ import math
 import retape
 from retape import Tensor
 from retape.nn import functional as F
-from retape.plugin import Over, Scalar, check_floating, export, number, reduction
+from retape.plugin import Over, Scalar, check_floating, check_tensors, export, number, reduction
 from retape.plugin import scalar as s
 from retape_reductions import ops as reductions
 
@@ -36,9 +36,7 @@ def _(grad: Tensor, out: Tensor, dims: tuple[int, ...]) -> tuple[Tensor, ...]:
 
 
 def _check(query: Tensor, key: Tensor, value: Tensor, least_rank: int) -> None:
-    for x in query, key, value:
-        if not isinstance(x, Tensor):
-            raise TypeError(f"{_NAME}: expected a Tensor, got {type(x).__name__}")
+    check_tensors(_NAME, query, key, value)
     check_floating(_NAME, query, key, value)
     q, k, v = shapes = [list(x.shape) for x in (query, key, value)]
     if min(map(len, shapes)) < least_rank or q[-1] != k[-1] or k[-2] != v[-2]:

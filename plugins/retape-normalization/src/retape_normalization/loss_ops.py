@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 
 import retape
+from retape import Tensor
 from retape.plugin import Over, Scalar, elementwise, reduction
 from retape.plugin import scalar as s
 
@@ -38,14 +39,65 @@ def label_loss(
         "bounds for {limit} classes; labels count from 0, and only ignore_index may lie outside",
         limit=over.size,
     )
-    counted, chosen = label != ignore_index, over.position == label
-    costs = -(_log_softmax(over, x) if from_logits else x)
-    costs = costs if weight is None else costs * weight
-    loss = over.sum(s.where(chosen, costs, 0))
+    counted, (chosen, share) = label != ignore_index, _choice(over, label, weight, x)
+    costs, loss = -x, over.sum(s.where(chosen, -x, 0))
+    if from_logits:  # as `_log_softmax`, but the chosen logit needs no pass of its own
+        peak = s.detach(over.max(x))
+        log_total = s.log(over.sum(s.exp(x - peak)))
+        costs, loss = costs + peak + log_total, loss + peak + log_total
+    loss = loss * share
     if smoothing:
-        loss = (1 - smoothing) * loss + smoothing * over.mean(costs)
-    share = Scalar.of(1, x.dtype) if weight is None else over.sum(s.where(chosen, weight, 0))
+        spread = over.mean(costs if weight is None else costs * weight)
+        loss = (1 - smoothing) * loss + smoothing * spread
     return s.where(counted, loss, 0), s.where(counted, share, 0)
+
+
+def _choice(over: Over, label: Scalar, weight: Scalar | None, x: Scalar) -> tuple[Scalar, Scalar]:
+    """Where the labelled class is, and its weight."""
+    chosen = over.position == label.to(over.position.dtype)
+    return chosen, Scalar.of(1, x.dtype) if weight is None else over.sum(s.where(chosen, weight, 0))
+
+
+@reduction()
+def label_loss_backward(
+    over: Over,
+    g: Scalar,
+    x: Scalar,
+    label: Scalar,
+    weight: Scalar | None,
+    *,
+    from_logits: bool,
+    ignore_index: int,
+    smoothing: float,
+) -> Scalar:
+    chosen, share = _choice(over, label, weight, x)
+    target, mass = s.where(chosen, share, 0), share
+    if smoothing:
+        even = Scalar.of(1, x.dtype) if weight is None else weight
+        target = (1 - smoothing) * target + smoothing / max(over.size, 1) * even
+        mass = (1 - smoothing) * mass + smoothing * over.mean(even)
+    slope = -target
+    if from_logits:
+        odds = s.exp(x - s.detach(over.max(x)))
+        slope = odds * (mass / over.sum(odds)) - target
+    return s.where(label.to(over.position.dtype) != ignore_index, g * slope, 0)
+
+
+@label_loss.gradient("x")
+def _(
+    grad: Tensor | None,
+    x: Tensor,
+    label: Tensor,
+    weight: Tensor | None,
+    from_logits: bool,
+    ignore_index: int,
+    smoothing: float,
+    dims: tuple[int, ...],
+) -> Tensor | None:
+    options = {"from_logits": from_logits, "ignore_index": ignore_index, "smoothing": smoothing}
+    return (
+        None if grad is None else label_loss_backward(grad, x, label, weight, **options, dims=dims)
+    )
 
 
 @reduction()

@@ -140,6 +140,43 @@ def layer_norm(over: Over, x: Scalar, weight: _Optional, bias: _Optional, *, eps
     return _shifted(unit if weight is None else unit * weight, bias)
 
 
+@reduction(outputs=("dx", "mean", "scale"), order=lambda *specs, **attributes: None)
+def layer_norm_backward(
+    over: Over, x: Scalar, weight: _Optional, g: Scalar, *, eps: float
+) -> tuple[Scalar, ...]:
+    mean, var = _moments(over, x)
+    centred, scale, g = x - mean, _scale(var, None, eps), g if weight is None else g * weight
+    slope = over.mean(g * centred) * (scale * scale)
+    return (g - over.mean(g) - centred * slope) * scale, mean, scale
+
+
+@reduction()
+def layer_norm_weight_backward(
+    over: Over, x: Scalar, mean: Scalar, scale: Scalar, g: Scalar
+) -> Scalar:
+    return over.sum(g * ((x - mean) * scale))
+
+
+@layer_norm.gradient("x", "weight")
+def _(
+    grad: Tensor,
+    x: Tensor,
+    weight: Tensor | None,
+    wanted: tuple[bool, ...],
+    eps: float,
+    dims: tuple[int, ...],
+) -> tuple[Tensor | None, ...]:
+    dx, mean, scale = layer_norm_backward(x, weight, grad, eps=eps, dims=dims)
+    if weight is None or not wanted[1]:
+        return dx, None
+    sizes = (1,) * (x.ndim - weight.ndim) + weight.shape
+    shared = tuple(dim for dim, size in enumerate(sizes) if size == 1)
+    return dx, layer_norm_weight_backward(x, mean, scale, grad, dims=shared)
+
+
+layer_norm.gradients(bias=lambda grad: grad)
+
+
 @reduction(order=lambda *specs, **attributes: None)
 def rms_norm(over: Over, x: Scalar, weight: _Optional, *, eps: float) -> Scalar:
     unit = x * _scale(over.mean(x * x), None, eps)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 from retape import Tensor
-from retape.plugin import check_floating, integers
+from retape.plugin import check_floating, check_tensors, integers
 from retape_pooling.windows import Adaptive, Axes, Sliding
 
 Sizes = int | Sequence[int]
@@ -16,8 +16,7 @@ _LIMIT = 2**30  # kernels count the cells of one channel, and their padding, in 
 
 
 def _spatial_shape(name: str, x: Tensor, rank: int) -> tuple[int, ...]:
-    if not isinstance(x, Tensor):
-        raise TypeError(f"{name}: expected a Tensor, got {type(x).__name__}; use retape.tensor()")
+    check_tensors(name, x)
     check_floating(name, x)
     if x.ndim not in (rank + 1, rank + 2):
         too_few = name.startswith("adaptive") and x.ndim <= rank > 1  # PyTorch checks that apart

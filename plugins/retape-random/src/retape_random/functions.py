@@ -13,6 +13,7 @@ from retape.plugin import (
     TensorOrNumber,
     broadcast_shapes,
     check_floating,
+    check_tensors,
     export,
     in_place,
     integer,
@@ -42,8 +43,7 @@ def _new(name: str, size: Any, dtype: retape.dtype | None, device: Device | None
 
 
 def _like(name: str, x: Tensor, **changes: Any) -> Spec:
-    if not isinstance(x, Tensor):
-        raise TypeError(f"{name}: expected a Tensor, got {type(x).__name__}; use retape.tensor()")
+    check_tensors(name, x)
     return spec_of(retape.empty_like(x, **changes) if changes else x)
 
 

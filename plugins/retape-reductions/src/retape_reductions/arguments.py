@@ -8,7 +8,7 @@ from typing import Any, TypeVar, cast
 
 import retape
 from retape import Tensor
-from retape.plugin import Op, dimension, dimensions, export, reshaped
+from retape.plugin import Op, check_tensors, dimension, dimensions, export, reshaped
 
 Axes = int | Sequence[int] | None
 Dims = tuple[int, ...]
@@ -23,17 +23,12 @@ def public(*places: str) -> Callable[[_F], _F]:
 
         @functools.wraps(function)
         def checked(input: Tensor, *args: Any, **kwargs: Any) -> Any:
-            check_tensor(name, input)
+            check_tensors(name, input)
             return function(input, *args, **kwargs)
 
         return cast("_F", export(*places or ("retape", "Tensor"))(checked))
 
     return declare
-
-
-def check_tensor(name: str, x: object) -> None:
-    if not isinstance(x, Tensor):
-        raise TypeError(f"{name}: expected a Tensor, got {type(x).__name__}; use retape.tensor()")
 
 
 def some_dims(name: str, x: Tensor, dim: Axes) -> Dims:

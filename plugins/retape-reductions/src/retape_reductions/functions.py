@@ -8,13 +8,21 @@ from typing import Any
 
 import retape
 from retape import Tensor
-from retape.plugin import Op, check_floating, dimension, narrow, number, promote, reshaped
+from retape.plugin import (
+    Op,
+    check_floating,
+    check_tensors,
+    dimension,
+    narrow,
+    number,
+    promote,
+    reshaped,
+)
 from retape_reductions import ops, ordering, products
 from retape_reductions.arguments import (
     Axes,
     Dims,
     check_inhabited,
-    check_tensor,
     dropped,
     one_dim,
     public,
@@ -143,14 +151,14 @@ def all(input: Tensor, dim: Axes = None, keepdim: bool = False) -> Tensor:
 @public()
 def equal(input: Tensor, other: Tensor) -> bool:
     """Whether two tensors have the same shape and elements."""
-    check_tensor("equal", other)
+    check_tensors("equal", other)
     return input.shape == other.shape and bool(all(input == other))
 
 
 def _closeness(
     name: str, x: Tensor, y: Tensor, rtol: float, atol: float, equal_nan: bool
 ) -> Tensor:
-    check_tensor(name, y)
+    check_tensors(name, y)
     if x.dtype is not y.dtype:
         raise RuntimeError(
             f"{name}: {x.dtype.name} did not match {y.dtype.name}; convert with .to()"

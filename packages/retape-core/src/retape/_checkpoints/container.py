@@ -167,10 +167,11 @@ class Reader:
         """Each entry's "dtype", "shape" and "data", by name."""
         import safetensors
 
+        deserialize: Any = safetensors.deserialize  # its stub has no types
         self._require(self._content.tell() + max(self._ends.values(), default=0))
         try:
             with self._content:
-                found = dict(safetensors.deserialize(self._content.getvalue()))
+                found = dict(deserialize(self._content.getvalue()))
         except safetensors.SafetensorError as error:
             raise damaged(self._label, error) from None
         return {name: found[name] for name in self._ends}

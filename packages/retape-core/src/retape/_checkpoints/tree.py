@@ -183,7 +183,7 @@ class Decoder:
         entry = self._entries.pop(name)
         stored = np.dtype(_TYPE_NAMES[entry["dtype"]].replace("bfloat16", "uint16"))
         values = np.frombuffer(entry["data"], stored.newbyteorder("<"))
-        return np.require(values.reshape(entry["shape"]), stored, "AW")
+        return np.require(values.reshape(entry["shape"]), stored, ["A", "W"])
 
     def _tensor(
         self,
@@ -197,8 +197,8 @@ class Decoder:
             code = self._entries[entry]["dtype"]
             if (kind := dtypes.BY_NAME.get(_TYPE_NAMES.get(code, ""))) is None:
                 raise NotImplementedError(
-                    f"load: {entry!r} is of type {_TYPE_NAMES.get(code, code)}, which retape lacks; "
-                    f"convert it to one of {', '.join(dtypes.BY_NAME)} with the tool that wrote it"
+                    f"load: {entry!r} is of type {_TYPE_NAMES.get(code, code)}, which retape "
+                    f"lacks; have the tool that wrote it use one of {', '.join(dtypes.BY_NAME)}"
                 )
             values = self._array(entry)
             x = host.upload(values.transpose(order) if order else values, kind, CPU)

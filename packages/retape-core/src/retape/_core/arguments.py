@@ -18,6 +18,15 @@ from retape._devices.layout import Shape
 TensorOrNumber = Tensor | Number
 
 
+def check_tensors(name: str, *values: object) -> None:
+    for value in values:
+        if not isinstance(value, Tensor):
+            raise TypeError(
+                f"{name}: expected a Tensor, got {type(value).__name__}; "
+                "convert it with retape.tensor()"
+            )
+
+
 def integer(name: str, value: Any) -> int:
     try:
         return operator.index(value)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import importlib
 import importlib.metadata
 import inspect
@@ -13,15 +12,13 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import Any, TypeVar
 
-import numpy as np
 import pluggy
 
+from retape._core import conventions
 from retape._core.op import Op
 from retape._core.tensor import Tensor
 
 _F = TypeVar("_F")
-_PLAIN_DATA = (int, float, str, list, tuple, np.ndarray, np.generic, type(None))
-_NUMPY_NAMES = {"axis": "dim", "keepdims": "keepdim"}
 
 CORE = "core"
 NAMESPACES = {
@@ -151,49 +148,11 @@ class Registry:
             raise NameClashError(f"{namespace}.{name}", owner, export.plugin)
         self.exports[namespace, name] = export
         value = export.value
-        if inspect.isfunction(value):
-            value = _taking_numpy_names(name, value)
-            value = value if home is Tensor else _explaining(export, value)
+        if inspect.isfunction(value) and home is Tensor:
+            value = conventions.as_method(name, value)
+        elif inspect.isfunction(value):
+            value = conventions.as_function(NAMESPACES[namespace], name, value)
         setattr(home, name, value)
-
-
-def _taking_numpy_names(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
-    """As in PyTorch, a function with a `dim` also takes `axis` and `keepdims`."""
-    code = inspect.unwrap(function).__code__
-    parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
-    if "dim" not in parameters or "axis" in parameters:
-        return function
-
-    @functools.wraps(function)
-    def renaming(*args: Any, **kwargs: Any) -> Any:
-        for alias in kwargs and kwargs.keys() & _NUMPY_NAMES:
-            if _NUMPY_NAMES[alias] in kwargs:
-                raise TypeError(f"{name}: got both {alias} and {_NUMPY_NAMES[alias]}; pass one")
-            kwargs[_NUMPY_NAMES[alias]] = kwargs.pop(alias)
-        return function(*args, **kwargs)
-
-    return renaming
-
-
-def _explaining(export: Export, function: Callable[..., Any]) -> Callable[..., Any]:
-    """The function, but with a clear error for plain data in a tensor's place."""
-
-    @functools.wraps(function)
-    def explaining(*args: Any, **kwargs: Any) -> Any:
-        try:
-            return function(*args, **kwargs)
-        except AttributeError as error:
-            given = error.name and any(x is error.obj for x in (*args, *kwargs.values()))
-            if not given or not isinstance(error.obj, _PLAIN_DATA):
-                raise
-            raise TypeError(
-                f"{export.name}: expected a Tensor, got {type(error.obj).__name__}; "
-                "convert it with retape.tensor()"
-            ) from error
-
-    explaining.__module__ = NAMESPACES[export.namespace]  # where pickle finds it
-    explaining.__name__ = explaining.__qualname__ = export.name
-    return explaining
 
 
 class NameClashError(RuntimeError):

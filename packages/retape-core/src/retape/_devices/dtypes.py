@@ -83,3 +83,30 @@ def check_arithmetic(name: str, d: dtype) -> None:
         raise NotImplementedError(
             f"{name}: arithmetic on {d.name} is not supported; convert with .float() first"
         )
+
+
+class finfo:
+    """The limits of a floating-point dtype."""
+
+    def __init__(self, type: dtype | None = None) -> None:
+        type = _default if type is None else type
+        if not isinstance(type, dtype) or not type.is_floating_point:
+            raise TypeError(f"finfo: expected a floating-point dtype, got {type!r}; try iinfo")
+        # bfloat16 is float32 without the low 16 bits.
+        limits = np.finfo(np.float32 if type is bfloat16 else type._numpy)
+        self.dtype, self.bits = type.name, 8 * type.itemsize
+        self.eps = float(limits.eps) * 2 ** (limits.bits - self.bits)
+        self.max = (2 - self.eps) * 2.0 ** (limits.maxexp - 1)
+        self.min = -self.max
+        self.tiny = self.smallest_normal = float(limits.tiny)
+        self.resolution = 10.0 ** -int(-np.log10(self.eps))
+
+
+class iinfo:
+    """The limits of an integer dtype."""
+
+    def __init__(self, type: dtype) -> None:
+        if not isinstance(type, dtype) or type._kind is not Kind.INTEGER:
+            raise TypeError(f"iinfo: expected an integer dtype, got {type!r}; try finfo")
+        limits = np.iinfo(type._numpy)
+        self.dtype, self.bits, self.min, self.max = type.name, limits.bits, limits.min, limits.max

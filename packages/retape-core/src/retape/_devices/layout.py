@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
 Shape = tuple[int, ...]
 
@@ -16,6 +17,12 @@ class Size(tuple[int, ...]):
 
     def numel(self) -> int:
         return math.prod(self)
+
+    if not TYPE_CHECKING:  # the tuple's overloads describe it well enough
+
+        def __getitem__(self, index):
+            found = tuple.__getitem__(self, index)
+            return Size(found) if type(index) is slice else found
 
     def __repr__(self) -> str:
         return f"retape.Size({list(self)})"

@@ -1,6 +1,6 @@
 """Layers and losses."""
 
-from retape.nn import functional, init, utils
+from retape.nn import functional, init, parallel, utils
 from retape.nn._activations import (
     ELU,
     GELU,
@@ -183,5 +183,6 @@ __all__ = [
     "ZeroPad3d",
     "functional",
     "init",
+    "parallel",
     "utils",
 ]

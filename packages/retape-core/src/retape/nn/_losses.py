@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from retape._core.conventions import taking_old_reductions
 from retape._core.tensor import Tensor
 from retape.nn import functional as F
 from retape.nn._module import Module
 
 
 class _Loss(Module):
+    @taking_old_reductions
     def __init__(self, *, reduction: str = "mean") -> None:
         super().__init__()
         self.reduction = reduction
@@ -30,6 +32,7 @@ class L1Loss(_Loss):
 class BCEWithLogitsLoss(_Loss):
     """The cross entropy between `sigmoid(input)` and target probabilities."""
 
+    @taking_old_reductions
     def __init__(
         self,
         weight: Tensor | None = None,
@@ -50,6 +53,7 @@ class BCEWithLogitsLoss(_Loss):
 class NLLLoss(_Loss):
     """Minus the log-probability that the input gives to each label."""
 
+    @taking_old_reductions
     def __init__(
         self, weight: Tensor | None = None, *, ignore_index: int = -100, reduction: str = "mean"
     ) -> None:
@@ -66,6 +70,7 @@ class NLLLoss(_Loss):
 class CrossEntropyLoss(_Loss):
     """The cross entropy between `softmax(input)` and labels or class probabilities."""
 
+    @taking_old_reductions
     def __init__(
         self,
         weight: Tensor | None = None,
@@ -92,6 +97,7 @@ class CrossEntropyLoss(_Loss):
 class BCELoss(_Loss):
     """The cross entropy between predicted and target probabilities."""
 
+    @taking_old_reductions
     def __init__(self, weight: Tensor | None = None, *, reduction: str = "mean") -> None:
         super().__init__(reduction=reduction)
         self.register_buffer("weight", weight)
@@ -114,6 +120,7 @@ class HuberLoss(_Loss):
 class SmoothL1Loss(_Loss):
     """The absolute error, less `beta / 2`, with a parabola for errors below `beta`."""
 
+    @taking_old_reductions
     def __init__(self, *, reduction: str = "mean", beta: float = 1.0) -> None:
         super().__init__(reduction=reduction)
         self.beta = beta
@@ -125,6 +132,7 @@ class SmoothL1Loss(_Loss):
 class KLDivLoss(_Loss):
     """The Kullback-Leibler divergence from log-probabilities. "batchmean" averages over samples."""
 
+    @taking_old_reductions
     def __init__(self, *, reduction: str = "mean", log_target: bool = False) -> None:
         super().__init__(reduction=reduction)
         self.log_target = log_target

@@ -3,6 +3,7 @@
 from retape._core.arguments import (
     TensorOrNumber,
     check_floating,
+    check_tensors,
     dimension,
     dimensions,
     integer,
@@ -48,6 +49,7 @@ __all__ = [
     "broadcast_shapes",
     "ceil_div",
     "check_floating",
+    "check_tensors",
     "coalesce",
     "dimension",
     "dimensions",

@@ -41,15 +41,35 @@ class _Simd:
     def store(self, vector: Any, pointer: Any) -> None:
         self.builder.store(vector, self.builder.bitcast(pointer, self.type.as_pointer()), align=1)
 
-    def load_lanes(self, pointer: Any, start: Any, stop: Any, others: Any) -> Any:
-        """A vector's lanes from `start` to `stop`; memory of the other lanes is not touched."""
+    def _between(self, start: Any, stop: Any) -> Any:
         builder, lanes = self.builder, ir.VectorType(_I32, self.lanes)(list(range(self.lanes)))
         low, high = (self.splat(builder.trunc(bound, _I32)) for bound in (start, stop))
-        mask = builder.and_(
+        return builder.and_(
             builder.icmp_signed(">=", lanes, low), builder.icmp_signed("<", lanes, high)
         )
+
+    def load_lanes(self, pointer: Any, start: Any, stop: Any, others: Any) -> Any:
+        """A vector's lanes from `start` to `stop`; memory of the other lanes is not touched."""
         name = f"llvm.masked.load.{self._suffix}.p0"
-        return self._call(name, self.type, pointer, _I32(1), mask, others)
+        return self._call(name, self.type, pointer, _I32(1), self._between(start, stop), others)
+
+    def load_every(self, pointer: Any, step: int, count: Any) -> Any:
+        """`count` lanes that lie `step` elements apart."""
+        builder, lanes = self.builder, range(self.lanes)
+        if step == 0:
+            return self.splat(builder.load(pointer))
+        span, picked = builder.sub(builder.mul(count, _I64(step)), _I64(step - 1)), self.type(None)
+        for start in range(0, step * self.lanes, self.lanes):
+            stop = builder.sub(span, _I64(start))
+            part = self.load_lanes(self.at(pointer, start), _I64(0), stop, self.type(None))
+            places = [lane * step - start for lane in lanes]
+            chosen = [self.lanes + at if at in lanes else lane for lane, at in enumerate(places)]
+            picked = self.shuffle(picked, part, chosen)
+        return picked
+
+    def store_first(self, vector: Any, pointer: Any, count: Any) -> None:
+        name, mask = f"llvm.masked.store.{self._suffix}.p0", self._between(_I64(0), count)
+        self._call(name, ir.VoidType(), vector, pointer, _I32(1), mask)
 
     def splat(self, value: Any) -> Any:
         one = self.builder.insert_element(
@@ -198,3 +218,34 @@ def _emit_tile(simd: _Simd, width: int, left: Any, panel: Any, terms: Any, resul
                     builder.store(builder.fadd(builder.load(total), simd.load(place)), total)
             for place, total in zip(places, row):
                 simd.store(builder.load(total), place)
+
+
+def lanewise_tile(left_step: int, right_step: int) -> Any:
+    """`multiply(left, right, result, (terms, count))` sums one vector for each of a tile's lines.
+
+    `left` is a pointer and the offsets of its terms, `right` also has those of its lines before
+    them, and `result` has only those of its lines. The first `count` lanes are used, and they lie
+    so many steps apart.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        (a, a_terms), (b, lines, b_terms), (out, out_lines), (terms, count) = (
+            cgutils.unpack_tuple(builder, x) for x in args
+        )
+        simd = _Simd(builder, out)
+        sources = [simd.through(b, lines, i) for i in range(TILE_ROWS)]
+        sums = [cgutils.alloca_once_value(builder, simd.type(None)) for _ in sources]
+        with cgutils.for_range(builder, terms) as loop:
+            x = simd.load_every(simd.through(a, a_terms, loop.index), left_step, count)
+            for source, total in zip(sources, sums):
+                y = simd.load_every(simd.through(source, b_terms, loop.index), right_step, count)
+                builder.store(simd.multiply_add(x, y, builder.load(total)), total)
+        for i, total in enumerate(sums):
+            simd.store_first(builder.load(total), simd.through(out, out_lines, i), count)
+        return context.get_dummy_value()
+
+    @intrinsic
+    def multiply(typing: Any, left: Any, right: Any, result: Any, sizes: Any) -> Any:
+        return types.void(left, right, result, sizes), emit
+
+    return multiply

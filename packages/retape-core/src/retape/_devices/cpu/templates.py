@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from llvmlite import ir
 
 from retape._devices import dtypes, scalar
-from retape._devices.cpu import calling, target
+from retape._devices.cpu import calling, target, vmath
 from retape._devices.cpu.calling import Kind, Routine
 from retape._devices.cpu.vectors import Access, Vectors
 from retape._devices.layout import ceil_div
@@ -26,7 +26,8 @@ from retape._devices.program import Instruction, Program, program_of
 _LANES = target.VECTOR_BYTES // 4
 _WORK_PER_CHUNK = 1 << 16  # about 5 us, in instructions on single elements
 _FEW_ELEMENTS = 1 << 15  # fetching so few from another core's cache costs more than sharing gains
-_COSTLY = {"div": 4, "sqrt": 4} | dict.fromkeys(("exp", "log", "tanh", "sin", "cos", "pow"), 20)
+_COSTLY = {"div": 4, "sqrt": 4} | dict.fromkeys(vmath.FUNCTIONS[dtypes.float32], 20)
+_STRIP = 32  # columns of a transposing map, whose cache lines are kept until the next rows use them
 
 _Offsets = Sequence[ir.Value]
 _Values = dict[int, ir.Value]
@@ -45,7 +46,7 @@ def routine(plan: Plan, loop: Loop) -> Routine:
     axis = -1 if loop.along_rows else len(loop.kept) - 1
     length = buffers[0].shape[axis]
     accesses = tuple(
-        Access(1 if length == 1 else b.strides[axis] if b.strides[axis] in (0, 1) else None)
+        Access(1 if length == 1 else b.strides[axis] if b.strides[axis] in (-1, 0, 1) else None)
         for b in buffers
     )
     strips = loop.reduced and not loop.along_rows and length >= 4 * _LANES
@@ -58,6 +59,30 @@ def routine(plan: Plan, loop: Loop) -> Routine:
 
 
 def launch(plan: Plan, loop: Loop) -> None:
+    length, buffers = loop.kept[-1], (*loop.inputs, *loop.outputs)
+    # Lines that lie a multiple of 1 KiB apart compete for a few sets of each cache.
+    steps = [b.strides[-1] * b.dtype.itemsize for b in buffers if 1 in b.strides[:-1]]
+    if loop.reduced or length < 4 * _STRIP or not any(step and step % 1024 == 0 for step in steps):
+        _launch(plan, loop)
+        return
+    _launch(plan, _in_strips(loop, 0, length // _STRIP, _STRIP))
+    if rest := length % _STRIP:
+        _launch(plan, _in_strips(loop, length - rest, 1, rest))
+
+
+def _in_strips(loop: Loop, start: int, count: int, width: int) -> Loop:
+    """Part of a map's last axis, walked strip by strip."""
+    kept = (count, *loop.kept[:-1], width)
+    inputs, outputs = (
+        tuple(
+            b.strided(kept, (width * b.strides[-1], *b.strides), start * b.strides[-1]) for b in x
+        )
+        for x in (loop.inputs, loop.outputs)
+    )
+    return loop._replace(inputs=inputs, outputs=outputs, kept=kept)
+
+
+def _launch(plan: Plan, loop: Loop) -> None:
     body, count = routine(plan, loop), math.prod(loop.kept)
     cost = sum(_COSTLY.get(instruction.op, 1) for instruction in loop.program.instructions)
     elements = count * math.prod(loop.reduced)

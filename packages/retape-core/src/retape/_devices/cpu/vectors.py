@@ -21,6 +21,7 @@ class Access(Enum):
 
     CONTIGUOUS = 1
     BROADCAST = 0
+    REVERSED = -1
     STRIDED = None
 
 
@@ -92,6 +93,10 @@ class Vectors(Lowering):
     def _active(self) -> ir.Value:
         return self.wide(I1)([1] * self.lanes) if self.mask is None else self.mask
 
+    def _reversed(self, value: ir.Value) -> ir.Value:
+        lanes = self.wide(I32)(list(reversed(range(self.lanes))))
+        return self.builder.shuffle_vector(value, value, lanes)
+
     def _pointers(self, pointer: ir.Value, stride: ir.Value, kind: dtype) -> ir.Value:
         first = self.builder.ptrtoint(pointer, I64)
         addresses = self.ramp(first, self.builder.mul(stride, I64(kind.itemsize)))
@@ -102,6 +107,11 @@ class Vectors(Lowering):
         masking = I32(1), self._active(), vector(None)
         if access is Access.BROADCAST:
             value = self.splat(builder.load(pointer))
+        elif access is Access.REVERSED:
+            lowest, name = builder.gep(pointer, [I64(1 - self.lanes)]), _suffix(vector)
+            masking = I32(1), self._reversed(self._active()), vector(None)
+            value = declare(builder, f"llvm.masked.load.{name}.p0", vector, lowest, *masking)
+            value = self._reversed(value)
         elif access is Access.STRIDED:
             name = f"llvm.masked.gather.{_suffix(vector)}.v{self.lanes}p0"
             value = declare(builder, name, vector, self._pointers(pointer, stride, kind), *masking)
@@ -120,7 +130,7 @@ class Vectors(Lowering):
         suffix, masking = _suffix(value.type), (I32(1), self._active())
         if access is Access.BROADCAST:
             builder.store(builder.extract_element(value, I32(0)), pointer)
-        elif access is Access.STRIDED:
+        elif access is not Access.CONTIGUOUS:
             name = f"llvm.masked.scatter.{suffix}.v{self.lanes}p0"
             declare(
                 builder, name, ir.VoidType(), value, self._pointers(pointer, stride, kind), *masking
@@ -156,10 +166,10 @@ class Vectors(Lowering):
         builder, x = self.builder, args[0]
         if name in _INSTRUCTIONS:
             return declare(builder, f"llvm.{name}.{_suffix(x.type)}", x.type, *args)
-        if kind is not dtypes.float32 or name not in vmath.FUNCTIONS:
+        if name not in vmath.FUNCTIONS[kind]:
             return self._lane_by_lane(name, kind, args)
-        fast = self.inline(vmath.FUNCTIONS[name], kind, x)
-        if name not in ("sin", "cos"):
+        fast = self.inline(vmath.FUNCTIONS[kind][name], kind, *args)
+        if name not in ("sin", "cos", "tan"):
             return fast
         result, limit = self.variable(fast), self.literal(vmath.TRIGONOMETRY_LIMIT, kind)
         far = builder.fcmp_ordered(">", self.library("fabs", kind, args), limit)

@@ -72,8 +72,8 @@ class _Worker:
             cause = f"from signal {-status} ({signal.strsignal(-status)})"
             cause += ", perhaps for lack of memory" * (-status == signal.SIGKILL)
         return RuntimeError(
-            f"DataLoader worker {self.number} (pid {self.process.pid}) exited unexpectedly {cause}. "
-            "With num_workers=0, the dataset runs in this process, where it is easier to debug"
+            f"DataLoader worker {self.number} (pid {self.process.pid}) exited unexpectedly "
+            f"{cause}. To debug the dataset in this process, use num_workers=0"
         )
 
 
@@ -90,6 +90,12 @@ def _dismiss(workers: list[_Worker]) -> None:
             worker.process.kill()
             worker.process.join()
         workers.clear()
+
+
+def _rank() -> int:
+    """Ranks are usually seeded alike, yet their workers must differ."""
+    joined = hasattr(retape.distributed, "is_initialized") and retape.distributed.is_initialized()
+    return retape.distributed.get_rank() if joined else 0  # a plugin provides both
 
 
 class Crew:
@@ -131,13 +137,7 @@ class Crew:
             while self._owing:  # to an epoch that was abandoned
                 self._collect()
             self._keys, self._epoch, self._finished = keys, self._epoch + 1, False
-            # Ranks are usually seeded alike.
-            rank = (
-                retape.distributed.get_rank()
-                if hasattr(retape, "distributed") and retape.distributed.is_initialized()
-                else 0
-            )
-            for place, worker in enumerate(self._workers, rank * len(self._workers)):
+            for place, worker in enumerate(self._workers, _rank() * len(self._workers)):
                 worker.seed, worker.exhausted = seed + place, False
             for worker in self._workers * self._ahead:
                 self._request(worker)

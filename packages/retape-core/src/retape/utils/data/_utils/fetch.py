@@ -7,11 +7,24 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from retape.utils.data.dataset import IterableDataset, _samples_of
+import retape
+from retape._core.tensor import Tensor
+from retape.utils.data._utils.collate import default_collate
+from retape.utils.data.dataset import IterableDataset, Subset, TensorDataset, _samples_of
 
 
 class Exhausted(Exception):
     """An iterable dataset has no further batch."""
+
+
+def _rows(dataset: Any, indices: Any) -> list[Tensor] | None:
+    """A batch of a plain TensorDataset, by one gather for each tensor and not a view per sample."""
+    while type(dataset) is Subset:
+        dataset, indices = dataset.dataset, [dataset.indices[index] for index in indices]
+    if type(dataset) is not TensorDataset or set(map(type, indices)) != {int}:
+        return None
+    chosen = retape.tensor(list(indices), device="cpu")
+    return [tensor[chosen.to(tensor.device)].contiguous() for tensor in dataset.tensors]
 
 
 @dataclass
@@ -28,6 +41,8 @@ class Fetcher:
 
     def fetch(self, key: Any) -> Any:
         """`key` is an index or, if batched, a list of them. A stream only looks at its length."""
+        if self.batched and self.collate is default_collate and (rows := _rows(self.dataset, key)):
+            return rows
         try:
             stream = self._stream
             return self.collate(

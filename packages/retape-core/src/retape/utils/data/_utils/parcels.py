@@ -42,7 +42,7 @@ class _Pickler(pickle.Pickler):
         if type(x) is not Tensor or not x.is_cpu or x.requires_grad or _attributes(x):
             return NotImplemented
         order = x._spec.order
-        values = np.require(host.as_array(x).transpose(order), requirements="CW")
+        values = np.require(host.as_array(x).transpose(order), requirements=["C", "W"])
         return _rebuilt, (values, order, x.dtype)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import os
 import pickle
 import queue
@@ -128,6 +129,7 @@ def serve(number: int, luggage: Luggage, connection: Connection) -> None:
     # Ctrl-C reaches the whole process group, and is the caller's to handle.
     signal.signal(signal.SIGINT, lambda *_: None)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    gc.freeze()  # a collection would copy the pages of every inherited object
     retape.set_num_threads(1)
     retape.set_default_device(None)
     worker.lender = lender = Lender()
