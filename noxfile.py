@@ -82,6 +82,13 @@ def build(session: nox.Session) -> None:
 
 
 @nox.session
+def docs(session: nox.Session) -> None:
+    """Build the manual into site/."""
+    install(session, "-e", ".[vision]", *nox.project.dependency_groups(PROJECT, "docs"))
+    session.run("mkdocs", *(session.posargs or ["build", "--strict"]))
+
+
+@nox.session
 def asv(session: nox.Session) -> None:
     """Run the benchmarks on the working tree, or give asv any other arguments."""
     install(session, "-e", ".", "asv")
