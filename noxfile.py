@@ -14,6 +14,7 @@ PROJECT = nox.project.load_toml("pyproject.toml")
 MEMBERS = [
     Path(source).parent for source in PROJECT["tool"]["setuptools"]["packages"]["find"]["where"]
 ]
+PYTHONS = nox.project.python_versions(PROJECT)
 
 
 def install(session: nox.Session, *requirements: str) -> None:
@@ -21,6 +22,11 @@ def install(session: nox.Session, *requirements: str) -> None:
         # Most of what arrives is never imported; the rest is compiled once, on first use.
         session.install("--no-compile", *requirements)
         session.env["PYTHONDONTWRITEBYTECODE"] = ""
+
+
+def prove(session: nox.Session, proof: str) -> None:
+    install(session, "build", "pip>=22.3")
+    session.run("python", "tools/installs.py", proof, *session.posargs)
 
 
 @nox.session
@@ -79,6 +85,25 @@ def build(session: nox.Session) -> None:
     install(session, "build", "setuptools>=70.1")  # the first that needs no `wheel`
     for project in (Path(), *MEMBERS):
         session.run("python", "-m", "build", "--no-isolation", "--outdir=dist", str(project))
+
+
+@nox.session
+@nox.parametrize("proof", [nox.param(name, id=name) for name in ("bundle", "parts", "example")])
+def installs(session: nox.Session, proof: str) -> None:
+    """Install the bundle, its parts or the example plugin outside the checkout, and use them."""
+    prove(session, proof)
+
+
+@nox.session(python=PYTHONS[0])
+def oldest(session: nox.Session) -> None:
+    """Train and check on the oldest Python, with every dependency at its lower bound."""
+    prove(session, "oldest")
+
+
+@nox.session(python=PYTHONS[-1])
+def newest(session: nox.Session) -> None:
+    """Train and check on the newest Python, with the newest of every dependency."""
+    prove(session, "newest")
 
 
 @nox.session

@@ -1,4 +1,4 @@
-"""Write the files that list retape's names: stubs for editors and mypy, and a table in the docs."""
+"""Write the files that list retape's names: stubs, who provides each, and a table in the docs."""
 
 from __future__ import annotations
 
@@ -154,13 +154,23 @@ def _page(plugins: set[str]) -> str:
     return prose + _TABLE_HEAD + "".join(f"| `{path}` | {x} |\n" for path, x in cells.items())
 
 
+def _providers(plugins: set[str]) -> str:
+    entries = ""
+    for plugin in sorted(plugins):
+        places = sorted(f"{x}.{y}" for (x, y), e in registry.exports.items() if e.plugin == plugin)
+        listing = textwrap.indent(textwrap.fill(" ".join(places), 92), " " * 8)
+        entries += f'    "{plugin}": """\n{listing}\n    """,\n'
+    summary = "The names of retape's own plugins. Written by tools/stubs.py; do not edit."
+    return f'"""{summary}"""\n\nPROVIDED = {{\n{entries}}}\n'
+
+
 def stubs() -> dict[Path, str]:
     """What each file should hold, for the core and the plugins of this repository."""
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     ours = {CORE, *project["entry-points"]["retape"]}
-    if broken := ours & set(registry.failures):
-        raise RuntimeError(f"the plugins {sorted(broken)} failed to load; repair them first")
-    files = {PAGE: _page(ours)}
+    if absent := ours - {CORE, *registry.plugin_names()}:
+        raise RuntimeError(f"the plugins {sorted(absent)} are not loaded; install or repair them")
+    files = {PAGE: _page(ours), FOLDER / "providers.py": _providers(ours - {CORE})}
     for namespace, stem in _FILES.items():
         exports = {
             export.name: export.value

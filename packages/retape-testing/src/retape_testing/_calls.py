@@ -84,7 +84,12 @@ class Call:
         if callable(self.sample.function) or importlib.util.find_spec("torch") is None:
             return None
         torch = importlib.import_module("torch")
-        function = _resolved(torch, self.sample.function)
+        try:
+            function = _resolved(torch, self.sample.function)
+        except AttributeError:
+            raise AssertionError(
+                f"PyTorch has no {self.sample.function}; give the sample a reference with .against"
+            ) from None
         return lambda: [
             np.asarray(x) for x in self._apply(function, map(torch.tensor, self.arrays))
         ]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from retape import cuda
 from retape._core.registry import CORE, registry
 from retape.plugin import Sample, Values
 from retape_testing import _checks, _core_samples
@@ -30,12 +31,15 @@ class Case:
             self.check(self.sample, self.device, self.dtype)
 
     def __str__(self) -> str:
-        return f"{self.plugin}: {describe(self.sample)} {self.check.__name__} {self.dtype}"
+        title = f"{self.plugin}: {describe(self.sample)} {self.check.__name__} {self.dtype}"
+        return title if self.device == "cpu" else f"{title} on {self.device}"
 
 
 def samples_of(plugin: str) -> list[Sample]:
     if plugin == CORE:
         return _core_samples.SAMPLES
+    if error := registry.failures.get(plugin):
+        raise LookupError(f"the plugin {plugin!r} failed to load; repair it") from error
     if plugin not in plugin_names():
         raise LookupError(f"no plugin named {plugin!r} is loaded; choose from {plugin_names()}")
     return [sample for found in registry.call(plugin, "retape_samples") for sample in found]
@@ -49,6 +53,33 @@ def cases(*plugins: str, device: str = "cpu") -> list[Case]:
     """Every check of the samples of these plugins, or of all that are installed."""
     samples = [(name, sample) for name in plugins or plugin_names() for sample in samples_of(name)]
     return [case for plugin, sample in samples for case in cases_for(plugin, sample, device)]
+
+
+def suite(plugin: str) -> list[Case]:
+    """The whole kit for one plugin: its checks on the CPU and on CUDA, and its kernels' assembly.
+
+    Where device "cuda" is unavailable, one case that is skipped says why.
+    """
+    if not (samples := samples_of(plugin)):
+        raise LookupError(f"the plugin {plugin!r} has no samples; give it a hook retape_samples")
+    if not cuda.is_available():
+        return [*cases(plugin), Case(plugin, samples[0], unavailable, "cuda", "float32", True)]
+    assembled = [Case(plugin, x, assembly, "cuda", "float32", False) for x in samples]
+    sound = [case for case in assembled if case.sample._error is None]
+    return [*cases(plugin), *cases(plugin, device="cuda"), *sound]
+
+
+def unavailable(sample: Sample, device: str, dtype: str) -> None:
+    raise _checks.Skipped(f"no check ran on CUDA: {cuda._why_unavailable()}")
+
+
+def assembly(sample: Sample, device: str, dtype: str) -> None:
+    """The kernels assemble for real GPUs, with no spills and no unmeant float64."""
+    from retape_testing.assembly import check_sample  # needs the `cuda` extra
+
+    with _checks.tf32(allowed=True):  # so that a sample's tensor-core kernels count too
+        check_sample(sample, dtype)
+    check_sample(sample, dtype)
 
 
 def cases_for(plugin: str, sample: Sample, device: str) -> list[Case]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import re
+import unittest
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -24,8 +25,8 @@ _STEP, _DIFFERENCE_TOLERANCE = 1e-6, 1e-6
 _Function = Callable[[Sequence[Tensor]], list[Tensor]]
 
 
-class Skipped(Exception):
-    """A check could not run; the message says why."""
+class Skipped(unittest.SkipTest):
+    """A check could not run; the message says why. pytest reports it as a skip."""
 
 
 @contextlib.contextmanager

@@ -47,6 +47,8 @@ def main() -> int:
     command = arguments.pop("command")
     known = [CORE, *registry.plugin_names(), *registry.failures]
     if unknown := [name for name in arguments.get("plugins", ()) if name not in known]:
+        if unknown[0] in registry.absent_plugins():
+            parser.error(f"the plugin {unknown[0]!r} is absent; install retape-{unknown[0]}")
         parser.error(f"no plugin is named {unknown[0]!r}; choose from {', '.join(known)}")
     if command == "run" and not os.path.exists(script := arguments["command_line"][0]):
         parser.error(f"there is no script {script!r}")

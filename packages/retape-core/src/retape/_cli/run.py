@@ -10,6 +10,7 @@ from pathlib import Path
 from types import ModuleType
 
 from retape._cli import aliases
+from retape._core.absent import AbsentPluginError
 
 _THEIRS = {ours: theirs for theirs, ours in aliases.OURS.items()}
 
@@ -26,6 +27,8 @@ def _lacking(error: Exception) -> str | None:
         imported = re.match(r"cannot import name '(\w+)'", str(error))
         return _as_in_pytorch(f"{error.name}.{imported[1]}" if imported else error.name)
     if not isinstance(error, AttributeError) or not error.name:
+        return None
+    if isinstance(error, AbsentPluginError):  # which says what to install
         return None
     if isinstance(error.obj, ModuleType):
         return _as_in_pytorch(f"{error.obj.__name__}.{error.name}")

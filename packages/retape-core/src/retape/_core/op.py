@@ -97,14 +97,15 @@ class Op:
 
     # Declaring
 
-    def gradient(self, *inputs: str) -> Callable[[_F], _F]:
+    def gradient(self, *inputs: str, zeros: bool = False) -> Callable[[_F], _F]:
         """Declare the rule for one input's gradient, or for several inputs' as a tuple.
 
         A rule calls ops, and returns None for a gradient that is zero. It gets what its
         parameters name, and nothing else is saved:
 
         - `grad`, the gradient of the first output, or `grad_<output>`. When an op has several
-          floating-point outputs, those with a zero gradient arrive as None;
+          floating-point outputs, those with a zero gradient arrive as None, or with `zeros` as
+          tensors of zeros that take no memory;
         - any input, output or attribute, or `<input>_spec`;
         - `wanted`, which tells for each of `inputs` whether its gradient will be used.
 
@@ -115,7 +116,8 @@ class Op:
             if unknown := set(inputs) - set(self._inputs):
                 raise TypeError(f"{self.name} has no input {unknown}; it has {list(self._inputs)}")
             sources = tuple(map(self._source, inspect.signature(rule).parameters))
-            self._rules.append((inputs, rule, sources))
+            completed = self._given_zeros(rule, sources) if zeros else (rule, sources)
+            self._rules.append((inputs, *completed))
             self._recipes.clear()
             return rule
 
@@ -163,6 +165,21 @@ class Op:
             return function
 
         return declare
+
+    def _given_zeros(
+        self, rule: Callable[..., Any], sources: tuple[Any, ...]
+    ) -> tuple[Callable[..., Any], tuple[Any, ...]]:
+        """A rule, and its sources, that hands `rule` zeros for the gradients that are None."""
+        from retape._core.primitives import filled  # whose module is made of ops
+
+        def completed(specs: Sequence[Spec | None], attributes: Attributes, *values: Any) -> Any:
+            given = list(values)
+            for index, (source, output) in enumerate(sources):
+                if source is Source.GRAD and given[index] is None:
+                    given[index] = filled(self._infer(specs, attributes)[output], 0)
+            return rule(*given)
+
+        return completed, ((Source.INPUT_SPEC, slice(None)), (Source.ATTRIBUTES, None), *sources)
 
     def _source(self, name: str) -> tuple[Source, Any]:
         sources: list[tuple[Source, dict[str, Any]]] = [

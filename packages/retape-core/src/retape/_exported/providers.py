@@ -1,0 +1,113 @@
+"""The names of retape's own plugins. Written by tools/stubs.py; do not edit."""
+
+PROVIDED = {
+    "collectives": """
+        collectives.all_gather collectives.all_reduce collectives.broadcast distributed.ReduceOp
+        distributed.Work distributed._agree distributed._average_all distributed._broadcast_all
+        distributed.all_gather distributed.all_gather_into_tensor distributed.all_reduce
+        distributed.barrier distributed.broadcast distributed.destroy_process_group
+        distributed.get_rank distributed.get_world_size distributed.group
+        distributed.init_process_group distributed.is_available distributed.is_initialized
+        distributed.reduce
+    """,
+    "conv": """
+        F.conv1d F.conv2d F.conv3d F.conv_transpose1d F.conv_transpose2d F.conv_transpose3d
+        retape.conv1d retape.conv2d retape.conv3d retape.conv_transpose1d retape.conv_transpose2d
+        retape.conv_transpose3d
+    """,
+    "elementwise": """
+        F.elu F.elu_ F.gelu F.hardtanh F.hardtanh_ F.leaky_relu F.leaky_relu_ F.logsigmoid F.relu
+        F.relu6 F.relu_ F.sigmoid F.silu F.softplus F.tanh Tensor.__abs__ Tensor.__add__
+        Tensor.__and__ Tensor.__eq__ Tensor.__floordiv__ Tensor.__ge__ Tensor.__gt__ Tensor.__iadd__
+        Tensor.__iand__ Tensor.__ifloordiv__ Tensor.__imod__ Tensor.__imul__ Tensor.__invert__
+        Tensor.__ior__ Tensor.__ipow__ Tensor.__isub__ Tensor.__itruediv__ Tensor.__ixor__
+        Tensor.__le__ Tensor.__lt__ Tensor.__mod__ Tensor.__mul__ Tensor.__ne__ Tensor.__neg__
+        Tensor.__or__ Tensor.__pow__ Tensor.__radd__ Tensor.__rand__ Tensor.__rfloordiv__
+        Tensor.__rmod__ Tensor.__rmul__ Tensor.__ror__ Tensor.__rpow__ Tensor.__rsub__
+        Tensor.__rtruediv__ Tensor.__rxor__ Tensor.__sub__ Tensor.__truediv__ Tensor.__xor__
+        Tensor.abs Tensor.abs_ Tensor.acos Tensor.acos_ Tensor.add Tensor.add_ Tensor.addcdiv
+        Tensor.addcdiv_ Tensor.addcmul Tensor.addcmul_ Tensor.asin Tensor.asin_ Tensor.atan
+        Tensor.atan2 Tensor.atan2_ Tensor.atan_ Tensor.bitwise_and Tensor.bitwise_and_
+        Tensor.bitwise_not Tensor.bitwise_not_ Tensor.bitwise_or Tensor.bitwise_or_
+        Tensor.bitwise_xor Tensor.bitwise_xor_ Tensor.ceil Tensor.ceil_ Tensor.clamp Tensor.clamp_
+        Tensor.clamp_max Tensor.clamp_max_ Tensor.clamp_min Tensor.clamp_min_ Tensor.clip
+        Tensor.clip_ Tensor.cos Tensor.cos_ Tensor.cosh Tensor.cosh_ Tensor.div Tensor.div_
+        Tensor.eq Tensor.eq_ Tensor.erf Tensor.erf_ Tensor.exp Tensor.exp_ Tensor.expm1
+        Tensor.expm1_ Tensor.floor Tensor.floor_ Tensor.floor_divide Tensor.floor_divide_ Tensor.ge
+        Tensor.ge_ Tensor.gt Tensor.gt_ Tensor.isfinite Tensor.isinf Tensor.isnan Tensor.le
+        Tensor.le_ Tensor.lerp Tensor.lerp_ Tensor.log Tensor.log10 Tensor.log10_ Tensor.log1p
+        Tensor.log1p_ Tensor.log2 Tensor.log2_ Tensor.log_ Tensor.logical_and Tensor.logical_and_
+        Tensor.logical_not Tensor.logical_not_ Tensor.logical_or Tensor.logical_or_
+        Tensor.logical_xor Tensor.logical_xor_ Tensor.lt Tensor.lt_ Tensor.masked_fill
+        Tensor.masked_fill_ Tensor.maximum Tensor.minimum Tensor.mul Tensor.mul_ Tensor.nan_to_num
+        Tensor.nan_to_num_ Tensor.ne Tensor.ne_ Tensor.neg Tensor.neg_ Tensor.pow Tensor.pow_
+        Tensor.reciprocal Tensor.reciprocal_ Tensor.relu Tensor.relu_ Tensor.remainder
+        Tensor.remainder_ Tensor.round Tensor.round_ Tensor.rsqrt Tensor.rsqrt_ Tensor.sigmoid
+        Tensor.sigmoid_ Tensor.sign Tensor.sign_ Tensor.sin Tensor.sin_ Tensor.sinh Tensor.sinh_
+        Tensor.sqrt Tensor.sqrt_ Tensor.square Tensor.square_ Tensor.sub Tensor.sub_ Tensor.tan
+        Tensor.tan_ Tensor.tanh Tensor.tanh_ Tensor.trunc Tensor.trunc_ Tensor.where retape.abs
+        retape.abs_ retape.acos retape.acos_ retape.add retape.addcdiv retape.addcmul retape.asin
+        retape.asin_ retape.atan retape.atan2 retape.atan_ retape.bitwise_and retape.bitwise_not
+        retape.bitwise_or retape.bitwise_xor retape.ceil retape.ceil_ retape.clamp retape.clamp_
+        retape.clamp_max retape.clamp_max_ retape.clamp_min retape.clamp_min_ retape.clip
+        retape.clip_ retape.cos retape.cos_ retape.cosh retape.cosh_ retape.div retape.eq retape.erf
+        retape.erf_ retape.exp retape.exp_ retape.expm1 retape.expm1_ retape.floor retape.floor_
+        retape.floor_divide retape.ge retape.gt retape.isfinite retape.isinf retape.isnan retape.le
+        retape.lerp retape.log retape.log10 retape.log10_ retape.log1p retape.log1p_ retape.log2
+        retape.log2_ retape.log_ retape.logical_and retape.logical_not retape.logical_or
+        retape.logical_xor retape.lt retape.masked_fill retape.maximum retape.minimum retape.mul
+        retape.nan_to_num retape.nan_to_num_ retape.ne retape.neg retape.neg_ retape.pow
+        retape.reciprocal retape.reciprocal_ retape.relu retape.relu_ retape.remainder retape.round
+        retape.round_ retape.rsqrt retape.rsqrt_ retape.sigmoid retape.sigmoid_ retape.sign
+        retape.sign_ retape.sin retape.sin_ retape.sinh retape.sinh_ retape.sqrt retape.sqrt_
+        retape.square retape.square_ retape.sub retape.tan retape.tan_ retape.tanh retape.tanh_
+        retape.trunc retape.trunc_ retape.where
+    """,
+    "indexing": """
+        F.embedding F.one_hot F.pad Tensor.__getitem__ Tensor.__setitem__ Tensor.flip Tensor.gather
+        Tensor.index_add Tensor.index_add_ Tensor.index_put Tensor.index_put_ Tensor.index_select
+        Tensor.masked_select Tensor.nonzero Tensor.repeat Tensor.repeat_interleave Tensor.roll
+        Tensor.scatter Tensor.scatter_ Tensor.scatter_add Tensor.scatter_add_ Tensor.tile
+        Tensor.tril Tensor.tril_ Tensor.triu Tensor.triu_ retape.cat retape.concat retape.flip
+        retape.gather retape.index_add retape.index_put retape.index_put_ retape.index_select
+        retape.masked_select retape.nonzero retape.repeat_interleave retape.roll retape.scatter
+        retape.scatter_add retape.stack retape.tile retape.tril retape.triu
+    """,
+    "matmul": """
+        F.linear Tensor.__matmul__ Tensor.addmm Tensor.addmm_ Tensor.baddbmm Tensor.baddbmm_
+        Tensor.bmm Tensor.dot Tensor.matmul Tensor.mm Tensor.mv Tensor.outer linalg.matmul
+        retape.addmm retape.baddbmm retape.bmm retape.dot retape.einsum retape.matmul retape.mm
+        retape.mv retape.outer retape.tensordot
+    """,
+    "normalization": """
+        F.batch_norm F.binary_cross_entropy F.binary_cross_entropy_with_logits F.cosine_similarity
+        F.cross_entropy F.group_norm F.huber_loss F.instance_norm F.kl_div F.l1_loss F.layer_norm
+        F.mse_loss F.nll_loss F.normalize F.rms_norm F.scaled_dot_product_attention F.smooth_l1_loss
+    """,
+    "pooling": """
+        F.adaptive_avg_pool1d F.adaptive_avg_pool2d F.adaptive_avg_pool3d F.adaptive_max_pool1d
+        F.adaptive_max_pool2d F.adaptive_max_pool3d F.avg_pool1d F.avg_pool2d F.avg_pool3d
+        F.interpolate F.max_pool1d F.max_pool2d F.max_pool3d
+    """,
+    "random": """
+        F.dropout F.dropout1d F.dropout2d F.dropout3d Tensor.bernoulli Tensor.bernoulli_
+        Tensor.exponential_ Tensor.multinomial Tensor.normal_ Tensor.random_ Tensor.uniform_
+        cuda.get_rng_state cuda.initial_seed cuda.manual_seed cuda.manual_seed_all
+        cuda.set_rng_state retape.Generator retape.bernoulli retape.get_rng_state
+        retape.initial_seed retape.manual_seed retape.multinomial retape.normal retape.rand
+        retape.rand_like retape.randint retape.randint_like retape.randn retape.randn_like
+        retape.randperm retape.seed retape.set_rng_state
+    """,
+    "reductions": """
+        F.log_softmax F.softmax Tensor.all Tensor.allclose Tensor.amax Tensor.amin Tensor.any
+        Tensor.argmax Tensor.argmin Tensor.argsort Tensor.cumprod Tensor.cumprod_ Tensor.cumsum
+        Tensor.cumsum_ Tensor.equal Tensor.isclose Tensor.log_softmax Tensor.logsumexp Tensor.max
+        Tensor.mean Tensor.median Tensor.min Tensor.mode Tensor.norm Tensor.prod Tensor.softmax
+        Tensor.sort Tensor.std Tensor.sum Tensor.topk Tensor.trace Tensor.var linalg.norm
+        linalg.vector_norm retape.all retape.allclose retape.amax retape.amin retape.any
+        retape.argmax retape.argmin retape.argsort retape.cumprod retape.cumsum retape.equal
+        retape.isclose retape.log_softmax retape.logsumexp retape.max retape.mean retape.median
+        retape.min retape.mode retape.norm retape.prod retape.softmax retape.sort retape.std
+        retape.sum retape.topk retape.trace retape.var retape.var_mean
+    """,
+}
