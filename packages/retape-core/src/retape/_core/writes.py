@@ -66,9 +66,11 @@ def in_place(
                 if node and saved:
                     node.save_input(position, sources[position])
                 break
-    op._run(sources, attributes, targets)
-    for target in targets:
-        target._storage.version += 1
+    try:
+        op._run(sources, attributes, targets)
+    finally:  # Ctrl-C and a kernel's fault are raised after the memory has changed
+        for target in targets:
+            target._storage.version += 1
     if node:
         values = [target.detach() for target in targets]
         node.attach(values)

@@ -1,4 +1,7 @@
-"""Compiled kernels on disk, under a key that covers everything they were built from."""
+"""Compiled kernels on disk, under a key that covers everything they were built from.
+
+An entry is a checksum and then the code. It is run as it is, so only its user may have written it.
+"""
 
 from __future__ import annotations
 
@@ -6,26 +9,32 @@ import contextlib
 import functools
 import hashlib
 import os
-import sys
+import re
+import stat
 import tempfile
 import time
-import types
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-
-from retape._devices import debug
+from retape._devices import debug, settings
+from retape._devices.locks import building
 
 _DIGEST_BYTES = 32
-_LIBRARIES = {"numba", "numba_cuda", "llvmlite", "numpy", "cuda", *sys.stdlib_module_names}
+_DEFAULT_LIMIT = 512 << 20
+_OWN_FILE = re.compile(r"[0-9a-f]{40}\.kernel(\w+\.draft)?")  # a killed process leaves its draft
+
+_allowances: dict[Path, int] = {}  # what this process may add to a folder before measuring it
 
 
 def directory() -> Path:
     home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
     return Path(os.environ.get("RETAPE_CACHE_DIR") or Path(home, "retape"))
+
+
+def size_limit() -> int:
+    limit = settings.megabytes("RETAPE_CACHE_MB")
+    return _DEFAULT_LIMIT if limit is None else limit
 
 
 def cached(name: str, key: object, build: Callable[[], bytes], *, backend: str = "**") -> bytes:
@@ -40,30 +49,87 @@ def cached(name: str, key: object, build: Callable[[], bytes], *, backend: str =
     def checksum(code: bytes) -> bytes:
         return hashlib.sha256(identity.digest() + code).digest()
 
-    with contextlib.suppress(OSError):
-        stored = path.read_bytes()
-        if stored[:_DIGEST_BYTES] == checksum(stored[_DIGEST_BYTES:]):
-            return stored[_DIGEST_BYTES:]
-    start = time.perf_counter()
-    code = build()
-    debug.log(debug.COMPILES, f"compiled {name} in {1e3 * (time.perf_counter() - start):.0f} ms")
-    _store(path, checksum(code) + code)
+    usable = _prepare(path.parent)
+    stored = _load(path) if usable else b""
+    if stored[:_DIGEST_BYTES] == checksum(stored[_DIGEST_BYTES:]):
+        return stored[_DIGEST_BYTES:]
+    with building():
+        start = time.perf_counter()
+        code = build()
+        milliseconds = 1e3 * (time.perf_counter() - start)
+        debug.log(debug.COMPILES, f"compiled {name} in {milliseconds:.0f} ms")
+        if usable:
+            _store(path, checksum(code) + code)
     return code
+
+
+def _is_private(status: os.stat_result) -> bool:
+    return status.st_uid == os.geteuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+
+
+def _prepare(folder: Path) -> bool:
+    """Make the folder, and tell whether it can be trusted."""
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if _is_private(folder.stat()):
+            return True
+        _warn(folder, "is ignored, since another user could put code there", "run chmod 700 on it")
+    except OSError as error:
+        _warn(folder, f"cannot be made ({error.strerror})", "mend that")
+    return False
+
+
+def _load(path: Path) -> bytes:
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        if _is_private(os.fstat(file.fileno())):  # it may date from when the folder was shared
+            with contextlib.suppress(OSError):  # a read-only cache still serves
+                os.utime(file.fileno())
+            return file.read()
+    return b""
 
 
 def _store(path: Path, content: bytes) -> None:
     try:
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-            draft = Path(folder, path.name)
-            draft.write_bytes(content)
-            draft.replace(path)
+        _make_room(path.parent, len(content))
+        if len(content) > size_limit():
+            return
+        descriptor, draft = tempfile.mkstemp(".draft", path.name, path.parent)
+        try:
+            with open(descriptor, "wb") as file:
+                file.write(content)
+            os.replace(draft, path)
+        finally:
+            Path(draft).unlink(missing_ok=True)
+    except FileNotFoundError:  # another process has just made room, or cleared the cache
+        pass
     except OSError as error:
-        warnings.warn(
-            f"cannot write to the kernel cache {path.parent} ({error.strerror}), so every run will "
-            "compile again; set RETAPE_CACHE_DIR to a writable folder",
-            stacklevel=1,
-        )
+        _warn(path.parent, f"cannot be written ({error.strerror})", "mend that")
+
+
+def _make_room(folder: Path, nbytes: int) -> None:
+    """Delete the entries that were used longest ago, leaving room for a few more than one."""
+    if _allowances.get(folder, 0) < nbytes:
+        _allowances[folder] = max(size_limit() // 16, nbytes)
+        entries = []
+        for entry in os.scandir(folder):
+            with contextlib.suppress(FileNotFoundError):  # other processes delete too
+                if _OWN_FILE.fullmatch(entry.name):
+                    entries.append((entry.stat().st_mtime_ns, entry.stat().st_size, entry.name))
+        total = _allowances[folder]
+        for _, size, name in sorted(entries, reverse=True):
+            total += size
+            if total > size_limit():
+                (folder / name).unlink(missing_ok=True)
+    _allowances[folder] -= nbytes
+
+
+@functools.lru_cache(maxsize=16)  # Numba resets Python's own memory of warnings
+def _warn(folder: Path, problem: str, remedy: str) -> None:
+    warnings.warn(
+        f"the kernel cache {folder} {problem}, so every run will compile again; {remedy}, or set "
+        "RETAPE_CACHE_DIR to a writable folder of your own",
+        stacklevel=1,
+    )
 
 
 @functools.cache
@@ -71,59 +137,3 @@ def _own_source(backend: str) -> str:
     home = Path(__file__).parent
     files = sorted({*home.glob("*.py"), *home.glob(f"{backend}/**/*.py")})
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
-
-
-def fingerprint(kernel: object) -> str:
-    """A digest of a function's code, its closure, and all the functions and constants it names."""
-    return hashlib.sha256("\n".join(_describe(kernel, {})).encode()).hexdigest()
-
-
-def _describe(thing: Any, seen: dict[int, tuple[int, object]]) -> Iterator[str]:
-    if isinstance(thing, tuple | list):
-        yield f"{type(thing).__name__} of {len(thing)}"
-        for item in thing:
-            yield from _describe(item, seen)
-    elif isinstance(thing, dict):
-        yield from _describe(list(thing.items()), seen)
-    elif isinstance(thing, set | frozenset):
-        yield repr(sorted(map(repr, thing)))
-    elif isinstance(thing, np.ndarray):
-        yield f"{thing.dtype} {thing.shape} {thing.tobytes().hex()}"
-    elif isinstance(thing, types.ModuleType):
-        yield thing.__name__
-    elif isinstance(thing, types.CodeType):
-        yield thing.co_code.hex()
-        yield from _describe((thing.co_names, thing.co_consts), seen)
-    elif isinstance(thing, functools.partial):
-        yield from _describe((thing.func, thing.args, thing.keywords), seen)
-    elif not callable(thing):
-        # An object with no repr of its own would put its address in the key.
-        plain = thing.__class__.__repr__ is object.__repr__ and hasattr(thing, "__dict__")
-        yield from _describe((type(thing), vars(thing)), seen) if plain else [repr(thing)]
-    elif id(thing) in seen:
-        yield f"callable {seen[id(thing)][0]}"
-    else:
-        seen[id(thing)] = len(seen), thing
-        yield from _describe(_parts(thing), seen)
-
-
-def _parts(function: Any) -> object:
-    if str(getattr(function, "__module__", "")).partition(".")[0] in _LIBRARIES:
-        return getattr(function, "__qualname__", None) or repr(function)
-    if isinstance(function, type):
-        return [part for part in vars(function).values() if isinstance(part, types.FunctionType)]
-    if not isinstance(function, types.FunctionType):  # a dispatcher, an intrinsic or a cache
-        options = getattr(function, "targetoptions", {})
-        return getattr(function, "__wrapped__", None) or repr(function), dict(options)
-    names = sorted(_names(function.__code__))
-    named = [function.__globals__[name] for name in names if name in function.__globals__]
-    named += [cell.cell_contents for cell in function.__closure__ or ()]
-    for module in [thing for thing in named if isinstance(thing, types.ModuleType)]:
-        if module.__name__.partition(".")[0] not in _LIBRARIES:
-            named += [vars(module)[name] for name in names if name in vars(module)]
-    return function.__code__, function.__defaults__, named
-
-
-def _names(code: types.CodeType) -> set[str]:
-    nested = (_names(inner) for inner in code.co_consts if isinstance(inner, types.CodeType))
-    return set(code.co_names).union(*nested)

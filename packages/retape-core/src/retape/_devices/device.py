@@ -6,10 +6,10 @@ import functools
 import importlib
 import os
 import re
-import threading
 from typing import TYPE_CHECKING
 
 from retape._devices.cuda.driver import Unavailable, provider
+from retape._devices.locks import building
 
 if TYPE_CHECKING:
     from retape._devices.backend import Backend
@@ -50,8 +50,6 @@ DeviceLike = device | str | int
 CPU = device("cpu")
 _canonical = {CPU: CPU}
 _backends: dict[device, Backend] = {}
-_opening = threading.RLock()
-os.register_at_fork(after_in_child=lambda: globals().update(_opening=threading.RLock()))
 
 
 @functools.cache
@@ -77,7 +75,7 @@ def _own_gpu() -> int:
 def backend_of(place: device) -> Backend:
     """The backend of a resolved device, opened on first use."""
     if place not in _backends:
-        with _opening:
+        with building():
             if place not in _backends:
                 module = importlib.import_module(_BACKENDS[place.type])
                 _backends[place] = module.open_backend(place)

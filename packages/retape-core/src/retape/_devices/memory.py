@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import os
-import threading
-import weakref
 from collections.abc import Callable
+from types import MethodType
 from typing import Protocol
+
+from retape._devices.locks import process_lock
 
 _ALWAYS_CACHED = 256 << 20
 
@@ -41,14 +41,10 @@ class Borrowed(Storage):
 
 
 class _Pooled(Storage):
-    __slots__ = ("home",)
-    home: list[object]
+    """Its finalizer is a built-in: Ctrl-C would be lost if it landed in a Python function."""
 
-    def __del__(self) -> None:
-        try:  # noqa: SIM105 (contextlib.suppress would double the cost of freeing)
-            self.home.append(self.owner)
-        except AttributeError:  # Ctrl-C while it was being set up
-            pass
+    __slots__ = ("__del__",)
+    __del__: Callable[[], None]
 
 
 class Allocator:
@@ -60,15 +56,15 @@ class Allocator:
     def __init__(self, name: str, reserve: Callable[[int], Block]) -> None:
         self._name, self._reserve = name, reserve
         self._free: dict[int, list[Block]] = {}
-        self._lock = threading.RLock()
+        self._lock = process_lock()
         self.reserved = self._peak = 0
-        _allocators.add(self)
 
     def supplier(self, nbytes: int) -> Callable[[], Storage]:
         """A function that allocates `nbytes`; plans keep it, so a call does no arithmetic."""
         step = max(64, 1 << max(nbytes.bit_length() - 4, 0))  # eight classes per doubling
         size = max(-(-nbytes // step), 1) * step
         free = self._free.setdefault(size, [])
+        give_back = free.append
 
         def allocate() -> Storage:
             try:
@@ -77,7 +73,7 @@ class Allocator:
                 block = self._grow(size)
             storage = _Pooled()
             storage.address, storage.owner, storage.version = block.address, block, 0
-            storage.home = free  # type: ignore[assignment]
+            storage.__del__ = MethodType(give_back, block)
             return storage
 
         return allocate
@@ -88,7 +84,7 @@ class Allocator:
 
     def release(self) -> None:
         """Give every cached block back to the system."""
-        with self._lock:
+        with self._lock():
             for size, blocks in list(self._free.items()):
                 for _ in range(len(blocks)):
                     try:
@@ -98,16 +94,15 @@ class Allocator:
                     self.reserved -= size
 
     def _grow(self, size: int) -> Block:
-        with self._lock:
-            cached = self.cached
-            if cached > max(self._peak, _ALWAYS_CACHED):
+        with self._lock():
+            if self.cached > max(self._peak, _ALWAYS_CACHED):
                 self.release()
             try:
                 block = self._reserve(size)
             except MemoryError:
                 block = self._reserve_after_release(size)
             self.reserved += size
-            self._peak = max(self._peak, self.reserved - cached)
+            self._peak = max(self._peak, self.reserved - self.cached)
             return block
 
     def _reserve_after_release(self, size: int) -> Block:
@@ -119,14 +114,3 @@ class Allocator:
                 f"{self._name} is out of memory: cannot allocate {size / 2**20:,.0f} MiB with "
                 f"{self.reserved / 2**20:,.0f} MiB in use; use smaller tensors or a smaller batch"
             ) from None
-
-
-_allocators: weakref.WeakSet[Allocator] = weakref.WeakSet()
-
-
-def _unlock_after_fork() -> None:
-    for allocator in _allocators:  # the thread that held a lock is not in the child
-        allocator._lock = threading.RLock()
-
-
-os.register_at_fork(after_in_child=_unlock_after_fork)

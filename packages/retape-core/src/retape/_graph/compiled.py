@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 import reprlib
 import sys
-import threading
 import types
 import warnings
 from collections.abc import Callable
@@ -19,6 +19,7 @@ from retape._core.origins import user_line
 from retape._core.state import anomaly, state
 from retape._core.tensor import Tensor
 from retape._devices import debug, dtypes
+from retape._devices.locks import process_lock, uninterrupted
 from retape._functions.defaults import or_default
 from retape._graph import nests
 from retape._graph.capture import Capture
@@ -100,7 +101,7 @@ class Compiled:
         self.__wrapped__ = function
         self._name = name or getattr(function, "__name__", type(function).__name__)
         self._entries: list[_Entry] = []  # the latest first
-        self._lock = threading.RLock()
+        self._lock = process_lock()
         self._misses = self._traces = self._unsettled_misses = 0
         self._changing: list[str] = []  # what the latest trace changed
         self._was_kept = True
@@ -138,7 +139,7 @@ class Compiled:
                 self._misses = self._unsettled_misses = 0
                 self._changing = []
                 return entry.variant(tensors)
-        with self._lock:
+        with self._lock():
             return self._trace(key, leaves, args, kwargs, cause)
 
     def _trace(
@@ -147,12 +148,14 @@ class Compiled:
         shown = ["a tensor" if isinstance(x, Tensor) else reprlib.repr(x) for x in leaves]
         self._account_for(cause or self._difference(key, shown))
         capture = Capture(self._name, self.__wrapped__, args, kwargs)
-        try:
-            variant = capture.variant()
-            result = capture.complete(variant)
-        except BaseException:
-            capture.abandon()
-            raise
+        with contextlib.ExitStack() as stack:
+            try:
+                variant = capture.variant()
+                stack.enter_context(uninterrupted())  # weights that are written cannot be put back
+                result = capture.complete(variant)
+            except BaseException:
+                capture.abandon()
+                raise
         unsettled = capture.unsettled + _changed_modes(key.modes)
         self._was_kept = not unsettled
         self._changing = unsettled or [slot.label for slot, _ in variant.effects.stores]

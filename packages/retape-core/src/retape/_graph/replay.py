@@ -74,9 +74,9 @@ class Variant:
                 writes.check_writable("compile", tensors[at], recorded=True)
         inputs = [tensors[at] for at in self.used] + numbers
         edges = [tensors[at]._edge or (tensors[at], 0) for at in self.terminals]
-        outputs = self.stage.program(inputs)
-        for at in effects.written:
+        for at in effects.written:  # first, since Ctrl-C is raised after the memory has changed
             tensors[at]._storage.version += 1
+        outputs = self.stage.program(inputs)
         made = exits.aliases(tensors, outputs)
         _become(kept, made)
         for number in exits.leaves:

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from retape._core.state import GradMode, state
 from retape._core.tape import Node
 from retape._core.tensor import Edge, Tensor
+from retape._devices.locks import process_lock
 from retape._devices.spec import Spec
 from retape._graph.ir import Builder, Call, Graph, Value, ancestry, effects_among
 from retape._graph.program import Program
@@ -53,7 +54,7 @@ class Recording:
 
     name: str
     recorder: Recorder
-    lock: threading.Lock = dataclasses.field(default_factory=threading.Lock)
+    lock: Callable[[], threading.RLock] = dataclasses.field(default_factory=process_lock)
 
 
 class Stage:
@@ -160,7 +161,7 @@ class Stage:
         """Trace a backward pass: its seeds, those that are terminals, its results, their ends."""
         recorder = self._recording.recorder
         stops = [key(self.ends[at].edge) for at in level.terminals]
-        with self._recording.lock, listening(recorder, None), GradMode(create_graph):
+        with self._recording.lock(), listening(recorder, None), GradMode(create_graph):
             given = [
                 (at, Value(seed[0]), seed[1]) for at, seed in zip(level.results, seeds) if seed
             ]

@@ -10,16 +10,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from retape._devices import faults, steps
+from retape._devices import faults, settings, steps
 from retape._devices.buffer import Buffer
 from retape._devices.cpu import pool, templates
 from retape._devices.cpu.calling import Routine, encode, kind_of
+from retape._devices.cpu.room import Room
 from retape._devices.device import device
 from retape._devices.loops import Loop
 from retape._devices.memory import Allocator, Storage
 from retape._devices.plan import Plan
 
 _CACHE_LINE = 64
+_MIB = 1 << 20
 
 
 class _Block:
@@ -68,8 +70,19 @@ def _range(count: int, grain: int = 1) -> tuple[int, int]:
 class CpuBackend:
     def __init__(self, place: device) -> None:
         self.device, self.workers = place, pool.thread_count()
-        self.allocator = Allocator("the CPU", _Block)
+        self.allocator = Allocator("the CPU", self._reserve)
+        self._budget, self._room = settings.megabytes("RETAPE_MEMORY_MB"), Room()
         self._pool = pool.Pool(self.workers)
+
+    def _reserve(self, nbytes: int) -> _Block:
+        reserved = self.allocator.reserved
+        if self._budget is not None:
+            fits = reserved + nbytes <= self._budget
+        else:  # asking the system takes time, so ask once for each new MiB
+            fits = reserved % _MIB + nbytes < _MIB or nbytes <= self._room.left(reserved)
+        if not fits:
+            raise MemoryError
+        return _Block(nbytes)
 
     def set_threads(self, count: int) -> None:
         if not 1 <= count <= pool.MOST_THREADS:

@@ -14,9 +14,9 @@ from numba.core import cgutils
 from numba.extending import intrinsic, overload
 
 from retape._devices import dtypes
-from retape._devices.cache import fingerprint
 from retape._devices.cpu import calling, target
 from retape._devices.cpu.calling import Kind
+from retape._devices.fingerprints import fingerprint
 from retape._devices.lowering import I8, I32, declare
 
 _OPTIONS = {
@@ -42,13 +42,11 @@ class kernel:
 
     def __init__(self, function: Callable[..., None]) -> None:
         self.name, self.__doc__, self.__wrapped__ = function.__name__, function.__doc__, function
-
-    @functools.cached_property
-    def _fingerprint(self) -> str:
-        return fingerprint(self.__wrapped__)
+        # Not a cached_property, whose lock a fork could inherit in Python 3.11.
+        self._fingerprint = functools.cache(lambda: fingerprint(function))
 
     def address(self, kinds: Kind) -> int:
-        key = (self._fingerprint, kinds, numba.__version__)
+        key = (self._fingerprint(), kinds, numba.__version__)
         return target.load(self.name, key, lambda: modules(self.__wrapped__, kinds))
 
 

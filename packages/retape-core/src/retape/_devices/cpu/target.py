@@ -6,7 +6,6 @@ import ctypes
 import functools
 import hashlib
 import os
-import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -15,8 +14,10 @@ import llvmlite.binding as llvm
 
 from retape._devices import debug
 from retape._devices.cache import cached
+from retape._devices.locks import building
 
 ENTRY = "entry"
+_addresses: dict[str, int] = {}
 
 llvm.initialize_native_target()
 llvm.initialize_native_asmprinter()
@@ -36,11 +37,6 @@ VECTOR_BYTES = int(_bits) // 8
 VECTORS_ARE_NATIVE = int(_bits) <= int(_widest)
 VECTOR_REGISTERS = 16 if IS_X86 and VECTOR_BYTES < 64 else 32
 
-_lock = threading.RLock()
-os.register_at_fork(
-    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-)
-
 
 def _machine() -> Any:
     target = llvm.Target.from_triple(llvm.get_process_triple())
@@ -59,16 +55,20 @@ def load(name: str, key: object, build: Callable[[], list[str]]) -> int:
     """The address of the function ENTRY in the LLVM modules from `build`, cached under `key`."""
     key = (key, NAME, FEATURES, VECTOR_BYTES, llvmlite.__version__)
     symbol = "retape_" + hashlib.sha256(repr(key).encode()).hexdigest()[:32]
-    with _lock:
-        if symbol not in _addresses:
-            code = cached(name, key, lambda: _object_code(name, symbol, build()), backend="cpu")
-            _engine().add_object_file(llvm.ObjectFileRef.from_data(code))
-            _engine().finalize_object()
-            _addresses[symbol] = _engine().get_function_address(symbol)
-        return _addresses[symbol]
+    if symbol not in _addresses:
+        with building():
+            if symbol not in _addresses:
+                _addresses[symbol] = _install(
+                    symbol,
+                    cached(name, key, lambda: _object_code(name, symbol, build()), backend="cpu"),
+                )
+    return _addresses[symbol]
 
 
-_addresses: dict[str, int] = {}
+def _install(symbol: str, code: bytes) -> int:
+    _engine().add_object_file(llvm.ObjectFileRef.from_data(code))
+    _engine().finalize_object()
+    return int(_engine().get_function_address(symbol))
 
 
 def _object_code(name: str, symbol: str, sources: list[str]) -> bytes:

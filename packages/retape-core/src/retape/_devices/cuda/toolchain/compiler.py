@@ -22,6 +22,7 @@ from cuda import pathfinder
 from retape._devices import cache, debug
 from retape._devices.cuda.toolchain import language
 from retape._devices.cuda.toolchain.patching import replaced
+from retape._devices.fingerprints import fingerprint
 from retape._devices.lowering import I64
 
 # isort: split
@@ -54,7 +55,7 @@ def symbol(variant: Variant) -> str:
 def identity(variant: Variant) -> object:
     """A cache key that covers all that `llvm_modules` depends on."""
     versions = numba.__version__, numba_cuda.__version__, llvmlite.__version__
-    return variant.name, cache.fingerprint(variant.kernel), variant.signature, versions
+    return variant.name, fingerprint(variant.kernel), variant.signature, versions
 
 
 @functools.cache
