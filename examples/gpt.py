@@ -5,6 +5,7 @@ import math
 import sys
 import unicodedata
 from pathlib import Path
+from typing import Any
 
 from tqdm import trange
 
@@ -28,12 +29,11 @@ class Block(nn.Module):
         )
         self.drop = nn.Dropout(DROPOUT)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor) -> Any:
         query, key, value = self.attend_in(x).unflatten(2, (3, HEADS, -1)).permute(2, 0, 3, 1, 4)
         seen = F.scaled_dot_product_attention(query, key, value, is_causal=True)
         x = x + self.drop(self.attend_out(seen.transpose(1, 2).flatten(2)))
-        change: Tensor = self.drop(self.mix(x))
-        return x + change
+        return x + self.drop(self.mix(x))
 
 
 class GPT(nn.Module):

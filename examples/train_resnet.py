@@ -22,6 +22,7 @@ from retape_vision import datasets, models, transforms
 
 DIGITS = 5000
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # ImageNet's, which its weights expect
+SETTINGS = "model", "epochs", "batch_size", "lr", "size", "seed"  # which a resumed run must share
 
 
 def small_resnet(classes: int) -> nn.Module:
@@ -84,9 +85,17 @@ def load_photos(folder: Path, side: int) -> tuple[Any, Any, list[str]]:
     return *hold_out_a_fifth(training, testing, len(training)), training.classes
 
 
+def load_state(option: str, path: Path) -> dict[str, Any]:
+    try:
+        saved = retape.load(path, map_location="cpu")
+    except RuntimeError as error:  # it names the file and the remedy
+        sys.exit(f"{option}: {error}")
+    return saved if isinstance(saved, dict) else sys.exit(f"{option}: {path} holds no state_dict")
+
+
 def load_weights(model: nn.Module, path: Path) -> None:
     """Take all but the last layer, which belongs to other classes."""
-    saved, fresh = retape.load(path, map_location="cpu"), model.state_dict()
+    saved, fresh = load_state("--weights", path), model.state_dict()
     last_layer = {name: fresh[name] for name in list(fresh)[-2:]}
     try:
         model.load_state_dict({**saved.get("model", saved), **last_layer})
@@ -96,7 +105,7 @@ def load_weights(model: nn.Module, path: Path) -> None:
 
 def resume(path: Path, settings: dict[str, Any], parts: dict[str, Any]) -> int:
     """Restore the parts and the generator. Gives the number of epochs that are done."""
-    saved = retape.load(path)
+    saved = load_state("--resume", path)
     if (theirs := saved.get("settings")) != settings:
         sys.exit(f"--resume {path} is from a run with {theirs}, but this one has {settings}")
     for name, part in parts.items():
@@ -118,13 +127,10 @@ def train(model: nn.Module, samples: Any, classes: list[str], options: argparse.
         optimizer, lambda step: min((step + 1) / (0.2 * steps), (steps - step) / (0.8 * steps), 1)
     )
     parts: dict[str, Any] = {"model": model, "optimizer": optimizer, "schedule": schedule}
-    settings = {
-        x: vars(options)[x] for x in ("model", "epochs", "batch_size", "lr", "size", "seed")
-    }
+    settings = {name: vars(options)[name] for name in SETTINGS}
     settings |= {"samples": len(samples), "classes": classes}
-    done = (
-        resume(options.resume, settings, parts) if options.resume and options.resume.exists() else 0
-    )
+    interrupted = options.resume and options.resume.exists()
+    done = resume(options.resume, settings, parts) if interrupted else 0
 
     @retape.compile
     def train_on(images: Tensor, labels: Tensor) -> Tensor:
@@ -161,18 +167,11 @@ def argument_parser() -> argparse.ArgumentParser:
         description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
     )
     add = parser.add_argument
-    add(
-        "--data",
-        type=Path,
-        metavar="FOLDER",
-        help="has a folder for each class, or train/ and val/",
-    )
+    add("--data", type=Path, metavar="FOLDER", help="has a folder per class, or train/ and val/")
     add("--size", type=int, default=224, help="the side that photos are cropped to")
     add("--digits", type=int, default=DIGITS, help="how many; a fifth is held out")
     add("--model", choices=MODELS, default="small", help="the network")
-    add(
-        "--weights", type=Path, metavar="FILE", help="fine-tune these, from safetensors or --resume"
-    )
+    add("--weights", type=Path, metavar="FILE", help="fine-tune these: safetensors, or --resume's")
     add("--resume", type=Path, metavar="FILE", help="go on from it if it exists; save each epoch")
     add("--device", default="cpu", help="cpu or cuda")
     add("--workers", type=int, default=0, help="processes that prepare batches")
@@ -211,9 +210,8 @@ def main() -> None:
         score = accuracy(model, testing, options)
     except OSError as error:  # it names the file
         sys.exit(str(error))
-    print(
-        f"accuracy on {len(testing)} held-out {'photos' if options.data else 'digits'}: {score:.1%}"
-    )
+    kind = "photos" if options.data else "digits"
+    print(f"accuracy on {len(testing)} held-out {kind}: {score:.1%}")
 
 
 if __name__ == "__main__":

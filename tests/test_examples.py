@@ -1,28 +1,31 @@
 """The examples, as a user runs them. Classifying downloads the published weights."""
 
+import functools
 import re
+import subprocess
 import sys
-from importlib.metadata import distribution
+import time
 
 import numpy as np
 import pytest
 import torch
 from huggingface_hub import hf_hub_download
-from PIL import ExifTags, Image
+from PIL import Image
 from safetensors.torch import load_file
 
 import retape
 from benchmarks.workloads import resnet50_model
 from examples import burgers, classify, train_resnet
+from retape_vision.datasets.folder import default_loader
+from tests.vision.pictures import PORTRAIT
 
-# Grace Hopper in uniform; matplotlib, which mlxtend requires, ships it.
-PORTRAIT = distribution("matplotlib").locate_file(
-    "matplotlib/mpl-data/sample_data/grace_hopper.jpg"
-)
+read_digits_once = functools.cache(train_resnet.mnist_data)  # parsing them takes seconds
 
 
 @pytest.fixture
 def run(monkeypatch, capsys):
+    monkeypatch.setattr(train_resnet, "mnist_data", read_digits_once)
+
     def run(example, *arguments):
         monkeypatch.setattr(sys, "argv", [example.__file__, *map(str, arguments)])
         example.main()
@@ -73,6 +76,141 @@ def test_training_refuses_bad_options(run, capsys, option):
     with pytest.raises(SystemExit):
         run(train_resnet, *option)
     assert option[0] in capsys.readouterr().err.splitlines()[-1]
+
+
+def colour_photos(folder, count, classes=("red", "grün", "青")):
+    """Noisy pictures of several sizes and formats, in which each class has its own colour."""
+    chance = np.random.default_rng(count)
+    for channel, name in enumerate(classes):
+        (folder / name).mkdir(parents=True)
+        (folder / name / "._0.JPG").write_bytes(b"\0\5\26\7")
+        for index in range(count):
+            pixels = chance.integers(0, 128, (*chance.integers(30, 60, 2), 3), np.uint8)
+            pixels[..., channel] += 100
+            Image.fromarray(pixels).save(folder / name / f"{index}.{('JPG', 'png')[index % 2]}")
+    return folder
+
+
+@pytest.fixture
+def on_photos(tmp_path):
+    """The options of a run whose shapes, and so whose kernels, are those of the digits."""
+    return "--data", colour_photos(tmp_path / "photos", 17), "--size", 28, "--batch-size", 20
+
+
+def contents(checkpoint):
+    return {name: x.numpy().tobytes() for name, x in load_file(checkpoint).items()}
+
+
+def test_training_on_a_folder_learns(run, on_photos):
+    printed = run(train_resnet, *on_photos, "--epochs", 12)
+    assert printed.out == "accuracy on 10 held-out photos: 100.0%\n"
+
+
+def test_no_photo_is_both_trained_and_tested_on(tmp_path):
+    training, testing, classes = train_resnet.load_photos(colour_photos(tmp_path, 5), 28)
+    assert classes == ["grün", "red", "青"]
+    assert sorted([*training.indices, *testing.indices]) == list(range(15))
+    assert testing[0][0].equal(testing[0][0])
+    assert not training[0][0].equal(training[0][0])
+
+
+def test_a_folder_may_come_split(tmp_path):
+    colour_photos(tmp_path / "train", 3)
+    colour_photos(tmp_path / "val", 1)
+    training, testing, _ = train_resnet.load_photos(tmp_path, 28)
+    assert (len(training), len(testing)) == (9, 3)
+    (tmp_path / "val/red").rename(tmp_path / "val/rot")
+    with pytest.raises(SystemExit, match="the same 2 or more classes"):
+        train_resnet.load_photos(tmp_path, 28)
+
+
+@pytest.mark.parametrize("workers", [0, pytest.param(2, marks=pytest.mark.full)])
+def test_a_resumed_run_ends_with_the_same_bits(run, on_photos, tmp_path, monkeypatch, workers):
+    options = *on_photos, "--epochs", 3, "--workers", workers, "--resume"
+    whole, parts, save = tmp_path / "whole", tmp_path / "parts", retape.save
+    expected = run(train_resnet, *options, whole).out
+
+    def save_and_stop(*arguments):
+        save(*arguments)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(retape, "save", save_and_stop)
+        run(train_resnet, *options, parts)
+    assert contents(parts) != contents(whole)
+    resumed = run(train_resnet, *options, parts)
+    assert "resuming after epoch 1" in resumed.err
+    assert (contents(parts), resumed.out) == (contents(whole), expected)
+    with pytest.raises(SystemExit, match=r"from a run with .*'lr': 0\.1,.*'lr': 0\.5,"):
+        run(train_resnet, *options, parts, "--lr", 0.5)
+
+
+@pytest.mark.full
+def test_a_killed_run_resumes_with_the_same_bits(run, on_photos, tmp_path):
+    options = *on_photos, "--epochs", 40, "--resume"
+    whole, parts = tmp_path / "whole", tmp_path / "parts"
+    run(train_resnet, *options, whole)
+    command = sys.executable, train_resnet.__file__, *map(str, options), parts
+    with subprocess.Popen(command) as victim:
+        while victim.poll() is None and not parts.exists():
+            time.sleep(0.01)
+        victim.kill()
+    assert retape.load(parts)["epoch"] < 40
+    subprocess.run(command, check=True)
+    assert contents(parts) == contents(whole)
+
+
+@pytest.mark.parametrize("nested", [False, True], ids=["state_dict", "checkpoint"])
+def test_fine_tuning_keeps_all_but_the_last_layer(run, on_photos, tmp_path, nested):
+    start, end = tmp_path / "start", tmp_path / "end"
+    published = train_resnet.small_resnet(1000).state_dict()
+    retape.save({"model": published} if nested else published, start)
+    run(train_resnet, *on_photos, "--epochs", 1, "--lr", 1e-6, "--weights", start, "--resume", end)
+    tuned = retape.load(end)["model"]
+    assert tuned["8.weight"].shape == (3, 128)
+    for name in "0.weight", "5.conv2.weight":
+        assert 0 < (tuned[name] - published[name]).abs().max() < 1e-4
+
+
+@pytest.mark.full
+def test_published_weights_fit_resnet50():
+    model, path = train_resnet.MODELS["resnet50"](3), hf_hub_download(*classify.WEIGHTS)
+    train_resnet.load_weights(model, path)
+    assert model.conv1.weight.tolist() == load_file(path)["conv1.weight"].tolist()
+
+
+@pytest.mark.parametrize(
+    ("option", "write", "cause"),
+    [
+        ("--weights", lambda path: None, "No such file"),
+        ("--weights", lambda path: torch.save({}, path), "PyTorch"),
+        ("--weights", lambda path: retape.save({"x": retape.ones(1)}, path), "do not fit"),
+        ("--weights", lambda path: retape.save(retape.ones(1), path), "no state_dict"),
+        ("--resume", lambda path: path.write_bytes(b"\x40\0\0\0\0\0\0\0{"), "truncated"),
+        ("--resume", lambda path: retape.save({"x": retape.ones(1)}, path), "from a run with"),
+    ],
+)
+def test_a_wrong_file_is_named_and_left_alone(run, on_photos, tmp_path, option, write, cause):
+    write(path := tmp_path / "mine.bin")
+    before = path.exists() and path.read_bytes()
+    with pytest.raises(SystemExit, match=cause) as refusal:
+        run(train_resnet, *on_photos, option, path)
+    assert str(path) in str(refusal.value)
+    assert before == (path.exists() and path.read_bytes())
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_training_names_a_damaged_photo(run, on_photos, workers):
+    damaged = on_photos[1] / "青" / "4.JPG"
+    damaged.write_bytes(damaged.read_bytes()[:700])
+    with pytest.raises(SystemExit, match=re.escape(f"cannot read {damaged}")):
+        run(train_resnet, *on_photos, "--epochs", 3, "--workers", workers)
+
+
+@pytest.mark.parametrize(("part", "cause"), [("red", "no class folders"), ("blue", "No such file")])
+def test_training_refuses_the_wrong_folder(run, on_photos, part, cause):
+    with pytest.raises(SystemExit, match=cause):
+        run(train_resnet, "--data", on_photos[1] / part)
 
 
 def test_a_short_burgers_run_learns_and_plots(run, traces, tmp_path):
@@ -133,48 +271,12 @@ def test_classifying_names_what_is_in_the_photo(run):
 
 @pytest.mark.full
 def test_published_weights_give_torchs_logits():
-    batch, reference = classify.preprocess(classify.open_photo(PORTRAIT)), resnet50_model(torch)
+    batch, reference = classify.preprocess(default_loader(PORTRAIT)), resnet50_model(torch)
     reference.load_state_dict(load_file(hf_hub_download(*classify.WEIGHTS)))
     with retape.no_grad(), torch.no_grad():
         found = classify.load_model()(batch).numpy()
         expected = reference.eval()(torch.tensor(batch.numpy())).numpy()
     np.testing.assert_allclose(found, expected, rtol=0, atol=1e-3)
-
-
-def turned(photo):
-    exif = Image.Exif()
-    exif[ExifTags.Base.Orientation] = 6
-    return photo.transpose(Image.Transpose.ROTATE_90), {"exif": exif}
-
-
-def cut_out(photo):
-    """Black ink, as opaque as the photo is dark."""
-    ink = Image.new("RGBA", photo.size, "black")
-    ink.putalpha(photo.point(lambda value: 255 - value))
-    return ink, {}
-
-
-@pytest.mark.parametrize(
-    ("name", "stored"),
-    [
-        ("grey.png", lambda photo: (photo, {})),
-        ("turned.jpg", turned),
-        ("turned.tiff", turned),
-        ("alpha.png", cut_out),
-        ("palette.gif", lambda photo: (photo, {})),
-        ("print.jpg", lambda photo: (photo.convert("CMYK"), {})),
-        ("deep.png", lambda photo: (Image.fromarray(np.asarray(photo, np.uint16) * 257), {})),
-        ("float.tiff", lambda photo: (Image.fromarray(np.asarray(photo, np.float32) / 255), {})),
-    ],
-)
-def test_a_photo_looks_the_same_however_it_is_stored(tmp_path, name, stored):
-    with Image.open(PORTRAIT) as portrait:
-        grey = portrait.convert("L")
-    photo, options = stored(grey)
-    photo.save(tmp_path / name, **options)
-    found = classify.preprocess(classify.open_photo(tmp_path / name)).numpy()
-    assert found.shape == (1, 3, 224, 224)
-    assert np.abs(found - classify.preprocess(grey.convert("RGB")).numpy()).mean() < 0.02
 
 
 @pytest.mark.parametrize("length", [None, 0, 100, 5000], ids=["missing", "empty", "header", "half"])

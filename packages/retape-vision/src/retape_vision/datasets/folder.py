@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import unicodedata
 import warnings
@@ -39,13 +40,15 @@ def is_image_file(filename: str) -> bool:
 
 
 def _as_seen(image: Image.Image) -> Image.Image:
-    ImageOps.exif_transpose(image, in_place=True)
+    image.load()
+    with contextlib.suppress(Exception):  # malformed EXIF tags are common, and harm no pixel
+        ImageOps.exif_transpose(image, in_place=True)
     if image.mode.startswith(("I", "F")):  # deep grey, which convert() would clip and not scale
         values, white = np.asarray(image, np.float32), 1 if image.mode == "F" else 65535
         if not -white / 2 <= values.min() <= values.max() <= 1.5 * white:
             raise ValueError(f"its values are not from 0 to {white}; scale them in your own loader")
         image = Image.fromarray(values * (255 / white) + 0.5).convert("L")
-    if image.has_transparency_data:
+    if image.mode in ("LA", "PA", "RGBA") or "transparency" in image.info:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image if image.mode == "RGB" else image.convert("RGB")
 

@@ -10,7 +10,7 @@ import retape
 from retape import Tensor, nn
 from retape_vision.transforms import functional as F
 from retape_vision.transforms._geometry import BILINEAR
-from retape_vision.transforms._images import Fill, Interpolation, Picture, Size, sides
+from retape_vision.transforms._images import Fill, Interpolation, Picture, Size, check_tensor, sides
 
 Step = Callable[[Any], Any]
 
@@ -86,6 +86,7 @@ class ConvertImageDtype(Transform):
     dtype: retape.dtype
 
     def forward(self, image: Tensor) -> Tensor:
+        check_tensor("ConvertImageDtype", image)
         return F.convert_image_dtype(image, self.dtype)
 
 
@@ -98,6 +99,7 @@ class Normalize(Transform):
     inplace: bool = False
 
     def forward(self, tensor: Tensor) -> Tensor:
+        check_tensor("Normalize", tensor)
         return F.normalize(tensor, self.mean, self.std, self.inplace)
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import numbers
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,6 +12,7 @@ from PIL import Image
 import retape
 from retape import Tensor
 from retape.nn import functional as F
+from retape.plugin import integers
 from retape_vision.transforms import _resampling
 from retape_vision.transforms._images import (
     PIL_FILTERS,
@@ -112,7 +112,7 @@ def ten_crop(img: Picture, size: Size, vertical_flip: bool = False) -> tuple[Pic
 
 def pad(img: Picture, padding: Size, fill: Fill = 0, padding_mode: str = "constant") -> Picture:
     """Add margins: one width, (left and right, top and bottom), or (left, top, right, bottom)."""
-    widths = (padding,) if isinstance(padding, numbers.Integral) else tuple(padding)  # type: ignore[arg-type]
+    widths = integers("pad", padding)
     if len(widths) not in (1, 2, 4):
         raise ValueError(f"pad: padding must be 1, 2 or 4 widths, got {padding!r}")
     if padding_mode not in _PADDING_MODES:
@@ -137,6 +137,8 @@ def pad(img: Picture, padding: Size, fill: Fill = 0, padding_mode: str = "consta
 
 
 def _new_size(height: int, width: int, size: Size, max_size: int | None) -> tuple[int, int]:
+    if min(height, width) < 1:
+        raise ValueError(f"resize: the image is {height} by {width} pixels; it needs at least one")
     wanted = sides("resize", size)
     if np.size(size) == 2:
         if max_size is not None:
@@ -161,8 +163,6 @@ def _resized(
     mode = mode_of("resize", interpolation)
     if box[2:] == size:
         return crop(img, *box)
-    if min(box[2:]) < 1:
-        raise ValueError(f"resize: the image is {box[2]} by {box[3]} pixels; it needs at least one")
     if is_pil("resize", img):
         if antialias is False and mode in _resampling.FILTERS:
             raise ValueError("resize: PIL images are always antialiased; leave antialias out")

@@ -47,7 +47,7 @@ def _operate(
         lambda: F.autocontrast(img),
         lambda: F.equalize(img),
     )
-    return chance.choice(operations)()  # type: ignore[no-untyped-call]
+    return chance.choice(operations)()
 
 
 def _check(name: str, img: Picture) -> tuple[int, int]:

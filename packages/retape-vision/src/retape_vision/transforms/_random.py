@@ -46,7 +46,8 @@ def _range(
     """An option as (low, high). If there is an `around`, one number is a distance from it."""
     given = pair = getattr(owner, option)
     if isinstance(given, numbers.Real) and around is not None:
-        pair = max(around - given, least) if around else -given, around + given
+        reach = float(given)
+        pair = max(around - reach, least) if around else -reach, around + reach
     if not isinstance(pair, Sequence) or len(pair) != 2 or not least <= pair[0] <= pair[1] <= most:
         raise ValueError(
             f"{type(owner).__name__}: {option}={given!r} must give a range (low, high) within "

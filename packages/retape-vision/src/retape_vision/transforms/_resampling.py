@@ -27,7 +27,7 @@ _GRID = 64  # sides are padded to a multiple of this, so that random crops share
 _SPAN = 512  # pixels of a row that are summed at a time
 
 
-def _cubic(x: NDArray[Any]) -> NDArray[Any]:
+def _cubic(x: NDArray[Any]) -> Any:
     """Keys's kernel with a = -1/2."""
     return np.where(x < 1, (1.5 * x - 2.5) * x * x + 1, (((x - 5) * x + 8) * x - 4) * -0.5)
 

@@ -35,7 +35,7 @@ def _channels_last(name: str, array: NDArray[Any]) -> NDArray[Any]:
 def _tensor(planes: NDArray[Any]) -> Tensor:
     """There are no 16-bit integer tensors."""
     short = planes.dtype.kind in "iu" and planes.dtype.itemsize == 2
-    return retape.from_numpy(np.require(planes, np.int32 if short else None, "CW"))
+    return retape.from_numpy(np.require(planes, np.int32 if short else planes.dtype, ["C", "W"]))
 
 
 def pil_to_tensor(pic: Picture) -> Tensor:
