@@ -58,9 +58,16 @@ def retape(python):
 def test_info_names_plugins_devices_and_failures(retape, install_plugin):
     install_plugin("broken", "raise ImportError('no wings')")
     text = retape("info", RETAPE_CUDA="emulate", OMP_NUM_THREADS="3").stdout
-    assert re.search(r"plugin elementwise +[1-9]\d* ops", text)
+    assert re.search(r"plugin elementwise +[1-9]\d* ops, .* from retape", text)
     assert re.search(r"plugin broken +failed to load: .*no wings", text)
     assert re.search(r"cuda:0 .*emulat", text, re.IGNORECASE) and "3 threads" in text
+
+
+def test_info_explains_a_bad_setting_and_a_double_installation(retape, install_plugin):
+    install_plugin("retape_core", "")
+    text = retape("info", RETAPE_CUDA="yes").stdout
+    assert re.search(r"cuda +unavailable: RETAPE_CUDA='yes' is unknown", text)
+    assert "retape and retape-core own the same files" in text
 
 
 def test_ops_follows_the_real_gradient_rules(retape, install_plugin):

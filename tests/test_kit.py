@@ -7,7 +7,7 @@ import pytest
 
 import retape
 from retape.plugin import Sample, Values, elementwise, op
-from retape_testing import Skipped
+from retape_testing import Skipped, suite
 from retape_testing._cases import cases_for
 
 X = Values(3, 4)
@@ -131,3 +131,28 @@ def test_without_pytorch_values_are_skipped_not_passed(monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
     with pytest.raises(Skipped, match="PyTorch"):
         cases_for("planted", Sample("exp", X), "cpu")[0].run()
+
+
+def test_a_name_that_pytorch_lacks_needs_a_reference(monkeypatch):
+    monkeypatch.setattr(retape, "novel", retape.exp, raising=False)
+    assert "give the sample a reference" in failures(Sample("novel", X))["values"]
+
+
+def test_a_rule_may_ask_for_zeros_in_place_of_none():
+    @elementwise(outputs=["twice", "thrice"])
+    def multiples(x):
+        return x * 2, x * 3
+
+    multiples.gradient("x", zeros=True)(lambda grad, grad_thrice: grad * 2 + grad_thrice * 3)
+    x = retape.ones(2, requires_grad=True)
+    slopes = [retape.autograd.grad(multiples(x)[i].sum(), x)[0].tolist() for i in (0, 1)]
+    assert slopes == [[2, 2], [3, 3]]
+
+
+def test_the_suite_has_both_devices_or_says_why_not(monkeypatch):
+    checks = {(case.check.__name__, case.device) for case in suite("conv")}
+    assert {("gradients", "cpu"), ("gradients", "cuda"), ("assembly", "cuda")} <= checks
+    monkeypatch.setitem(sys.modules, "numba_cuda", None)
+    (only,) = [case for case in suite("conv") if case.device == "cuda"]
+    with pytest.raises(Skipped, match="`cuda` extra"):
+        only.run()

@@ -71,7 +71,7 @@ class Workshop:
     def built(self, name: str, kind: str = "wheel") -> Path:
         folder = self.dist / kind / name
         if not folder.exists():
-            options = "--quiet", "--no-isolation", f"--{kind}", f"--outdir={folder}"
+            options = "-qq", "--no-isolation", f"--{kind}", f"--outdir={folder}"
             self.builder.run("python", "-m", "build", *options, self.source / FOLDERS[name])
         return next(folder.iterdir())
 

@@ -1,5 +1,7 @@
 """Plugins that are found through their entry points: sound, clashing and broken."""
 
+import textwrap
+
 import pytest
 
 PLUGIN = """
@@ -36,6 +38,36 @@ def test_a_plugin_adds_differentiable_functions_and_methods(python, install_plug
     assert python("-W", "error", "-c", script).stdout == "8.0 8.0 12.0\n"
 
 
+@pytest.mark.parametrize("first", ["retape", "layered", "layered.ops"])
+def test_a_package_is_registered_whole_whichever_is_imported_first(
+    python, install_plugin, tmp_path, first
+):
+    install_plugin("layered", "")
+    (package := tmp_path / "layered").mkdir()
+    (package / "__init__.py").write_text("from layered.ops import cube, cubed")
+    (package / "ops.py").write_text(textwrap.dedent(source()))
+    script = f"""
+        import {first}, layered.ops, retape
+        registered, _ = retape._registry.ops["cubed"]
+        assert registered is layered.cubed is layered.ops.cubed and hasattr(retape, "cube")
+    """
+    python("-W", "error", "-c", script)
+
+
+def test_kernels_that_fail_to_import_name_their_plugin(python, install_plugin):
+    text = """
+        from retape.plugin import hookimpl, op
+        same = op()(lambda x: x.like())
+
+        @hookimpl
+        def retape_kernels(device_type):
+            import no_such_module
+    """
+    install_plugin("lazy", text)
+    said = python("-c", "import retape, lazy; lazy.same(retape.tensor(1.0))", status=1).stderr
+    assert "no_such_module" in said and "retape_kernels of the retape plugin 'lazy'" in said
+
+
 @pytest.mark.parametrize(
     ("names", "clash"),
     [
@@ -51,8 +83,12 @@ def test_a_clash_names_both_plugins(python, install_plugin, names, clash):
 
 @pytest.mark.parametrize(
     ("text", "reason"),
-    [("import no_such_module", "no_such_module"), (source(hook="retape_module"), "retape_module")],
-    ids=["failing import", "misspelt hook"],
+    [
+        ("import no_such_module", "no_such_module"),
+        (source(hook="retape_module"), "retape_module"),
+        ("raise SystemExit('no licence')", "no licence"),
+    ],
+    ids=["failing import", "misspelt hook", "exit"],
 )
 def test_a_broken_plugin_is_skipped_and_spares_the_others(python, install_plugin, text, reason):
     install_plugin("broken", text)
