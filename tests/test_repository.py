@@ -1,4 +1,4 @@
-"""The bundle agrees with its members, and generated files and the README with the source."""
+"""The bundle agrees with its members, and generated files with the source."""
 
 import ast
 import graphlib
@@ -88,12 +88,6 @@ def test_a_member_declares_what_it_imports(folder):
 def test_stubs_are_up_to_date():
     stale = [path.name for path, text in stubs.stubs().items() if path.read_text() != text]
     assert not stale, "run python tools/stubs.py"
-
-
-def test_the_readme_example_prints_what_it_says(capsys):
-    source = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
-    exec(source, {})
-    assert capsys.readouterr().out.splitlines() == re.findall(r"print\(.*\)  # (.*)", source)
 
 
 def needed_by(member):

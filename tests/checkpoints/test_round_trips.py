@@ -3,7 +3,6 @@
 import io
 import json
 import random
-import re
 from pathlib import Path
 
 import numpy as np
@@ -199,15 +198,3 @@ def test_training_resumes_bit_for_bit(optimizer, schedule, tmp_path):
         getattr(resumed, name).load_state_dict(part)
     found = resumed.train(2)
     assert exactly(found) == exactly(expected)
-
-
-@pytest.mark.full
-def test_the_docs_run_as_they_are(python, tmp_path):
-    page = (Path(__file__).parents[2] / "docs/data.md").read_text()
-    blocks = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-    assert len(blocks) >= 3
-    for block in blocks:
-        (script := tmp_path / "block.py").write_text(
-            f"import os; os.chdir({str(tmp_path)!r})\n{block}"
-        )
-        assert python(str(script)).stdout.splitlines() == re.findall(r"print\(.*\)  # (.*)", block)

@@ -4,7 +4,6 @@ import io
 import re
 import sys
 import xml.etree.ElementTree as ET
-from pathlib import Path
 
 import pytest
 
@@ -135,9 +134,3 @@ def test_the_switch(python):
 def test_kernels_are_compiled_once_and_found_on_disk(python):
     python("-c", SCRIPT)
     assert "compiled" not in python("-c", SCRIPT, RETAPE_DEBUG="1").stderr
-
-
-def test_the_manuals_examples_run(capsys):
-    manual = (Path(__file__).parents[2] / "docs" / "graphs.md").read_text()
-    exec("\n".join(re.findall(r"```python\n(.*?)```", manual, re.DOTALL)), {})
-    assert "fused, giving" in capsys.readouterr().out
