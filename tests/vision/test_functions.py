@@ -1,6 +1,7 @@
 """The functions of images. Pillow and torch.nn.functional are the references."""
 
 import colorsys
+import itertools
 import pickle
 
 import numpy as np
@@ -66,7 +67,7 @@ def test_one_size_is_the_shorter_side(shape, size, max_size, expected):
 @pytest.mark.parametrize("size", [(13, 90), (50, 7)])
 @pytest.mark.parametrize(
     ("mode", "antialias"),
-    [(Mode.BILINEAR, True), (Mode.BICUBIC, True), (Mode.BILINEAR, False), (Mode.NEAREST, False)],
+    [*itertools.product([Mode.BILINEAR, Mode.BICUBIC], [True, False]), (Mode.NEAREST, False)],
 )
 def test_tensors_are_resized_as_interpolate_does_it(mode, antialias, size):
     batch = np.stack([PIXELS, PIXELS[::-1]]).astype(np.float32) / 255
@@ -139,6 +140,29 @@ def test_tensors_are_turned_as_grid_sample_does_it():
     expected = torch.nn.functional.grid_sample(torch.tensor(values), grid, align_corners=False)
     found = F.rotate(retape.tensor(values), np.degrees(0.5), Mode.BILINEAR)
     assert gaps(found, expected).max() < 1e-5
+    share = torch.nn.functional.grid_sample(torch.ones(values.shape), grid, align_corners=False)
+    found = F.rotate(retape.tensor(values), np.degrees(0.5), Mode.BILINEAR, fill=0.7)
+    assert gaps(found, expected * share + 0.7 * (1 - share)).max() < 1e-5
+
+
+@full
+@pytest.mark.parametrize("angle", [90, -90, 270])
+def test_a_quarter_turn_between_pixels_loses_none(angle):
+    cells = retape.arange(1.0, 37 * 52 + 1).view(1, 37, 52)
+    turned = F.rotate(cells, angle, expand=True).numpy()
+    assert turned[turned > 0].tolist() == np.rot90(cells.numpy()[0], angle // 90).ravel().tolist()
+
+
+@full
+def test_a_matrix_is_a_grey_image():
+    jitter = T.ColorJitter((1.2, 1.2), 0, (2, 2), (0.1, 0.1))
+    grey = as_tensor(PHOTO.convert("L"))
+    assert jitter(grey[0]).tolist() == jitter(grey)[0].tolist()
+
+
+def test_a_pil_image_is_antialiased_anyway():
+    with pytest.warns(UserWarning, match="always antialiased"):
+        assert_same(F.resize(PHOTO, 9, antialias=False), F.resize(PHOTO, 9))
 
 
 # Pillow rounds the grey or smooth image that it blends with, and tensors are cut off at the end.
@@ -260,7 +284,7 @@ def test_a_pipeline_pickles_and_prints():
         (lambda: T.Normalize(0, (1, 0, 1))(retape.empty(3, 2, 2)), ValueError, "divide by std"),
         (lambda: T.Normalize((0, 0, 0), 1)(retape.empty(1, 2, 2)), RuntimeError, "has 3 values"),
         (lambda: T.ToTensor()(as_tensor(PHOTO)), TypeError, "got Tensor"),
-        (lambda: T.ToPILImage()(retape.empty(9, 9, 3)), ValueError, "channels first"),
+        (lambda: T.ToPILImage()(retape.zeros(9, 9, 3)), ValueError, "channels first"),
         (lambda: T.Resize(0), ValueError, "at least 1"),
         (lambda: T.Resize(8)(np.asarray(PHOTO)), TypeError, "got ndarray"),
         (lambda: T.Resize(8)(Image.new("RGB", (0, 4))), ValueError, "4 by 0 pixels"),

@@ -23,13 +23,17 @@ from retape_vision.transforms._images import (
 from retape_vision.transforms._values import convert_image_dtype, pil_to_tensor, to_pil_image
 
 
+def _channels(img: Tensor) -> int:
+    return img.shape[-3] if img.ndim > 2 else 1
+
+
 def _for_pillow(name: str, img: Picture, factor: float = 0, *, only_bytes: bool = False) -> bool:
     """`is_pil`, for a function of grey or RGB images."""
     if not factor >= 0:
         raise ValueError(f"{name}: expected a factor of 0 or more, got {factor}")
     if is_pil(name, img):
         return True
-    if img.ndim < 3 or img.shape[-3] not in (1, 3):
+    if _channels(img) not in (1, 3):
         raise TypeError(
             f"{name}: expected shape (..., 1 or 3, height, width), got {list(img.shape)}"
         )
@@ -50,10 +54,10 @@ def rgb_to_grayscale(img: Picture, num_output_channels: int = 1) -> Picture:
     if _for_pillow("rgb_to_grayscale", img):
         grey = img.convert("L")
         return grey if num_output_channels == 1 else grey.convert("RGB")
-    if img.shape[-3] == 3:
+    if _channels(img) == 3:
         red, green, blue = img.split(1, -3)
         img = (0.2989 * red + 0.587 * green + 0.114 * blue).to(img.dtype)
-    return retape.cat([img] * num_output_channels, -3)
+    return img.clone() if num_output_channels == 1 else img.tile(3, 1, 1)
 
 
 to_grayscale = rgb_to_grayscale
@@ -78,7 +82,7 @@ def adjust_saturation(img: Picture, saturation_factor: float) -> Picture:
     """0 gives a grey image, and 1 the image."""
     if _for_pillow("adjust_saturation", img, saturation_factor):
         return ImageEnhance.Color(img).enhance(saturation_factor)
-    return img if img.shape[-3] == 1 else _away_from(rgb_to_grayscale(img), img, saturation_factor)
+    return img if _channels(img) == 1 else _away_from(rgb_to_grayscale(img), img, saturation_factor)
 
 
 def _filtered(img: Tensor, across: Sequence[float], down: Sequence[float]) -> Tensor:
@@ -136,7 +140,7 @@ def adjust_hue(img: Picture, hue_factor: float) -> Picture:
         if img.mode == "RGBA":
             result.putalpha(img.getchannel("A"))
         return result
-    if img.shape[-3] == 1:
+    if _channels(img) == 1:
         return img
     rgb = img if img.is_floating_point() else convert_image_dtype(img)
     (red, green, blue), top = rgb.split(1, -3), rgb.amax(-3, keepdim=True)

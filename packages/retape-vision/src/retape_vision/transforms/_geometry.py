@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+import warnings
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -165,13 +166,13 @@ def _resized(
         return crop(img, *box)
     if is_pil("resize", img):
         if antialias is False and mode in _resampling.FILTERS:
-            raise ValueError("resize: PIL images are always antialiased; leave antialias out")
+            warnings.warn("resize: PIL images are always antialiased", stacklevel=3)
         if img.mode == "RGB" and mode in _resampling.FILTERS:
             return _resampling.resize_photo(img, box, size, mode)
         return crop(img, *box).resize(size[::-1], PIL_FILTERS[mode])
     img = crop(img, *box)
-    if antialias and mode in _resampling.FILTERS:
-        return _resampling.resize_tensor(img, size, mode)
+    if mode is InterpolationMode.BICUBIC or (antialias and mode is BILINEAR):
+        return _resampling.resize_tensor(img, size, mode, bool(antialias))
     planes = F.interpolate(floating(img).reshape(1, -1, *box[2:]), size, mode=mode.value)
     return rounded(planes.reshape(*img.shape[:-2], *size), img.dtype)
 
@@ -232,16 +233,26 @@ def _warped(
     x, y = (a * xs + b * ys[:, None] + (c - 0.5) for a, b, c in (matrix[:3], matrix[3:]))
     background, flat = colour(name, fill, values), values.flatten(-2)
 
-    def at(row: Tensor, column: Tensor) -> Tensor:
-        inside = (row >= 0) & (row < height) & (column >= 0) & (column < width)
-        cells = retape.where(inside, row.long() * width + column.long(), 0)
-        return retape.where(inside, flat[..., cells], background)
+    def inside(row: Tensor, column: Tensor) -> Tensor:
+        return (row >= 0) & (row < height) & (column >= 0) & (column < width)
 
-    if mode is NEAREST:
-        return rounded(at(y.round(), x.round()), img.dtype)
-    top, left = y.floor(), x.floor()
-    upper, lower = (at(row, left).lerp(at(row, left + 1), x - left) for row in (top, top + 1))
-    return rounded(upper.lerp(lower, y - top), img.dtype)
+    def at(row: Tensor, column: Tensor, outside: Tensor | float = 0) -> Tensor:
+        known = inside(row, column)
+        cells = retape.where(known, row.long() * width + column.long(), 0)
+        return retape.where(known, flat[..., cells], outside)
+
+    def blended(sample: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
+        top, left = y.floor(), x.floor()
+        upper, lower = (sample(r, left).lerp(sample(r, left + 1), x - left) for r in (top, top + 1))
+        return upper.lerp(lower, y - top)
+
+    if mode is NEAREST:  # rounding ties to even would drop every other row of a quarter turn
+        return rounded(at((y + 0.5).floor(), (x + 0.5).floor(), background), img.dtype)
+    result = blended(at)
+    if fill is not None:  # torchvision fades the edge into black, and then into the fill
+        share = blended(lambda row, column: inside(row, column).to(values.dtype))
+        result = result * share + background * (1 - share)
+    return rounded(result, img.dtype)
 
 
 def affine(

@@ -27,9 +27,9 @@ _GRID = 64  # sides are padded to a multiple of this, so that random crops share
 _SPAN = 512  # pixels of a row that are summed at a time
 
 
-def _cubic(x: NDArray[Any]) -> Any:
-    """Keys's kernel with a = -1/2."""
-    return np.where(x < 1, (1.5 * x - 2.5) * x * x + 1, (((x - 5) * x + 8) * x - 4) * -0.5)
+def _cubic(x: NDArray[Any], a: float = -0.5) -> Any:
+    """Keys's kernel."""
+    return np.where(x < 1, ((a + 2) * x - (a + 3)) * x * x + 1, (((x - 5) * x + 8) * x - 4) * a)
 
 
 # How far each filter reaches, and its weight at a distance below that.
@@ -51,10 +51,21 @@ def _taps(length: int, count: int, mode: InterpolationMode) -> tuple[NDArray[Any
     return cells, weights / weights.cumsum(1)[:, -1:]
 
 
-def resize_tensor(img: Tensor, size: tuple[int, int], mode: InterpolationMode) -> Tensor:
+def _aliased_taps(length: int, count: int) -> tuple[NDArray[Any], NDArray[Any]]:
+    """The same for PyTorch's plain bicubic, which is sharper and always takes four cells."""
+    centres = (np.arange(count)[:, None] + 0.5) * (length / count) - 0.5
+    cells = np.floor(centres).astype(np.int64) + np.arange(-1, 3)
+    return cells.clip(0, length - 1), _cubic(np.abs(cells - centres), a=-0.75)
+
+
+def resize_tensor(
+    img: Tensor, size: tuple[int, int], mode: InterpolationMode, antialias: bool
+) -> Tensor:
+    """Bicubic, or antialiased bilinear: the ways that `interpolate` lacks."""
     values = floating(img)
     for count in reversed(size):
-        cells, weights = _taps(values.shape[-1], count, mode)
+        length = values.shape[-1]
+        cells, weights = _taps(length, count, mode) if antialias else _aliased_taps(length, count)
         neighbours = values[..., retape.tensor(cells, device=img.device)]
         values = (neighbours * values.new_tensor(weights)).sum(-1).mT
     return rounded(values.contiguous(), img.dtype)
