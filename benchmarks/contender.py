@@ -1,34 +1,87 @@
-"""What runs in a contender's process, or in each of its ranks."""
+"""Who takes part in a row, and what runs in a contender's process."""
 
 from __future__ import annotations
 
+import contextlib
 import importlib
+import os
+import resource
+import sys
 import time
-from types import ModuleType
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
-from benchmarks.tasks import PARALLEL_TASKS, TASKS, Step
+from benchmarks import tasks
+from benchmarks.tasks import IMAGE_TASKS, PARALLEL_TASKS, Step
 
+PEERS = ("PyTorch", "torch.compile", "CUDA graphs", "JAX")
 _CHECKED_STEPS = 3
-_fw: ModuleType
+_DIRECTIONS = "reverse", "forward"
+_RSS_UNIT = 1 if sys.platform == "darwin" else 1024
+
+
+class Contender(NamedTuple):
+    """`name` heads a column, which shows the fastest of its variants."""
+
+    name: str
+    variant: str = ""
+
+
+def peers_in(task: str, device: str) -> list[Contender]:
+    if task not in tasks.WORKLOADS:
+        return [Contender("PyTorch")]
+    names = ["PyTorch"]
+    if task not in PARALLEL_TASKS:
+        names += ["torch.compile", *(["CUDA graphs"] if device != "cpu" else [])]
+    formats = ("contiguous_format", "channels_last") if task in IMAGE_TASKS else ("",)
+    found = [Contender(name, variant) for name in names for variant in formats]
+    if task not in PARALLEL_TASKS:
+        found += [Contender("JAX", x) for x in (("",) if task in IMAGE_TASKS else _DIRECTIONS)]
+    return found
+
+
 _step: Step
+_distributed: Any = None  # the framework, once it has joined the other ranks
 
 
-def prepare(framework: str, mode: str, task: str, device: str) -> list[float]:
+def prepare(contender: Contender, task: str, device: str) -> list[float]:
     """Build the task and warm it up; gives the losses of its first steps."""
-    global _fw, _step
-    _fw = importlib.import_module(framework)
-    _step = (TASKS | PARALLEL_TASKS)[task](_fw, device, mode)
+    global _step
+    ours = contender.name in tasks.MODES
+    if task in PARALLEL_TASKS:
+        _join_ranks("retape" if ours else "torch")
+    if ours or task not in tasks.WORKLOADS:
+        fw = importlib.import_module("retape" if ours else "torch")
+        _step = tasks.step_of(task, fw, device, contender.name)
+    else:
+        peer = "jax_steps" if contender.name == "JAX" else "torch_steps"
+        _step = importlib.import_module(f"benchmarks.peers.{peer}").step_of(task, device, contender)
     return [_step().item() for _ in range(_CHECKED_STEPS)]
 
 
+def _join_ranks(framework: str) -> None:
+    global _distributed
+    _distributed, options = importlib.import_module(framework), dict[str, Any]()
+    if framework == "torch":
+        rank, size = (int(os.environ[name]) for name in ("PMI_RANK", "PMI_SIZE"))
+        store = f"file://{os.environ['BENCHMARK_FOLDER']}/store"
+        options = {"init_method": store, "rank": rank, "world_size": size}
+    _distributed.distributed.init_process_group("gloo", **options)
+
+
 def seconds_per_step(duration: float) -> float:
-    """Take ever more steps until they last `duration`. Reading a result waits for a GPU."""
-    step, count = _step, 1
+    """Reading a result waits for a GPU."""
+    return seconds_per_call(_step, lambda loss: loss.item(), duration)
+
+
+def seconds_per_call(call: Step, wait: Callable[[Any], object], duration: float) -> float:
+    """Make ever more calls until they last `duration`."""
+    count = 1
     while True:
         start = time.perf_counter()
         for _ in range(count):
-            result = step()
-        result.item()
+            result = call()
+        wait(result)
         if (elapsed := _slowest(time.perf_counter() - start)) >= duration:
             return elapsed / count
         count = max(2 * count, int(1.2 * count * duration / elapsed))
@@ -36,8 +89,29 @@ def seconds_per_step(duration: float) -> float:
 
 def _slowest(seconds: float) -> float:
     """Ranks must take the same number of steps."""
-    if not _fw.distributed.is_initialized():
+    if (fw := _distributed) is None:
         return seconds
-    longest = _fw.tensor(seconds, dtype=_fw.float64)
-    _fw.distributed.all_reduce(longest, _fw.distributed.ReduceOp.MAX)
+    longest = fw.tensor(seconds, dtype=fw.float64)
+    fw.distributed.all_reduce(longest, fw.distributed.ReduceOp.MAX)
     return float(longest)
+
+
+def peak_bytes() -> int:
+    """The most host memory that the process has held."""
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * _RSS_UNIT
+
+
+class _NoModules(contextlib.nullcontext[None]):
+    """Stands in for PyTorch's tracker of modules, whose hooks fail under `autograd.grad`."""
+
+    parents = ("Global",)
+
+
+def operations_per_step(task: str) -> int:
+    """The floating-point operations in the products and convolutions of eager PyTorch's step."""
+    step = tasks.step_of(task, importlib.import_module("torch"), "cpu", "eager")
+    counter = importlib.import_module("torch.utils.flop_counter").FlopCounterMode(display=False)
+    counter.mod_tracker = _NoModules()
+    with counter:
+        step()
+    return int(counter.get_total_flops())

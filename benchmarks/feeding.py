@@ -1,14 +1,10 @@
-"""One contender of `benchmarks.loader`, in any environment that has its framework.
-
-It answers each line of JSON on its standard input with one on its standard output.
-"""
+"""What runs in a loader's process, in any environment that has its framework."""
 
 from __future__ import annotations
 
 import importlib
-import json
-import sys
 import time
+import warnings
 from typing import Any
 
 import numpy as np
@@ -17,6 +13,8 @@ from numpy.typing import NDArray
 BATCH = 32
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 VISION = {"retape": "retape_vision", "torch": "torchvision"}
+
+_loader: Any
 
 
 def recipe(transforms: Any) -> list[Any]:
@@ -47,30 +45,23 @@ def traits(image: NDArray[Any]) -> dict[str, float]:
     return {name: float(value) for name, value in found.items()}
 
 
-def main(name: str, folder: str, workers: str) -> None:
+def prepare(name: str, folder: str, workers: int) -> list[dict[str, float]]:
+    """Start the workers, and give the traits of one epoch's images."""
+    global _loader
     framework, vision = map(importlib.import_module, (name, VISION[name]))
+    warnings.filterwarnings("ignore", "This DataLoader will create")  # more workers than cores
     framework.manual_seed(0)
     transform = vision.transforms.Compose(recipe(vision.transforms))
     dataset = vision.datasets.ImageFolder(folder, transform)
     # A real epoch is so long that starting the workers counts for nothing.
-    loader = framework.utils.data.DataLoader(
-        dataset, BATCH, shuffle=True, num_workers=int(workers), persistent_workers=True
+    _loader = framework.utils.data.DataLoader(
+        dataset, BATCH, shuffle=True, num_workers=workers, persistent_workers=True
     )
-
-    def seconds() -> float:
-        start = time.perf_counter()
-        for images, _ in loader:
-            images.numpy().ravel()[::1024].sum()  # memory is not delivered until it has been read
-        return time.perf_counter() - start
-
-    answers = {
-        "versions": lambda: [framework.__version__, importlib.import_module("PIL").__version__],
-        "traits": lambda: [traits(image) for images, _ in loader for image in images.numpy()],
-        "seconds": seconds,
-    }
-    for line in sys.stdin:
-        print(json.dumps(answers[json.loads(line)]()), flush=True)  # type: ignore[no-untyped-call]
+    return [traits(image) for images, _ in _loader for image in images.numpy()]
 
 
-if __name__ == "__main__":
-    main(*sys.argv[1:])
+def seconds_per_batch() -> float:
+    start = time.perf_counter()
+    for images, _ in _loader:
+        images.numpy().ravel()[::1024].sum()  # memory is not delivered until it has been read
+    return (time.perf_counter() - start) / len(_loader)

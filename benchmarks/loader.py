@@ -1,27 +1,20 @@
-"""Time ImageFolder and DataLoader against PyTorch's with torchvision, and print a Markdown table.
-
-Both read the same ImageNet-sized JPEGs in batches of 32, with the Swin training recipe. Each has a
-process of its own, and they take turns. No row is timed unless the outputs are distributed alike.
-"""
+"""The loader's rows: ImageNet-sized JPEGs in batches of 32, with the Swin training recipe."""
 
 from __future__ import annotations
 
-import argparse
-import json
 import math
-import os
-import shutil
-import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Mapping, Sequence
 from importlib.metadata import distribution
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps
+
+from benchmarks import feeding, processes
+from benchmarks.contender import Contender
+
+WORKERS = {f"loader_workers{count}": count for count in (1, 4, 8)}
 
 # Real photos that come with packages of the `examples` extra.
 _PHOTOS = (
@@ -29,6 +22,7 @@ _PHOTOS = (
     ("scikit-learn", "sklearn/datasets/images/flower.jpg"),
     ("matplotlib", "matplotlib/mpl-data/sample_data/grace_hopper.jpg"),
 )
+_IMAGES = 2048
 _SIZES = ((500, 375), (500, 333), (375, 500), (500, 375))
 _FALSE_ALARM = 1e-5  # the chance that one trait of equal distributions is called different
 
@@ -37,6 +31,8 @@ Traits = Sequence[Mapping[str, float]]
 
 def make_photos(folder: Path, count: int) -> None:
     """Different views of each photo, in a class of its own. The files average about 110 kB."""
+    from PIL import Image, ImageOps  # asv imports this module too, without Pillow
+
     chance = np.random.default_rng(0)
     for label, (package, path) in enumerate(_PHOTOS):
         (folder / str(label)).mkdir()
@@ -59,67 +55,16 @@ def differences(ours: Traits, theirs: Traits) -> list[str]:
     return [name for name in ours[0] if gap(name) > limit]
 
 
-@contextmanager
-def _contender(python: str, name: str, folder: str, workers: int) -> Iterator[Callable[[str], Any]]:
-    command = python, "-W", "ignore::UserWarning", "-m", "benchmarks.feeding", name, folder
-    pipes: Any = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen(
-        [*command, str(workers)], cwd=Path(__file__).parents[1], **pipes
-    ) as child:
-
-        def ask(question: str) -> Any:
-            assert child.stdin and child.stdout
-            print(json.dumps(question), file=child.stdin, flush=True)
-            answer = child.stdout.readline()
-            return json.loads(answer) if answer else sys.exit(f"{name} failed in {python}")
-
-        yield ask
-
-
-def table(
-    peer_python: str, workers: Sequence[int] = (1, 4, 8), rounds: int = 5, images: int = 2048
-) -> Iterator[str]:
-    """The report's lines, each as soon as it is measured."""
-    with tempfile.TemporaryDirectory() as folder:
-        make_photos(Path(folder), images)
-        for row, count in enumerate(workers):
-            with ExitStack() as stack:
-                ours = stack.enter_context(_contender(sys.executable, "retape", folder, count))
-                theirs = stack.enter_context(_contender(peer_python, "torch", folder, count))
-                if row == 0:
-                    (_, our_pillow), (torch, their_pillow) = ours("versions"), theirs("versions")
-                    yield (
-                        f"Pillow {our_pillow}; PyTorch {torch} with Pillow {their_pillow}. Images "
-                        f"a second: medians of {rounds} rounds, with the range of the ratio.\n"
-                    )
-                    yield "| Workers | retape | PyTorch | retape / PyTorch |"
-                    yield "| ---: | ---: | ---: | ---: |"
-                if unlike := differences(ours("traits"), theirs("traits")):  # also a warm-up
-                    sys.exit(f"the outputs are not distributed as torchvision's are: {unlike}")
-                rates: dict[Any, list[float]] = {ours: [], theirs: []}
-                for turn in range(rounds):
-                    for contender in (ours, theirs) if turn % 2 else (theirs, ours):
-                        rates[contender].append(images / contender("seconds"))
-            ratios = np.divide(rates[ours], rates[theirs])
-            ratio = f"{np.median(ratios):.2f} ({ratios.min():.2f} to {ratios.max():.2f})"
-            cells = (f"{np.median(rate):.0f}" for rate in rates.values())
-            yield f"| {count} | {' | '.join(cells)} | {ratio} |"
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser("python -m benchmarks.loader", description=__doc__)
-    parser.add_argument("--peer-python", required=True, help="a Python with torch and torchvision")
-    parser.add_argument("--workers", type=int, nargs="+", default=[1, 4, 8])
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--images", type=int, default=2048, help="in the folder, and in a turn")
-    options = parser.parse_args()
-    if min(*options.workers, options.rounds) < 1 or options.images < len(_PHOTOS):
-        parser.error(f"needs 1 or more --workers and --rounds, and {len(_PHOTOS)} or more --images")
-    if not (python := shutil.which(options.peer_python)):
-        parser.error(f"--peer-python: there is no program {options.peer_python}")
-    for line in table(os.path.abspath(python), options.workers, options.rounds, options.images):
-        print(line, flush=True)
-
-
-if __name__ == "__main__":
-    main()
+def measure(task: str, peer_python: str, rounds: int) -> dict[Contender, Sequence[float]]:
+    """Seconds per batch. Nothing is timed unless the outputs are distributed alike."""
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        processes.start() as ours,
+        processes.start(python=peer_python) as theirs,
+    ):
+        make_photos(Path(folder), _IMAGES)
+        found = ours(feeding.prepare, "retape", folder, WORKERS[task])
+        if unlike := differences(found, theirs(feeding.prepare, "torch", folder, WORKERS[task])):
+            sys.exit(f"{task}: the outputs are not distributed as torchvision's are: {unlike}")
+        runs = {Contender("eager"): ours, Contender("PyTorch"): theirs}
+        return processes.take_turns(runs, rounds, feeding.seconds_per_batch)

@@ -166,6 +166,21 @@ OPERATIONS = [
     *_each("random", 1, ("t.randn_like(x)", _MATRIX), ("F.dropout(x, 0.1)", _MATRIX)),
 ]
 
+_TYPICAL_CODE = {
+    "elementwise": "x.tanh()",
+    "reductions": "x.softmax(1)",
+    "matmul": "x @ y",
+    "conv": "F.conv2d(x, y, padding=1)",
+    "pooling": "F.max_pool2d(x, 3, 2, 1)",
+    "normalization": "F.batch_norm(x, None, None, y, z, True)",
+    "indexing": "F.embedding(y, x)",
+    "random": "F.dropout(x, 0.1)",
+}
+TYPICAL = {
+    plugin: next(operation for operation in OPERATIONS if operation.code == code)
+    for plugin, code in _TYPICAL_CODE.items()
+}
+
 
 def _operand(fw: ModuleType, device: str, description: tuple[Any, ...]) -> Any:
     rng = np.random.default_rng(0)

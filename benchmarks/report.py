@@ -1,46 +1,41 @@
-"""Time retape against eager PyTorch, and print a Markdown table.
+"""Time retape against its peers, and print Markdown tables.
 
-Each contender has a process of its own, and they take turns, so that a drift in the machine's
-speed touches all alike. No row is timed unless its first losses follow PyTorch's.
+Each contender has a process of its own, and they take turns. No row is timed unless its first
+losses follow eager PyTorch's.
 """
 
 from __future__ import annotations
 
 import argparse
+import contextlib
 import importlib.metadata
-import multiprocessing
-import statistics
+import importlib.util
+import json
+import os
+import shutil
 import sys
+import tempfile
 import time
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
-from contextlib import ExitStack, contextmanager
-from typing import NamedTuple
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-import retape
-from benchmarks import ranks
-from benchmarks.contender import prepare, seconds_per_step
-from benchmarks.tasks import PARALLEL_TASKS, TASKS, WORLD_SIZE, modes_of
-from retape._devices.cpu import pool, target
+from benchmarks import loader, peak, processes, tables
+from benchmarks.contender import (
+    PEERS,
+    Contender,
+    operations_per_step,
+    peak_bytes,
+    peers_in,
+    prepare,
+    seconds_per_step,
+)
+from benchmarks.tasks import MODES, PARALLEL_TASKS, TASKS, WORKLOADS, WORLD_SIZE
 
-_ROWS = [*TASKS, *PARALLEL_TASKS]
-_REST = 0.25  # seconds between turns, in which the last contender's threads stop spinning
-
-
-class _Contender(NamedTuple):
-    framework: str
-    mode: str
-
-
-_TORCH = _Contender("torch", "eager")
-
-
-@contextmanager
-def _process() -> Iterator[ranks.Run]:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        yield lambda *call: process.submit(*call).result()
+_ROWS = [*TASKS, *loader.WORKERS]
+_CACHES = "RETAPE_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR"
 
 
 def check_losses(label: str, found: Sequence[float], expected: Sequence[float]) -> None:
@@ -51,38 +46,33 @@ def check_losses(label: str, found: Sequence[float], expected: Sequence[float]) 
         sys.exit(f"{label}: the losses {found} do not follow PyTorch's {expected}")
 
 
-def _measure(
-    task: str, contenders: Sequence[_Contender], options: argparse.Namespace
-) -> dict[_Contender, list[float]]:
-    """Each contender's seconds per step, in each round."""
-    with ExitStack() as stack:
-        runs = {
-            c: stack.enter_context(
-                ranks.job(c.framework, WORLD_SIZE) if task in PARALLEL_TASKS else _process()
-            )
-            for c in contenders
-        }
-        losses = {c: run(prepare, *c, task, options.device) for c, run in runs.items()}
-        for contender, found in losses.items():
-            check_losses(f"{task}, {contender.mode}", found, losses[_TORCH])
-        times: dict[_Contender, list[float]] = {c: [] for c in contenders}
-        for turn in range(options.rounds):
-            for c in reversed(contenders) if turn % 2 else contenders:
-                time.sleep(_REST)
-                times[c].append(runs[c](seconds_per_step, options.seconds))
-        return times
+def _measure(task: str, options: argparse.Namespace) -> list[dict[str, Any]]:
+    """A record for each contender."""
+    if task in loader.WORKERS:
+        times = loader.measure(task, options.vision_python, options.rounds)
+        return [{**c._asdict(), "seconds": seconds} for c, seconds in times.items()]
+    peers = [c for c in peers_in(task, options.device) if c.name in ("PyTorch", *options.peers)]
+    ours = [Contender(mode) for mode in MODES if options.mode in (None, mode)]
+    runs, records = {}, {}
+    with contextlib.ExitStack() as stack:
+        for c in (*peers, *ours):
+            empty = stack.enter_context(tempfile.TemporaryDirectory())
+            settings: Any = dict.fromkeys(_CACHES, empty) if options.cold else {}
+            started, ranks = time.perf_counter(), WORLD_SIZE if task in PARALLEL_TASKS else 1
+            runs[c] = stack.enter_context(processes.start(ranks, **settings))
+            losses = runs[c](prepare, c, task, options.device)
+            records[c] = {**c._asdict(), "losses": losses, "start": time.perf_counter() - started}
+            check_losses(f"{task}, {c}", losses, records[peers[0]]["losses"])
+        times = processes.take_turns(runs, options.rounds, seconds_per_step, options.seconds)
+        return [{**records[c], "seconds": times[c], "bytes": runs[c](peak_bytes)} for c in runs]
 
 
-def _duration(times: Sequence[float]) -> str:
-    seconds = statistics.median(times)
-    scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "µs")
-    return f"{seconds * scale:.3g} {unit}"
+def _machine(device: str) -> str:
+    import retape
+    from retape._devices.cpu import target
 
-
-def _row(task: str, mode: str, ours: Sequence[float], theirs: Sequence[float]) -> str:
-    ratios = np.divide(theirs, ours)
-    ratio = f"{np.median(ratios):.2f} ({ratios.min():.2f} to {ratios.max():.2f})"
-    return f"| {task} | {mode} | {_duration(ours)} | {_duration(theirs)} | {ratio} |"
+    cpu = f"{target.NAME}, {retape.get_num_threads()} threads"
+    return cpu if device == "cpu" else retape.cuda.get_device_name(device)
 
 
 def _selected(rows: Sequence[str]) -> list[str]:
@@ -92,40 +82,57 @@ def _selected(rows: Sequence[str]) -> list[str]:
 
 def _options() -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m benchmarks.report", description=__doc__)
-    parser.add_argument("rows", nargs="*", help=f"names or their first words: {', '.join(_ROWS)}")
-    parser.add_argument("--mode", choices=modes_of(retape), help="retape's mode; default: each")
-    parser.add_argument("--device", default="cpu")
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--seconds", type=float, default=1, help="the least that a turn lasts")
+    add = parser.add_argument
+    add("rows", nargs="*", help=f"names or their first words: {', '.join(_ROWS)}")
+    add("--mode", choices=MODES, help="retape's mode; default: each")
+    add("--device", default="cpu")
+    add("--peers", nargs="*", choices=PEERS, help="besides eager PyTorch; default: all installed")
+    add("--vision-python", metavar="PATH", help="a Python with torchvision, for the loader's rows")
+    add("--rounds", type=int, default=5)
+    add("--seconds", type=float, default=1, help="the least that a turn lasts")
+    add("--cold", action="store_true", help="start each contender with an empty cache")
+    add("--json", type=Path, metavar="FILE", help="also write every measurement here")
     options = parser.parse_args()
     for row in options.rows:
         if not _selected([row]):
             parser.error(f"no row is named {row!r}; choose from {', '.join(_ROWS)}")
-    options.tasks = _selected(options.rows)
-    if options.device != "cpu":
-        if options.rows and set(options.tasks) & set(PARALLEL_TASKS):
-            parser.error("the ddp rows run only on the CPU")
-        options.tasks = [task for task in options.tasks if task in TASKS]
     if options.rounds < 1:
         parser.error("--rounds must be at least 1")
+    if options.vision_python:
+        if not (python := shutil.which(options.vision_python)):
+            parser.error(f"--vision-python: there is no program {options.vision_python}")
+        options.vision_python = os.path.abspath(python)
+    if options.peers is None:
+        options.peers = [x for x in PEERS if x != "JAX" or importlib.util.find_spec("jax")]
+    barred = {task: "runs only on the CPU" for task in PARALLEL_TASKS if options.device != "cpu"}
+    barred |= {
+        task: "needs --vision-python" for task in loader.WORKERS if not options.vision_python
+    }
+    options.tasks = [task for task in _selected(options.rows) if task not in barred]
+    for task in barred.keys() & _selected(options.rows) if options.rows else ():
+        parser.error(f"{task} {barred[task]}")
     return options
 
 
 def main() -> None:
     options = _options()
-    ours = [_Contender("retape", m) for m in modes_of(retape) if options.mode in (None, m)]
-    cpu = f"{target.NAME}, {pool.thread_count()} threads"
-    machine = cpu if options.device == "cpu" else retape.cuda.get_device_name(options.device)
-    print(f"{machine}; PyTorch {importlib.metadata.version('torch')}, eager.", end=" ")
-    if set(options.tasks) & set(PARALLEL_TASKS):
-        print(f"A ddp row has {WORLD_SIZE} ranks of one thread; PyTorch's use gloo.", end=" ")
-    print(f"Medians of {options.rounds} rounds, with the range of the ratio.\n")
-    print("| Task | Mode | retape | PyTorch | PyTorch / retape |")
-    print("| --- | --- | ---: | ---: | ---: |", flush=True)
+    names = "torch", *(["jax"] if "JAX" in options.peers else [])
+    versions = {name: importlib.metadata.version(name) for name in names}
+    report: dict[str, Any] = {"machine": _machine(options.device), "versions": versions, "rows": []}
+    print(f"{report['machine']}; {', '.join(map(' '.join, versions.items()))}.", end=" ")
+    print(f"Medians of {options.rounds} rounds, with the range of each ratio.\n")
+    print(tables.SPEED_HEAD, flush=True)
     for task in options.tasks:
-        times = _measure(task, [_TORCH, *ours], options)
-        for contender in ours:
-            print(_row(task, contender.mode, times[contender], times[_TORCH]), flush=True)
+        row: dict[str, Any] = {"task": task, "contenders": _measure(task, options)}
+        if options.device == "cpu" and task in WORKLOADS.keys() - PARALLEL_TASKS.keys():
+            with processes.start() as run:
+                row["operations"] = run(operations_per_step, task)
+                row["peak_operations_per_second"] = run(peak.operations_per_second)
+        report["rows"].append(row)
+        print(*tables.speed_lines(row), sep="\n", flush=True)
+        if options.json:
+            options.json.write_text(json.dumps(report, indent=1))
+    print("", *tables.cost_lines(report["rows"]), sep="\n")
 
 
 if __name__ == "__main__":

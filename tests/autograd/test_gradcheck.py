@@ -87,7 +87,7 @@ def test_a_wrong_gradient_is_caught(function, message, fast):
         (drifting, {"nondet_tol": 1e-6}),
         (lambda t: lambda x: x.argmax(), {}),
         (lambda t: lambda x: x, {}),
-        (lambda t: lambda x: [x.sum(), x.argmax(), x[:0], x.sign(), x.view(1, 3).expand(2, 3)], {}),
+        (lambda t: lambda x: [x.sum(), x[:0], x.sign(), x.view(1, 3).expand(2, 3), x.argmax()], {}),
     ],
 )
 def test_a_right_gradient_passes(function, options):

@@ -5,11 +5,12 @@ Groups are the contraction's batches. No patch matrix is made: taps are axes of 
 
 from __future__ import annotations
 
+import importlib
 import itertools
 import math
 import operator
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from retape.plugin import Buffer, Epilogue, Plan, Scalar, ceil_div
 from retape_conv import ops
@@ -99,10 +100,22 @@ def _biased(epilogue: Epilogue, bias: Buffer | None) -> Epilogue:
     return epilogue if bias is None else epilogue.after(operator.add, bias)
 
 
+def _winograd(plan: Plan, image: Buffer, weight: Buffer, window: Window) -> Any:
+    """The module that does this convolution with fewer multiplications, if that pays."""
+    if plan.device_type != "cpu" or window.kernel != (3, 3):
+        return None
+    winograd = importlib.import_module("retape_conv.winograd")
+    return winograd if winograd.pays(image.shape[0], weight, window) else None
+
+
 @ops.convolution.planner(epilogue=True)
 def _plan_forward(
     plan: Plan, x: Buffer, weight: Buffer, bias: Buffer | None, out: Epilogue, *, window: Window
 ) -> None:
+    if winograd := _winograd(plan, x, weight, window):
+        filters, epilogue = weight.permute((1, 0, 2, 3)), _biased(out, bias)
+        winograd.plan_correlation(plan, x, filters, epilogue, window.padding, flipped=False)
+        return
     results = _biased(out, bias).viewed(lambda image: _by_channel(image, window.groups))
     filters, patches = _grouped(weight, window.groups), _input_patches(plan, x, window)
     contract(plan, Contraction(filters, patches, results, 1, 1), tf32=window.tf32)
@@ -112,6 +125,9 @@ def _plan_forward(
 def _plan_weights(
     plan: Plan, x: Buffer, y: Buffer, out: Epilogue, *, window: Window, order: object
 ) -> None:
+    if winograd := _winograd(plan, x, out.outputs[0], window):
+        winograd.plan_weights(plan, x, y, out, window.padding)
+        return
     patches = _input_patches(plan, x, window)
     patches = patches.permute((0, *range(x.ndim, patches.ndim), *range(1, x.ndim)))
     results = out.viewed(lambda weight: _grouped(weight, window.groups))
@@ -144,6 +160,10 @@ def _plan_transposed(
     plan: Plan, y: Buffer, weight: Buffer, bias: Buffer | None, out: Epilogue, *, window: Window
 ) -> None:
     """One dense convolution for each phase of the stride, so that no term is a skipped zero."""
+    if winograd := _winograd(plan, y, weight, window):
+        padding = [taps - 1 - before for taps, before in zip(window.kernel, window.padding)]
+        winograd.plan_correlation(plan, y, weight, _biased(out, bias), padding, flipped=True)
+        return
     sizes = window.input, window.kernel, window.stride, window.padding, window.dilation
     axes = [_phases(*along) for along in zip(*sizes)]
     padded = _Padded.of(plan, y, [[phase.walk for phase in along] for along in axes])

@@ -19,7 +19,7 @@ _I32, _I64 = ir.IntType(32), ir.IntType(64)
 _OFFSETS = types.CPointer(types.int64)
 
 
-class _Simd:
+class Simd:
     """Emits instructions on vectors of what `pointer` points to."""
 
     def __init__(self, builder: ir.IRBuilder, pointer: Any) -> None:
@@ -80,6 +80,16 @@ class _Simd:
     def shuffle(self, x: Any, y: Any, lanes: list[int]) -> Any:
         return self.builder.shuffle_vector(x, y, ir.VectorType(_I32, self.lanes)(lanes))
 
+    def transposed(self, rows: list[Any]) -> list[Any]:
+        lanes = range(self.lanes)
+        for bit in (1 << n for n in range(self.lanes.bit_length() - 1)):
+            low = [(lane ^ bit) + self.lanes if lane & bit else lane for lane in lanes]
+            high = [lane + self.lanes if lane & bit else lane ^ bit for lane in lanes]
+            rows = [
+                self.shuffle(rows[i & ~bit], rows[i | bit], high if i & bit else low) for i in lanes
+            ]
+        return rows
+
     def multiply_add(self, x: Any, y: Any, z: Any) -> Any:
         return self._call(f"llvm.fmuladd.{self._suffix}", self.type, x, y, z)
 
@@ -98,7 +108,7 @@ def lanes_of(typing: Any, pointer: Any) -> Any:
     """How many elements of this type a vector holds."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _I64(_Simd(builder, args[0]).lanes)
+        return _I64(Simd(builder, args[0]).lanes)
 
     return types.int64(pointer), emit
 
@@ -109,7 +119,7 @@ def copy_lanes(typing: Any, source: Any, start: Any, stop: Any, target: Any) -> 
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         source, start, stop, target = args
-        simd = _Simd(builder, source)
+        simd = Simd(builder, source)
         first = builder.icmp_signed("==", start, _I64(0))
         others = builder.select(first, simd.type(None), simd.load(target))
         simd.store(simd.load_lanes(source, start, stop, others), target)
@@ -121,7 +131,7 @@ def copy_lanes(typing: Any, source: Any, start: Any, stop: Any, target: Any) -> 
 @intrinsic
 def copy_vector(typing: Any, source: Any, target: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        simd = _Simd(builder, args[0])
+        simd = Simd(builder, args[0])
         simd.store(simd.load(args[0]), args[1])
         return context.get_dummy_value()
 
@@ -136,17 +146,10 @@ def transpose_runs(
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         source, offsets, count, target, stride = args
-        simd = _Simd(builder, source)
-        lanes = range(simd.lanes)
-        starts = [simd.through(source, offsets, i) for i in lanes]
+        simd = Simd(builder, source)
+        starts = [simd.through(source, offsets, i) for i in range(simd.lanes)]
         rows = [simd.load_lanes(start, _I64(0), count, simd.type(None)) for start in starts]
-        for bit in (1 << n for n in range(simd.lanes.bit_length() - 1)):
-            low = [(lane ^ bit) + simd.lanes if lane & bit else lane for lane in lanes]
-            high = [lane + simd.lanes if lane & bit else lane ^ bit for lane in lanes]
-            rows = [
-                simd.shuffle(rows[i & ~bit], rows[i | bit], high if i & bit else low) for i in lanes
-            ]
-        for i, row in enumerate(rows):
+        for i, row in enumerate(simd.transposed(rows)):
             simd.store(row, simd.at(target, builder.mul(stride, _I64(i))))
         return context.get_dummy_value()
 
@@ -181,12 +184,12 @@ def _tile_function(module: Any, width: int, operands: list[Any]) -> Any:
     function.attributes.add("noinline")
     function.linkage = "internal"
     builder, args = ir.IRBuilder(function.append_basic_block()), function.args
-    _emit_tile(_Simd(builder, args[5]), width, args[:5], args[5], args[6], args[7:])
+    _emit_tile(Simd(builder, args[5]), width, args[:5], args[5], args[6], args[7:])
     builder.ret_void()
     return function
 
 
-def _emit_tile(simd: _Simd, width: int, left: Any, panel: Any, terms: Any, result: Any) -> None:
+def _emit_tile(simd: Simd, width: int, left: Any, panel: Any, terms: Any, result: Any) -> None:
     builder, (a, a_rows, a_terms, ahead, ahead_terms), (out, out_rows, live, adding) = (
         simd.builder,
         left,
@@ -232,7 +235,7 @@ def lanewise_tile(left_step: int, right_step: int) -> Any:
         (a, a_terms), (b, lines, b_terms), (out, out_lines), (terms, count) = (
             cgutils.unpack_tuple(builder, x) for x in args
         )
-        simd = _Simd(builder, out)
+        simd = Simd(builder, out)
         sources = [simd.through(b, lines, i) for i in range(TILE_ROWS)]
         sums = [cgutils.alloca_once_value(builder, simd.type(None)) for _ in sources]
         with cgutils.for_range(builder, terms) as loop:

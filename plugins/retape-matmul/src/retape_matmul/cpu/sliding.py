@@ -69,9 +69,9 @@ def plan_sliding(plan: Plan, problem: Contraction) -> None:
 
     # The sums have the axes (part, lane of the depth, *the result's).
     in_out = axis + (row_rank - len(depth)) * (axis >= batch_rank)
-    in_sums, shape = 1 if axis in depth else in_out + 2, (parts, length if axis in depth else 1)
-    direct = shape == (1, 1) and out.strides[in_out] == 1 and problem.epilogue.only_stores
-    shape += out.shape
+    in_sums, splits = 1 if axis in depth else in_out + 2, (parts, length if axis in depth else 1)
+    direct = splits == (1, 1) and out.strides[in_out] == 1 and problem.epilogue.only_stores
+    shape = (*splits, *out.shape)
     order = [0, 1, *(d + 2 for d in out.order)]
     order.sort(key=in_sums.__eq__)
     sums = out.expand(shape) if direct else plan.scratch(shape, out.dtype, order=order)

@@ -46,7 +46,7 @@ def routine(plan: Plan, loop: Loop) -> Routine:
     axis = -1 if loop.along_rows else len(loop.kept) - 1
     length = buffers[0].shape[axis]
     accesses = tuple(
-        Access(1 if length == 1 else b.strides[axis] if b.strides[axis] in (-1, 0, 1) else None)
+        Access(1 if length == 1 else b.strides[axis] if -1 <= b.strides[axis] <= 2 else None)
         for b in buffers
     )
     strips = loop.reduced and not loop.along_rows and length >= 4 * _LANES

@@ -22,6 +22,7 @@ class Access(Enum):
     CONTIGUOUS = 1
     BROADCAST = 0
     REVERSED = -1
+    ALTERNATE = 2
     STRIDED = None
 
 
@@ -102,6 +103,21 @@ class Vectors(Lowering):
         addresses = self.ramp(first, self.builder.mul(stride, I64(kind.itemsize)))
         return self.builder.inttoptr(addresses, self.wide(pointer.type))
 
+    def _each_lane(
+        self, pointer: ir.Value, stride: ir.Value
+    ) -> Iterator[tuple[ir.Value, ir.Value]]:
+        """Where no mask is needed, plain loads and stores beat AMD's gather and scatter."""
+        for lane in range(self.lanes):
+            yield I32(lane), pointer
+            pointer = self.builder.gep(pointer, [stride])
+
+    def _spaced(self, value: ir.Value) -> ir.Value:
+        """A vector twice as long, with zeros in its odd lanes."""
+        lanes = [self.lanes if at % 2 else at // 2 for at in range(2 * self.lanes)]
+        return self.builder.shuffle_vector(
+            value, value.type(None), ir.VectorType(I32, len(lanes))(lanes)
+        )
+
     def load(self, pointer: ir.Value, stride: ir.Value, access: Access, kind: dtype) -> ir.Value:
         builder, vector = self.builder, self.wide(pointer.type.pointee)
         masking = I32(1), self._active(), vector(None)
@@ -112,6 +128,18 @@ class Vectors(Lowering):
             masking = I32(1), self._reversed(self._active()), vector(None)
             value = declare(builder, f"llvm.masked.load.{name}.p0", vector, lowest, *masking)
             value = self._reversed(value)
+        elif access is Access.ALTERNATE:
+            both = ir.VectorType(vector.element, 2 * self.lanes)
+            masking = I32(1), self._spaced(self._active()), both(None)
+            value = declare(
+                builder, f"llvm.masked.load.{_suffix(both)}.p0", both, pointer, *masking
+            )
+            evens = self.wide(I32)(list(range(0, both.count, 2)))
+            value = builder.shuffle_vector(value, value, evens)
+        elif access is Access.STRIDED and self.mask is None:
+            value = vector(None)
+            for lane, place in self._each_lane(pointer, stride):
+                value = builder.insert_element(value, builder.load(place), lane)
         elif access is Access.STRIDED:
             name = f"llvm.masked.gather.{_suffix(vector)}.v{self.lanes}p0"
             value = declare(builder, name, vector, self._pointers(pointer, stride, kind), *masking)
@@ -130,6 +158,13 @@ class Vectors(Lowering):
         suffix, masking = _suffix(value.type), (I32(1), self._active())
         if access is Access.BROADCAST:
             builder.store(builder.extract_element(value, I32(0)), pointer)
+        elif access is Access.ALTERNATE:
+            value, mask = self._spaced(value), self._spaced(self._active())
+            name = f"llvm.masked.store.{_suffix(value.type)}.p0"
+            declare(builder, name, ir.VoidType(), value, pointer, I32(1), mask)
+        elif access is not Access.CONTIGUOUS and self.mask is None:
+            for lane, place in self._each_lane(pointer, stride):
+                builder.store(builder.extract_element(value, lane), place)
         elif access is not Access.CONTIGUOUS:
             name = f"llvm.masked.scatter.{suffix}.v{self.lanes}p0"
             declare(

@@ -1,0 +1,75 @@
+"""A contender's own process, or its job of several ranks, which makes the calls that it is sent."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from multiprocessing.connection import Client, Listener
+from pathlib import Path
+from typing import Any, TypeVar
+
+Run = Callable[..., Any]
+"""`run(function, *arguments)` calls the function in every rank, and gives one of the results."""
+
+_Key = TypeVar("_Key")
+_REST = 0.25  # seconds between turns, in which the last contender's threads stop spinning
+
+
+@contextlib.contextmanager
+def start(ranks: int = 1, python: str = sys.executable, **settings: str) -> Iterator[Run]:
+    """Several ranks share this host, with one thread each."""
+    launcher = []
+    if ranks > 1:
+        launcher = [str(Path(python).with_name("mpiexec")), "-n", str(ranks)]
+        loopback = "lo0" if sys.platform == "darwin" else "lo"
+        settings |= {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": loopback}
+    with contextlib.ExitStack() as stack:
+        folder = stack.enter_context(tempfile.TemporaryDirectory())
+        listener = stack.enter_context(Listener(f"{folder}/calls"))
+        command = [*launcher, python, "-m", __name__, f"{folder}/calls"]
+        environment = os.environ | settings | {"BENCHMARK_FOLDER": folder}
+        root = Path(__file__).parents[1]
+        stack.enter_context(
+            subprocess.Popen(command, env=environment, cwd=root, stdin=subprocess.DEVNULL)
+        )
+        connections = [stack.enter_context(listener.accept()) for _ in range(ranks)]
+
+        def run(function: Callable[..., Any], *arguments: Any) -> Any:
+            try:
+                for connection in connections:
+                    connection.send((function, arguments))
+                return min((connection.recv() for connection in connections), key=_rank)[1]
+            except EOFError:
+                sys.exit(f"{function.__name__}{arguments} failed in {python}")
+
+        yield run
+
+
+def _rank(answer: tuple[int, Any]) -> int:
+    return answer[0]
+
+
+def take_turns(runs: Mapping[_Key, Run], rounds: int, *call: Any) -> dict[_Key, Sequence[Any]]:
+    """Each contender's result in each round. Taking turns spreads the machine's drift over all."""
+    results: dict[_Key, list[Any]] = {key: [] for key in runs}
+    for turn in range(rounds):
+        for key in reversed(results) if turn % 2 else results:
+            time.sleep(_REST)
+            results[key].append(runs[key](*call))
+    return dict(results)
+
+
+def _serve(address: str) -> None:
+    with Client(address) as calls, contextlib.suppress(EOFError):
+        while True:
+            function, arguments = calls.recv()
+            calls.send((int(os.environ.get("PMI_RANK", 0)), function(*arguments)))
+
+
+if __name__ == "__main__":
+    _serve(sys.argv[1])

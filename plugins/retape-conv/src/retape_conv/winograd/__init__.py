@@ -1,0 +1,9 @@
+"""3x3 convolution on a CPU with a quarter of the multiplications: Winograd's F(4x4, 3x3).
+
+Windows of the image and the filters are each spread into 6x6 values. At each of those 36 points,
+the sum over channels is a matrix product, and the 6x6 sums are collected into 4x4 results.
+"""
+
+from retape_conv.winograd.planning import pays, plan_correlation, plan_weights
+
+__all__ = ["pays", "plan_correlation", "plan_weights"]

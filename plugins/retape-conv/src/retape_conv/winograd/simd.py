@@ -1,0 +1,89 @@
+"""The transforms' inner loops, on vectors of channels."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from retape_conv.winograd.matrices import SIDE, Matrix
+from retape_matmul.cpu.simd import Simd
+
+_I64 = ir.IntType(64)
+
+
+def _combined(simd: Simd, factors: Sequence[float], vectors: Sequence[Any]) -> Any:
+    terms = sorted(((f, x) for f, x in zip(factors, vectors) if f), key=lambda term: term[0] != 1)
+    (factor, total), *rest = ((simd.type([f] * simd.lanes), x) for f, x in terms)
+    total = simd.builder.fmul(factor, total)
+    for factor, x in rest:
+        total = simd.multiply_add(factor, x, total)
+    return total
+
+
+def transform(matrix: Matrix, spreads: bool) -> Any:
+    """`run(pixels, rows, columns, first, points, step)` spreads a window to 36 points `step` apart,
+    or collects it from them.
+
+    A pixel is vector number `row + column - first`. All that lie outside the image are number -1.
+    """
+    factors, size = matrix if spreads else tuple(zip(*matrix)), len(matrix[0])
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pixels, rows, columns, first, points, step = args
+        simd = Simd(builder, pixels)
+
+        def pixel(i: int, j: int) -> Any:
+            row, column = builder.load(simd.at(rows, i)), builder.load(simd.at(columns, j))
+            index = builder.sub(builder.add(row, column), first)
+            index = builder.select(builder.icmp_signed("<", index, _I64(0)), _I64(-1), index)
+            return simd.at(pixels, builder.mul(index, _I64(simd.lanes)))
+
+        def point(i: int, j: int) -> Any:
+            return simd.at(points, builder.mul(step, _I64(i * SIDE + j)))
+
+        source, target, count = (pixel, point, size) if spreads else (point, pixel, SIDE)
+        halves = []
+        for i in range(count):
+            line = [simd.load(source(i, j)) for j in range(count)]
+            halves.append([_combined(simd, row, line) for row in factors])
+        for j, half in enumerate(zip(*halves)):
+            for i, row in enumerate(factors):
+                simd.store(_combined(simd, row, half), target(i, j))
+        return context.get_dummy_value()
+
+    @intrinsic
+    def run(
+        typing: Any, pixels: Any, rows: Any, columns: Any, first: Any, points: Any, step: Any
+    ) -> Any:
+        return types.void(pixels, rows, columns, types.int64, points, types.int64), emit
+
+    return run
+
+
+@intrinsic
+def store_runs(typing: Any, square: Any, target: Any, offsets: Any, count: Any) -> Any:
+    """Write `count` elements of the square's column i at `offsets[i]`; the lowest i wins a tie."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        square, target, offsets, count = args
+        simd = Simd(builder, square)
+        rows = [simd.load(simd.at(square, i * simd.lanes)) for i in range(simd.lanes)]
+        for i, column in reversed(list(enumerate(simd.transposed(rows)))):
+            simd.store_first(column, simd.through(target, offsets, i), count)
+        return context.get_dummy_value()
+
+    return types.void(square, target, offsets, types.int64), emit
+
+
+@intrinsic
+def store_lanes(typing: Any, source: Any, target: Any, count: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        simd = Simd(builder, args[0])
+        simd.store_first(simd.load(args[0]), args[1], args[2])
+        return context.get_dummy_value()
+
+    return types.void(source, target, types.int64), emit
