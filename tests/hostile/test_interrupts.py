@@ -7,9 +7,9 @@ import signal
 import sys
 
 import pytest
-from hostile.training import Training
 
 import retape
+from hostile.training import Training
 from retape._core.state import state
 from retape._devices import cache
 

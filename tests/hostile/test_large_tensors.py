@@ -17,14 +17,13 @@ def room_for():
     """Skips on a small machine, and gives the memory back afterwards."""
     places = []
 
-    def reserve(copies, device="cpu"):
+    def reserve(count, device="cpu", dtype=retape.uint8):
         places.append(resolve(device))
         try:
-            return [retape.empty(COUNT, dtype=retape.uint8, device=device) for _ in range(copies)][
-                0
-            ]
+            copies = [retape.empty(COUNT, dtype=dtype, device=device) for _ in range(count)]
         except retape.OutOfMemoryError:
-            pytest.skip(f"needs {2 * copies} GiB of memory")
+            pytest.skip(f"needs {2 * count * dtype.itemsize} GiB of memory")
+        return copies[0]
 
     yield reserve
     for place in places:
@@ -65,6 +64,32 @@ def test_kernels_cover_every_element(room_for):
     assert retape.cat([x[:3], x])[-1].item() == F.pad(x, (3, 1))[-2].item() == 9
     assert x.view(ROWS, COLUMNS)[retape.arange(ROWS)][-1, -1].item() == 9
     assert retape.compile(lambda x: (x * 2 + 1).sum())(x).item() == COUNT + 28
+
+
+@pytest.mark.full
+def test_random_numbers_do_not_repeat_after_31_bits(room_for):
+    coins = room_for(2).bernoulli_(generator=retape.Generator())
+    start, end = coins[:COLUMNS], coins[2**31 :]
+    assert 0.45 < (start == end).float().mean().item() < 0.55
+    assert 0.45 < end.float().mean().item() < 0.55
+
+
+@pytest.mark.full
+def test_heavy_ops_read_operands_whose_elements_lie_far_apart(room_for):
+    whole = room_for(1, dtype=retape.float32)  # only a few pages are touched
+    near = retape.tensor(np.random.default_rng(0).normal(size=(3, 2, 4, 4)).astype("float32"))
+    far = whole.view(ROWS, COLUMNS)[:: ROWS // 2, :32].view(near.shape).copy_(near)
+    for function in (
+        lambda x: x.flatten(1) @ x.flatten(1).t(),
+        lambda x: x.flatten(1).t() @ x.flatten(1),
+        lambda x: x @ x,
+        lambda x: F.conv2d(x, x[..., :2, :2]),
+        lambda x: F.max_pool2d(x, 2),
+        lambda x: F.batch_norm(x, None, None, training=True),
+        lambda x: x.softmax(0).cumsum(0),
+        lambda x: x.sort(0).values,
+    ):
+        np.testing.assert_allclose(function(far).numpy(), function(near).numpy(), atol=1e-5)
 
 
 def tangled(rank, device):

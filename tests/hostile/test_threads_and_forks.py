@@ -5,9 +5,9 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from hostile.training import Training
 
 import retape
+from hostile.training import Training
 
 PATIENCE = 300  # seconds, so that a deadlock fails
 
