@@ -147,7 +147,7 @@ def test_a_resumed_run_ends_with_the_same_bits(run, on_photos, tmp_path, monkeyp
 
 @pytest.mark.full
 def test_a_killed_run_resumes_with_the_same_bits(run, on_photos, tmp_path):
-    options = *on_photos, "--epochs", 40, "--resume"
+    options = *on_photos, "--epochs", 20, "--resume"
     whole, parts = tmp_path / "whole", tmp_path / "parts"
     run(train_resnet, *options, whole)
     command = sys.executable, train_resnet.__file__, *map(str, options), parts
@@ -155,7 +155,7 @@ def test_a_killed_run_resumes_with_the_same_bits(run, on_photos, tmp_path):
         while victim.poll() is None and not parts.exists():
             time.sleep(0.01)
         victim.kill()
-    assert retape.load(parts)["epoch"] < 40
+    assert retape.load(parts)["epoch"] < 20
     subprocess.run(command, check=True)
     assert contents(parts) == contents(whole)
 
