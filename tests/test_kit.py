@@ -38,12 +38,12 @@ def exponential(wrong_order=None):
     return Sample(link(0), X).against(np.exp)
 
 
-def doubling(planner):
+def doubling(planner, **options):
     @op()
     def double(x):
         return x.like()
 
-    double.planner()(planner)
+    double.planner(**options)(planner)
     double.gradients(x=lambda grad: double(grad))
     return double
 
@@ -80,9 +80,29 @@ def test_a_backward_that_leaves_the_tape_is_caught():
 
 def test_a_kernel_that_ignores_strides_is_caught():
     def planner(plan, x, out):
-        plan_doubling(plan, x.strided(out.shape, out.strides), out)
+        plan_doubling(plan, x.strided([x.numel], [1]).reshape(x.shape), out)
 
     assert list(failures(doubled(doubling(planner)))) == ["strided"]
+
+
+def test_a_kernel_that_ignores_its_output_order_is_caught_unless_dense(device):
+    def planner(plan, x, out):
+        plan_doubling(plan, *(y.strided([y.numel], [1]) for y in (plan.dense(x), out)))
+
+    assert list(failures(doubled(doubling(planner)), device)) == ["reordered"]
+    double = doubling(planner, dense=True)
+    assert failures(doubled(double), device) == {}
+    x = retape.arange(6.0, device=device).view(2, 3)
+    assert retape.compile(lambda: double(x).T.contiguous())().tolist() == (2 * x.T).tolist()
+
+
+def test_dense_is_refused_where_outputs_cannot_be_told_from_inputs():
+    with pytest.raises(ValueError, match=r"dense=True cannot serve .* \*inputs"):
+        op()(lambda *inputs: inputs[0].like()).planner(dense=True)
+    pair = op()(lambda x: (x.like(), x.like()))
+    pair.planner(dense=True)(lambda plan, *buffers: None)
+    with pytest.raises(TypeError, match="needs each output named"):
+        pair(retape.ones(2))
 
 
 def test_a_refusal_of_empty_input_is_caught():

@@ -61,6 +61,11 @@ def test_the_steps_add_up_to_the_example():
         assert content(name, code) == content(name, example[name]), name
 
 
+def test_the_example_uses_no_private_name():
+    for path in EXAMPLE.glob("src/**/*.py"):
+        assert not re.findall(r"\._[a-z]\w*|import .*\b_\w+|numba", path.read_text()), path
+
+
 @pytest.mark.parametrize("steps", [1, pytest.param(3, marks=pytest.mark.full), 5])
 def test_the_first_script_prints_what_it_says(python, build, steps):
     build(steps)

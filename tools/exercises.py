@@ -5,6 +5,7 @@ import shutil
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -72,7 +73,9 @@ def classify() -> None:
         optimizer.step()
         return loss.detach()
 
-    batches = DataLoader(TensorDataset(images, labels), batch_size=16, shuffle=True)
+    batches: DataLoader[Any] = DataLoader(
+        TensorDataset(images, labels), batch_size=16, shuffle=True
+    )
     eager, compiled = ([f(*x).item() for x in batches] for f in (step, retape.compile(step)))
     print(f"loss {eager[0]:.3f}, {eager[-1]:.3f} after an eager epoch, {compiled[-1]:.3f} compiled")
     assert eager[0] > eager[-1] > compiled[-1]

@@ -9,7 +9,7 @@ def forward(start: int, stop: int, a: Pointer, x: Pointer, h: Pointer, width: in
             h[i] = a[i] * (h[i - width] if row else cpu.cast(0, h)) + x[i]
 
 
-@scan.planner("cpu")
+@scan.planner("cpu", dense=True)
 def _(plan: Plan, a: Buffer, x: Buffer, h: Buffer) -> None:
     width = h.numel // h.shape[0]
-    plan.launch(forward, plan.dense(a), plan.dense(x), h, width, h.numel, count=width, grain=256)
+    plan.launch(forward, a, x, h, width, h.numel, count=width, grain=256)

@@ -39,11 +39,11 @@ def double_backward(buffers: tuple[Pointer, ...], width: int, n: int) -> None:
 
 
 def _thread_per_column(kernel: Any, plan: Plan, *buffers: Buffer) -> None:
-    dense, n = tuple(map(plan.dense, buffers)), buffers[0].numel
+    n = buffers[0].numel
     width = n // buffers[0].shape[0]
-    plan.launch(kernel, dense, width, n, grid=ceil_div(width, 128), block=128)
+    plan.launch(kernel, buffers, width, n, grid=ceil_div(width, 128), block=128)
 
 
-scan.planner("cuda")(partial(_thread_per_column, forward))
-scan_backward.planner("cuda")(partial(_thread_per_column, backward))
-scan_double_backward.planner("cuda")(partial(_thread_per_column, double_backward))
+scan.planner("cuda", dense=True)(partial(_thread_per_column, forward))
+scan_backward.planner("cuda", dense=True)(partial(_thread_per_column, backward))
+scan_double_backward.planner("cuda", dense=True)(partial(_thread_per_column, double_backward))

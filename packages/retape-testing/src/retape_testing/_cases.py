@@ -103,6 +103,7 @@ def _checks_for(sample: Sample, device: str) -> Iterator[tuple[_Check, str, bool
         if not on_cpu:
             yield _checks.devices, dtype, dtype == "float32"
     yield _checks.strided, "float32", on_cpu
+    yield _checks.reordered, "float32", False
     yield _checks.compiled, "float32", False
     if has_reference and any(isinstance(x, Values) for x in operands):
         yield _checks.degenerate, "float32", on_cpu

@@ -14,8 +14,10 @@ import numpy as np
 
 import retape
 from retape import Tensor
+from retape._core import primitives
 from retape._core.op import Op
 from retape._core.state import state
+from retape._core.tensor import allocate
 from retape.plugin import Sample
 from retape_testing._calls import Array, Call, host
 
@@ -263,26 +265,54 @@ def compiled(sample: Sample, device: str, dtype: str) -> None:
     _compare_orders("compiled against eager", ours, eager)
 
 
-class _ByDefinition:
-    """Runs each op that has a definition in simpler ops through that, instead of its kernel."""
+class _Diversion:
+    """A tracer that has `run(op, inputs, attributes, targets)` execute each op."""
+
+    def __init__(self, run: Callable[..., Sequence[Tensor]]) -> None:
+        self._run = run
 
     def call(self, op: Op, inputs: Any, attributes: Any, targets: Any) -> tuple[Tensor, ...]:
         state.tracer = None
         try:
-            if op._definition is None:
-                return tuple(op._run(inputs, attributes, targets))
-            return tuple(op._run_definition(inputs, attributes, ()))
+            return tuple(self._run(op, inputs, attributes, targets))
         finally:
             state.tracer = self
+
+    def derivatives(self, call: Call, device: str) -> list[list[Array]]:
+        state.tracer = self
+        try:
+            return _derivatives(call, call.tensors(device), 2)
+        finally:
+            state.tracer = None
 
 
 def definition(sample: Sample, device: str, dtype: str) -> None:
     """Ops agree with their definitions in simpler ops."""
+
+    def run(op: Op, inputs: Any, attributes: Any, targets: Any) -> Sequence[Tensor]:
+        if op._definition is None:
+            return op._run(inputs, attributes, targets)
+        return op._run_definition(inputs, attributes, ())
+
     call = Call.of(sample, dtype)
     found = _derivatives(call, call.tensors(device), 2)
-    state.tracer = _ByDefinition()
-    try:
-        expected = _derivatives(call, call.tensors(device), 2)
-    finally:
-        state.tracer = None
-    _compare_orders("kernel against definition", found, expected)
+    _compare_orders("kernel against definition", found, _Diversion(run).derivatives(call, device))
+
+
+def reordered(sample: Sample, device: str, dtype: str) -> None:
+    """Planners cope with outputs in another memory order, which a graph may choose for them."""
+
+    def run(op: Op, inputs: Any, attributes: Any, targets: Any) -> Sequence[Tensor]:
+        if targets or type(op) is not Op:
+            return op._run(inputs, attributes, targets)
+        specs = op._infer([None if x is None else x._spec for x in inputs], attributes)
+        turned = tuple(allocate(spec.like(order=spec.order[::-1])) for spec in specs)
+        return [
+            primitives.copy._run([y], {"dtype": spec.dtype, "order": spec.order})[0]
+            for y, spec in zip(op._run(inputs, attributes, turned), specs)
+        ]
+
+    call = Call.of(sample, dtype)
+    expected = _derivatives(call, call.tensors(device), 2)
+    what = "outputs in reverse memory order (see the planner's option `dense`)"
+    _compare_orders(what, _Diversion(run).derivatives(call, device), expected)

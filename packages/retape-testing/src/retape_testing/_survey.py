@@ -11,7 +11,7 @@ import numpy as np
 from retape import Tensor
 from retape._core.op import Attributes, Inputs, Op, View
 from retape._core.registry import registry
-from retape._core.state import state
+from retape._core.state import GradMode, state
 from retape._core.tensor import wrap
 from retape._devices.memory import Borrowed
 from retape._devices.scalar import as_tuple
@@ -69,10 +69,10 @@ def _two_orders(call: _OpCall) -> Iterator[list[_OpCall]]:
     with _noting():
         outputs: Sequence[Tensor] = as_tuple(call.op(*inputs, **call.attributes))
     leaves = [x for x in inputs if x is not None and x.requires_grad]
-    for _ in range(2):
+    for create_graph in (True, False):  # an op with no rule uses its kernel only in the latter
         roots = [y for y in outputs if y.requires_grad]
         seeds, outputs = [_leaf(y._spec.like()) for y in roots], []
-        with _noting() as calls:
+        with _noting() as calls, GradMode(create_graph):
             for x in leaves if roots else ():
                 with suppress(NotImplementedError):  # such as a running mean, which has no gradient
                     outputs += _gradient(roots, seeds, x)

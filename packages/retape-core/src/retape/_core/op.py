@@ -44,6 +44,27 @@ class EpiloguePlanner:
         self.function(plan, *buffers[:-1], Epilogue.storing(buffers[-1]), **attributes)
 
 
+@dataclass(frozen=True)
+class _DensePlanner:
+    """A planner that needs row-major buffers."""
+
+    function: Callable[..., None]
+    op: Op
+
+    def __call__(self, plan: Plan, *buffers: Buffer, **attributes: Any) -> None:
+        inputs, outputs = buffers[: -len(self.op._outputs)], buffers[-len(self.op._outputs) :]
+        if len(inputs) > len(self.op._inputs):
+            raise TypeError(f"{self.op.name}: dense=True needs each output named in op(outputs=)")
+        drafts = [
+            plan.dense(out) if out.is_dense() else plan.scratch(out.shape, out.dtype)
+            for out in outputs
+        ]
+        self.function(plan, *(x and plan.dense(x) for x in inputs), *drafts, **attributes)
+        for draft, out in zip(drafts, outputs):
+            if not out.is_dense():
+                plan.copy(draft, out)
+
+
 def exact(value: Any) -> Any:
     """A cache key that tells 2 from 2.0 and 0.0 from -0.0, and finds NaN again."""
     if isinstance(value, float):
@@ -150,18 +171,27 @@ class Op:
         return test
 
     def planner(
-        self, device_type: str | None = None, *, epilogue: bool = False
+        self, device_type: str | None = None, *, epilogue: bool = False, dense: bool = False
     ) -> Callable[[_F], _F]:
         """Declare `planner(plan, *input_buffers, *output_buffers, **attributes)`.
 
         With no `device_type` it serves every device. It is not called when all outputs are empty.
         With `epilogue` it gets an `Epilogue` in place of its one output, and graphs fuse into that.
+
+        Inputs may have any strides, and a graph may put an output's dimensions in any order. With
+        `dense`, every buffer is row-major with no gaps, at the cost of a copy where it was not.
         """
+        if dense and (epilogue or any(isinstance(at, slice) for at in self._inputs.values())):
+            raise ValueError(
+                f"{self.name}: dense=True cannot serve an epilogue or *inputs; use plan.dense"
+            )
 
         def declare(function: _F) -> _F:
             self._planners[device_type] = function
             if epilogue:
                 self._planners[device_type] = EpiloguePlanner(function)
+            if dense:
+                self._planners[device_type] = _DensePlanner(function, self)
             return function
 
         return declare
