@@ -15,6 +15,8 @@ from retape_conv.ops import Window
 _Sizes = int | Sequence[int]
 _Shape = tuple[int, ...]
 
+_LIMIT = 2**30  # of an option, as in pooling; a plan's tables grow with padding and stride
+
 
 def _check_operands(name: str, rank: int, x: Tensor, weight: Tensor, bias: Tensor | None) -> None:
     check_tensors(name, x, weight, x if bias is None else bias)
@@ -32,6 +34,9 @@ def _check_options(name: str, weight: _Shape, padding: _Shape, **positive: _Shap
             raise RuntimeError(f"{name}: {option} must be positive, got {list(values)}")
     if min(padding) < 0:
         raise RuntimeError(f"{name}: padding must not be negative, got {list(padding)}")
+    for option, values in (*positive.items(), ("padding", padding)):
+        if max(values) > _LIMIT:
+            raise RuntimeError(f"{name}: {option} must be at most {_LIMIT}, got {list(values)}")
 
 
 def _check_channels(name: str, x: _Shape, weight: _Shape, groups: int, expected: int) -> None:

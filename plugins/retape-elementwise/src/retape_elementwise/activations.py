@@ -72,9 +72,11 @@ def logsigmoid(input: Tensor) -> Tensor:
 
 def _limited(name: str, x: Tensor, low: float, high: float, inplace: bool) -> Tensor:
     check_tensors(name, x)
-    low, high = number(name, low), number(name, high)
+    low, high = (number(name, bound, stored_as=x.dtype) for bound in (low, high))
     if low > high:
         raise ValueError(f"{name}: min_val={low} cannot be greater than max_val={high}")
+    if not low <= high:
+        raise ValueError(f"{name}: min_val={low} and max_val={high} must not be NaN")
     if x.dtype is retape.bool or (x.dtype is retape.uint8 and not -1 < low <= high < 256):
         raise RuntimeError(f"{name}: {x.dtype.name} cannot hold {low} and {high}; use .float()")
     return _applied(activation_ops.hardtanh, x, inplace, low=low, high=high)

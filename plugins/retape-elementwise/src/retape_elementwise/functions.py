@@ -77,6 +77,16 @@ def _binary(op: Op, *, floating: bool = False) -> tuple[Any, Any]:
     )
 
 
+def _unwrapped(name: str, *values: Any) -> Sequence[Tensor]:
+    """`promote`, for numbers that would change their meaning if they wrapped around."""
+    operands = promote(name, *values)
+    if not (kind := operands[0].dtype).is_floating_point:
+        for value in values:
+            if isinstance(value, int | np.integer):
+                plugin.number(name, value, stored_as=kind)
+    return operands
+
+
 def _tensor(name: str, x: Tensor) -> Tensor:
     check_tensors(name, x)
     return x
@@ -136,7 +146,7 @@ def _scaled_sum(op: Op, x: Any, y: Any, alpha: Any) -> _Call:
     operands = _operands(op, (x, y), False)
     if not isinstance(alpha, Tensor) and plugin.number(op.name, alpha) == 1:
         return op, operands, {}
-    scaled = promote(op.name, *operands, -alpha if op is ops.sub else alpha)
+    scaled = _unwrapped(op.name, *operands, -alpha if op is ops.sub else alpha)
     if not operands[0].is_floating_point() and scaled[0].is_floating_point():
         raise RuntimeError(f"{op.name}: alpha={alpha} must be an integer for integer tensors")
     return ops.multiply_add, scaled, {}
@@ -188,7 +198,7 @@ def div_(self: Tensor, other: TensorOrNumber, *, rounding_mode: str | None = Non
 
 
 def _power(x: Any, exponent: Any) -> _Call:
-    base, power = promote("pow", x, exponent)
+    base, power = _unwrapped("pow", x, exponent)
     if isinstance(exponent, int | float):
         if exponent < 0 and not base.is_floating_point():
             raise RuntimeError(
@@ -244,7 +254,8 @@ def _scaled_term(op: Op, x: Tensor, y: Tensor, z: Tensor, value: TensorOrNumber)
     like = plugin.spec_of(operands[0]).like(())
     if isinstance(value, Tensor):
         return op, [*operands, value.reshape(()).to(like.device, like.dtype)], {}
-    return op, [*operands, plugin.filled(like, plugin.number(op.name, value))], {}
+    factor = plugin.number(op.name, value, stored_as=like.dtype)
+    return op, [*operands, plugin.filled(like, factor)], {}
 
 
 @export("retape", "Tensor")
@@ -283,6 +294,10 @@ def _rounding(x: Tensor, decimals: int) -> _Call:
     if not plugin.integer("round", decimals):
         return ops.round, [_tensor("round", x)], {}
     plugin.check_floating("round", x)
+    if not -(most := 38 if x.dtype is retape.float32 else 308) <= int(decimals) <= most:
+        raise RuntimeError(
+            f"round: {x.dtype.name} takes -{most} to {most} decimals, not {decimals}"
+        )
     return ops.round_decimals, [x], {"decimals": int(decimals)}
 
 
@@ -299,7 +314,7 @@ def round_(input: Tensor, *, decimals: int = 0) -> Tensor:
 
 
 def _replacing(x: Tensor, nan: float | None, posinf: float | None, neginf: float | None) -> _Call:
-    given = {"nan": nan or 0, "posinf": posinf, "neginf": neginf}
+    given = {"nan": 0 if nan is None else nan, "posinf": posinf, "neginf": neginf}
     numbers = {k: v if v is None else plugin.number("nan_to_num", v) for k, v in given.items()}
     return ops.nan_to_num, promote("nan_to_num", _tensor("nan_to_num", x)), numbers
 
@@ -323,7 +338,7 @@ def nan_to_num_(
 def _clamping(x: Tensor, low: Any, high: Any) -> _Call:
     if low is None and high is None:
         raise RuntimeError("clamp: at least one of 'min' or 'max' must not be None")
-    given = iter(promote("clamp", *(value for value in (x, low, high) if value is not None)))
+    given = iter(_unwrapped("clamp", *(value for value in (x, low, high) if value is not None)))
     return ops.clamp, [None if value is None else next(given) for value in (x, low, high)], {}
 
 
@@ -363,7 +378,7 @@ def _one_sided(side: str) -> tuple[Any, Any]:
 def _choice(name: str, condition: Tensor, x: Any, y: Any) -> _Call:
     if _tensor(name, condition).dtype is not retape.bool:
         raise RuntimeError(f"{name}: expected a bool mask, got {condition.dtype.name}; use .bool()")
-    branches = promote(name, x, y)
+    branches = _unwrapped(name, x, y)
     if branches[0].ndim == 0 and branches[0].device.type == "cpu":
         branches = [branch.to(condition.device) for branch in branches]
     return ops.where, [condition, *branches], {}
@@ -396,7 +411,8 @@ def _filling(x: Tensor, mask: Tensor, value: TensorOrNumber) -> _Call:
                 f"masked_fill: the value must be 0-d, got shape {list(value.shape)}; use where"
             )
         return _choice("masked_fill", mask, value.to(x.dtype), x)
-    single = plugin.filled(plugin.spec_of(x).like(()), plugin.number("masked_fill", value))
+    filling = plugin.number("masked_fill", value, stored_as=x.dtype)
+    single = plugin.filled(plugin.spec_of(x).like(()), filling)
     return _choice("masked_fill", mask, single, x)
 
 

@@ -71,7 +71,7 @@ def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
 def flip(input: Tensor, *along: int | Sequence[int], dims: Sequence[int] | None = None) -> Tensor:
     """A copy in reverse order along `dims`."""
     check_tensors("flip", input)
-    chosen = dimensions("flip", sizes("flip", along if dims is None else [dims]), input.ndim)
+    chosen = dimensions("flip", sizes("flip", along, keyword=dims), input.ndim)
     return ops.reverse(input, dims=chosen if input.ndim else ())
 
 

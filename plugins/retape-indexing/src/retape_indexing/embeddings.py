@@ -28,7 +28,7 @@ def _rows(weight: Tensor, indices: Tensor) -> Tensor:
 def _shorten(weight: Tensor, indices: Tensor, max_norm: float, norm_type: float) -> None:
     rows = _rows(weight, indices)
     lengths = rows.norm(norm_type, 1, keepdim=True)
-    shortened = rows.where(lengths <= max_norm, rows * (max_norm / (lengths + 1e-7)))
+    shortened = (rows * (max_norm / (lengths + 1e-7))).where(lengths > max_norm, rows)
     weight.index_put_((indices,), shortened)
 
 

@@ -70,7 +70,7 @@ def _scattered(
     check_indexing(name, x, index)
     dim = dimension(name, dim, x.ndim)
     if not isinstance(src, Tensor):
-        src = filled(spec_of(x).like(index.shape), number(name, src))
+        src = filled(spec_of(x).like(index.shape), number(name, src, stored_as=x.dtype))
     check_source(name, x, src)
     if not index.numel():
         return x.clone()
@@ -158,7 +158,7 @@ def index_add(
         raise RuntimeError(
             f"index_add: expected a source of shape {list(shape)}, got {list(source.shape)}"
         )
-    if number("index_add", alpha) != 1:
+    if number("index_add", alpha, stored_as=input.dtype) != 1:
         source = source * filled(spec_of(source), alpha)
     return _put_along("index_add", input, dim, index, source, adds=True)
 

@@ -142,7 +142,8 @@ def pad(
             f"got {list(widths)}"
         )
     if mode == "constant":
-        return _padded(input, widths, mode, 0 if value is None else number("pad", value))
+        filling = 0 if value is None else number("pad", value, stored_as=input.dtype)
+        return _padded(input, widths, mode, filling)
     if mode not in ("reflect", "replicate", "circular"):
         raise NotImplementedError(
             f"pad: mode {mode!r} is unknown; use 'constant', 'reflect', 'replicate' or 'circular'"

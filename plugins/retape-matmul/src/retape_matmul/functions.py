@@ -83,7 +83,9 @@ def _added(name: str, x: Tensor, product: Tensor, beta: Number, alpha: Number) -
         )
 
     def scaled(term: Tensor, factor: Number) -> Tensor:
-        if number(name, factor) == 0:  # a term that does not count may hold NaN
+        if (
+            number(name, factor, stored_as=like.dtype) == 0
+        ):  # a term that does not count may hold NaN
             return term.masked_fill(filled(like.like((), dtype=retape.bool), True), 0)
         return term if factor == 1 else term * filled(like.like(()), factor)
 

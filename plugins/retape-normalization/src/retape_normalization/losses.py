@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import warnings
 
 import retape
@@ -61,7 +62,8 @@ def huber_loss(
     if not (delta := float(number(name, delta))) > 0:
         raise RuntimeError(f"{name}: delta must be positive, got {delta}")
     check_floating(name, errors := _errors(name, input, target))
-    losses = loss_ops.robust_loss(errors, bend=delta, slope=delta)
+    bends = delta < math.inf
+    losses = loss_ops.robust_loss(errors, bend=delta, slope=delta) if bends else errors**2 / 2
     return _reduced(name, _weighted(name, losses, weight), reduction)
 
 
@@ -188,7 +190,7 @@ def _label_loss(
         target.unsqueeze(dim),
         weight,
         from_logits=name == "cross_entropy",
-        ignore_index=integer(name, ignore_index),
+        ignore_index=number(name, integer(name, ignore_index), stored_as=retape.int64),
         smoothing=smoothing,
         dims=(dim,),
     )

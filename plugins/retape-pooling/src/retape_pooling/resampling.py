@@ -57,7 +57,7 @@ def _linear(x: Tensor, dim: int, count: int, step: float, align_corners: bool) -
 
 
 def _per_axis(option: str, value: Any, x: Tensor) -> Sequence[Any]:
-    values = value if isinstance(value, Sequence) else [value] * (x.ndim - 2)
+    values = value if isinstance(value, list | tuple) else [value] * (x.ndim - 2)
     if len(values) != x.ndim - 2:
         raise ValueError(
             f"interpolate: {option}={list(values)} needs one value for each dimension after the "
@@ -99,6 +99,8 @@ def interpolate(
         raise ValueError(f"{name}: give either size or scale_factor, and not both")
     if size is None:
         factors = [number(name, x) for x in _per_axis("scale_factor", scale_factor, input)]
+        if not all(map(math.isfinite, factors)):
+            raise ValueError(f"{name}: scale_factor must be finite, got {scale_factor}")
         counts = [math.floor(length * factor) for length, factor in zip(shape, factors)]
     elif recompute_scale_factor:
         raise ValueError(f"{name}: recompute_scale_factor needs scale_factor, not size")

@@ -66,7 +66,7 @@ def _family(name: str, distribution: ops.Distribution, contents: str) -> tuple[A
         device: Device | None = None,
         requires_grad: bool = False,
     ) -> Tensor:
-        spec = _new(name, sizes(name, shape) if size is None else size, dtype, device)
+        spec = _new(name, sizes(name, shape, keyword=size), dtype, device)
         return _draw_floats(name, distribution, spec, generator).requires_grad_(requires_grad)
 
     def like(
@@ -233,7 +233,7 @@ def randperm(
     requires_grad: bool = False,
 ) -> Tensor:
     """The integers from 0 to `n - 1`, in random order."""
-    spec = _new("randperm", integer("randperm", n), dtype or retape.int64, device)
+    spec = _new("randperm", n := integer("randperm", n), dtype or retape.int64, device)
     if n > _WHOLE_NUMBERS[spec.dtype].stop:
         raise RuntimeError(f"randperm: n={n} is too large for {spec.dtype.name}; use int64")
     keys = draw("randperm", ops.Integers(0, 2**63), spec.like(dtype=retape.int64), generator)

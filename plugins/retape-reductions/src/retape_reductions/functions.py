@@ -132,7 +132,8 @@ def trace(input: Tensor) -> Tensor:
 
 
 def _logical(name: str, op: Op, x: Tensor, dim: Axes, keepdim: bool) -> Tensor:
-    truth = reduce(op, x, () if dim in ((), []) else some_dims(name, x, dim), keepdim)
+    none = isinstance(dim, list | tuple) and not dim
+    truth = reduce(op, x, () if none else some_dims(name, x, dim), keepdim)
     return truth.to(retape.uint8) if x.dtype is retape.uint8 else truth
 
 

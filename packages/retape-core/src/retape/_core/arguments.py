@@ -43,14 +43,20 @@ def integers(name: str, values: Any, *, count: int | None = None) -> Shape:
     return found * count if count is not None and len(found) == 1 else found
 
 
-def sizes(name: str, arguments: Sequence[Any]) -> Shape:
-    """The integers of `f(2, 3)` or of `f((2, 3))`."""
+def sizes(name: str, arguments: Sequence[Any], *, keyword: Any = None) -> Shape:
+    """The integers of `f(2, 3)`, of `f((2, 3))`, or of the `keyword` in `f(size=(2, 3))`."""
+    if keyword is not None:
+        if arguments:
+            raise TypeError(f"{name}: got both {arguments} and the keyword {keyword}; pass one")
+        return integers(name, keyword)
     return integers(name, arguments[0] if len(arguments) == 1 else arguments)
 
 
 def dimension(name: str, dim: int, rank: int) -> int:
     """`dim`, counted from the front. A 0-d tensor counts as having one dimension."""
-    rank, dim = max(rank, 1), integer(name, dim)
+    if type(dim) is not int:
+        dim = _index_of_dimension(name, dim)
+    rank = rank or 1
     if not -rank <= dim < rank:
         raise IndexError(
             f"{name}: dimension out of range (expected to be in range of "
@@ -59,15 +65,23 @@ def dimension(name: str, dim: int, rank: int) -> int:
     return dim % rank
 
 
+def _index_of_dimension(name: str, dim: Any) -> int:
+    if isinstance(dim, bool):  # as in sum(x, True), which means keepdim
+        raise TypeError(f"{name}: expected a dimension, got {dim}; pass flags by keyword")
+    return integer(name, dim)
+
+
 def dimensions(name: str, dims: int | Sequence[int], rank: int) -> Shape:
     """Distinct dimensions, counted from the front, in the order given."""
-    found = tuple(dimension(name, dim, rank) for dim in integers(name, dims))
+    listed = dims if isinstance(dims, tuple | list | range) else (dims,)
+    found = tuple([dimension(name, dim, rank) for dim in listed])  # type: ignore[arg-type]
     if len(set(found)) != len(found):
         raise RuntimeError(f"{name}: a dimension appears multiple times in {dims}; list it once")
     return found
 
 
-def number(name: str, value: Any) -> Number:
+def number(name: str, value: Any, *, stored_as: dtype | None = None) -> Number:
+    """A Python number, which an integer dtype `stored_as` must be able to hold."""
     if isinstance(value, np.generic | np.ndarray) and value.ndim == 0:
         value = value.item()
     if not isinstance(value, Number):
@@ -75,6 +89,15 @@ def number(name: str, value: Any) -> Number:
             f"{name}: expected a Tensor or a number, got {type(value).__name__}; "
             "convert it with retape.tensor()"
         )
+    if stored_as is not None and stored_as._kind is dtypes.Kind.INTEGER:
+        limits = np.iinfo(stored_as._numpy)
+        # As in PyTorch, uint8 wraps a negative integer around.
+        lowest = limits.min or (-limits.max if isinstance(value, int) else -0.5)
+        if not lowest <= value <= limits.max:
+            raise RuntimeError(
+                f"{name}: {value} cannot be converted to {stored_as.name} without overflow; "
+                "use a wider dtype"
+            )
     return value
 
 
@@ -117,7 +140,10 @@ def _promote_mixed(name: str, operands: Sequence[Any], floating: bool) -> list[T
     def converted(x: TensorOrNumber) -> Tensor:
         if not isinstance(x, Tensor):
             dtypes.check_arithmetic(name, kind)
-            return host.constant(x, kind, place)
+            try:
+                return host.constant(x, kind, place)
+            except OverflowError as error:
+                raise OverflowError(f"{name}: {error}") from None
         if x.ndim == 0 and x.device is CPU and place is not CPU:
             x = primitives.transfer(x, to=place)
         return primitives.cast(x, kind)

@@ -6,41 +6,53 @@ import functools
 import inspect
 import warnings
 from collections.abc import Callable
+from types import CodeType
 from typing import Any, TypeVar, cast
 
-import numpy as np
-
+from retape._core.diagnosis import explain
 from retape._core.tensor import Tensor
 
 _F = TypeVar("_F", bound=Callable[..., Any])
-_PLAIN_DATA = (int, float, str, list, tuple, np.ndarray, np.generic, type(None))
 _NUMPY_NAMES = {"axis": "dim", "keepdims": "keepdim"}
 
 
 def as_method(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
-    code = inspect.unwrap(function).__code__
-    parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
-    if "dim" in parameters and "axis" not in parameters:
-        return _taking_numpy_names(name, function)
-    return taking_old_reductions(function) if "reduction" in parameters else function
+    """Also takes NumPy's names for `dim` and `keepdim`, and explains its failures."""
+    parameters = _parameters(function)
+    is_operator = name.startswith("_") and name != "__init__"
+    if is_operator or len(parameters) == 1:  # these check what they take, and must be quick
+        return function
+    name, aliases = name.replace("__init__", "Tensor"), _aliases(parameters)
+
+    @functools.wraps(function)
+    def method(*args: Any, **kwargs: Any) -> Any:
+        if kwargs and aliases:
+            _rename(name, kwargs, aliases)
+        try:
+            return function(*args, **kwargs)
+        except Exception as error:
+            explain(error, name, function, args, kwargs)
+            raise
+
+    return method
 
 
 def as_function(module: str, name: str, function: Callable[..., Any]) -> Callable[..., Any]:
-    """Also takes `out`, and gives a clear error for plain data in a tensor's place."""
-    function = as_method(name, function)
+    """As `as_method`, and also takes `out`."""
+    parameters = _parameters(function)
+    aliases = _aliases(parameters)
+    if "reduction" in parameters:
+        function = taking_old_reductions(function)
 
     @functools.wraps(function)
     def public(*args: Any, out: Any = None, **kwargs: Any) -> Any:
+        if kwargs and aliases:
+            _rename(name, kwargs, aliases)
         try:
             result = function(*args, **kwargs)
-        except AttributeError as error:
-            given = error.name and any(x is error.obj for x in (*args, *kwargs.values()))
-            if not given or not isinstance(error.obj, _PLAIN_DATA):
-                raise
-            raise TypeError(
-                f"{name}: expected a Tensor, got {type(error.obj).__name__}; "
-                "convert it with retape.tensor()"
-            ) from error
+        except Exception as error:
+            explain(error, name, function, args, kwargs)
+            raise
         return result if out is None else _written(name, result, out)
 
     public.__module__ = module  # where pickle finds it
@@ -48,16 +60,22 @@ def as_function(module: str, name: str, function: Callable[..., Any]) -> Callabl
     return public
 
 
-def _taking_numpy_names(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(function)
-    def renaming(*args: Any, **kwargs: Any) -> Any:
-        for alias in kwargs and kwargs.keys() & _NUMPY_NAMES:
-            if _NUMPY_NAMES[alias] in kwargs:
-                raise TypeError(f"{name}: got both {alias} and {_NUMPY_NAMES[alias]}; pass one")
-            kwargs[_NUMPY_NAMES[alias]] = kwargs.pop(alias)
-        return function(*args, **kwargs)
+def _parameters(function: Callable[..., Any]) -> tuple[str, ...]:
+    """As `inspect.signature` would list them, which is too slow for import time."""
+    code: CodeType = inspect.unwrap(function).__code__
+    starred = bool(code.co_flags & inspect.CO_VARARGS)
+    return code.co_varnames[: code.co_argcount + code.co_kwonlyargcount + starred]
 
-    return renaming
+
+def _aliases(parameters: tuple[str, ...]) -> dict[str, str]:
+    return _NUMPY_NAMES if "dim" in parameters and "axis" not in parameters else {}
+
+
+def _rename(name: str, kwargs: dict[str, Any], aliases: dict[str, str]) -> None:
+    for alias in kwargs.keys() & aliases:
+        if aliases[alias] in kwargs:
+            raise TypeError(f"{name}: got both {alias} and {aliases[alias]}; pass one")
+        kwargs[aliases[alias]] = kwargs.pop(alias)
 
 
 def taking_old_reductions(function: _F) -> _F:

@@ -5,6 +5,7 @@ Everything that computes is a method installed by the registry.
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, overload
 
@@ -137,6 +138,10 @@ class Tensor(_Methods):
         return self._spec.strides if dim is None else self._along("stride", self._spec.strides, dim)
 
     def _along(self, name: str, values: Shape, dim: int) -> int:
+        try:
+            dim = operator.index(dim)
+        except TypeError:
+            raise TypeError(f"{name}: expected an integer, got {dim!r}") from None
         if not -len(values) <= dim < len(values):
             raise IndexError(f"{name}: a {len(values)}-d tensor has no dimension {dim}")
         return values[dim]

@@ -80,14 +80,14 @@ def contiguous(self: Tensor, memory_format: memory_format = contiguous_format) -
 
 def destination(name: str, targets: tuple[Any, ...], device: Any, kind: Any) -> tuple[Any, Any]:
     """The device and dtype that the arguments of a `to` ask for; None leaves either as it is."""
-    for target in targets:
+    for position, target in enumerate(targets):
         if isinstance(target, Tensor):
             device, kind = target.device, target.dtype
         elif isinstance(target, dtype | type):
             kind = target
         elif isinstance(target, DeviceLike) and not isinstance(target, bool):
             device = target
-        elif not isinstance(target, bool | None):  # a positional non_blocking
+        elif not (target is None or (position and isinstance(target, bool))):  # non_blocking
             raise TypeError(f"{name}: expected a device, a dtype or a tensor, got {target!r}")
     return None if device is None else resolve(device), checked_dtype(name, kind)
 
@@ -158,24 +158,12 @@ def copy_(self: Tensor, src: TensorOrNumber, non_blocking: bool = False) -> Tens
     return self
 
 
-def storable(name: str, given: Any, kind: dtype) -> dtypes.Number:
-    """A number to fill a tensor with. As in PyTorch, uint8 wraps a negative one around."""
-    value = number(name, given)
-    if kind._kind is dtypes.Kind.INTEGER:
-        limits = np.iinfo(kind._numpy)
-        if not (limits.min or -limits.max) <= value <= limits.max:
-            raise RuntimeError(
-                f"{name}: {value} cannot be converted to {kind.name} without overflow; "
-                "use a wider dtype"
-            )
-    return value
-
-
 @export("Tensor")
 def fill_(self: Tensor, value: TensorOrNumber) -> Tensor:
     """Overwrite every element with a number or a 0-d tensor."""
     if not isinstance(value, Tensor):
-        value = primitives.filled(self._spec.like(()), storable("fill_", value, self.dtype))
+        value = number("fill_", value, stored_as=self.dtype)
+        value = primitives.filled(self._spec.like(()), value)
     if value.ndim:
         raise RuntimeError(f"fill_: the value must be 0-d, not {list(value.shape)}; use copy_")
     target = self

@@ -25,7 +25,6 @@ from retape._functions.conversion import (
     order_for,
     preserve_format,
     readable,
-    storable,
 )
 from retape._functions.defaults import or_default
 from retape._functions.exchange import from_cuda_array
@@ -38,7 +37,7 @@ def _values(data: Any) -> Any:
     return [_values(item) for item in data] if nested else data
 
 
-def _holds_python_floats(data: Any) -> bool:
+def _holds_python_numbers(data: Any) -> bool:
     while isinstance(data, list | tuple) and data:
         data = data[0]
     if isinstance(data, Tensor):
@@ -71,10 +70,13 @@ def tensor(
         raise ValueError(f"tensor: nested sequences must be equally long: {error}") from None
     if dtype is None:
         dtype = host.dtype_of("tensor", array)
-        if dtype is dtypes.float64 and _holds_python_floats(data):
+        if dtype is dtypes.float64 and _holds_python_numbers(data):
             dtype = dtypes.get_default_dtype()
     elif array.dtype.kind not in "biuf" and array.dtype.name != "bfloat16":
         host.dtype_of("tensor", array)
+    elif dtype._kind is dtypes.Kind.INTEGER and array.size and _holds_python_numbers(data):
+        for extreme in array.min(), array.max():
+            number("tensor", extreme, stored_as=dtype)
     if array.dtype.name == "bfloat16" or dtype is dtypes.bfloat16:
         made = host.upload(array.astype(np.float32), dtypes.float32, resolve(device)).to(dtype)
     else:
@@ -143,7 +145,7 @@ def full(
     """A tensor with one value everywhere."""
     value = number("full", fill_value)
     spec = _spec("full", sizes("full", [size]), dtype or dtypes.of_number(value), device)
-    return _new(spec, storable("full", value, spec.dtype), requires_grad)
+    return _new(spec, number("full", value, stored_as=spec.dtype), requires_grad)
 
 
 @export("Tensor")
@@ -172,7 +174,8 @@ def full_like(
     memory_format: memory_format = preserve_format,
 ) -> Tensor:
     """A tensor like `input`, with one value everywhere."""
-    value = storable("full_like", fill_value, checked_dtype("full_like", dtype) or input.dtype)
+    kind = checked_dtype("full_like", dtype) or input.dtype
+    value = number("full_like", fill_value, stored_as=kind)
     return _like("full_like", input, value, dtype, device, requires_grad, memory_format)
 
 
@@ -198,7 +201,7 @@ def _family(name: str, value: Number | None, contents: str) -> tuple[Callable[..
         device: DeviceLike | None = None,
         requires_grad: bool = False,
     ) -> Tensor:
-        wanted = sizes(name, shape if size is None else [size])
+        wanted = sizes(name, shape, keyword=size)
         return _new(_spec(name, wanted, dtype, device), value, requires_grad)
 
     def like(
@@ -317,7 +320,8 @@ def _spaced(
 ) -> Tensor:
     exact = _spec(name, (integer(name, steps),), dtypes.float64, device)
     kind = checked_dtype(name, dtype) or dtypes.get_default_dtype()
-    first, last = (float(number(name, _values(value))) for value in (start, end))
+    stored = kind if base is None else None
+    first, last = (float(number(name, _values(x), stored_as=stored)) for x in (start, end))
     made: Tensor = interpolated_ramp(
         primitives.filled(exact, first), end=last, base=base, dtype=kind, dims=(0,)
     )

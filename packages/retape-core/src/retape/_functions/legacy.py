@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from retape._core import primitives
+from retape._core.diagnosis import explain
 from retape._core.registry import export
 from retape._core.tensor import Tensor
 from retape._devices import device as devices
@@ -80,7 +81,11 @@ class TensorType(type):
     is_cuda: bool
 
     def __call__(cls, *args: Any, device: DeviceLike | None = None) -> Tensor:
-        return _construct(cls.__name__, args, cls.dtype, _home(cls), device)
+        try:
+            return _construct(cls.__name__, args, cls.dtype, _home(cls), device)
+        except Exception as error:
+            explain(error, cls.__name__, TensorType.__call__, (cls, *args), {"device": device})
+            raise
 
     def __instancecheck__(cls, x: object) -> bool:
         return isinstance(x, Tensor) and (x.dtype, x.is_cuda) == (cls.dtype, cls.is_cuda)

@@ -32,7 +32,7 @@ def reshape(
     input: Tensor, *size: int | Sequence[int], shape: Sequence[int] | None = None
 ) -> Tensor:
     """The same elements in another shape: a view if the strides allow, otherwise a copy."""
-    wanted = sizes("reshape", size if shape is None else [shape])
+    wanted = sizes("reshape", size, keyword=shape)
     return primitives.reshape(input, shape=_completed("reshape", wanted, input.numel()))
 
 
@@ -99,7 +99,7 @@ def permute(
     input: Tensor, *order: int | Sequence[int], dims: Sequence[int] | None = None
 ) -> Tensor:
     """The dimensions in another order."""
-    wanted = dimensions("permute", sizes("permute", order if dims is None else [dims]), input.ndim)
+    wanted = dimensions("permute", sizes("permute", order, keyword=dims), input.ndim)
     if len(wanted) != input.ndim:
         raise RuntimeError(f"permute: {list(wanted)} must list all {input.ndim} dimensions")
     return primitives.permute(input, order=wanted)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from retape._core.diagnosis import explained
 from retape._core.tensor import Tensor
 from retape.nn import functional as F
 from retape.nn._module import Module
@@ -70,6 +71,7 @@ class Hardtanh(_InPlace):
 
     _printed_attributes = ("min_val", "max_val")
 
+    @explained
     def __init__(self, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> None:
         super().__init__(inplace)
         if max_val <= min_val:

@@ -6,6 +6,7 @@ import math
 from typing import Any
 
 import retape
+from retape._core.diagnosis import explained
 from retape._core.tensor import Tensor
 from retape._devices.device import DeviceLike
 from retape._devices.dtypes import dtype
@@ -37,6 +38,7 @@ def _additive(role: str, mask: Tensor, like: Tensor, *shapes: tuple[int, ...]) -
 class MultiheadAttention(Module):
     """Attention in `num_heads` projections of (length, batch, embedding) or of one sequence."""
 
+    @explained
     def __init__(
         self,
         embed_dim: int,

@@ -8,6 +8,7 @@ from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping
 from typing import Any, Generic, Self, TypeVar, overload
 
+from retape._core.diagnosis import explained
 from retape._core.tensor import Tensor
 from retape.nn._module import Module
 from retape.nn.parameter import Parameter
@@ -101,6 +102,7 @@ class _List(Module, Generic[_T]):
 class Sequential(_List[Module]):
     """Calls its modules in order, each on the result of the last. A dict gives them names."""
 
+    @explained
     def __init__(self, *modules: Module | Mapping[str, Module]) -> None:
         super().__init__()
         if len(modules) == 1 and isinstance(modules[0], dict):
@@ -114,6 +116,8 @@ class Sequential(_List[Module]):
 
     def forward(self, input: Any) -> Any:
         for module in self._modules.values():
+            if module is None:
+                raise TypeError("Sequential: cannot call None; use nn.Identity() to do nothing")
             input = module(input)
         return input
 
@@ -121,6 +125,7 @@ class Sequential(_List[Module]):
 class ModuleList(_List[Module]):
     """A list of modules."""
 
+    @explained
     def __init__(self, modules: Iterable[Module] | None = None) -> None:
         super().__init__()
         self.extend(() if modules is None else modules)
@@ -138,6 +143,7 @@ class ModuleList(_List[Module]):
 class ParameterList(_List[Tensor]):
     """A list of parameters. A plain tensor becomes one."""
 
+    @explained
     def __init__(self, values: Iterable[Tensor] | None = None) -> None:
         super().__init__()
         self.extend(() if values is None else values)
@@ -152,16 +158,30 @@ class ParameterList(_List[Tensor]):
         return _summary(enumerate(self))
 
 
+def _named(owner: Module, members: Any) -> Any:
+    """A mapping as it is, and anything else as a list of pairs."""
+    if isinstance(members, Mapping):
+        return members
+    pairs = [] if members is None else list(members) if isinstance(members, Iterable) else [members]
+    for pair in pairs:
+        if not isinstance(pair, list | tuple) or len(pair) != 2:
+            raise TypeError(
+                f"{type(owner).__name__}: expected a mapping or (name, value) pairs, got {pair!r}"
+            )
+    return pairs
+
+
 class ModuleDict(Module, MutableMapping[str, Module]):
     """A dict of modules."""
 
     __eq__, __hash__ = object.__eq__, object.__hash__
 
+    @explained
     def __init__(
         self, modules: Mapping[str, Module] | Iterable[tuple[str, Module]] | None = None
     ) -> None:
         super().__init__()
-        self.update(modules or ())
+        self.update(_named(self, modules))
 
     def __getitem__(self, key: str) -> Module:
         return self._modules[key]  # type: ignore[no-any-return]
@@ -184,9 +204,10 @@ class ParameterDict(Module, MutableMapping[str, Any]):
 
     __eq__, __hash__ = object.__eq__, object.__hash__
 
+    @explained
     def __init__(self, parameters: Any = None) -> None:
         super().__init__()
-        self.update(parameters or ())
+        self.update(_named(self, parameters))
 
     def update(self, parameters: Any) -> None:  # type: ignore[override]
         """Add pairs or a mapping. As in PyTorch, a plain dict's keys are taken in sorted order."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, Self
 
 import retape
+from retape._core.diagnosis import explained
 from retape._core.tensor import Tensor
 from retape._devices.device import DeviceLike
 from retape._devices.dtypes import dtype
@@ -25,6 +26,7 @@ _DEFAULTS = {
 class Embedding(Module):
     """A table of vectors, looked up by index. Row `padding_idx` starts at zero and never learns."""
 
+    @explained
     def __init__(
         self,
         num_embeddings: int,

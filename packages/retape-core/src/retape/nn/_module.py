@@ -7,8 +7,10 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
+from retape._core.diagnosis import explain
 from retape._core.hooks import RemovableHandle
 from retape._core.observed import Observed, observer_of
+from retape._core.origins import is_retape
 from retape._core.state import no_grad, state
 from retape._core.tensor import Tensor
 from retape._devices import dtypes
@@ -89,7 +91,12 @@ class Module(Observed):
         if state.observer is not None:
             report_use(self)
         if not (self._forward_pre_hooks or self._forward_hooks):
-            return self.forward(*args, **kwargs)
+            try:
+                return self.forward(*args, **kwargs)
+            except Exception as error:
+                if is_retape(type(self).__module__):  # others' annotations may be loose
+                    explain(error, type(self).__name__, self.forward, args, kwargs)
+                raise
         for hook, with_kwargs in list(self._forward_pre_hooks.values()):
             if with_kwargs:
                 args, kwargs = hook(self, args, kwargs) or (args, kwargs)

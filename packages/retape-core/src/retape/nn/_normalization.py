@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 import retape
 from retape._core.arguments import integers
+from retape._core.diagnosis import explained
 from retape._core.tensor import Tensor
 from retape._devices.device import DeviceLike
 from retape._devices.dtypes import dtype
@@ -50,6 +51,7 @@ class _ChannelNorm(_Norm):
     running_var: Tensor | None
     num_batches_tracked: Tensor | None
 
+    @explained
     def __init__(
         self,
         num_features: int,
@@ -189,6 +191,7 @@ class GroupNorm(_Norm):
 
     _printed_attributes = ("eps", "affine")
 
+    @explained
     def __init__(
         self,
         num_groups: int,
@@ -221,6 +224,7 @@ class LayerNorm(_Norm):
 
     _printed_attributes = ("eps", "elementwise_affine")
 
+    @explained
     def __init__(
         self,
         normalized_shape: int | Sequence[int],
@@ -247,6 +251,7 @@ class RMSNorm(_Norm):
 
     _printed_attributes = ("eps", "elementwise_affine")
 
+    @explained
     def __init__(
         self,
         normalized_shape: int | Sequence[int],

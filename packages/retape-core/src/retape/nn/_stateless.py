@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from retape._core.arguments import number
+from retape._core.diagnosis import explained
 from retape._core.tensor import Tensor
 from retape.nn import functional as F
 from retape.nn._module import Module
@@ -49,6 +51,7 @@ class Unflatten(Module):
 class _Dropout(Module):
     _printed_attributes = ("p", "inplace")
 
+    @explained
     def __init__(self, p: float = 0.5, inplace: bool = False) -> None:
         super().__init__()
         if not 0 <= p <= 1:
@@ -120,6 +123,7 @@ class CosineSimilarity(Module):
 class Upsample(Module):
     """Resamples the dimensions after batch and channel, as `functional.interpolate` does."""
 
+    @explained
     def __init__(
         self,
         size: int | Sequence[int] | None = None,
@@ -129,10 +133,10 @@ class Upsample(Module):
         recompute_scale_factor: bool | None = None,
     ) -> None:
         super().__init__()
-        if isinstance(scale_factor, Sequence):
+        if isinstance(scale_factor, list | tuple):
             scale_factor = tuple(map(float, scale_factor))
         elif scale_factor is not None:
-            scale_factor = float(scale_factor)
+            scale_factor = float(number("Upsample", scale_factor))
         self.size, self.scale_factor, self.mode = size, scale_factor, mode
         self.align_corners, self.recompute_scale_factor = align_corners, recompute_scale_factor
 

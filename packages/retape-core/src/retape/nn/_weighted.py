@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 import retape
 from retape._core.arguments import integers
+from retape._core.diagnosis import explained
 from retape._core.tensor import Tensor
 from retape._devices.device import DeviceLike
 from retape._devices.dtypes import dtype
@@ -46,6 +47,7 @@ class Linear(_Affine):
 
     _printed_attributes = ("in_features", "out_features")
 
+    @explained
     def __init__(
         self,
         in_features: int,
@@ -73,6 +75,7 @@ class _Conv(_Affine):
     transposed: ClassVar[bool] = False
     _printed_attributes = ("kernel_size", "stride")
 
+    @explained
     def __init__(
         self,
         in_channels: int,
@@ -167,6 +170,7 @@ class _ConvTranspose(_Conv):
     transposed = True
     padding: tuple[int, ...]
 
+    @explained
     def __init__(
         self,
         in_channels: int,
@@ -189,6 +193,7 @@ class _ConvTranspose(_Conv):
         self.output_padding = integers(name, output_padding, count=self._rank)
 
     def _padding_to(self, output_size: Sequence[int], input: Tensor) -> tuple[int, ...]:
+        output_size = integers(type(self).__name__, output_size)
         along = zip(
             input.shape[-self._rank :], self.kernel_size, self.stride, self.padding, self.dilation
         )

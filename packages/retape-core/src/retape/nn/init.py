@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from retape._core.diagnosis import explained
 from retape._core.state import no_grad
 from retape._core.tensor import Tensor
 from retape._devices.dtypes import float64
@@ -19,6 +20,7 @@ _GAINS = {
 }
 
 
+@explained
 def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
     """The scale that makes up for a nonlinearity; `param` is the slope of "leaky_relu"."""
     if nonlinearity == "leaky_relu":
@@ -31,34 +33,40 @@ def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
     return _GAINS[nonlinearity]
 
 
+@explained
 @no_grad()
 def constant_(tensor: Tensor, val: float) -> Tensor:
     """One value everywhere."""
     return tensor.fill_(val)
 
 
+@explained
 def zeros_(tensor: Tensor) -> Tensor:
     """Zeros."""
     return constant_(tensor, 0)
 
 
+@explained
 def ones_(tensor: Tensor) -> Tensor:
     """Ones."""
     return constant_(tensor, 1)
 
 
+@explained
 @no_grad()
 def uniform_(tensor: Tensor, a: float = 0.0, b: float = 1.0, generator: Any = None) -> Tensor:
     """Uniform values from `a` up to `b`."""
     return tensor.uniform_(a, b, generator=generator)
 
 
+@explained
 @no_grad()
 def normal_(tensor: Tensor, mean: float = 0.0, std: float = 1.0, generator: Any = None) -> Tensor:
     """Normal values."""
     return tensor.normal_(mean, std, generator=generator)
 
 
+@explained
 @no_grad()
 def trunc_normal_(
     tensor: Tensor,
@@ -69,6 +77,8 @@ def trunc_normal_(
     generator: Any = None,
 ) -> Tensor:
     """Normal values, given that they lie from `a` to `b`."""
+    if not tensor.is_floating_point():
+        raise RuntimeError(f"trunc_normal_: expected a floating-point tensor, got {tensor.dtype}")
     if not (a < b and std > 0):
         raise ValueError(f"trunc_normal_: needs a < b and std > 0, got a={a}, b={b} and std={std}")
     # Uniform proposals, over the part of the range in which the density is not negligible.
@@ -82,9 +92,11 @@ def trunc_normal_(
         )
         bar = values.new_empty(values.shape).exponential_(generator=generator)
         values = proposed.where(missing & (proposed.square() - peak**2 < 2 * bar), values)
-    return tensor.copy_((values * std + mean).clamp(a, b))
+    mode = min(max(mean, a), b)  # counting from a far mean would cancel every digit
+    return tensor.copy_(((values - peak) * std + mode).clamp(a, b))
 
 
+@explained
 @no_grad()
 def eye_(tensor: Tensor) -> Tensor:
     """Ones on a matrix's diagonal, and zeros elsewhere."""
@@ -94,6 +106,7 @@ def eye_(tensor: Tensor) -> Tensor:
     return tensor
 
 
+@explained
 @no_grad()
 def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
     """A convolution's weight that passes on as many of its input channels as it can."""
@@ -107,6 +120,7 @@ def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
     return tensor
 
 
+@explained
 @no_grad()
 def orthogonal_(tensor: Tensor, gain: float = 1, generator: Any = None) -> Tensor:
     """Orthonormal rows or, if there are too many, columns. Trailing dimensions count as one."""
@@ -120,17 +134,20 @@ def orthogonal_(tensor: Tensor, gain: float = 1, generator: Any = None) -> Tenso
     return tensor.copy_((basis if rows <= columns else basis.T).reshape(tensor.shape) * gain)
 
 
+@explained
 def xavier_uniform_(tensor: Tensor, gain: float = 1.0, generator: Any = None) -> Tensor:
     """Uniform values whose variance is gain² over the mean of fan-in and fan-out."""
     bound = math.sqrt(3) * _xavier_std(tensor, gain)
     return uniform_(tensor, -bound, bound, generator)
 
 
+@explained
 def xavier_normal_(tensor: Tensor, gain: float = 1.0, generator: Any = None) -> Tensor:
     """Normal values whose variance is gain² over the mean of fan-in and fan-out."""
     return normal_(tensor, 0, _xavier_std(tensor, gain), generator)
 
 
+@explained
 def kaiming_uniform_(
     tensor: Tensor,
     a: float = 0,
@@ -143,6 +160,7 @@ def kaiming_uniform_(
     return uniform_(tensor, -bound, bound, generator)
 
 
+@explained
 def kaiming_normal_(
     tensor: Tensor,
     a: float = 0,
@@ -159,7 +177,7 @@ def _fans(weight: Tensor) -> dict[str, int]:
     """How many inputs each output sees, and how many outputs see each input."""
     if weight.ndim < 2:
         raise ValueError(
-            f"init: a tensor of shape {list(weight.shape)} has no fan-in and fan-out; "
+            f"a tensor of shape {list(weight.shape)} has no fan-in and fan-out; "
             "it needs at least 2 dimensions"
         )
     outputs, inputs, *window = (max(size, 1) for size in weight.shape)
@@ -172,5 +190,5 @@ def _xavier_std(weight: Tensor, gain: float) -> float:
 
 def _kaiming_std(weight: Tensor, mode: str, gain: float) -> float:
     if mode not in (fans := _fans(weight)):
-        raise ValueError(f"init: mode={mode!r} is not one of {list(fans)}")
+        raise ValueError(f"mode={mode!r} is not one of {list(fans)}")
     return gain / math.sqrt(fans[mode])

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Self
 
 import retape
+from retape._core.arguments import check_tensors
 from retape._core.tensor import Tensor
 
 
@@ -12,6 +13,8 @@ class Parameter(Tensor):
     """A leaf that shares the memory of `data`, and that a module registers when it is assigned."""
 
     def __new__(cls, data: Tensor | None = None, requires_grad: bool = True) -> Self:
+        if data is not None:
+            check_tensors(cls.__name__, data)
         self = super().__new__(cls)
         self.data = retape.empty(0) if data is None else data
         return self.requires_grad_(requires_grad)

@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from retape._core.diagnosis import explained
 from retape._core.fusable import elementwise
 from retape._core.tensor import Tensor
 from retape._core.writes import in_place
@@ -63,6 +64,7 @@ def _logarithm(index: int, betas: Sequence[float]) -> float:
 class Adam(FusedOptimizer):
     """Steps scaled by running estimates of the gradient's mean and mean square."""
 
+    @explained
     def __init__(
         self,
         params: Params,

@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 
 import retape
 from retape._core import host
+from retape._core.arguments import integers, number
+from retape._core.diagnosis import explained
 from retape._core.state import GradMode, state
 from retape._core.tensor import Tensor
 from retape._graph.tracing import refuse
@@ -139,6 +141,7 @@ class LBFGS(Optimizer):
 
     _unwatched = (*Optimizer._unwatched, "state")  # a closure's graph does not depend on it
 
+    @explained
     def __init__(
         self,
         params: Params,
@@ -151,6 +154,9 @@ class LBFGS(Optimizer):
         line_search_fn: str | None = None,
     ) -> None:
         check_options("LBFGS", lambda value: value >= 0, "at least 0", lr=lr)
+        max_iter, history_size = integers("LBFGS", (max_iter, history_size))
+        for limit in tolerance_grad, tolerance_change, 0 if max_eval is None else max_eval:
+            number("LBFGS", limit)
         check_options("LBFGS", lambda value: value >= 1, "at least 1", history_size=history_size)
         defaults = {
             "lr": lr,

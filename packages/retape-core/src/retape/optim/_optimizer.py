@@ -66,12 +66,15 @@ class Optimizer(Observed):
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         """Add `param_group["params"]`, with options that override the defaults."""
-        name, given = type(self).__name__, param_group["params"]
-        if isinstance(given, set):
+        name = type(self).__name__
+        if not isinstance(param_group, dict) or "params" not in param_group:
+            raise TypeError(f"{name}: a group must be a dict with 'params', got {param_group!r}")
+        if isinstance(given := param_group["params"], set):
             raise TypeError(f"{name}: a set's order changes between runs; pass a list of tensors")
         listed = [given] if isinstance(given, Tensor) else list(given)
-        group = Group(param_group, params=[x[1] if isinstance(x, tuple) else x for x in listed])
-        if any(isinstance(x, tuple) for x in listed):
+        named = all(isinstance(x, tuple) and len(x) == 2 for x in listed)
+        group = Group(param_group, params=[x[1] for x in listed] if named else listed)
+        if named and listed:
             group["param_names"] = [x[0] for x in listed]
         known = {id(x) for other in self._groups for x in other["params"]}
         for x in group["params"]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 
+from retape._core.diagnosis import explained
 from retape._core.fusable import elementwise
 from retape._core.op import Op
 from retape._core.tensor import Tensor
@@ -41,6 +42,7 @@ def _rmsprop_op(names: tuple[str, ...]) -> Op:
 class RMSprop(FusedOptimizer):
     """Steps divided by the gradient's root mean square or, if `centered`, standard deviation."""
 
+    @explained
     def __init__(
         self,
         params: Params,
@@ -96,6 +98,7 @@ def adadelta_step(
 class Adadelta(FusedOptimizer):
     """Steps scaled by the root mean square of past steps over that of the gradient."""
 
+    @explained
     def __init__(
         self,
         params: Params,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from retape._core.diagnosis import explained
 from retape._core.fusable import elementwise
 from retape._core.tensor import Tensor
 from retape._core.writes import in_place
@@ -46,6 +47,7 @@ def momentum_step(
 class SGD(FusedOptimizer):
     """Gradient descent, with optional momentum and weight decay."""
 
+    @explained
     def __init__(
         self,
         params: Params,
