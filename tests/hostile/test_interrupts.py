@@ -65,12 +65,13 @@ def assert_trains_on(training, x):
 @pytest.mark.parametrize(
     ("compiled", "earlier_steps", "stride"),
     [
-        (False, 2, 151),
+        (False, 2, 503),
+        pytest.param(False, 2, 151, marks=pytest.mark.full),
         (True, 2, 7),
         pytest.param(False, 0, 53, marks=pytest.mark.full),
         pytest.param(True, 0, 4001, marks=pytest.mark.full),
     ],
-    ids=["eager", "replay", "first", "trace"],
+    ids=["eager", "eager_often", "replay", "first", "trace"],
 )
 def test_training_goes_on_after_ctrl_c_at_any_moment(compiled, earlier_steps, stride):
     def start():

@@ -33,7 +33,7 @@ def test_steps_leave_nothing_behind(compiled, steps):
     gc.collect()
     gc.disable()  # so that cycles show too
     try:
-        (blocks, *before), (blocks_after, *after) = train(300), train(steps)
+        (blocks, *before), (blocks_after, *after) = train(100), train(steps)
     finally:
         gc.enable()
     assert after == before and blocks_after - blocks < 400
