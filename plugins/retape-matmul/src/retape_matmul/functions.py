@@ -83,9 +83,8 @@ def _added(name: str, x: Tensor, product: Tensor, beta: Number, alpha: Number) -
         )
 
     def scaled(term: Tensor, factor: Number) -> Tensor:
-        if (
-            number(name, factor, stored_as=like.dtype) == 0
-        ):  # a term that does not count may hold NaN
+        factor = number(name, factor, stored_as=like.dtype)
+        if factor == 0:  # a term that does not count may hold NaN
             return term.masked_fill(filled(like.like((), dtype=retape.bool), True), 0)
         return term if factor == 1 else term * filled(like.like(()), factor)
 
