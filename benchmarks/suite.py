@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 import retape
@@ -18,7 +19,7 @@ class _OnDevice:
     def use(self, device: str) -> None:
         if device == "cuda" and (os.environ.get("RETAPE_CUDA") or not retape.cuda.is_available()):
             raise NotImplementedError("no GPU")
-        self.wait = retape.cuda.synchronize if device == "cuda" else lambda: None
+        self.wait: Callable[[], None] = retape.cuda.synchronize if device == "cuda" else lambda: None
 
 
 class Steps(_OnDevice):

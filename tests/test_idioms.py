@@ -259,3 +259,21 @@ def test_limits_of_dtypes(name):
 
 def test_a_slice_of_a_size_is_a_size():
     assert retape.zeros(2, 3, 4).shape[1:].numel() == 12
+
+
+def test_mixed_precision_may_be_present_if_it_is_off():
+    weight = retape.ones(1, requires_grad=True)
+    optimizer, scaler = (
+        retape.optim.SGD([weight], lr=0.25),
+        retape.cuda.amp.GradScaler(enabled=False),
+    )
+    with retape.autocast("cpu", enabled=False):
+        loss = weight.square()
+    scaler.scale(loss).backward()
+    scaler.unscale_(optimizer)
+    scaler.step(optimizer)
+    scaler.update()
+    assert weight.item() == 0.5
+    for switch in retape.amp.GradScaler, retape.cuda.amp.autocast:
+        with pytest.raises(NotImplementedError, match="pass enabled=False"):
+            switch()

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from retape import (
     accelerator as accelerator,
+    amp as amp,
     autograd as autograd,
     backends as backends,
     compiler as compiler,
@@ -66,6 +67,7 @@ from retape._functions.legacy import (
     IntTensor as IntTensor,
     LongTensor as LongTensor,
 )
+from retape.amp import autocast as autocast
 from retape.autograd._anomaly import is_anomaly_enabled as is_anomaly_enabled
 from retape.compiler import compile as compile
 

@@ -37,7 +37,7 @@ def compile(
     """
     if others or mode not in _MODES:
         raise TypeError(f"compile: {others or {'mode': mode}} is not supported; leave it out")
-    decorator = (lambda model: model) if disable else _compile
+    decorator: Callable[[Any], Any] = (lambda model: model) if disable else _compile
     return decorator if model is None else decorator(model)
 
 

@@ -50,7 +50,8 @@ def all_reduce(tensor: Tensor, op: ReduceOp = ReduceOp.SUM, group: object = None
 def broadcast(tensor: Tensor, src: int, group: object = None) -> Tensor:
     """The tensor of the rank `src`."""
     check_tensor("broadcast", tensor, group)
-    return ops.broadcast(tensor, root=checked_rank("broadcast", src))
+    received: Tensor = ops.broadcast(tensor, root=checked_rank("broadcast", src))
+    return received
 
 
 @export("collectives")

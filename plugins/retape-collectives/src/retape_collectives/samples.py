@@ -1,5 +1,7 @@
 """Inputs for the conformance kit, which runs them in a world of one."""
 
+from typing import Any
+
 import numpy as np
 
 from retape import Tensor
@@ -7,15 +9,15 @@ from retape.plugin import Sample, Values
 from retape_collectives import ops
 
 
-def all_reduce(x: Tensor) -> Tensor:
+def all_reduce(x: Tensor) -> Any:
     return ops.all_reduce(x, how="sum")
 
 
-def broadcast(x: Tensor) -> Tensor:
+def broadcast(x: Tensor) -> Any:
     return ops.broadcast(x, root=0)
 
 
-def all_gather(x: Tensor) -> Tensor:
+def all_gather(x: Tensor) -> Any:
     return ops.all_gather(x)
 
 

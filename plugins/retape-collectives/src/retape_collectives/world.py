@@ -108,7 +108,7 @@ class World:
 
 def _array_at(address: int, length: int, dtype: str) -> NDArray[Any]:
     memory = (ctypes.c_char * (length * np.dtype(dtype).itemsize)).from_address(address)
-    return np.frombuffer(memory, dtype)
+    return np.frombuffer(memoryview(memory), dtype)
 
 
 world = World()

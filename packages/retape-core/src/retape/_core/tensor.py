@@ -76,7 +76,7 @@ class Tensor(_Methods):
     _grad: Tensor | None = None
     _hooks: dict[int, Hooks] | None = None  # a leaf's; any other tensor's are on its node
     _retains_grad = False
-    is_sparse = False
+    is_sparse = is_mps = is_xpu = False
     _loans: tuple[Any, ...] = ()
 
     __hash__ = object.__hash__

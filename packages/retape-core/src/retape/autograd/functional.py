@@ -23,7 +23,7 @@ _Tensors = Tensor | tuple[Tensor, ...]
 _Grads = Sequence[Tensor | None]
 
 
-@enable_grad
+@enable_grad()
 def vjp(
     func: _Function,
     inputs: _Tensors,
@@ -37,7 +37,7 @@ def vjp(
     return call.value(), call.shaped(call.filled(found, call.xs, "input"), inputs)
 
 
-@enable_grad
+@enable_grad()
 def jvp(
     func: _Function,
     inputs: _Tensors,
@@ -54,7 +54,7 @@ def jvp(
     return call.value(), call.shaped(call.filled(found, call.ys, "output"), call.result)
 
 
-@enable_grad
+@enable_grad()
 def vhp(
     func: _Function,
     inputs: _Tensors,
@@ -69,7 +69,7 @@ def vhp(
     return call.value(), call.shaped(call.filled(found, call.xs, "input"), inputs)
 
 
-@enable_grad
+@enable_grad()
 def hvp(
     func: _Function,
     inputs: _Tensors,
@@ -84,7 +84,7 @@ def hvp(
     return call.value(), call.shaped(call.filled(found, call.xs, "input"), inputs)
 
 
-@enable_grad
+@enable_grad()
 def jacobian(
     func: _Function,
     inputs: _Tensors,
@@ -103,7 +103,7 @@ def jacobian(
     return _like([call.shaped(row, inputs) for row in blocks], call.result)
 
 
-@enable_grad
+@enable_grad()
 def hessian(
     func: _Function,
     inputs: _Tensors,

@@ -26,7 +26,7 @@ class GradcheckError(RuntimeError):
     """A gradient is wrong."""
 
 
-@enable_grad
+@enable_grad()
 def gradcheck(
     func: Callable[..., Any],
     inputs: Any,
@@ -74,7 +74,7 @@ def gradcheck(
     return True
 
 
-@enable_grad
+@enable_grad()
 def gradgradcheck(
     func: Callable[..., Any],
     inputs: Any,

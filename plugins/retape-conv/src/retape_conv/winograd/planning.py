@@ -91,7 +91,7 @@ class _Tiling:
         last = np.clip((end - 1) * TILE + size - padding[0], 0, height) * width
         address = image_of * image.strides[0] + first * self._step
         starts = (image_of * down + top) * across
-        self._starts = [*starts.tolist(), self.tiles]
+        self._starts: list[int] = [*starts.tolist(), self.tiles]
         self._strips = plan.table(np.stack([address, first, last - first, top, end, starts], 1))
 
     def chunks(self, tiles: int) -> list[slice]:

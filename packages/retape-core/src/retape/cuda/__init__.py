@@ -9,6 +9,7 @@ from retape._devices import dtypes as _dtypes
 from retape._devices.cuda import driver as _driver
 from retape._devices.memory import OutOfMemoryError as OutOfMemoryError
 from retape._functions.legacy import tensor_type as _tensor_type
+from retape.cuda import amp as amp
 
 if TYPE_CHECKING:
     from retape._devices.cuda.backend import CudaBackend
@@ -48,18 +49,19 @@ def is_bf16_supported(including_emulation: bool = True) -> bool:
 
 
 def current_device() -> int:
-    """The GPU that "cuda" stands for, which is always the first."""
+    """The GPU that "cuda" stands for, which is the first, or under mpiexec the rank's."""
     return _backend(None).device.index or 0
 
 
 def set_device(device: DeviceLike) -> None:
-    """Accepts the first GPU, and a negative index, which leaves the device as it is."""
+    """Accepts the current GPU, and a negative index, which leaves the device as it is."""
     if isinstance(device, int) and device < 0:
         return
     if _place(device).index != current_device():
         raise NotImplementedError(
-            f"set_device: 'cuda' always means cuda:0, and cannot be set to {device!r}; name the "
-            "device in .to(), use retape.set_default_device, or set CUDA_VISIBLE_DEVICES"
+            f"set_device: 'cuda' always means cuda:{current_device()}, and cannot be set to "
+            f"{device!r}; name the device in .to(), use retape.set_default_device, or set "
+            "CUDA_VISIBLE_DEVICES"
         )
 
 
