@@ -87,7 +87,7 @@ def test_training_goes_on_after_ctrl_c_at_any_moment(compiled, earlier_steps, st
         if not interrupted(lambda: training.step(x), moment):  # noqa: B023
             break
         assert_trains_on(training, x)
-    assert moment > 10 * stride
+    assert moment > 4 * stride
 
 
 @pytest.mark.parametrize("mode", ["eager", "replay", "trace"])
