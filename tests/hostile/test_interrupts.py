@@ -122,6 +122,22 @@ def test_ctrl_c_waits_for_a_kernel_to_be_compiled_and_stored(tmp_path, monkeypat
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
 
 
+def test_ctrl_c_waits_for_numba_to_be_imported(python):
+    script = """
+        import signal, sys, retape
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        def interrupt(event, arguments):
+            if event == "import" and arguments[0] == "numba.core.types.function_type":
+                signal.raise_signal(signal.SIGINT)
+        sys.addaudithook(interrupt)
+        try:
+            retape.ones(3, 3) @ retape.ones(3, 3)
+        except KeyboardInterrupt:
+            print((retape.ones(3, 3) @ retape.ones(3, 3)).sum().item())
+    """
+    assert python("-c", script).stdout == "27.0\n"
+
+
 def test_ctrl_c_in_the_middle_of_a_long_native_call(python):
     script = """
         import os, signal, threading, time, retape

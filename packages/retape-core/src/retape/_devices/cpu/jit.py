@@ -7,17 +7,20 @@ import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import numba
 from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic, overload
 
 from retape._devices import dtypes
 from retape._devices.cpu import calling, target
 from retape._devices.cpu.calling import Kind
 from retape._devices.fingerprints import fingerprint
+from retape._devices.locks import uninterrupted
 from retape._devices.lowering import I8, I32, declare
+
+with uninterrupted():  # once left half imported, Numba cannot be imported again
+    import numba
+    from numba import types
+    from numba.core import cgutils
+    from numba.extending import intrinsic, overload
 
 _OPTIONS = {
     "error_model": "numpy",
