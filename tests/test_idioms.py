@@ -261,7 +261,7 @@ def test_a_slice_of_a_size_is_a_size():
     assert retape.zeros(2, 3, 4).shape[1:].numel() == 12
 
 
-def test_mixed_precision_may_be_present_if_it_is_off():
+def test_mixed_precision_may_be_present_if_it_is_off(monkeypatch):
     weight = retape.ones(1, requires_grad=True)
     optimizer, scaler = (
         retape.optim.SGD([weight], lr=0.25),
@@ -277,3 +277,6 @@ def test_mixed_precision_may_be_present_if_it_is_off():
     for switch in retape.amp.GradScaler, retape.cuda.amp.autocast:
         with pytest.raises(NotImplementedError, match="pass enabled=False"):
             switch()
+    monkeypatch.setattr(retape.cuda, "is_available", lambda: False)
+    with pytest.warns(UserWarning, match="CUDA is not available"):
+        assert not retape.amp.GradScaler().is_enabled()

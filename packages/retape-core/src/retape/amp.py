@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import warnings
+from importlib import import_module
 from typing import Any, TypeVar
 
 __all__ = ["GradScaler", "autocast"]
@@ -10,7 +12,11 @@ __all__ = ["GradScaler", "autocast"]
 _T = TypeVar("_T")
 
 
-def _refuse(name: str) -> None:
+def _refuse(name: str, device: str) -> None:
+    """As in PyTorch, a switch for a GPU that is not there turns itself off."""
+    if device == "cuda" and not import_module("retape.cuda").is_available():
+        warnings.warn(f"{name}: CUDA is not available, so this is switched off", stacklevel=3)
+        return
     raise NotImplementedError(
         f"{name}: arithmetic on float16 and bfloat16 is not supported; pass enabled=False"
     )
@@ -24,7 +30,7 @@ class autocast(contextlib.nullcontext[None], contextlib.ContextDecorator):
     ) -> None:
         super().__init__()
         if enabled:
-            _refuse("autocast")
+            _refuse("autocast", device_type)
 
 
 class GradScaler:
@@ -40,7 +46,7 @@ class GradScaler:
         enabled: bool = True,
     ) -> None:
         if enabled:
-            _refuse("GradScaler")
+            _refuse("GradScaler", device)
 
     def is_enabled(self) -> bool:
         return False
