@@ -35,6 +35,19 @@ def test_threads_that_train_at_once_get_the_bits_that_each_gets_alone(device, ea
     assert together == list(map(train, range(4)))
 
 
+def test_threads_add_to_one_gradient(eager_switching):
+    def differentiate(_):
+        for weight in weights:
+            together.wait(PATIENCE)
+            weight.sum().backward()
+
+    together = threading.Barrier(4)
+    weights = [retape.ones(300_000, requires_grad=True) for _ in range(50)]
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(differentiate, range(4)))
+    assert {weight.grad.numpy().min() for weight in weights} == {4}
+
+
 def test_a_trace_does_not_see_what_other_threads_compute():
     def slope():
         x = retape.full((2,), 3.0, requires_grad=True)

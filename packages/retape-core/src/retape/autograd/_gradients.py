@@ -14,6 +14,7 @@ from retape._core.registry import export
 from retape._core.state import GradMode, state
 from retape._core.tensor import Edge, Tensor
 from retape._core.writes import in_place
+from retape._devices.locks import process_lock
 from retape.autograd._engine import history, key, propagate
 
 _Tensors = Tensor | Iterable[Tensor]
@@ -21,6 +22,8 @@ _Seeds = Tensor | Iterable[Tensor | None] | None
 
 listeners: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 """In turn, each one's `_after_backward` gets the ids of the tensors whose `.grad` a pass filled."""
+
+_accumulating = process_lock()  # kernels run without the GIL, and threads may share weights
 
 
 def grad(
@@ -99,7 +102,8 @@ def backward(
             # Dropping the tensor, but not its storage, shows whether anything else holds either.
             value = value if create_graph else value.detach()
             if target._requires_grad and not target._retains_grad:
-                _accumulate(target, value, create_graph)
+                with _accumulating():
+                    _accumulate(target, value, create_graph)
         for listener in list(listeners.values()) if filled else ():
             listener._after_backward(filled)
 
