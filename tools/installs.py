@@ -169,7 +169,7 @@ def example(workshop: Workshop) -> None:
         environment.install(workshop.source / FOLDERS[EXAMPLE])
         assert environment.installed() & set(FOLDERS) == needed_by(EXAMPLE, *requirements)
         tests = workshop.source / FOLDERS[EXAMPLE] / "tests"
-        assert "skipped" not in environment.show("python", "-m", "pytest", "--quiet", tests)
+        assert "skipped" not in environment.show("python", "-m", "pytest", "-q", "-Werror", tests)
         environment.keep_only(tools)
 
 

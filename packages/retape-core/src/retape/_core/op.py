@@ -137,8 +137,8 @@ class Op:
             if unknown := set(inputs) - set(self._inputs):
                 raise TypeError(f"{self.name} has no input {unknown}; it has {list(self._inputs)}")
             sources = tuple(map(self._source, inspect.signature(rule).parameters))
-            completed = self._given_zeros(rule, sources) if zeros else (rule, sources)
-            self._rules.append((inputs, *completed))
+            function, sources = self._given_zeros(rule, sources) if zeros else (rule, sources)
+            self._rules.append((inputs, function, sources))
             self._recipes.clear()
             return rule
 
