@@ -197,3 +197,11 @@ def test_equal_and_allclose():
     assert retape.ones(2, 2).allclose(retape.tensor([1.000001]))
     assert not retape.ones(2, 2).allclose(retape.tensor([1.0001]))
     assert retape.tensor([3]).allclose(retape.tensor([4]), atol=1)
+
+
+@pytest.mark.parametrize("shape", [(30_011, 3), (7, 5003, 2)])
+def test_long_reductions_across_narrow_rows(shape):
+    values = np.random.default_rng(0).integers(-50, 50, shape).astype(np.float32)
+    x, dims = retape.tensor(values), tuple(range(len(shape) - 1))
+    np.testing.assert_array_equal(x.sum(dims).numpy(), values.sum(dims))
+    np.testing.assert_array_equal(x.argmax(-2).numpy(), values.argmax(-2))

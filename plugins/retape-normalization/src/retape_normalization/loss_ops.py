@@ -6,6 +6,7 @@ Gradients with no rule are derived from these functions, and keep only the input
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import retape
 from retape import Tensor
@@ -18,7 +19,7 @@ def _log_softmax(over: Over, x: Scalar) -> Scalar:
     return shifted - s.log(over.sum(s.exp(shifted)))
 
 
-@reduction(outputs=("loss", "share"))
+@reduction(outputs=("loss", "share", "peak", "total"))
 def label_loss(
     over: Over,
     x: Scalar,
@@ -28,8 +29,11 @@ def label_loss(
     from_logits: bool,
     ignore_index: int,
     smoothing: float,
-) -> tuple[Scalar, Scalar]:
-    """The loss of one sample, whose classes lie along `dims`, and its weight in a mean."""
+) -> tuple[Scalar, ...]:
+    """The loss of one sample, whose classes lie along `dims`, and its weight in a mean.
+
+    Of logits, `total` is the sum of `exp(x - peak)`, in which `peak` counts as a constant.
+    """
     label = label.to(over.position.dtype)
     label = s.checked(
         label,
@@ -41,15 +45,16 @@ def label_loss(
     )
     counted, (chosen, share) = label != ignore_index, _choice(over, label, weight, x)
     costs, loss = -x, over.sum(s.where(chosen, -x, 0))
+    peak = total = Scalar.of(0, x.dtype)
     if from_logits:  # as `_log_softmax`, but the chosen logit needs no pass of its own
         peak = s.detach(over.max(x))
-        log_total = s.log(over.sum(s.exp(x - peak)))
-        costs, loss = costs + peak + log_total, loss + peak + log_total
+        total = over.sum(s.exp(x - peak))
+        costs, loss = costs + peak + s.log(total), loss + peak + s.log(total)
     loss = loss * share
     if smoothing:
         spread = over.mean(costs if weight is None else costs * weight)
         loss = (1 - smoothing) * loss + smoothing * spread
-    return s.where(counted, loss, 0), s.where(counted, share, 0)
+    return s.where(counted, loss, 0), s.where(counted, share, 0), peak, total
 
 
 def _choice(over: Over, label: Scalar, weight: Scalar | None, x: Scalar) -> tuple[Scalar, Scalar]:
@@ -61,15 +66,20 @@ def _choice(over: Over, label: Scalar, weight: Scalar | None, x: Scalar) -> tupl
 @reduction()
 def label_loss_backward(
     over: Over,
-    g: Scalar,
+    g: Scalar | None,
+    g_total: Scalar | None,
     x: Scalar,
     label: Scalar,
     weight: Scalar | None,
+    peak: Scalar,
+    total: Scalar,
     *,
     from_logits: bool,
     ignore_index: int,
     smoothing: float,
 ) -> Scalar:
+    """Higher derivatives reach `x` through the saved `total` too, as `g_total`."""
+    g = Scalar.of(0, x.dtype) if g is None else g
     chosen, share = _choice(over, label, weight, x)
     target, mass = s.where(chosen, share, 0), share
     if smoothing:
@@ -78,26 +88,29 @@ def label_loss_backward(
         mass = (1 - smoothing) * mass + smoothing * over.mean(even)
     slope = -target
     if from_logits:
-        odds = s.exp(x - s.detach(over.max(x)))
-        slope = odds * (mass / over.sum(odds)) - target
-    return s.where(label.to(over.position.dtype) != ignore_index, g * slope, 0)
+        odds = s.exp(x - peak)
+        slope = odds * (mass / total) - target
+    dx = s.where(label.to(over.position.dtype) != ignore_index, g * slope, 0)
+    return dx + odds * g_total if from_logits and g_total is not None else dx
 
 
 @label_loss.gradient("x")
 def _(
     grad: Tensor | None,
+    grad_total: Tensor | None,
     x: Tensor,
     label: Tensor,
     weight: Tensor | None,
+    peak: Tensor,
+    total: Tensor,
     from_logits: bool,
     ignore_index: int,
     smoothing: float,
     dims: tuple[int, ...],
-) -> Tensor | None:
+) -> Any:
     options = {"from_logits": from_logits, "ignore_index": ignore_index, "smoothing": smoothing}
-    return (
-        None if grad is None else label_loss_backward(grad, x, label, weight, **options, dims=dims)
-    )
+    saved = x, label, weight, peak.detach(), total
+    return label_loss_backward(grad, grad_total, *saved, **options, dims=dims)
 
 
 @reduction()

@@ -185,7 +185,7 @@ def _label_loss(
         raise RuntimeError(f"{name}: labels must be int64, not {target.dtype.name}; use .long()")
     if weight is not None and weight.requires_grad and retape.is_grad_enabled():
         raise RuntimeError(f"{name}: is not differentiable with respect to weight; detach it")
-    losses, shares = loss_ops.label_loss(
+    losses, shares, _, _ = loss_ops.label_loss(
         input,
         target.unsqueeze(dim),
         weight,

@@ -136,7 +136,9 @@ def _launch(
         loop = make_loop(stores, (1, *shape), (0,), known)
     pieces = plan._backend.pieces(loop)
     if pieces > 1:
-        _launch_in_stages(plan, stores, shape, dims, pieces, dict(known))
+        # A CPU's vectors run along the kept axes. If those are short, they take several rows.
+        narrow = plan.device_type == "cpu" and not loop.along_rows and math.prod(loop.kept) < 16
+        _launch_in_stages(plan, stores, shape, dims, (pieces, 16 if narrow else 1), dict(known))
     else:
         plan._backend.launch_loop(plan, loop)
 
@@ -146,12 +148,12 @@ def _launch_map(plan: Plan, stores: _Stores, shape: Shape, known: dict[Scalar, B
 
 
 def _launch_in_stages(
-    plan: Plan, stores: _Stores, shape: Shape, dims: Shape, pieces: int, known: dict[Scalar, Buffer]
+    plan: Plan, stores: _Stores, shape: Shape, dims: Shape, cuts: Shape, known: dict[Scalar, Buffer]
 ) -> None:
     roots = tuple(value for _, value in stores)
     while waiting := _reductions(roots, known):
         ready = [node for node in waiting if not _reductions(node._args, known)]
-        partials = _launch_pieces(plan, ready, shape, dims, pieces, known)
+        partials = _launch_pieces(plan, ready, shape, dims, cuts, known)
         totals = {
             n: Scalar("reduce", n.dtype, (element(part, part.ndim, (0,)),), n._detail, varies=False)
             for n, part in zip(ready, partials)
@@ -185,30 +187,37 @@ def _launch_pieces(
     nodes: list[Scalar],
     shape: Shape,
     dims: Shape,
-    pieces: int,
+    cuts: Shape,
     known: dict[Scalar, Buffer],
 ) -> list[Buffer]:
-    """Reduce each piece of one axis, into buffers with a new first axis that counts pieces."""
+    """Reduce each piece of one axis, into buffers with a new first axis that counts pieces.
+
+    `cuts` counts runs along that axis, and the interleaved pieces that each run is made of.
+    """
+    pieces, strands = cuts
     enough = [dim for dim in dims if shape[dim] >= pieces]
     axis = min(enough) if enough else max(dims, key=shape.__getitem__)
     length = layout.ceil_div(shape[axis], pieces)
     if length > 16:  # keeps every piece as aligned as the whole
         length = layout.ceil_div(length, 16) * 16
     whole, rest = divmod(shape[axis], length)
-    outline = (whole + (rest > 0), *_collapsed(shape, dims))
+    strands = math.gcd(strands, length)
+    outline = (whole * strands + (rest > 0), *_collapsed(shape, dims))
     partials = [plan.scratch(outline, node.dtype) for node in nodes]
 
-    def launch(first: int, count: int, size: int) -> None:
+    def launch(first: int, count: int, size: int, apart: int) -> None:
         def view(buffer: Buffer) -> Buffer:
-            part = buffer.expand(shape).narrow(axis, first * length, size)
-            return part.strided((count, *part.shape), (part.strides[axis] * length, *part.strides))
+            run = buffer.expand(shape).narrow(axis, first * length, size)
+            step, part = run.strides[axis], run.narrow(axis, 0, size // apart, apart)
+            return part.strided((count, apart, *part.shape), (step * length, step, *part.strides))
 
-        stores = [(part.narrow(0, first, count), node) for part, node in zip(partials, nodes)]
-        extent = (count, *shape[:axis], size, *shape[axis + 1 :])
-        loop = make_loop(stores, extent, tuple(dim + 1 for dim in dims), known, view=view)
+        places = (part.narrow(0, first * strands, count * apart) for part in partials)
+        stores = [(x.reshape((count, apart, *outline[1:])), n) for x, n in zip(places, nodes)]
+        extent = (count, apart, *shape[:axis], size // apart, *shape[axis + 1 :])
+        loop = make_loop(stores, extent, tuple(dim + 2 for dim in dims), known, view=view)
         plan._backend.launch_loop(plan, loop)
 
-    launch(0, whole, length)
+    launch(0, whole, length, strands)
     if rest:
-        launch(whole, 1, rest)
+        launch(whole, 1, rest, 1)
     return partials

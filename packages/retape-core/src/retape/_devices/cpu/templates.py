@@ -263,6 +263,9 @@ class _Generator:
             first, stride, access = self._place(instruction.detail, offsets)
             if first.type == I64:
                 return self.vectors.ramp(first, stride)
+            if self.kernel.lanes > _LANES and access is Access.CONTIGUOUS:
+                # A strip has too many rows for the processor's own prefetcher to follow.
+                self.vectors.prefetch_next(first, instruction.dtype)
             return self.vectors.load(first, stride, access, instruction.dtype)
 
         self.vectors.run(self.program, indices, values, leaf)

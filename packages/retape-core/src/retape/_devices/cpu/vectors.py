@@ -118,6 +118,13 @@ class Vectors(Lowering):
             value, value.type(None), ir.VectorType(I32, len(lanes))(lanes)
         )
 
+    def prefetch_next(self, pointer: ir.Value, kind: dtype) -> None:
+        """Ask for the vector that follows the one at `pointer`."""
+        for lane in range(self.lanes, 2 * self.lanes, 64 // kind.itemsize):
+            address = self.builder.gep(pointer, [I64(lane)])
+            address = self.builder.bitcast(address, ir.IntType(8).as_pointer())
+            declare(self.builder, "llvm.prefetch.p0", ir.VoidType(), address, *map(I32, (0, 2, 1)))
+
     def load(self, pointer: ir.Value, stride: ir.Value, access: Access, kind: dtype) -> ir.Value:
         builder, vector = self.builder, self.wide(pointer.type.pointee)
         masking = I32(1), self._active(), vector(None)
