@@ -119,3 +119,12 @@ def asv(session: nox.Session) -> None:
     install(session, "-e", ".", "asv")
     session.run("asv", "machine", "--yes", silent=True)
     session.run("asv", *(session.posargs or ["run", "--python=same", "--show-stderr"]))
+
+
+@nox.session
+def asv_quick(session: nox.Session) -> None:
+    """Run each kind of benchmark once, on the small workloads, to show that it still works."""
+    install(session, "-e", ".", "asv")
+    session.run("asv", "machine", "--yes", silent=True)
+    chosen = r"^(?!.*(resnet50|penalty|burgers|cold|cuda)).*(\)|import|backward)$"
+    session.run("asv", "run", "--python=same", "--quick", "--show-stderr", f"--bench={chosen}")

@@ -22,7 +22,7 @@ jobs:
       fail-fast: false
       matrix:
         include:
-          - { python: "3.11", sessions: lint types docs build }
+          - { python: "3.11", sessions: lint types docs build asv_quick }
           - python: "3.11"
             sessions: ${{ github.event_name == 'workflow_dispatch' && 'full' || 'tests' }}
           - { python: "3.11", sessions: installs oldest }
