@@ -164,6 +164,7 @@ _GUESSES = [
 """What to try for a required parameter, by the first of these words that its annotation has."""
 
 _UNGUESSABLE = {
+    "autocast": ["cpu", None, False],
     "compile": [_FUNCTION],
     "device": ["cpu"],
     "from_dlpack": [_MATRIX],

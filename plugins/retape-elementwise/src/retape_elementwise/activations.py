@@ -104,4 +104,5 @@ def _in_place_form(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return export("F")(form)
 
 
-relu_, leaky_relu_, elu_, hardtanh_ = map(_in_place_form, (relu, leaky_relu, elu, hardtanh))
+relu_, leaky_relu_ = _in_place_form(relu), _in_place_form(leaky_relu)
+elu_, hardtanh_ = _in_place_form(elu), _in_place_form(hardtanh)

@@ -109,7 +109,9 @@ def _parse(equation: str, ranks: Sequence[int]) -> tuple[list[_Labels], _Labels]
     return inputs, output
 
 
-def _spelled(sublist: Sequence[Any]) -> str:
+def _spelled(sublist: Any) -> str:
+    if not isinstance(sublist, list | tuple | range):
+        raise TypeError(f"einsum: expected a list of subscripts after a tensor, got {sublist!r}")
     if not all(item is ... or 0 <= integer("einsum", item) < len(_LETTERS) for item in sublist):
         raise ValueError(f"einsum: the subscripts {list(sublist)} must be from 0 to 51, or ...")
     return "".join("..." if item is ... else _LETTERS[item] for item in sublist)

@@ -321,7 +321,7 @@ def linalg_norm(
             f"norm: ord={ord!r} along {len(dims)} dimensions is neither a vector norm nor a "
             "matrix norm; use linalg.vector_norm"
         )
-    rows, columns = dims if dim is None or isinstance(dim, int) else dim
+    rows, columns = dim if isinstance(dim, list | tuple) and dim else dims
     summed, compared = (rows, columns) if ord in (1, -1) else (columns, rows)
     sums = _vector_norm("norm", input, 1, summed, True, dtype)
     extreme = -math.inf if ord in (-1, -math.inf) else math.inf if sums.numel() else 1

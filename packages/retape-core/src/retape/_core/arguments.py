@@ -74,7 +74,7 @@ def _index_of_dimension(name: str, dim: Any) -> int:
 def dimensions(name: str, dims: int | Sequence[int], rank: int) -> Shape:
     """Distinct dimensions, counted from the front, in the order given."""
     listed = dims if isinstance(dims, tuple | list | range) else (dims,)
-    found = tuple([dimension(name, dim, rank) for dim in listed])  # type: ignore[arg-type]
+    found = tuple([dimension(name, dim, rank) for dim in listed])
     if len(set(found)) != len(found):
         raise RuntimeError(f"{name}: a dimension appears multiple times in {dims}; list it once")
     return found

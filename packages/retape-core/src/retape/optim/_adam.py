@@ -125,5 +125,5 @@ class AdamW(Adam):
         maximize: bool = False,
         **hints: bool | None,
     ) -> None:
-        options = lr, betas, eps, weight_decay, amsgrad
-        super().__init__(params, *options, maximize=maximize, decoupled_weight_decay=True, **hints)
+        flags: dict[str, Any] = {"maximize": maximize, "decoupled_weight_decay": True, **hints}
+        super().__init__(params, lr, betas, eps, weight_decay, amsgrad, **flags)
