@@ -66,7 +66,7 @@ def test_the_example_uses_no_private_name():
         assert not re.findall(r"\._[a-z]\w*|import .*\b_\w+|numba", path.read_text()), path
 
 
-@pytest.mark.parametrize("steps", [1, pytest.param(3, marks=pytest.mark.full), 5])
+@pytest.mark.parametrize("steps", [1, *(pytest.param(n, marks=pytest.mark.full) for n in (3, 5))])
 def test_the_first_script_prints_what_it_says(python, build, steps):
     build(steps)
     (script,) = [code for name, code in blocks(TUTORIAL) if not name]
