@@ -19,7 +19,7 @@ from retape_matmul.cpu.simd import TILE_ROWS
 _POINTS = SIDE * SIDE
 _LAST = (0, 2, 3, 1)
 _OUTSIDE = -(1 << 40)
-_CHUNK_BYTES = int(__import__("os").environ.get("CH", 2 << 20))  # of points, for each thread
+_CHUNK_BYTES = 2 << 20  # of points, for each thread
 _STRIP_PIXELS = 512
 _TRANSFORM_COST = 350  # in multiply-adds
 _WORTHWHILE = 0.8  # of the direct method's cost
