@@ -25,7 +25,7 @@ def test_a_missing_gpu_is_named(python):
 
 def test_a_missing_extra_is_named(python):
     said = python("-c", f"import sys; sys.modules['numba_cuda'] = None; {MOVE}", status=1).stderr
-    assert "pip install 'retape[cuda]'" in said
+    assert "pip install '.[cuda]'" in said
 
 
 def test_a_missing_device_index_is_named():

@@ -130,4 +130,4 @@ def test_staging_through_the_host_is_announced_once(mpiexec):
 
 def test_a_missing_extra_is_named(mpiexec):
     job = mpiexec("-c", f"{START}sys.modules['mpi4py'] = None\ndist.init_process_group()")
-    assert job.returncode != 0 and "pip install 'retape[mpi]'" in job.stdout
+    assert job.returncode != 0 and "pip install mpi4py mpich" in job.stdout

@@ -35,7 +35,7 @@ def _start(timeout: float) -> Any:
     except (ImportError, RuntimeError) as error:  # the second, if it finds no MPI library
         raise RuntimeError(
             "init_process_group: a job needs mpi4py and an MPI library; install them with: "
-            "pip install 'retape[mpi]'"
+            "pip install mpi4py mpich"
         ) from error
     if not mpi.Is_initialized():
         with launch.watching_start(timeout):  # mpi4py's Init_thread would keep the GIL from it

@@ -96,7 +96,7 @@ def provider() -> Provider:
     if missing := [name for name in ("numba_cuda", "cuda.bindings") if not _installed(name)]:
         raise Unavailable(
             f"CUDA needs the `cuda` extra, but {' and '.join(missing)} cannot be imported; "
-            "install it with: pip install 'retape[cuda]'"
+            "in retape's clone, run: pip install '.[cuda]'"
         )
     if setting and not _installed(_EMULATOR):
         raise Unavailable("RETAPE_CUDA=emulate needs the emulator; install retape-testing")
