@@ -54,7 +54,7 @@ NOT_COMPARED = {
     r"(?i)norm.*of -100": "normalising a constant leaves only rounding errors",
     r"(?i)conv.*of (inf|nan)": "the zeros of padding count",
     r"(sort|topk|median|mode)\(<(.* of |.* expanded|bool|u?int)": "PyTorch leaves ties open",
-    r"(?i)(loss|entropy|cosine|^normal).*<(float16|float64|uint8)": "operands are promoted first",
+    r"(?i)(loss|entropy|cosine|^normal|rtruediv).*<(float16|float64|uint8)": "we promote first",
     r"^einsum.*<(int32|uint8)": "a dimension that only one operand has is summed in its dtype",
     r"isclose.*rtol=1e\+300": "integers are compared in float64",
     r"^(linspace.*-.*uint8|nn.functional.pad\(<uint8.*value=-)": "negative bytes wrap as in fill_",
@@ -268,6 +268,7 @@ def test_a_wrong_answer_is_noticed(ours, noticed):
         ("nn.Linear(2.0, 3)", TypeError, "Linear: expected an integer, got float 2.0 for in_feat"),
         ("nn.Tanh()([1])", TypeError, r"Tanh: expected a Tensor, got list \[1\] for input"),
         ("retape.optim.SGD([x], '1')", TypeError, "SGD: expected a number or a Tensor, .* for lr"),
+        ("retape.optim.SGD([x], dampening='')", TypeError, "SGD: expected a Tensor or a number"),
         ("retape.tensor([2**31], dtype=retape.int32)", RuntimeError, "without overflow"),
         ("whole.clamp(max=2**31)", RuntimeError, "clamp: 2147483648 cannot be converted to int32"),
         ("whole.masked_fill(mask, 2**31)", RuntimeError, "masked_fill: 2147483648 cannot be"),
@@ -297,6 +298,13 @@ def test_an_error_in_the_users_code_is_left_alone():
 @pytest.mark.full
 def test_a_truncated_normal_far_from_its_mean_lies_at_the_nearer_bound():
     assert retape.nn.init.trunc_normal_(retape.empty(2), mean=2.0**63).tolist() == [2, 2]
+
+
+@pytest.mark.full
+def test_alpha_does_not_widen_a_sum_of_bools():
+    x, y = retape.tensor([False, False]), retape.tensor([False, True])
+    total = x.add(y, alpha=7)
+    assert (total.dtype, total.tolist()) == (retape.bool, [False, True])
 
 
 def test_huber_loss_that_never_bends_is_half_the_squared_error():

@@ -146,6 +146,8 @@ def _scaled_sum(op: Op, x: Any, y: Any, alpha: Any) -> _Call:
     operands = _operands(op, (x, y), False)
     if not isinstance(alpha, Tensor) and plugin.number(op.name, alpha) == 1:
         return op, operands, {}
+    if operands[0].dtype is retape.bool and isinstance(alpha, int):
+        alpha = bool(alpha)  # alpha does not widen the result
     scaled = _unwrapped(op.name, *operands, -alpha if op is ops.sub else alpha)
     if not operands[0].is_floating_point() and scaled[0].is_floating_point():
         raise RuntimeError(f"{op.name}: alpha={alpha} must be an integer for integer tensors")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from retape._core.arguments import number
 from retape._core.diagnosis import explained
 from retape._core.fusable import elementwise
 from retape._core.tensor import Tensor
@@ -62,6 +63,8 @@ class SGD(FusedOptimizer):
     ) -> None:
         rates = {"lr": lr, "momentum": momentum, "weight_decay": weight_decay}
         check_options("SGD", lambda value: value >= 0, "at least 0", **rates)
+        if not isinstance(dampening, Tensor):
+            number("SGD", dampening)
         if nesterov and (not momentum or dampening):
             raise ValueError("SGD: Nesterov momentum requires a momentum and zero dampening")
         flags = {"nesterov": nesterov, "maximize": maximize}
