@@ -34,8 +34,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="caps memory as 
 
 SPARE_BYTES, CPU_SECONDS = 2**30, 60
 SEED = int(os.environ.get("RETAPE_TEST_SEED", "0"))
-UNCHECKED = {"promote_types"}  # gives an AttributeError for what is not a dtype
-PATHS = [path for namespace in NAMESPACES for path in public(namespace) if path not in UNCHECKED]
+PATHS = [path for namespace in NAMESPACES for path in public(namespace)]
 NAMES = {path.rpartition(".")[2] for path in PATHS}
 NAMES |= {*registry.ops, "index", "set_state", "ZeroDivisionError"}
 SELF_EXPLANATORY = retape.OutOfMemoryError, Unavailable, OSError, BufferError

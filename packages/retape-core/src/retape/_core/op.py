@@ -293,6 +293,8 @@ class Op:
             results = tuple(t._spec for t in targets) or self._infer(specs, attributes)
             if not self._planner_for(results[0].device.type):
                 return self._run_definition(inputs, attributes, results)
+            for spec in () if targets else results:  # a result too large to hold is slow to plan
+                backend_of(spec.device).supplier(spec.nbytes)()
             step = _remember(self._steps, key, self._link(specs, results, attributes))
         if targets:
             step.run(*addresses)

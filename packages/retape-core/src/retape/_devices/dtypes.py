@@ -73,6 +73,8 @@ def of_number(value: Number) -> dtype:
 
 def promote_types(type1: dtype, type2: dtype) -> dtype:
     """The smallest dtype that both can be cast to."""
+    if not (isinstance(type1, dtype) and isinstance(type2, dtype)):
+        raise TypeError(f"promote_types: expected two dtypes, got {type1!r} and {type2!r}")
     if type1 is not type2 and type1 in HALVES and type2 in HALVES:
         return float32
     return max(type1, type2, key=lambda d: (d._kind, d.itemsize))

@@ -101,7 +101,8 @@ class _Tiling:
         return [slice(i * strips // count, (i + 1) * strips // count) for i in range(count)]
 
     def tiles_in(self, strips: slice) -> int:
-        return self._starts[strips.stop] - self._starts[strips.start]
+        first, *_, end = self._starts[strips.start : strips.stop + 1]
+        return end - first
 
     def transform(
         self, points: _Points, spreads: bool, channels: slice, strips: slice = slice(None)
