@@ -19,7 +19,9 @@ class _OnDevice:
     def use(self, device: str) -> None:
         if device == "cuda" and (os.environ.get("RETAPE_CUDA") or not retape.cuda.is_available()):
             raise NotImplementedError("no GPU")
-        self.wait: Callable[[], None] = retape.cuda.synchronize if device == "cuda" else lambda: None
+        self.wait: Callable[[], None] = (
+            retape.cuda.synchronize if device == "cuda" else lambda: None
+        )
 
 
 class Steps(_OnDevice):

@@ -106,3 +106,16 @@ def test_a_weighted_mean_follows_torch(name):
         return getattr(fw.nn.functional, name)(x, target, weight=weight.abs()).item()
 
     assert loss(retape) == pytest.approx(loss(torch), rel=1e-5)
+
+
+@pytest.mark.parametrize("name", ["cross_entropy", "nll_loss", "binary_cross_entropy"])
+def test_a_bad_target_is_noticed_in_a_graph_that_never_reads_the_loss(name, device):
+    @retape.compile
+    def slope(x, target):
+        loss = getattr(retape.nn.functional, name)(x, target, reduction="sum")
+        return retape.autograd.grad(loss, x)[0]
+
+    x = retape.full((2,), 0.5, device=device, requires_grad=True)
+    target = retape.tensor([7.0, 0.0] if name.startswith("binary") else 7, device=device)
+    with pytest.raises((IndexError, RuntimeError), match=f"{name}: (Target 7|all elements)"):
+        slope(x, target).cpu()

@@ -24,7 +24,9 @@ def compiled(function, *inputs):
 
 def kernels(graph):
     (segment,) = graph._program.segments
-    return [call.op.name for call in segment.graph.calls if not isinstance(call.op, View)]
+    inner = [call.op.graphs[0] for call in segment.graph.calls if call.op.name == "chunks"]
+    calls = [call for graph in (segment.graph, *inner) for call in graph.calls]
+    return [call.op.name for call in calls if not isinstance(call.op, View)]
 
 
 def noise(*shape):
@@ -158,10 +160,10 @@ def test_blocks_of_an_arena_never_overlap_and_all_come_back():
 # Kernels are the same on any machine. How each is cut into launches, and the scratch memory for
 # that, depend a little on the vector width, so those two are limits.
 PINNED = {
-    "beam": ({}, 128, 130, 3),
-    "burgers": ({}, 76, 108, 17),
-    "gradient_penalty": ({}, 90, 188, 84),
-    "resnet50": ({"batch": 1}, 541, 760, 93),
+    "beam": ({}, 135, 25, 3),
+    "burgers": ({}, 88, 36, 4),
+    "gradient_penalty": ({}, 90, 285, 84),
+    "resnet50": ({"batch": 1}, 541, 860, 93),
 }
 
 

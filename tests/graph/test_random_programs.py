@@ -5,7 +5,9 @@ import pytest
 import retape
 from graph.programs import make_inputs, make_program
 from graph.scenarios import assert_same, snapshot
+from retape._devices.device import CPU, backend_of
 from retape._graph import passes
+from retape._graph.passes import chunking
 
 CHOICES = {"no pass": (), **{p.__name__: (p,) for p in passes.PASSES}, "all": passes.PASSES}
 
@@ -68,6 +70,14 @@ def test_each_pass_alone_and_all_together(seed, choice, monkeypatch):
 @pytest.mark.parametrize("seed", seeds(2, 20))
 def test_longer_programs(seed, monkeypatch):
     check(100 + seed, "all", "cpu", monkeypatch, length=40)
+
+
+@pytest.mark.parametrize("seed", seeds(2, 40))
+def test_in_chunks_however_small(seed, monkeypatch):
+    for name, value in {"_FEWEST_ROWS": 1, "_FEWEST_PRODUCTS": 1, "_ROWS_OVER_WEIGHTS": 0}.items():
+        monkeypatch.setattr(chunking, name, value)
+    monkeypatch.setattr(backend_of(CPU), "workers", 2)
+    check(300 + seed, "all", "cpu", monkeypatch, length=40)
 
 
 @pytest.mark.parametrize("seed", seeds(0, 3))

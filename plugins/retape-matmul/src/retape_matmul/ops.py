@@ -76,6 +76,7 @@ linear.gradients(
 
 
 matmul.is_product_if(lambda a, b, batch, tf32: b.ndim == 2 and batch is None)
+linear.is_rowwise_if(lambda x, weight, bias, tf32: x.ndim > 1 and (not bias or bias.ndim < x.ndim))
 
 
 @matmul.rewrite

@@ -19,6 +19,19 @@ def _log_softmax(over: Over, x: Scalar) -> Scalar:
     return shifted - s.log(over.sum(s.exp(shifted)))
 
 
+def _checked(over: Over, label: Scalar, from_logits: bool, ignore_index: int) -> Scalar:
+    """Gradients check too, since a graph drops a loss that nothing reads."""
+    label = label.to(over.position.dtype)
+    return s.checked(
+        label,
+        (label == ignore_index) | ((label >= 0) & (label < over.size)),
+        error=IndexError,
+        message=f"{'cross_entropy' if from_logits else 'nll_loss'}: Target {{value}} is out of "
+        "bounds for {limit} classes; labels count from 0, and only ignore_index may lie outside",
+        limit=over.size,
+    )
+
+
 @reduction(outputs=("loss", "share", "peak", "total"))
 def label_loss(
     over: Over,
@@ -34,15 +47,7 @@ def label_loss(
 
     Of logits, `total` is the sum of `exp(x - peak)`, in which `peak` counts as a constant.
     """
-    label = label.to(over.position.dtype)
-    label = s.checked(
-        label,
-        (label == ignore_index) | ((label >= 0) & (label < over.size)),
-        error=IndexError,
-        message=f"{'cross_entropy' if from_logits else 'nll_loss'}: Target {{value}} is out of "
-        "bounds for {limit} classes; labels count from 0, and only ignore_index may lie outside",
-        limit=over.size,
-    )
+    label = _checked(over, label, from_logits, ignore_index)
     counted, (chosen, share) = label != ignore_index, _choice(over, label, weight, x)
     costs, loss = -x, over.sum(s.where(chosen, -x, 0))
     peak = total = Scalar.of(0, x.dtype)
@@ -59,7 +64,7 @@ def label_loss(
 
 def _choice(over: Over, label: Scalar, weight: Scalar | None, x: Scalar) -> tuple[Scalar, Scalar]:
     """Where the labelled class is, and its weight."""
-    chosen = over.position == label.to(over.position.dtype)
+    chosen = over.position == label
     return chosen, Scalar.of(1, x.dtype) if weight is None else over.sum(s.where(chosen, weight, 0))
 
 
@@ -80,6 +85,7 @@ def label_loss_backward(
 ) -> Scalar:
     """Higher derivatives reach `x` through the saved `total` too, as `g_total`."""
     g = Scalar.of(0, x.dtype) if g is None else g
+    label = _checked(over, label, from_logits, ignore_index)
     chosen, share = _choice(over, label, weight, x)
     target, mass = s.where(chosen, share, 0), share
     if smoothing:
@@ -90,7 +96,7 @@ def label_loss_backward(
     if from_logits:
         odds = s.exp(x - peak)
         slope = odds * (mass / total) - target
-    dx = s.where(label.to(over.position.dtype) != ignore_index, g * slope, 0)
+    dx = s.where(label != ignore_index, g * slope, 0)
     return dx + odds * g_total if from_logits and g_total is not None else dx
 
 
@@ -132,9 +138,7 @@ def binary_loss(x: Scalar, target: Scalar, pos_weight: Scalar | None) -> Scalar:
     return positive * (tail - below) + (1 - target) * (tail + above)
 
 
-@elementwise()
-def probability_loss(p: Scalar, target: Scalar) -> Scalar:
-    """Logarithms stop at -100, so that a certain and wrong prediction has a finite loss."""
+def _if_probabilities(p: Scalar, target: Scalar, result: Scalar) -> Scalar:
     valid = (p >= 0) & (p <= 1) & (target >= 0) & (target <= 1)
     checked = s.checked(
         valid.to(retape.int32),
@@ -143,13 +147,19 @@ def probability_loss(p: Scalar, target: Scalar) -> Scalar:
         message="binary_cross_entropy: all elements of input and target should be between 0 and "
         "1; for logits, use binary_cross_entropy_with_logits",
     )
+    return s.where(checked, result, math.nan)
+
+
+@elementwise()
+def probability_loss(p: Scalar, target: Scalar) -> Scalar:
+    """Logarithms stop at -100, so that a certain and wrong prediction has a finite loss."""
     loss = (target - 1) * s.maximum(s.log1p(-p), -100) - target * s.maximum(s.log(p), -100)
-    return s.where(checked, loss, math.nan)
+    return _if_probabilities(p, target, loss)
 
 
 @elementwise()
 def probability_loss_backward(g: Scalar, p: Scalar, target: Scalar) -> Scalar:
-    return g * (p - target) / s.maximum(p * (1 - p), 1e-12)
+    return _if_probabilities(p, target, g * (p - target) / s.maximum(p * (1 - p), 1e-12))
 
 
 probability_loss.gradients(p=lambda grad, p, target: probability_loss_backward(grad, p, target))

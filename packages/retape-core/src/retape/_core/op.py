@@ -108,6 +108,7 @@ class Op:
         self._definition: Callable[..., Any] | None = None
         self._rewrites: list[Callable[..., Any]] = []
         self._is_product: Callable[..., bool] | None = None
+        self._is_rowwise: Callable[..., bool] | None = None
         self._planners: dict[str | None, Callable[..., None]] = {}
         self._load_kernels: Callable[[str], object] = lambda device_type: None
         self._recipes: dict[tuple[bool, ...], Recipe] = {}
@@ -168,6 +169,14 @@ class Op:
         2-D `b`. Graphs then use the algebra of matrix products on it.
         """
         self._is_product = test
+        return test
+
+    def is_rowwise_if(self, test: _F) -> _F:
+        """Declare `test(*specs, **attributes)`: whether each index along the first dimension of the
+        outputs depends only on that index of the first input, and on the other inputs as a whole.
+        Graphs may then run the op on chunks of rows, with the same attributes.
+        """
+        self._is_rowwise = test
         return test
 
     def planner(

@@ -18,7 +18,7 @@ from retape._devices.plan import Plan
 from retape._graph.arena import Arena
 from retape._graph.fused import Fused
 from retape._graph.ir import Call, Graph, Value
-from retape._graph.passes.layouts import same_layout, unviewed
+from retape._graph.placing import same_layout, unviewed
 
 
 class GraphPlan(Plan):

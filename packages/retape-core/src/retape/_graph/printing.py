@@ -5,6 +5,7 @@ from __future__ import annotations
 import html
 from collections.abc import Iterator, Sequence
 
+from retape._graph.chunked import Chunked
 from retape._graph.fused import Fused
 from retape._graph.ir import Call, Graph, Value
 
@@ -37,6 +38,14 @@ def _lines(call: Call, names: _Names, *, origins: bool) -> Iterator[str]:
         if len(lines) > 1:
             yield f"fused, giving {names.listed(call.outputs)}:"
         yield from ("    " * (len(lines) > 1) + line for line in lines)
+        return
+    if isinstance(op, Chunked):
+        graph = op.graphs[0]
+        names.update(zip(graph.inputs, [names[x] for x in call.inputs]))
+        lines = [line for member in graph.calls for line in _lines(member, names, origins=origins)]
+        names.update(zip(call.outputs, [names[value] for value, _ in graph.outputs]))
+        yield f"in {op.count} chunks of {op.size} rows, giving {names.listed(call.outputs)}:"
+        yield from (f"    {line}" for line in lines)
         return
     words = [names[x] for x in call.inputs] + [f"{k}={v!r}" for k, v in call.attributes.items()]
     remark = f"  # {call.origin}" if origins and call.origin else ""

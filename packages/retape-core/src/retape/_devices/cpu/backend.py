@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from retape._devices import faults, settings, steps
 from retape._devices.buffer import Buffer
 from retape._devices.cpu import pool, templates
-from retape._devices.cpu.calling import Routine, encode, kind_of
+from retape._devices.cpu.calling import Nested, Routine, encode, kind_of
 from retape._devices.cpu.room import Room
 from retape._devices.device import device
 from retape._devices.loops import Loop
@@ -36,7 +36,8 @@ class _Table:
     """A plan's launches as `runner.lead` reads them. Owns all the memory they point to."""
 
     def __init__(self, plan: Plan, pool_address: int) -> None:
-        self._owned: list[NDArray[Any]] = []
+        self._owned: list[object] = []
+        self._pool_address = pool_address
         self._constants = {slot: self._own(values) for slot, values in plan._tables.items()}
         after_operands = pool.FIRST_OPERAND_BASE + plan._operands
         self._bases = {slot: base for base, slot in enumerate(plan._scratch, after_operands)}
@@ -53,7 +54,11 @@ class _Table:
         self._owned.append(array)
         return array.ctypes.data
 
-    def _locate(self, argument: Buffer | Routine) -> tuple[int, int]:
+    def _locate(self, argument: Buffer | Routine | Nested) -> tuple[int, int]:
+        if isinstance(argument, Nested):
+            self._owned.append(table := _Table(argument.plan, self._pool_address))
+            places = encode((len(argument.places), argument.places), self._locate)
+            return table.address, self._own(np.fromiter(places, np.int64))
         if isinstance(argument, Routine):
             words = np.array(list(encode(argument.arguments, self._locate)), np.int64)
             return argument.kernel.address(kind_of(argument.arguments)), self._own(words)

@@ -18,6 +18,7 @@ from retape._devices import dtypes
 from retape._devices.buffer import Buffer
 from retape._devices.cpu.target import ENTRY
 from retape._devices.lowering import I64, stored_type
+from retape._devices.plan import Plan
 
 WORDS = I64.as_pointer()
 SIGNATURE = ir.FunctionType(ir.VoidType(), [WORDS, WORDS, I64, I64])
@@ -42,12 +43,24 @@ class Routine:
     arguments: tuple[Any, ...]
 
 
+@dataclass(frozen=True)
+class Nested:
+    """A whole plan as an argument, which arrives as a routine whose entry is the plan's table.
+
+    Its words count the plan's operands and scratch, and give four for each: the two of a pointer,
+    and the two steps in bytes that `places` has beside the buffer.
+    """
+
+    plan: Plan
+    places: tuple[tuple[Buffer, int, int], ...]
+
+
 def kind_of(argument: Any) -> Kind:
     if isinstance(argument, tuple):
         return tuple(map(kind_of, argument))
     if isinstance(argument, Buffer):
         return f"{argument.dtype.name}*"
-    if isinstance(argument, Routine):
+    if isinstance(argument, Routine | Nested):
         return "routine"
     if isinstance(argument, np.generic) and argument.dtype.name in dtypes.BY_NAME:
         return argument.dtype.name
@@ -61,7 +74,7 @@ def encode(argument: Any, locate: Callable[[Any], tuple[int, int]]) -> Iterator[
     if isinstance(argument, tuple):
         for item in argument:
             yield from encode(item, locate)
-    elif isinstance(argument, Buffer | Routine):
+    elif isinstance(argument, Buffer | Routine | Nested):
         yield from locate(argument)
     elif isinstance(argument, float | np.floating):
         yield int(np.float64(argument).view(np.int64))

@@ -38,7 +38,8 @@ def _instruction(signature: Any, emit: Callable[..., Any]) -> Any:
     return intrinsic(typers[len(signature.args)])
 
 
-_words_at = _instruction(_WORDS(_WORD), lambda b, address: b.inttoptr(address, I64.as_pointer()))
+words_at = _instruction(_WORDS(_WORD), lambda b, address: b.inttoptr(address, I64.as_pointer()))
+address_of = _instruction(_WORD(_WORDS), lambda b, words: b.ptrtoint(words, I64))
 _load = _instruction(_WORD(_WORDS), lambda b, at: b.load_atomic(at, "acquire", 8))
 _store = _instruction(
     types.void(_WORDS, _WORD), lambda b, at, x: b.store_atomic(x, at, "release", 8)
@@ -76,7 +77,7 @@ def _run_chunks(state: Pointer, me: int) -> None:
             if left == 0:
                 break
             if _swap(unclaimed, left, left - 1):  # the launch stays until this chunk is done
-                row = _words_at(state[p.ROW])  # perhaps a later launch, with other THREADS
+                row = words_at(state[p.ROW])  # perhaps a later launch, with other THREADS
                 start = ((owner + 1) * state[p.CHUNKS] // state[p.THREADS] - left) * row[3]
                 call((row[0], row[1], state[p.BASES]), start, min(start + row[3], row[2]))
                 _add(state + p.DONE, 1)
@@ -84,7 +85,7 @@ def _run_chunks(state: Pointer, me: int) -> None:
 
 def work(address: int, me: int) -> None:
     """A worker's life: spin for a launch, help with it, and sleep when none comes."""
-    state = _words_at(address)
+    state = words_at(address)
     seat, idle = state + (p.SEATS + me * p.SEAT_WORDS), _SPINS
     while True:
         if _load(seat + p.UNCLAIMED):
@@ -117,16 +118,16 @@ def _share(state: Pointer, row: int, bases: int, chunks: int) -> None:
 
 def lead(address: int, unused: int) -> None:
     """Run a table. At `address` are the table's address and then the bases."""
-    table, bases = _words_at(address)[0], address + 8
-    state, rows = _words_at(_words_at(table)[0]), _words_at(table)[1]
-    faults = _words_at(bases)[p.FAULTS_BASE]
+    table, bases = words_at(address)[0], address + 8
+    state, rows = words_at(words_at(table)[0]), words_at(table)[1]
+    faults = words_at(bases)[p.FAULTS_BASE]
     for index in range(1, rows + 1):
-        row = _words_at(table + 32 * index)
+        row = words_at(table + 32 * index)
         # If another Python thread has the pool, this one works alone.
         if row[2] > row[3] and _swap(state + p.BUSY, 0, 1):
             _share(state, table + 32 * index, bases, (row[2] + row[3] - 1) // row[3])
             _store(state + p.BUSY, 0)
         else:
             call((row[0], row[1], bases), 0, row[2])
-        if faults and _words_at(faults)[0]:
+        if faults and words_at(faults)[0]:
             return

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from retape._graph.ir import Graph
 from retape._graph.passes.algebra import simplify
+from retape._graph.passes.chunking import run_in_chunks
 from retape._graph.passes.cleaning import drop_dead_code, share_subexpressions
 from retape._graph.passes.fusion import fuse
 from retape._graph.passes.layouts import choose_layouts
@@ -19,6 +20,7 @@ PASSES: tuple[Callable[[Graph], Graph], ...] = (
     choose_layouts,
     repeat_trivial_calls,
     drop_dead_code,
+    run_in_chunks,
     fuse,
 )
 

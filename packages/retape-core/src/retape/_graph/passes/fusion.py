@@ -52,7 +52,7 @@ def _as_call(kernel: _Kernel) -> Call:
     return Call(fused, inputs, {}, body[-1].origin, tuple(results))
 
 
-def _loop_shape(call: Call) -> layout.Shape | None:
+def loop_shape(call: Call) -> layout.Shape | None:
     """The shape that a call's scalar function runs over, if it has one that can be fused."""
     op = call.op
     if not isinstance(op, Fusable) or (op._reduces and not call.attributes["dims"]):
@@ -84,7 +84,7 @@ class _Fusing:
         for call in graph.calls:
             shape = call.outputs[0].spec.shape
             follows = any(x in self._after_heavy and x.spec.shape == shape for x in call._operands)
-            if _takes_epilogue(call) or (follows and _loop_shape(call) and not call.op._reduces):
+            if _takes_epilogue(call) or (follows and loop_shape(call) and not call.op._reduces):
                 self._after_heavy.update(call.outputs)
 
     def kernels(self) -> list[_Kernel]:
@@ -109,7 +109,7 @@ class _Fusing:
         self._last_reads[root] = max(self._last_reads.get(root, 0), kernel.place[0])
 
     def _place(self, index: int, call: Call, first: _Kernel, *, alone: bool) -> _Kernel:
-        shape, dims = _loop_shape(call), call.attributes.get("dims", ())
+        shape, dims = loop_shape(call), call.attributes.get("dims", ())
         growth = self._growth(call, first)
         cheap = growth <= 4 * sum(x.spec.nbytes for x in call.outputs)
         nearby = first.body and first.body[-1] is self._calls[index + 1]

@@ -1,0 +1,51 @@
+"""Part of a CPU graph as one op, which runs all of it on each chunk of the batch's rows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from retape._devices.buffer import Buffer
+from retape._devices.plan import Plan
+from retape._graph.ir import Graph
+from retape._graph.lowering import Lowering
+
+Axis = int | None
+"""Where a value holds the batch's rows; None if nowhere, and SUMMED if it is a sum over them."""
+
+SUMMED = -1
+
+
+@dataclass(frozen=True, eq=False)
+class Chunked:
+    """`graphs` are for a chunk of `size` rows and, if that is shorter, for the last one.
+
+    `axes` belong to the inputs and then to the outputs. A summed output has a first axis more, on
+    which each chunk leaves its part.
+    """
+
+    graphs: Sequence[Graph]
+    axes: Sequence[Axis]
+    size: int
+    count: int
+    name = "chunks"
+
+    def _planner_for(self, device_type: str) -> Callable[..., None]:
+        return self._plan
+
+    def _plan(self, plan: Plan, *buffers: Buffer) -> None:
+        from retape._devices.cpu import chunks  # it loads Numba
+
+        def step(buffer: Buffer, axis: Axis) -> int:
+            if axis is None:
+                return 0
+            return buffer.strides[0] if axis == SUMMED else buffer.strides[axis] * self.size
+
+        places, parts = list(zip(buffers, map(step, buffers, self.axes))), []
+        for graph in self.graphs:
+            lowering, inputs = Lowering(graph, chunks.serial(plan)), dict(zip(graph.inputs, places))
+            for _ in lowering.steps():
+                pass
+            operands = [*map(inputs.__getitem__, lowering.sources), *places[len(inputs) :]]
+            parts.append((lowering.plan.finished(), operands))
+        chunks.launch(plan, parts[0], parts[-1], self.count)
