@@ -11,6 +11,7 @@ from benchmarks.workloads import WORKLOADS
 from retape._core.op import View
 from retape._devices.device import CPU, backend_of
 from retape._graph.arena import Arena
+from retape._graph.passes import recomputing
 
 
 def compiled(function, *inputs):
@@ -178,3 +179,17 @@ def test_workloads_keep_their_launch_counts_and_arenas(name, monkeypatch):
     assert len(kernels(graph)) == kernel_count
     assert graph.launches <= most_launches
     assert graph.arena_bytes <= most_megabytes * 1e6
+
+
+def test_a_large_cheap_value_is_made_again_and_not_kept(monkeypatch):
+    def function(x):
+        y = x
+        for weight in weights:
+            y = F.layer_norm(y @ weight, (64,)).relu()
+        return retape.autograd.grad(y.mean(), weights)
+
+    x = noise(48, 64)
+    weights = [(noise(64, 64).roll(i, 0) / 8).requires_grad_() for i in range(12)]
+    keeping = compiled(function, x).arena_bytes
+    monkeypatch.setattr(recomputing, "_LEAST_BYTES", 4 * x.numel())
+    assert compiled(function, x).arena_bytes < 0.75 * keeping

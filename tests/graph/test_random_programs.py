@@ -7,7 +7,7 @@ from graph.programs import make_inputs, make_program
 from graph.scenarios import assert_same, snapshot
 from retape._devices.device import CPU, backend_of
 from retape._graph import passes
-from retape._graph.passes import chunking
+from retape._graph.passes import chunking, recomputing
 
 CHOICES = {"no pass": (), **{p.__name__: (p,) for p in passes.PASSES}, "all": passes.PASSES}
 
@@ -78,6 +78,13 @@ def test_in_chunks_however_small(seed, monkeypatch):
         monkeypatch.setattr(chunking, name, value)
     monkeypatch.setattr(backend_of(CPU), "workers", 2)
     check(300 + seed, "all", "cpu", monkeypatch, length=40)
+
+
+@pytest.mark.parametrize("seed", seeds(2, 30))
+def test_recomputing_values_however_small(seed, monkeypatch):
+    monkeypatch.setattr(recomputing, "_LEAST_BYTES", 64)
+    monkeypatch.setattr(recomputing, "_LEAST_WAIT", 2)
+    check(100 + seed, "all", "cpu", monkeypatch, length=40)
 
 
 @pytest.mark.parametrize("seed", seeds(0, 3))

@@ -9,6 +9,7 @@ from retape._graph.passes.cleaning import drop_dead_code, share_subexpressions
 from retape._graph.passes.fusion import fuse
 from retape._graph.passes.layouts import choose_layouts
 from retape._graph.passes.proportions import share_proportional_products
+from retape._graph.passes.recomputing import recompute_large_values
 from retape._graph.passes.repeating import repeat_trivial_calls
 
 PASSES: tuple[Callable[[Graph], Graph], ...] = (
@@ -22,6 +23,7 @@ PASSES: tuple[Callable[[Graph], Graph], ...] = (
     drop_dead_code,
     run_in_chunks,
     fuse,
+    recompute_large_values,
 )
 
 
