@@ -27,9 +27,11 @@ WORKLOADS: dict[str, Callable[..., workloads.Workload]] = {
     "gradient_penalty": workloads.gradient_penalty,
     "burgers": workloads.burgers,
     "beam": workloads.beam,
+    "long_burgers": partial(workloads.burgers, batch=20480),
+    "deep_burgers": partial(workloads.burgers, depth=31),  # 30 square layers, not 3
     **PARALLEL_TASKS,
 }
-IMAGE_TASKS = WORKLOADS.keys() - {"burgers", "beam"}
+IMAGE_TASKS = {task for task in WORKLOADS if not task.endswith(("burgers", "beam"))}
 TASKS = ["add", *WORKLOADS]
 
 

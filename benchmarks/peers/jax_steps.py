@@ -116,8 +116,8 @@ def step_of(task: str, device: str, contender: Contender) -> tasks.Step:
     loss: Any = {
         "burgers": partial(_burgers, contender.variant),
         "beam": partial(_beam, contender.variant),
-        "gradient_penalty": _gradient_penalty,
-    }.get(task, _resnet50)
+        "penalty": _gradient_penalty,
+    }.get(task.rpartition("_")[2], _resnet50)
 
     def array(x: Any, *order: int) -> Any:
         return jnp.array((x.permute(order) if x.ndim == 4 else x).detach().numpy())
