@@ -167,5 +167,10 @@ def test_cuda_gives_the_same(run, verse, sheet, example):
         maml: ("--tasks", 2),
         gpt: (verse, *TINY_GPT, "--length", 3),
     }[example]
-    on_cpu, on_cuda = (run(example, *options, "--steps", 3, "--device", x) for x in ("cpu", "cuda"))
+    on_cpu = run(example, *options, "--steps", 3)
+    retape.set_default_device("cuda")  # so that weights and data again come from one generator
+    try:
+        on_cuda = run(example, *options, "--steps", 3, "--device", "cuda")
+    finally:
+        retape.set_default_device(None)
     assert scores(on_cuda) == pytest.approx(scores(on_cpu), abs=0.002)

@@ -70,6 +70,8 @@ def instance_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     """Normalise each channel of each sample by its own statistics, or by the running ones."""
+    if input.shape[:1] == (0,) and not (weight is None and bias is None):
+        raise IndexError("instance_norm: the batch is empty; skip it, or pass no weight and bias")
     operands = input.contiguous(), running_mean, running_var, weight, bias
     options = use_input_stats, momentum, eps
     return _channel_norm("instance_norm", *operands, *options, across_batch=False)

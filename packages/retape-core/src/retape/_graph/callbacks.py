@@ -20,7 +20,7 @@ from retape._graph.recording import listening
 from retape._graph.tapes import End
 from retape._graph.tracing import Trace, refuse
 from retape.autograd._engine import history, key
-from retape.autograd.function import Function, FunctionCtx, _FunctionNode, with_edge
+from retape.autograd.function import Function, FunctionCtx, _FunctionNode, _with_edge
 
 
 def _refuse_later(line: str, what: str, *_: object) -> NoReturn:
@@ -50,7 +50,7 @@ class _Held:
 
     def real(self, made: Sequence[Tensor], node: Node) -> Tensor:
         edge = None if self.input is None else node.edges[self.input]
-        return with_edge(made[self.number], edge if self.output is None else (node, self.output))
+        return _with_edge(made[self.number], edge if self.output is None else (node, self.output))
 
 
 class _Context(NamedTuple):

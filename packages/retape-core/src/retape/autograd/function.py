@@ -203,7 +203,7 @@ class _FunctionNode(Node):
         if (saved := self._unpack(self.inputs, at)) is None:
             return None
         index = self.produced[at]
-        return with_edge(saved, saved._edge if index is None else (self, index))
+        return _with_edge(saved, saved._edge if index is None else (self, index))
 
     def backward(self, grads: Sequence[Tensor | None], wanted: Sequence[bool]) -> list[Any]:
         materialize = self.ctx._materialize_grads
@@ -240,7 +240,7 @@ class _FunctionNode(Node):
             )
 
 
-def with_edge(tensor: Tensor, edge: Edge | None) -> Tensor:
+def _with_edge(tensor: Tensor, edge: Edge | None) -> Tensor:
     """The tensor's memory with this history. For a leaf's own memory, that is the leaf."""
     if edge is not None and isinstance(edge[0], Tensor) and edge[0]._storage is tensor._storage:
         return edge[0]
