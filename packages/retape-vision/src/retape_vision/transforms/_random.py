@@ -13,6 +13,7 @@ import numpy as np
 
 import retape
 from retape import Tensor
+from retape.plugin import ceil_div
 from retape_random.host import host_stream
 from retape_vision.transforms import functional as F
 from retape_vision.transforms._fixed import Compose, Sized, Transform
@@ -417,10 +418,21 @@ class RandomErasing(Transform):
         top, left, height, width, cover = drawn
         if cover is img:
             return img
-        # With a mask, unlike a slice, every rectangle runs the same plans.
+        # Masking a window of a rounded size, unlike writing a slice, needs only a few plans.
+        rows, columns = _around(top, height, img.shape[-2]), _around(left, width, img.shape[-1])
         mask = np.zeros(img.shape[-2:], bool)
         mask[top : top + height, left : left + width] = True
+        img = img if self.inplace else img.clone()
+        window = img[..., rows, columns]
         if noisy:
-            cover = retape.randn(img.shape[-3:], device=img.device).to(img.dtype)
-        erased = retape.where(retape.from_numpy(mask).to(img.device), cover, img).view(img.shape)
-        return img.copy_(erased) if self.inplace else erased
+            cover = retape.randn(window.shape[-3:], device=img.device).to(img.dtype)
+        inside = retape.from_numpy(mask[rows, columns]).to(img.device)
+        window.copy_(retape.where(inside, cover, window).view(window.shape))
+        return img
+
+
+def _around(start: int, length: int, limit: int) -> slice:
+    """A range that holds the given one, and takes whole quarters of `limit`."""
+    quarter = ceil_div(limit, 4)
+    length = min(ceil_div(length, quarter) * quarter, limit)
+    return slice(first := min(start, limit - length), first + length)

@@ -50,8 +50,22 @@ def pil_to_tensor(pic: Picture) -> Tensor:
     return _tensor(np.array([np.asarray(band) for band in pic.split()]))
 
 
+@elementwise()
+def _unpack(pixel: Scalar, shift: Scalar, full: Scalar) -> Scalar:
+    return (pixel >> shift & 255).to(full.dtype) / full
+
+
+@functools.cache
+def _unpacking(dtype: retape.dtype) -> tuple[Tensor, Tensor]:
+    shifts = retape.from_numpy(np.array([[[0]], [[8]], [[16]]], np.int32))
+    return shifts, retape.from_numpy(np.array(255, dtype.name))
+
+
 def to_tensor(pic: Picture | NDArray[Any]) -> Tensor:
     """A PIL image or a (height, width, channels) array, channels first. Bytes scale to [0, 1]."""
+    if isinstance(pic, Image.Image) and pic.mode == "RGB":  # in one pass, from Pillow's own layout
+        pixels = np.frombuffer(pic.tobytes("raw", "RGBX"), np.int32).reshape(pic.height, pic.width)
+        return _unpack(retape.from_numpy(pixels), *_unpacking(retape.get_default_dtype()))
     if isinstance(pic, np.ndarray):
         values = _tensor(_channels_last("to_tensor", pic).transpose(2, 0, 1).copy())
     elif isinstance(pic, Image.Image):
