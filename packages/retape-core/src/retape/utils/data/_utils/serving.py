@@ -131,6 +131,9 @@ def serve(number: int, luggage: Luggage, connection: Connection) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     gc.freeze()  # a collection would copy the pages of every inherited object
     retape.set_num_threads(1)
+    # Once glibc has freed a block this large, it keeps the memory of smaller ones, such as images,
+    # instead of faulting it in again for each sample.
+    bytes(24 << 20)
     retape.set_default_device(None)
     worker.lender = lender = Lender()
     tasks = queue.SimpleQueue[Task | None]()
