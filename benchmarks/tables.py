@@ -58,6 +58,8 @@ def speed_lines(row: _Record) -> Iterator[str]:
 
 
 def cost_lines(rows: Sequence[_Record]) -> Iterator[str]:
+    if not any("start" in record for row in rows for record in row["contenders"]):
+        return
     yield line("Task", "Contender", "To the end of the third step", "Peak host memory")
     yield line("---", "---", "---:", "---:")
     for row in rows:
