@@ -84,6 +84,11 @@ class Graph:
         return [*(value for value, _ in self.results), *effects_among(self.calls)]
 
 
+def holds(test: Callable[..., bool] | None, inputs: Sequence[Any], attributes: Attributes) -> bool:
+    """Whether an op has declared this test, and a call with these values passes it."""
+    return bool(test and test(*(x and x.spec for x in inputs), **attributes))
+
+
 def effects_among(calls: Iterable[Call]) -> list[Value]:
     return [value for call in calls if isinstance(call.op, Effect) for value in call.outputs]
 

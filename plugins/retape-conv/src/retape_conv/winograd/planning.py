@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 import retape
 from retape.plugin import Buffer, Epilogue, Plan, ceil_div
@@ -110,7 +109,7 @@ class _Tiling:
         start, stop, _ = strips.indices(len(self._starts) - 1)
         first, end, _ = channels.indices(self.channels)
         image, count = self._image.narrow(1, first, end - first), stop - start
-        offsets = _padded(np.arange(end - first) * image.strides[1], LANES)
+        offsets = np.pad(np.arange(end - first) * image.strides[1], (0, LANES), "edge")
         tasks = ceil_div(end - first, BLOCK) * count
         self._plan.launch(
             kernels.transforming(self._matrix, spreads),
@@ -121,10 +120,6 @@ class _Tiling:
             count=tasks,
             grain=ceil_div(tasks, 8 * self._plan.workers),
         )
-
-
-def _padded(offsets: NDArray[np.int64], count: int) -> NDArray[np.int64]:
-    return np.concatenate([offsets, offsets[-1:].repeat(count)])
 
 
 def _pixel_step(image: Buffer) -> int:
@@ -163,9 +158,10 @@ def _multiply(
     channels = block * left.per_block + lane
     tiles = np.arange(terms if over_tiles else rows) * BLOCK
     if over_tiles:
-        tables = _padded(channels, 2 * TILE_ROWS), tiles, tiles + 2 * TILE_ROWS
+        by_row, by_term, ahead = channels, tiles, tiles + 2 * TILE_ROWS
     else:
-        tables = _padded(tiles, 2 * TILE_ROWS), channels, channels + lane * (TILE_ROWS - 1)
+        by_row, by_term, ahead = tiles, channels, channels + lane * (TILE_ROWS - 1)
+    tables = np.pad(by_row, (0, 2 * TILE_ROWS), "edge"), by_term, ahead
     blocks = ceil_div(columns, BLOCK)
     plan.launch(
         kernels.multiply_points,

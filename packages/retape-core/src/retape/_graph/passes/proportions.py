@@ -24,7 +24,7 @@ from retape._core.op import Attributes, Op, exact
 from retape._devices import loops
 from retape._devices.scalar import Scalar, topological
 from retape._devices.spec import Spec
-from retape._graph.ir import Builder, Graph, Value
+from retape._graph.ir import Builder, Graph, Value, holds
 from retape._graph.passes.algebra import number
 
 _PRIME = 2**127 - 1
@@ -202,10 +202,7 @@ def _broadcasts(shape: Sequence[int], target: Sequence[int]) -> bool:
 
 
 def _is_product(op: Op, inputs: Sequence[Any], attributes: Attributes) -> bool:
-    declared = op._is_product is not None and op._is_product(
-        *[x.spec for x in inputs], **attributes
-    )
-    return declared and inputs[0].spec.dtype.is_floating_point
+    return holds(op._is_product, inputs, attributes) and inputs[0].spec.dtype.is_floating_point
 
 
 def _pads_rows(op: Op, inputs: Sequence[Any], attributes: Attributes) -> bool:

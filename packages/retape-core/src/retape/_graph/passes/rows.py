@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from retape._core import primitives
 from retape._core.op import View
 from retape._devices.layout import Shape
 from retape._devices.spec import MAX_RANK
 from retape._graph.chunked import SUMMED, Axis
-from retape._graph.ir import Call, Value
+from retape._graph.ir import Call, Value, holds
 from retape._graph.passes.fusion import loop_shape
 
 
@@ -23,15 +23,11 @@ class Split(NamedTuple):
 
 
 def is_product(call: Call) -> bool:
-    return _declares(call, call.op._is_product)
+    return holds(call.op._is_product, call.inputs, call.attributes)
 
 
 def is_rowwise(call: Call) -> bool:
-    return _declares(call, call.op._is_rowwise)
-
-
-def _declares(call: Call, test: Any) -> bool:
-    return bool(test and test(*(x and x.spec for x in call.inputs), **call.attributes))
+    return holds(call.op._is_rowwise, call.inputs, call.attributes)
 
 
 def split_of(call: Call, axes: Sequence[Axis], rows: int) -> Split | None:
