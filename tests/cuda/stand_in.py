@@ -247,7 +247,7 @@ def cuGraphCreate(out, flags):
 @entry(Out, c_size_t, Out, c_size_t, POINTER(NodeParameters))
 def cuGraphAddKernelNode(out, graph, before, count, parameters):
     nodes = objects[graph]
-    assert before[:count] == list(nodes)[-1:], "a node must wait for the one before it"
+    assert len(nodes.keys() & before[:count]) == count, "a node waits for distinct, earlier ones"
     out[0] = next(handles)
     nodes[out[0]] = node_work(parameters)
 

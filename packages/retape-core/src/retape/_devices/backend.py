@@ -17,6 +17,8 @@ class Backend(Queue, Protocol):
     allocator: Allocator
     workers: int
     """Threads of a CPU, or multiprocessors of a GPU."""
+    overlap: int
+    """Over how many neighbouring kernels a replay may run independent ones side by side."""
 
     def supplier(self, nbytes: int) -> Callable[[], Storage]:
         """A function that allocates `nbytes`."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 from retape._devices import layout
@@ -34,6 +34,7 @@ class Buffer:
     dtype: dtype
     _offset: int = 0
     _slot_aligned: bool = True
+    _only_read: bool = field(default=False, compare=False, repr=False)
 
     @staticmethod
     def _of(slot: int, spec: Spec) -> Buffer:
@@ -53,6 +54,17 @@ class Buffer:
         return layout.extent(self.shape, self.strides)
 
     @property
+    def _byte_span(self) -> tuple[int, int]:
+        """The lowest byte and the one past the highest, counted from the slot's address."""
+        back = sum((size - 1) * min(stride, 0) for size, stride in zip(self.shape, self.strides))
+        lowest = self._offset + (back if self.numel else 0)
+        return lowest * self.dtype.itemsize, (lowest + self.extent) * self.dtype.itemsize
+
+    def _for_reading(self) -> Buffer:
+        """A promise that no kernel writes through this view, or through any view of it."""
+        return replace(self, _only_read=True)
+
+    @property
     def aligned(self) -> bool:
         """Whether the first element is on a 16-byte boundary."""
         return self._slot_aligned and self._offset * self.dtype.itemsize % ALIGNMENT == 0
@@ -67,10 +79,8 @@ class Buffer:
 
     def strided(self, shape: Sequence[int], strides: Sequence[int], offset: int = 0) -> Buffer:
         """Any view of the same memory, `offset` elements on; strides may be negative."""
-        start = self._offset + offset
-        return Buffer(
-            self._slot, tuple(shape), tuple(strides), self.dtype, start, self._slot_aligned
-        )
+        geometry = tuple(shape), tuple(strides), self.dtype, self._offset + offset
+        return Buffer(self._slot, *geometry, self._slot_aligned, self._only_read)
 
     def permute(self, order: Sequence[int]) -> Buffer:
         return self.strided([self.shape[d] for d in order], [self.strides[d] for d in order])

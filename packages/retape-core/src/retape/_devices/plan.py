@@ -73,6 +73,7 @@ class Plan:
         self._scratch: dict[int, int] = {}  # bytes, by slot
         self._tables: dict[int, NDArray[Any]] = {}
         self._faults: Buffer | None = None
+        self._may_alias = True  # whether an operand that is written may share memory with another
 
     @property
     def device_type(self) -> str:
@@ -118,7 +119,7 @@ class Plan:
         """Constants that stay on the device for as long as the plan does."""
         buffer = self._new_buffer(values.shape, dtypes.BY_NAME[values.dtype.name])
         self._tables[buffer._slot] = np.array(values, order="C")
-        return buffer
+        return buffer._for_reading()
 
     def map(
         self, function: Callable[..., Any], inputs: Sequence[Buffer], outputs: Sequence[Buffer]

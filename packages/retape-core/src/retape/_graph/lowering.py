@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -28,6 +28,8 @@ class GraphPlan(Plan):
         super().__init__("graph", backend, operands)
         self.arena, self._arena_slot = Arena(), self._new_buffer((), dtypes.uint8)._slot
         self._temporary: list[Buffer] = []
+        # Kernels that share memory cannot overlap, so what is given back rests for a while.
+        self._resting = deque(list[int]() for _ in range(backend.overlap + 1))
         self._known_tables: dict[object, Buffer] = {}
         self._done = 0
 
@@ -42,7 +44,7 @@ class GraphPlan(Plan):
         return buffer._slot == self._arena_slot
 
     def give_back(self, buffer: Buffer) -> None:
-        self.arena.give_back(buffer._offset * buffer.dtype.itemsize)
+        self._resting[-1].append(buffer._offset * buffer.dtype.itemsize)
 
     def scratch(
         self, shape: Sequence[int], dtype: dtypes.dtype, *, order: Sequence[int] | None = None
@@ -64,6 +66,9 @@ class GraphPlan(Plan):
     def begin_kernel(self, name: str) -> None:
         self._name, self._done = name, len(self._launches)
         self._kernel_tables: list[int] = []
+        for start in self._resting.popleft():
+            self.arena.give_back(start)
+        self._resting.append([])
 
     def end_kernel(self) -> Plan:
         """The kernel by itself, as a plan that takes the arena as one more operand."""
@@ -85,6 +90,7 @@ class GraphPlan(Plan):
     def _plain(self) -> Plan:
         plan = Plan(self._name, self._backend, self._operands)
         plan._slots, plan._faults = self._slots, self._faults
+        plan._may_alias = self._may_alias
         return plan
 
 
@@ -102,6 +108,7 @@ class Lowering:
         used = [*self._last_read, *ends, *(target for target, _ in graph.writes)]
         self.sources = [value for value in dict.fromkeys(used) if value.call is None]
         self.plan = GraphPlan(backend, len(self.sources) + len(graph.outputs))
+        self.plan._may_alias = any(target in graph.overlapping for target, _ in graph.writes)
         self._buffers = {x: Buffer._of(slot, x.spec) for slot, x in enumerate(self.sources)}
         self._last_read.update((root, len(self.kernels)) for root in ends)
         self._copies: list[tuple[Value, Buffer]] = []
@@ -169,7 +176,7 @@ class Lowering:
         yield self.plan.end_kernel()
 
     def _plan_kernel(self, call: Call, dying: list[Value]) -> None:
-        inputs = [x and self._buffer(x) for x in call.inputs]
+        inputs = [x and self._buffer(x)._for_reading() for x in call.inputs]
         for value in call.outputs:
             if value not in self._buffers:
                 self._buffers[value] = self._room_for(value, call, dying)
@@ -192,7 +199,7 @@ class Lowering:
     def _plan_copies(self) -> None:
         plan, staged = self.plan, []
         for value, target in self._copies:
-            source = self._buffer(value)
+            source = self._buffer(value)._for_reading()
             if value._root.call is None and target._slot < len(self.sources):  # as in a swap
                 source, original = plan.scratch(source.shape, source.dtype), source
                 plan.copy(original, source)

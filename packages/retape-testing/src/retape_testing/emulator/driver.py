@@ -9,7 +9,8 @@ import math
 import threading
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from graphlib import TopologicalSorter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +18,7 @@ from numpy.typing import NDArray
 
 from retape._devices.buffer import Buffer
 from retape._devices.cuda.calls import Call
-from retape._devices.cuda.driver import Launcher
+from retape._devices.cuda.driver import Launcher, Node
 from retape_testing.emulator import KernelFault, machine
 from retape_testing.emulator.runtime import Runtime, aligned_bytes
 from retape_testing.emulator.translation import Kernel
@@ -52,18 +53,30 @@ class _Event(NamedTuple):
 
 
 class _Graph:
-    def __init__(self, nodes: list[tuple[Launcher, Sequence[int]]], counts: Counter[str]) -> None:
-        self._nodes, self._counts = nodes, counts
+    """A GPU may take the nodes in any order that they allow; this takes the least natural."""
+
+    def __init__(self, nodes: Sequence[Node], runs: list[Launcher], counts: Counter[str]) -> None:
+        self._runs, self._counts = runs, counts
+        self._addresses = [node.addresses for node in nodes]
+        self._order = list(_latest_first(nodes))
 
     def rebind(self, index: int, addresses: Sequence[int]) -> None:
         self._counts["rebind"] += 1
-        self._nodes[index] = self._nodes[index][0], addresses
+        self._addresses[index] = addresses
 
     def launch(self) -> None:
         with _lock:
             self._counts["graph"] += 1
-            for run, addresses in self._nodes:
-                run(addresses)
+            for index in self._order:
+                self._runs[index](self._addresses[index])
+
+
+def _latest_first(nodes: Sequence[Node]) -> Iterator[int]:
+    sorter, ready = TopologicalSorter(dict(enumerate(node.after for node in nodes))), list[int]()
+    sorter.prepare()
+    while ready := sorted([*ready, *sorter.get_ready()]):
+        yield ready[-1]
+        sorter.done(ready.pop())
 
 
 class Emulator:
@@ -131,8 +144,8 @@ class Emulator:
 
         return launch
 
-    def graph(self, calls: Sequence[tuple[Call, Sequence[int]]]) -> _Graph:
-        return _Graph([(self._prepare(call), addresses) for call, addresses in calls], self.counts)
+    def graph(self, nodes: Sequence[Node]) -> _Graph:
+        return _Graph(nodes, [self._prepare(node.call) for node in nodes], self.counts)
 
     def record(self) -> _Event:
         return _Event(time.perf_counter())
@@ -208,10 +221,8 @@ def _check_limits(call: Call, static_bytes: int) -> None:
 
 def _span(buffer: Buffer) -> tuple[int, int]:
     """The bytes that a buffer covers, counted from its first element."""
-    if not buffer.numel:
-        return 0, 0
-    lowest = sum((size - 1) * min(stride, 0) for size, stride in zip(buffer.shape, buffer.strides))
-    return lowest * buffer.dtype.itemsize, (lowest + buffer.extent) * buffer.dtype.itemsize
+    low, high = (byte - buffer._offset * buffer.dtype.itemsize for byte in buffer._byte_span)
+    return low, high
 
 
 def _word(parameter: Buffer | np.generic) -> int:

@@ -73,6 +73,8 @@ def _range(count: int, grain: int = 1) -> tuple[int, int]:
 
 
 class CpuBackend:
+    overlap = 0
+
     def __init__(self, place: device) -> None:
         self.device, self.workers = place, pool.thread_count()
         self.allocator = Allocator("the CPU", self._reserve)

@@ -28,6 +28,8 @@ def open_backend(place: device) -> CudaBackend:
 
 
 class CudaBackend:
+    overlap = 12
+
     def __init__(self, place: device, driver: Driver) -> None:
         # Imported late, so that a missing toolchain is reported by `provider`.
         from retape._devices.cuda import replay, templates

@@ -49,7 +49,7 @@ class Call(NamedTuple):
 
     def unless(self, halt: Buffer) -> Call:
         """This call, doing nothing if the int64 in `halt` is set. It must not change meanwhile."""
-        return self._replace(parameters=(*self.parameters[:-1], halt))
+        return self._replace(parameters=(*self.parameters[:-1], halt._for_reading()))
 
 
 def calls_of(plan: Plan) -> list[Call]:

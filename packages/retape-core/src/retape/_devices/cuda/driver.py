@@ -6,7 +6,7 @@ import importlib
 import importlib.util
 import os
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Protocol, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, cast
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -27,6 +27,14 @@ class Unavailable(RuntimeError):
 class Event(Protocol):
     def milliseconds_since(self, earlier: Any) -> float:
         """Wait for this event, and measure the device's time from an earlier one."""
+
+
+class Node(NamedTuple):
+    """A call on these addresses, which starts once the nodes at the positions `after` are done."""
+
+    call: Call
+    addresses: Sequence[int]
+    after: Sequence[int]
 
 
 class Graph(Protocol):
@@ -72,8 +80,7 @@ class Driver(Protocol):
 
     def load(self, call: Call) -> Launcher: ...
 
-    def graph(self, calls: Sequence[tuple[Call, Sequence[int]]]) -> Graph:
-        """These calls, on these addresses, one after another."""
+    def graph(self, nodes: Sequence[Node]) -> Graph: ...
 
     def record(self) -> Event: ...
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from cuda.bindings import driver as cu
 
 from retape._devices.buffer import Buffer
-from retape._devices.cuda.driver import Launcher, Unavailable
+from retape._devices.cuda.driver import Launcher, Node, Unavailable
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -155,8 +155,8 @@ class Gpu:
 
         return launch
 
-    def graph(self, calls: Sequence[tuple[Call, Sequence[int]]]) -> _Graph:
-        return _Graph(self, calls)
+    def graph(self, nodes: Sequence[Node]) -> _Graph:
+        return _Graph(self, nodes)
 
     def record(self) -> _Event:
         event = _Event(self, self._call(cu.cuEventCreate, 0))
@@ -243,18 +243,18 @@ class _PinnedBlock(_Block):
 class _Graph(_Resource):
     """Built node by node, not captured from a stream, so that each node can be changed later."""
 
-    def __init__(self, gpu: Gpu, calls: Sequence[tuple[Call, Sequence[int]]]) -> None:
+    def __init__(self, gpu: Gpu, nodes: Sequence[Node]) -> None:
         super().__init__(gpu, gpu._call(cu.cuGraphCreate, 0))
         self._nodes: list[tuple[Any, Any, _Parameters]] = []
         self._executable = None
-        for call, addresses in calls:
+        for call, addresses, after in nodes:
             parameters, launch = _Parameters(call), cu.CUDA_KERNEL_NODE_PARAMS()
             parameters.write_addresses(parameters.words, 0, *addresses)
             launch.func = gpu._function(call.variant, call.shared)
             launch.gridDimX, launch.gridDimY, launch.gridDimZ = call.grid
             launch.blockDimX, launch.blockDimY, launch.blockDimZ = call.block
             launch.sharedMemBytes, launch.kernelParams = call.shared, parameters.table
-            before = [node for node, _, _ in self._nodes[-1:]]
+            before = [self._nodes[position][0] for position in after]
             node = gpu._call(cu.cuGraphAddKernelNode, self.handle, before, len(before), launch)
             self._nodes.append((node, launch, parameters))
         self._executable = gpu._call(cu.cuGraphInstantiate, self.handle, 0)

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 
 from retape._devices import dtypes
 from retape._devices.buffer import Pointer
-from retape._devices.cuda import linking
+from retape._devices.cuda import linking, ordering
 from retape._devices.cuda.calls import Call, calls_of
-from retape._devices.cuda.driver import Graph
+from retape._devices.cuda.driver import Graph, Node
 from retape._devices.cuda.toolchain.language import jit
 
 if TYPE_CHECKING:
@@ -49,6 +49,8 @@ class Replay:
     def __init__(self, backend: CudaBackend, plan: Plan) -> None:
         self._backend, self._may_fault = backend, plan._faults is not None
         self._layout = linking.Layout(backend, *_halting(plan))
+        order = ordering.one_by_one if plan._may_alias else ordering.by_memory
+        self._waits = order(self._layout.calls)
         self._scratch = [allocate() for allocate in self._layout.suppliers]
         self._own = [*self._layout.constants, *(storage.address for storage in self._scratch)]
         self._users: list[set[int]] = [set() for _ in range(plan._operands)]
@@ -80,8 +82,9 @@ class Replay:
             return [bases[index] + offset for index, offset in self._layout.places[position]]
 
         if bound is None:
-            calls = [(call, addresses(at)) for at, call in enumerate(self._layout.calls)]
-            graph = self._backend.driver.graph(calls)
+            steps = enumerate(zip(self._layout.calls, self._waits))
+            nodes = [Node(call, addresses(at), after) for at, (call, after) in steps]
+            graph = self._backend.driver.graph(nodes)
         else:
             graph, before = bound
             moved = (users for users, old, new in zip(self._users, before, operands) if old != new)
