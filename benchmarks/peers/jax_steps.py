@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 from functools import partial
 from importlib import import_module
@@ -12,6 +13,7 @@ import numpy as np
 from benchmarks import tasks
 from benchmarks.contender import Contender
 
+os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # the other contenders need the GPU too
 jax = import_module("jax")
 jnp, lax = jax.numpy, jax.lax
 Weights = dict[str, Any]

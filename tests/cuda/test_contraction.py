@@ -142,7 +142,8 @@ def test_large_products_fill_the_gpu(sizes):
 
 def test_offsets_are_64_bit_when_they_must_be():
     a, b, *_ = planned(2**16, 2**16, 64).variant.signature
-    assert (a[1], b[1]) == ("*int64", "*int32")
+    assert "int64" in str(a) and "int32" not in str(b)
+    assert "int64" not in str(planned(2**15, 2**15, 64).variant.signature[:2])
 
 
 def test_tensor_cores_that_fail_their_trial_are_not_used(monkeypatch):

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import retape
 from retape.plugin import cuda, fault_code
 from tests.cuda.plans import cuda_backend, make_plan, needs_emulator
 
@@ -41,13 +42,31 @@ def test_queued_replays_keep_their_own_operands():
 
 @needs_emulator
 def test_a_replay_is_one_launch_and_updates_only_the_nodes_that_moved():
-    backend, (x, y, out) = cuda_backend(), map(filled, (1, 2, 0))
+    backend, (out, *inputs) = cuda_backend(), map(filled, range(6))
     replay = backend.link_graph(make_plan(chain, ZEROS, ZEROS.copy()))
     before = backend.driver.counts.copy()
-    for source in x, x, y:
+    for source in *inputs[:4] * 3, inputs[4], inputs[4]:
         replay(source.address, out.address)
-    assert backend.driver.counts - before == {"graph": 3, "rebind": 1}
-    assert read(out) == [52] * 8
+    assert backend.driver.counts - before == {"graph": 14, "rebind": 1}
+    assert read(out) == [55] * 8
+
+
+@needs_emulator
+def test_the_addresses_of_a_training_step_settle():
+    model = retape.nn.Sequential(*(retape.nn.Linear(4, 4) for _ in range(3))).to("cuda")
+    x, counts = retape.ones(4, device="cuda"), cuda_backend().driver.counts
+
+    @retape.compile
+    def step():
+        model.zero_grad()
+        model(x).sum().backward()
+
+    for _ in range(12):
+        step()
+    before = counts.copy()
+    for _ in range(8):
+        step()
+    assert counts - before == {"graph": 8}
 
 
 def test_an_empty_plan_replays():

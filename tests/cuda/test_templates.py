@@ -26,6 +26,7 @@ MAPS = {
     "off a boundary": lambda: (random(4101)[1:], random(4100)),
     "by channel": lambda: (random(3, 7, 16, 12), random(7, 1, 1)),
     "transposed": lambda: (random(52, 64), random(64, 52).T),
+    "in patches": lambda: (in_order((0, 2, 1), random(3, 250, 48))[:, ::-1], random(48)),
     "backwards": lambda: (random(60, 64)[::-1], random(60, 128)[:, ::-2]),
     "five axes": lambda: (random(3, 1, 5, 1, 7), random(4, 1, 6, 1)),
     "float64": lambda: (random(70, 66, dtype="f8"), random(66, dtype="f8")),

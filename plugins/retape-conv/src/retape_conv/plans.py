@@ -41,21 +41,25 @@ class _Padded(NamedTuple):
     origin: Sequence[int]
 
     @staticmethod
-    def of(plan: Plan, image: Buffer, walks: Sequence[Sequence[_Walk]]) -> _Padded:
-        """`image`, with zeros around it if any of the walks along an axis leaves it."""
+    def of(plan: Plan, image: Buffer, walks: Sequence[Sequence[_Walk]], regroup: bool) -> _Padded:
+        """`image`, with zeros around it if any of the walks along an axis leaves it.
+
+        With `regroup`, its channels come last.
+        """
         sizes = image.shape[2:]
         ends = [[walk.ends for walk in along if walk.taps] for along in walks]
         before = [-min([0, *(low for low, _ in along)]) for along in ends]
         after = [max([size, *(high for _, high in along)]) for size, along in zip(sizes, ends)]
         shape = (*image.shape[:2], *map(sum, zip(before, after)))
-        if shape == image.shape:
-            return _Padded(image, before)
         channels_last = image.shape[1] > 1 and image.strides[1] == 1
-        order = (0, *range(2, image.ndim), 1) if channels_last else None
+        if shape == image.shape and (channels_last or not regroup):
+            return _Padded(image, before)
+        order = (0, *range(2, image.ndim), 1) if channels_last or regroup else None
         padded = inside = plan.scratch(shape, image.dtype, order=order)
         for axis, (start, size) in enumerate(zip(before, sizes), 2):
             inside = inside.narrow(axis, start, size)
-        plan.fill(padded, 0)
+        if shape != image.shape:
+            plan.fill(padded, 0)
         plan.copy(image, inside)
         return _Padded(padded, before)
 
@@ -90,10 +94,16 @@ def _by_channel(image: Buffer, groups: int) -> Buffer:
     return _grouped(image.permute((1, 0, *range(2, image.ndim))), groups)
 
 
-def _input_patches(plan: Plan, x: Buffer, window: Window) -> Buffer:
+def _regroups(plan: Plan, image: Buffer, window: Window) -> bool:
+    """A GPU copies aligned vectors. Taps shift the places, so those must run along the channels."""
+    channels, taps = image.shape[1] // window.groups, math.prod(window.kernel)
+    return plan.device_type != "cpu" and taps > 1 and channels % 16 == 0
+
+
+def _input_patches(plan: Plan, x: Buffer, window: Window, regroup: bool) -> Buffer:
     sizes = zip(window.padding, window.output, window.stride, window.kernel, window.dilation)
     walks = [_Walk(-padding, *rest) for padding, *rest in sizes]
-    return _Padded.of(plan, x, [[walk] for walk in walks]).patches(walks, window.groups)
+    return _Padded.of(plan, x, [[walk] for walk in walks], regroup).patches(walks, window.groups)
 
 
 def _biased(epilogue: Epilogue, bias: Buffer | None) -> Epilogue:
@@ -117,7 +127,8 @@ def _plan_forward(
         winograd.plan_correlation(plan, x, filters, epilogue, window.padding, flipped=False)
         return
     results = _biased(out, bias).viewed(lambda image: _by_channel(image, window.groups))
-    filters, patches = _grouped(weight, window.groups), _input_patches(plan, x, window)
+    filters = _grouped(weight, window.groups)
+    patches = _input_patches(plan, x, window, _regroups(plan, x, window))
     contract(plan, Contraction(filters, patches, results, 1, 1), tf32=window.tf32)
 
 
@@ -128,7 +139,9 @@ def _plan_weights(
     if winograd := _winograd(plan, x, out.outputs[0], window):
         winograd.plan_weights(plan, x, y, out, window.padding)
         return
-    patches = _input_patches(plan, x, window)
+    # With few places the results cost the most, and they lie in the filters' order.
+    many_places = y.numel > y.shape[1] ** 2
+    patches = _input_patches(plan, x, window, many_places and _regroups(plan, x, window))
     patches = patches.permute((0, *range(x.ndim, patches.ndim), *range(1, x.ndim)))
     results = out.viewed(lambda weight: _grouped(weight, window.groups))
     problem = Contraction(_by_channel(y, window.groups), patches, results, 1, 1)
@@ -166,7 +179,8 @@ def _plan_transposed(
         return
     sizes = window.input, window.kernel, window.stride, window.padding, window.dilation
     axes = [_phases(*along) for along in zip(*sizes)]
-    padded = _Padded.of(plan, y, [[phase.walk for phase in along] for along in axes])
+    walks = [[phase.walk for phase in along] for along in axes]
+    padded = _Padded.of(plan, y, walks, _regroups(plan, y, window))
     filters = _grouped(weight, window.groups).permute((0, 2, 1, *range(3, weight.ndim + 1)))
     epilogue = _biased(out, bias)
     if any(phase.walk.taps == 0 for along in axes for phase in along):

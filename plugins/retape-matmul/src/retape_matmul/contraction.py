@@ -3,7 +3,7 @@
     result[batch, row, column] = sum over depth of a[batch, row, depth] * b[batch, depth, column]
 
 Each of the four names stands for any number of strided axes. So transposes, broadcast batches
-and filter taps exist only as strides, and the kernels see them as tables of offsets.
+and filter taps exist only as strides, which the kernels turn into offsets.
 """
 
 from __future__ import annotations

@@ -27,7 +27,7 @@ class _Tile(NamedTuple):
 
 # By item size, and whether tensor cores are used.
 _TILES = {
-    (4, True): (_Tile(64, 64, 280), _Tile(128, 128, 450)),
+    (4, True): (_Tile(64, 64, 220), _Tile(128, 64, 290), _Tile(64, 128, 290), _Tile(128, 128, 390)),
     (4, False): (_Tile(64, 64, 80), _Tile(128, 64, 100)),
     (8, False): (_Tile(64, 64, 40),),
 }
@@ -36,6 +36,7 @@ _STEPS_TO_START_AND_FINISH, _CYCLES_TO_LAUNCH, _BYTES_PER_CYCLE = 4, 4000, 1500
 _SHORTEST_SPLIT, _MOST_SPLITS = 4, 512
 _WORTH_PACKING = 512  # uses of each element
 _VECTOR_BYTES, _SECTOR_BYTES = 16, 32
+_LARGEST_32_BIT = 2**31 - 1024  # a block looks a few steps past the end
 
 
 def plan_tiled(plan: Plan, problem: Contraction, tf32: bool) -> None:
@@ -51,10 +52,12 @@ def _plan(plan: Plan, problem: Contraction, tensor_cores: bool) -> None:
     problem = _with_a_packed(plan, _with_a_packed(plan, problem).transposed()).transposed()
 
     batches, height, width, depth = problem.sizes
-    tile, steps = _cheapest(problem, tensor_cores, plan.workers)
-    a_panel, a = _operand(plan, problem, tile.rows)
-    b_panel, b = _operand(plan, problem.transposed(), tile.columns)
-    tiling = Tiling(a_panel, b_panel, tensor_cores)
+    reach = max(problem.a.extent, problem.b.extent, *problem.sizes)
+    index = np.int32 if reach < _LARGEST_32_BIT else np.int64
+    (a_panel, a), (b_panel, b) = (_operand(side, index) for side in (problem, problem.transposed()))
+    tile, steps = _cheapest(problem, (a_panel, b_panel), tensor_cores, plan.workers)
+    a_panel, b_panel = a_panel._replace(size=tile.rows), b_panel._replace(size=tile.columns)
+    tiling = Tiling(a_panel, b_panel, tensor_cores, index)
     tiles = ceil_div(height, tile.rows), ceil_div(width, tile.columns)
     splits = ceil_div(depth, steps * CHUNKS * a_panel.lanes)
 
@@ -130,7 +133,9 @@ def _with_a_packed(plan: Plan, problem: Contraction) -> Contraction:
     return dataclasses.replace(problem, a=packed)
 
 
-def _cheapest(problem: Contraction, tensor_cores: bool, workers: int) -> tuple[_Tile, int]:
+def _cheapest(
+    problem: Contraction, largest: tuple[Panel, Panel], tensor_cores: bool, workers: int
+) -> tuple[_Tile, int]:
     """The tile, and the steps of depth for each block, that should finish first."""
     (batches, rows, columns, depth), itemsize = problem.sizes, problem.out.dtype.itemsize
     step_depth = CHUNKS * _VECTOR_BYTES // itemsize
@@ -147,24 +152,19 @@ def _cheapest(problem: Contraction, tensor_cores: bool, workers: int) -> tuple[_
 
     most = min(max(total // _SHORTEST_SPLIT, 1), _MOST_SPLITS)
     lengths = sorted({ceil_div(total, splits) for splits in range(1, most + 1)})
-    tiles = _TILES[itemsize, tensor_cores]
+    a, b = largest
+    tiles = [t for t in _TILES[itemsize, tensor_cores] if t.rows <= a.size and t.columns <= b.size]
     return min(((tile, steps) for tile in tiles for steps in lengths), key=cycles)
 
 
-def _operand(plan: Plan, problem: Contraction, size: int) -> tuple[Panel, tuple[Any, ...]]:
-    """The panel of `problem.a`, and its argument: memory, offsets and whether it has vectors."""
-    (batch, rows, depth), a = problem.a_axes, problem.a
+def _operand(problem: Contraction, index: Any) -> tuple[Panel, tuple[Any, ...]]:
+    """The largest panel of `problem.a`, and its argument: memory, and a walk along each group."""
+    (_, rows, depth), a = problem.a_axes, problem.a
     costs = [(not _has_vectors(a, axes), _sectors(axes, a)) for axes in (depth, rows)]
-    panel = Panel(size, costs[0] <= costs[1], _VECTOR_BYTES // a.dtype.itemsize)
-    index = np.int32 if a.extent < 2**31 else np.int64
-
-    def table(axes: Axes, multiple: int) -> Buffer:
-        # Rows past the end repeat the first, and their sums are dropped.
-        return plan.table(np.pad(axes.offsets().astype(index), (0, -axes.size % multiple)))
-
-    by_row, by_depth = table(rows, size), table(depth, CHUNKS * panel.lanes)
-    inner, outer = (by_depth, by_row) if panel.along_depth else (by_row, by_depth)
-    return panel, (a, table(batch, 1), inner, outer, not min(costs)[0])
+    lanes = _VECTOR_BYTES // a.dtype.itemsize
+    size, width = (64, 1) if min(costs)[0] else (128, lanes)  # each copy takes a register
+    walks = (cuda.walk(axes.shape, axes.strides, index) for axes in problem.a_axes)
+    return Panel(size, costs[0] <= costs[1], lanes, width), (a, *walks)
 
 
 def _tensor_cores_work(run: Callable[..., None]) -> bool:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from retape.plugin import Pointer, cuda
-from retape_matmul.cuda_panels import CHUNKS, THREADS, Panel, fetcher, reader
+from retape_matmul.cuda_panels import CHUNKS, THREADS, Panel, copier, reader
 
 _STAGES = 4
 _STILL_IN_FLIGHT = _STAGES - 2
@@ -26,6 +26,7 @@ class Tiling(NamedTuple):
     a: Panel
     b: Panel
     tensor_cores: bool
+    index: Any  # np.int32 or np.int64
 
     @property
     def pitch(self) -> int:
@@ -42,7 +43,7 @@ class Tiling(NamedTuple):
     def residents(self) -> int:
         """The blocks that should share a multiprocessor, which limits their registers."""
         words = self.a.size * self.b.size // THREADS * 4 // self.a.lanes  # of one thread's sums
-        return 3 if words <= 32 else 2
+        return {32: 4, 64: 3}.get(words, 2) if self.tensor_cores else 3 if words <= 32 else 2
 
     @property
     def groups(self) -> tuple[int, int]:
@@ -76,10 +77,19 @@ def kernel(tiling: Tiling, finish: Any) -> Any:
 
         own = cuda.threadIdx.x << lane_shift
         row, column = own >> width_shift, own & (width - 1)
-        while left + column < columns and row < min(height, rows - top):
-            index = ((part * rows + top + row) * columns + left + column) >> lane_shift
-            finish(epilogue, index, memory, row * pitch + (row >> 2) * gap + column)
-            row += (THREADS << lane_shift) >> width_shift
+        apart, stop = (THREADS << lane_shift) >> width_shift, min(height, rows - top)
+        indices, places = cuda.local.array(4, np.int64), cuda.local.array(4, np.int32)
+        corner = (part * rows + top) * columns + left + column
+        while left + column < columns and row < stop:
+            # Four rows at a time; any past the end are the first once more.
+            for turn in range(4):
+                own = row + turn * apart if row + turn * apart < stop else row
+                indices[turn] = (corner + own * columns) >> lane_shift
+                places[turn] = own * pitch + (own >> 2) * gap + column
+                cuda.unroll()
+            index = indices[0], indices[1], indices[2], indices[3]
+            finish(epilogue, index, memory, (places[0], places[1], places[2], places[3]))
+            row += 4 * apart
 
     return contract_tiles
 
@@ -87,10 +97,12 @@ def kernel(tiling: Tiling, finish: Any) -> Any:
 @functools.cache
 def _tile(tiling: Tiling) -> Any:
     """A helper that leaves a tile's sums in shared memory."""
-    fetch_a, fetch_b, leave = fetcher(tiling.a), fetcher(tiling.b), _leaver(tiling)
+    (find_a, copy_a), (find_b, copy_b), leave = copier(tiling.a), copier(tiling.b), _leaver(tiling)
+    a_copies, b_copies, index = tiling.a.copies, tiling.b.copies, tiling.index
     multiply = (_multiply_tf32 if tiling.tensor_cores else _multiply)(tiling)
     count, step_depth = tiling.a.size * tiling.b.size // THREADS, CHUNKS * tiling.a.lanes
     b_start, stage = tiling.a.elements, tiling.a.elements + tiling.b.elements
+    lead, last_stage = (_STAGES - 1) * step_depth, (_STAGES - 1) * stage
     half_height, half_width = tiling.a.size // 2, tiling.b.size // 2
 
     @cuda.jit(device=True)
@@ -106,28 +118,31 @@ def _tile(tiling: Tiling) -> Any:
         steps: int,
     ) -> None:
         sums = cuda.local.array(count, cuda.element_type(memory))
-        for index in range(count):
-            sums[index] = 0
+        for place in range(count):
+            sums[place] = 0
             cuda.unroll()
         thread = cuda.threadIdx.x
         row, column = ((thread >> 6) & 1) * half_height, ((thread >> 5) & 1) * half_width
         group, member = (thread >> 2) & 7, thread & 3
         _, rows, columns, depth = sizes
-        inside = top + row < rows and left + column < columns  # or the warp only helps to copy
-        step, stop = first - (_STAGES - 1), min(depth, (first + steps) * step_depth)
-        while step * step_depth < stop:
+        # A warp that is outside only helps to copy.
+        inside = cuda.keep(np.int32(top + row < rows and left + column < columns))
+        a_rows, b_columns = cuda.local.array(a_copies, index), cuda.local.array(b_copies, index)
+        a_place, a_depth = find_a(a, batch, top, rows, a_rows)
+        b_place, b_depth = find_b(b, batch, left, columns, b_columns)
+        start, stop = index(first * step_depth), index(min(depth, (first + steps) * step_depth))
+        ahead, at = start, np.int32(0)  # the depth that is copied next, and where to
+        while index(ahead - lead) < stop:
             cuda.wait_for_copies(_STILL_IN_FLIGHT)
             cuda.syncthreads()
-            ahead = step + (_STAGES - 1)
-            start, at = ahead * step_depth, (ahead & (_STAGES - 1)) * stage
-            if start < stop:
-                fetch_a(memory, at, a, batch, top, start, depth)
-                fetch_b(memory, at + b_start, b, batch, left, start, depth)
+            if ahead < stop:
+                copy_a(memory, at + a_place, a, a_rows, ahead + a_depth, stop)
+                copy_b(memory, at + b_start + b_place, b, b_columns, ahead + b_depth, stop)
             cuda.commit_copies()
-            if inside and step >= first:
-                at = (step & (_STAGES - 1)) * stage
+            at = np.int32(0 if at == last_stage else at + stage)
+            if inside and index(ahead - lead) >= start:
                 multiply(memory, at, at + b_start, row, column, group, member, sums)
-            step += 1
+            ahead = index(ahead + step_depth)
         cuda.syncthreads()
         leave(memory, row, column, group, member, sums)
         cuda.syncthreads()

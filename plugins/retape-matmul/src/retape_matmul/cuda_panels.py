@@ -16,12 +16,19 @@ CHUNKS = 4  # vectors of depth in one step
 class Panel(NamedTuple):
     """`size` rows (or columns) by one step of depth, kept in lines that global memory has too.
 
-    A line runs `along_depth`, or else along the rows. A vector has `lanes` elements.
+    A line runs `along_depth`, or else along the rows. A vector has `lanes` elements. A copy
+    takes `width` elements: a vector if the operand has them, or else one.
     """
 
     size: int
     along_depth: bool
     lanes: int
+    width: int
+
+    @property
+    def copies(self) -> int:
+        """Of each thread, in one step."""
+        return self.lines * self.length // (THREADS * self.width)
 
     @property
     def lines(self) -> int:
@@ -52,52 +59,50 @@ class Panel(NamedTuple):
 
 
 @functools.cache
-def fetcher(panel: Panel) -> Any:
-    """A helper with which a block starts to copy a panel, in vectors if the operand allows."""
-    vectors, elements = _copier(panel, panel.lanes), _copier(panel, 1)
+def copier(panel: Panel) -> tuple[Any, Any]:
+    """Helpers that find a thread's rows in an operand, and that start to copy one step of them.
+
+    A thread keeps its rows and its place in the step, so a step has only one new offset to find.
+    """
+    along_depth, length, width, (every, gap) = (
+        panel.along_depth,
+        panel.length,
+        panel.width,
+        panel.skew,
+    )
+    abreast = length // width if along_depth else THREADS // panel.lines  # threads on one line
+    copies, apart = panel.copies, panel.size // panel.copies
+    distance = apart * length + apart // every * gap if along_depth else apart
+    line_shift, skew_shift = abreast.bit_length() - 1, every.bit_length() - 1
+    adjacent = 1 if along_depth else width
 
     @cuda.jit(device=True)
-    def fetch(
-        memory: Pointer, at: int, operand: Any, batch: int, first: int, start: int, depth: int
-    ) -> None:
-        if operand[4]:
-            vectors(memory, at, operand, batch, first, start, depth)
-        else:
-            elements(memory, at, operand, batch, first, start, depth)
-
-    return fetch
-
-
-def _copier(panel: Panel, width: int) -> Any:
-    """A thread keeps one place along the lines, so that neighbours read neighbouring memory."""
-    along_depth, length, (every, gap) = panel.along_depth, panel.length, panel.skew
-    across = length // width
-    abreast = THREADS // across
-    turns, skew_shift = panel.lines // abreast, every.bit_length() - 1
-    line_shift = across.bit_length() - 1
+    def find_rows(operand: Any, batch: int, first: int, count: int, offsets: Pointer) -> Any:
+        """Also gives the thread's place in the panel, and its depth in the step."""
+        _, batches, rows, _ = operand
+        line, place = cuda.threadIdx.x >> line_shift, (cuda.threadIdx.x & (abreast - 1)) * width
+        row, depth = (line, place) if along_depth else (place, line)
+        index, base = cuda.element_type(offsets), cuda.offset_at(batches, batch)
+        for turn in range(copies):
+            # Rows past the end repeat the last, and their sums are dropped.
+            own = min(index(first + row + turn * apart), index(count - adjacent))
+            offsets[turn] = cuda.keep(index(base + cuda.offset_at(rows, own)))
+            cuda.unroll()
+        target = line * length + (line >> skew_shift) * gap + place
+        return cuda.keep(np.int32(target)), cuda.keep(np.int32(depth))
 
     @cuda.jit(device=True)
     def copy(
-        memory: Pointer, at: int, operand: Any, batch: int, first: int, start: int, depth: int
+        memory: Pointer, at: int, operand: Any, offsets: Pointer, depth: int, stop: int
     ) -> None:
-        source, batches, inner, outer, _ = operand
-        index, thread = cuda.element_type(inner), cuda.threadIdx.x
-        place, own = (thread & (across - 1)) * width, (thread >> line_shift) & (abreast - 1)
-        along, down = (start, first) if along_depth else (first, start)
-        base, left = index(batches[batch] + inner[along + place]), np.int32(depth - start)
-        # All the look-ups go first, so that their latencies overlap.
-        offsets = cuda.local.array(turns, index)
-        for turn in range(turns):
-            offsets[turn] = base + outer[down + own + turn * abreast]
-            cuda.unroll()
-        for turn in range(turns):
-            line = own + turn * abreast
-            target = at + line * length + (line >> skew_shift) * gap + place
-            wanted = np.int32(place if along_depth else line) < left
-            cuda.copy_async(memory, target, source, offsets[turn], width, wanted)
+        source, _, _, depths = operand
+        index, step = cuda.element_type(offsets), cuda.offset_at(depths, depth)
+        for turn in range(copies):
+            target, offset = at + turn * distance, index(offsets[turn] + step)
+            cuda.copy_async(memory, target, source, offset, width, index(depth) < index(stop))
             cuda.unroll()
 
-    return copy
+    return find_rows, copy
 
 
 @functools.cache

@@ -19,6 +19,7 @@ Cast constants with `element_type`, and divide indices with `divmod32`. A kernel
 widen says so with `jit(widens=True)`.
 """
 
+from retape._devices.cuda.templates.addressing import offset_at, walk
 from retape._devices.cuda.templates.finishing import epilogue_routine
 from retape._devices.cuda.toolchain.intrinsics import (
     atomic_add,
@@ -47,6 +48,7 @@ from retape._devices.cuda.toolchain.language import (
 from retape._devices.cuda.toolchain.tiles import (
     commit_copies,
     copy_async,
+    keep,
     mma_tf32,
     wait_for_copies,
 )
@@ -64,9 +66,11 @@ __all__ = [
     "global_index",
     "gridDim",
     "jit",
+    "keep",
     "load_vector",
     "local",
     "mma_tf32",
+    "offset_at",
     "passes_trial",
     "shared",
     "shfl_down_sync",
@@ -79,4 +83,5 @@ __all__ = [
     "threadIdx",
     "unroll",
     "wait_for_copies",
+    "walk",
 ]

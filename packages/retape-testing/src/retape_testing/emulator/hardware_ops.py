@@ -103,11 +103,8 @@ def _bodies() -> dict[str, str]:
             store i32 %new, ptr %groups""",
         "cp.async.wait_group": """%pending = zext i32 %a0 to i64
             call void @emulator.finish_copies(ptr @emulator.machine, i64 %pending)""",
-        "cvt.rna.tf32.f32": """%bits = bitcast float %a0 to i32
-            %raised = add i32 %bits, 4096
-            %rounded = and i32 %raised, -8192
-            %nan = fcmp uno float %a0, %a0
-            %r = select i1 %nan, i32 2147475456, i32 %rounded""",
+        "mov.b32": "%r = freeze i32 %a0",
+        "mov.b64": "%r = freeze i64 %a0",
         "dynamic_smem_size": f"%r = load i32, ptr {_field('dynamic_bytes')}",
     }
     for axis, letter in enumerate("xyz"):

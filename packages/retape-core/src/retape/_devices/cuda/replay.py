@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import threading
+from collections import deque
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -17,6 +18,10 @@ from retape._devices.cuda.toolchain.language import jit
 if TYPE_CHECKING:
     from retape._devices.cuda.backend import CudaBackend
     from retape._devices.plan import Plan
+
+# A step's results are made while the last step's are alive, and freed blocks are reused in reverse,
+# so their addresses repeat every two or four calls.
+_COPIES = 4
 
 
 @jit
@@ -44,7 +49,7 @@ def _halting(plan: Plan) -> tuple[Plan, list[Call]]:
 
 
 class Replay:
-    """The graph is built on the first call; later ones update the nodes whose operands moved."""
+    """While operands move, copies of the graph take turns, and update the nodes that differ."""
 
     def __init__(self, backend: CudaBackend, plan: Plan) -> None:
         self._backend, self._may_fault = backend, plan._faults is not None
@@ -61,7 +66,7 @@ class Replay:
         for call in {call.variant: call for call in self._layout.calls}.values():
             backend.driver.load(call)  # so that the first run compiles nothing
         self._lock = threading.Lock()
-        self._bound: tuple[Graph, Sequence[int]] | None = None
+        self._graphs = deque[tuple[Graph, Sequence[int]]]()  # with their operands, oldest first
 
     def __call__(self, *operands: int) -> None:
         self._backend.refuse_forked()
@@ -73,10 +78,11 @@ class Replay:
             observe(self._layout.calls)
 
     def _graph_for(self, operands: Sequence[int]) -> Graph:
-        if self._bound is not None and self._bound[1] == operands:
-            return self._bound[0]
+        if self._graphs and self._graphs[-1][1] == operands:
+            return self._graphs[-1][0]
         # An interrupted update would leave a mix of old and new addresses, so it drops the graph.
-        bound, self._bound, bases = self._bound, None, [*operands, *self._own]
+        bound = self._graphs.popleft() if len(self._graphs) == _COPIES else None
+        bases = [*operands, *self._own]
 
         def addresses(position: int) -> list[int]:
             return [bases[index] + offset for index, offset in self._layout.places[position]]
@@ -90,5 +96,5 @@ class Replay:
             moved = (users for users, old, new in zip(self._users, before, operands) if old != new)
             for position in set[int]().union(*moved):
                 graph.rebind(position, addresses(position))
-        self._bound = graph, operands
+        self._graphs.append((graph, operands))
         return graph

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
+from retape._devices import layout
 from retape._devices.buffer import Buffer
 from retape._devices.cuda.toolchain.intrinsics import Values
 from retape._devices.cuda.toolchain.language import emits
@@ -22,6 +23,7 @@ THREADS = 256
 IndexType = Callable[[int], np.int32 | np.int64]
 
 _MOST_LANES = 4
+_USUAL_RANK = 3
 _LARGEST_32_BIT = 2**31 - 2 * THREADS  # a thread may step past the end once
 # A small loop waits on latency, not bandwidth; a scalar kernel serves it and compiles faster.
 _SMALLEST_VECTORISED = 2048
@@ -82,6 +84,15 @@ def axes_argument(
     return tuple((tuple(map(index, step)), divisor) for step, divisor in zip(steps, divisors))
 
 
+def padded_axes_argument(
+    shape: Shape, strides: Sequence[Shape], lanes: int, index: IndexType
+) -> tuple[Any, ...]:
+    """`axes_argument` for kernels that are slow to compile: low ranks all get the same type."""
+    padding = _USUAL_RANK - len(shape)
+    padded = [(0,) * padding + own for own in strides]
+    return axes_argument((1,) * padding + shape, padded, lanes, index)
+
+
 def _divisor(size: int, index: IndexType) -> tuple[np.generic, ...]:
     """For 32 bits, a division becomes a multiplication and a shift (Granlund and Montgomery)."""
     if index is np.int64:
@@ -125,3 +136,15 @@ def locate(builder: ir.IRBuilder, axes: Any, index: ir.Value) -> Values:
 def advance(builder: ir.IRBuilder, start: Values, axes: Any, index: ir.Value) -> Values:
     """Like `locate`, counting from the offsets `start`."""
     return emit_offsets(builder, axes, index, start)
+
+
+def walk(shape: Shape, strides: Shape, index: IndexType) -> tuple[Any, ...]:
+    """A kernel argument with which `offset_at` finds elements. `index` is np.int32 or np.int64."""
+    shape, (strides,) = layout.coalesce(shape, [strides])
+    return padded_axes_argument(shape, [strides], 1, index)
+
+
+@emits(lambda walk, position: offsets_type(walk).dtype(walk, offsets_type(walk).dtype))
+def offset_at(builder: ir.IRBuilder, walk: Any, position: ir.Value) -> ir.Value:
+    """The offset of the element at a row-major `position`, in a few multiplications."""
+    return emit_offsets(builder, walk, position)[0]

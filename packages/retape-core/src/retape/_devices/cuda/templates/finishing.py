@@ -21,13 +21,12 @@ from retape._devices.scalar import as_tuple
 if TYPE_CHECKING:
     from retape._devices.plan import Epilogue, Plan
 
-_RANK = 3  # fewer axes are padded to this many, so that they share a kernel
-
 
 class Routine(NamedTuple):
     """In a kernel, `finish(argument, index, results, at)` finishes `lanes` results.
 
     They are read from `results[at]` on, and belong at the row-major position `index * lanes`.
+    Give tuples for `index` and `at` to finish several, so that their operands' loads overlap.
     Build the kernel around `finish`, which many plans share; pass it `argument` and `lanes`.
     """
 
@@ -49,11 +48,9 @@ def epilogue_routine(plan: Plan, epilogue: Epilogue, run: int) -> Routine:
     body = Body(loop.program, tuple(map(_best_access, buffers)), addressing.most_lanes(loop))
     whole = run % body.lanes == loop.kept[-1] % body.lanes == 0
     lanes = body.lanes if whole and body == Body.of(loop, body.lanes) else 1
-    padding = _RANK - len(loop.kept)
-    shape, strides = (1,) * padding + loop.kept, [(0,) * padding + b.strides for b in buffers]
     argument = (
         operands_argument(plan, loop, buffers, index),
-        addressing.axes_argument(shape, strides, lanes, index),
+        addressing.padded_axes_argument(loop.kept, [b.strides for b in buffers], lanes, index),
         np.bool_(lanes > 1),
     )
     return Routine(_finish(body, _results_of(loop)), argument, lanes)
@@ -79,22 +76,27 @@ def _finish(vector: Body, given: tuple[int, ...]) -> Any:
     scalar = Body(vector.program, (Access.REPEATED,) * len(vector.accesses), 1)
 
     def signature(argument: Any, index: Any, results: Any, at: Any) -> Any:
-        return types.void(
-            argument, addressing.offsets_type(argument[1]).dtype, results, types.int64
-        )
+        kinds = addressing.offsets_type(argument[1]).dtype, types.int64
+        if hasattr(index, "types"):
+            kinds = types.UniTuple(kinds[0], len(index)), types.UniTuple(kinds[1], len(index))
+        return types.void(argument, kinds[0], results, kinds[1])
 
     @emits(signature)
     def finish(
-        builder: ir.IRBuilder, argument: Any, index: ir.Value, results: ir.Value, at: ir.Value
+        builder: ir.IRBuilder, argument: Any, index: Any, results: ir.Value, at: Any
     ) -> None:
         operands, axes, wide = argument
-        offsets, first = addressing.emit_offsets(builder, axes, index), builder.gep(results, [at])
+        indices, places = (index, at) if isinstance(index, tuple) else ((index,), (at,))
+        offsets = [addressing.emit_offsets(builder, axes, own) for own in indices]
         with builder.if_else(wide) as branches:
             for branch, body in zip(branches, (vector, scalar)):
                 with branch:
-                    values = load_lanes(builder, first, body.lanes)
-                    rows = [dict.fromkeys(given, value) for value in values]
-                    outputs = range(len(body.program.results))
-                    Elements(builder, body, operands).store(outputs, offsets, rows)
+                    elements, finished = Elements(builder, body, operands), []
+                    for own, place in zip(offsets, places):
+                        values = load_lanes(builder, builder.gep(results, [place]), body.lanes)
+                        finished.append([dict.fromkeys(given, value) for value in values])
+                        elements.compute(body.program.results, own, finished[-1])
+                    for own, rows in zip(offsets, finished):
+                        elements.store(range(len(body.program.results)), own, rows)
 
     return finish

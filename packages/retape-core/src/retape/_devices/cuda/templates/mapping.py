@@ -8,22 +8,24 @@ from typing import TYPE_CHECKING, Any
 
 from llvmlite import ir
 
+from retape._devices.buffer import Buffer
 from retape._devices.cuda.templates import addressing
 from retape._devices.cuda.templates.addressing import THREADS, locate
 from retape._devices.cuda.templates.elements import Body, Elements, operands_argument
 from retape._devices.cuda.toolchain.intrinsics import Values, global_index
 from retape._devices.cuda.toolchain.language import emits, jit, types
 from retape._devices.layout import ceil_div
-from retape._devices.loops import Loop
+from retape._devices.loops import POSITION, Loop
 
 if TYPE_CHECKING:
     from retape._devices.plan import Plan
 
 _WORTH_A_SECOND_LAUNCH = 1 << 20
+_WORTH_PATCHES, _PATCH_WIDTH = 1 << 15, 16
 
 
 def launch_map(plan: Plan, loop: Loop) -> None:
-    for part in _vectors_and_tail(loop):
+    for part in _vectors_and_tail(_in_patches(loop)):
         buffers, lanes = part.inputs + part.outputs, addressing.lanes_of(part)
         index, count = addressing.index_type(part), math.prod(part.kept) // lanes
         plan.launch(
@@ -34,6 +36,31 @@ def launch_map(plan: Plan, loop: Loop) -> None:
             grid=ceil_div(count, THREADS),
             block=THREADS,
         )
+
+
+def _in_patches(loop: Loop) -> Loop:
+    """A transposing loop, walked so that a warp reads and writes whole sectors of memory.
+
+    The last axis is cut into short runs. Next to them go the axes along which an input is closer.
+    """
+    *outer, last = loop.kept
+    if last % _PATCH_WIDTH or math.prod(loop.kept) < _WORTH_PATCHES:
+        return loop
+    read = [x for x in loop.inputs if x._slot != POSITION and all(x.strides)]
+    *steps, step = map(
+        abs, max(read, key=lambda x: abs(x.strides[-1]), default=loop.outputs[0]).strides
+    )
+    if min(steps, default=step) >= step:
+        return loop
+    order = sorted(range(len(loop.kept)), key=lambda dim: -[*steps, step * _PATCH_WIDTH][dim])
+    shape = (*outer, last // _PATCH_WIDTH, _PATCH_WIDTH)
+
+    def view(x: Buffer) -> Buffer:
+        strides = (*x.strides[:-1], x.strides[-1] * _PATCH_WIDTH, x.strides[-1])
+        return x.strided(shape, strides).permute([*order, len(order)])
+
+    inputs, outputs = tuple(map(view, loop.inputs)), tuple(map(view, loop.outputs))
+    return loop._replace(inputs=inputs, outputs=outputs, kept=outputs[0].shape)
 
 
 def _vectors_and_tail(loop: Loop) -> list[Loop]:

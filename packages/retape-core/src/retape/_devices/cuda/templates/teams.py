@@ -14,6 +14,7 @@ WARP = 32
 _BUSY = 1024  # threads that keep a multiprocessor's memory pipeline full
 _LONG = 32  # steps of one thread that are worth sharing with more threads
 _ACCURATE = 128  # float32 terms that one thread may add up in a row
+_SHORT_AXIS = 256
 _MOST_VECTOR_TOTALS = 4  # each takes a register and a shared word per lane
 
 
@@ -64,7 +65,9 @@ def pieces(loop: Loop, workers: int) -> int:
         wanted = min(ceil_div(2 * workers * _BUSY, threads), 4 * serial // _LONG)
     if _rounds_as_it_goes(loop):
         wanted = max(wanted, ceil_div(serial, _ACCURATE))
-    return wanted
+    # Pieces of one length need one launch. A short first axis, such as a batch, is cut evenly.
+    first = loop.reduced[0] if loop.reduced[0] <= _SHORT_AXIS else 0
+    return next((n for n in range(wanted, min(2 * wanted, first + 1)) if first % n == 0), wanted)
 
 
 def _rounds_as_it_goes(loop: Loop) -> bool:

@@ -9,7 +9,7 @@ from llvmlite import ir
 
 from retape._devices.cuda.toolchain.intrinsics import Values, size_of
 from retape._devices.cuda.toolchain.language import emits, types
-from retape._devices.lowering import I8, I32, I64
+from retape._devices.lowering import I8, I32, I64, declare
 from retape._devices.spec import ALIGNMENT
 
 _GLOBAL_SPACE, _SHARED_SPACE = 1, 3
@@ -22,14 +22,10 @@ def _ptx(
     constraints: str,
     operands: Sequence[ir.Value] = (),
     result: ir.Type = _VOID,
-    *,
-    pure: bool = False,
 ) -> ir.Value:
     kind = ir.FunctionType(result, [operand.type for operand in operands])
-    assembly = ir.InlineAsm(kind, instruction, constraints, side_effect=not pure)
-    return builder.call(
-        assembly, operands, attrs=("readnone", "nounwind") if pure else ("convergent",)
-    )
+    assembly = ir.InlineAsm(kind, instruction, constraints, side_effect=True)
+    return builder.call(assembly, operands, attrs=("convergent",))
 
 
 def _address(
@@ -84,6 +80,21 @@ def wait_for_copies(builder: ir.IRBuilder, pending: int) -> None:
     _ptx(builder, "cp.async.wait_group $0;", "n,~{memory}", [I32(pending)])
 
 
+@emits(lambda value: value(value) if value in (types.int32, types.int64) else None)
+def keep(builder: ir.IRBuilder, value: ir.Value) -> ir.Value:
+    """An int32 or int64, unchanged. NVVM may not save its register by computing it again."""
+    register = "r" if value.type == I32 else "l"
+    instruction = f"mov.b{value.type.width} $0, $1;"
+    return _ptx(builder, instruction, f"={register},{register}", [value], value.type)
+
+
+def _nearest_tf32(builder: ir.IRBuilder, value: ir.Value) -> ir.Value:
+    """Tensor cores drop 13 bits, so add half of the last that stays. `cvt.rna` takes longer."""
+    power = builder.bitcast(builder.and_(builder.bitcast(value, I32), I32(-1 << 23)), _FLOAT)
+    raised = declare(builder, "llvm.fma.f32", _FLOAT, power, _FLOAT(2**-11), value)
+    return builder.bitcast(raised, I32)
+
+
 def _floats(count: int) -> Any:
     return types.UniTuple(types.float32, count)
 
@@ -96,10 +107,7 @@ def mma_tf32(builder: ir.IRBuilder, sums: ir.Value, at: ir.Value, a: Values, b: 
     in `a`; B[m, g], B[m + 4, g] in `b`; and the sums [g, 2m], [g, 2m + 1], [g + 8, 2m],
     [g + 8, 2m + 1].
     """
-    rounded = [
-        _ptx(builder, "cvt.rna.tf32.f32 $0, $1;", "=r,f", [value], I32, pure=True)
-        for value in (*a, *b)
-    ]
+    rounded = [_nearest_tf32(builder, value) for value in (*a, *b)]
     places = [builder.gep(sums, [builder.add(at, I64(index))]) for index in range(4)]
     result = _ptx(
         builder,
