@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from retape._core.hooks import Hooks
 from retape._core.state import GradMode
 from retape._core.tape import Node
-from retape._core.tensor import Path, Tensor
-from retape._devices.spec import Spec
+from retape._core.tensor import Path, Tensor, wrap
+from retape._devices.spec import ALIGNMENT, Spec
 from retape._graph.ir import Value
 from retape._graph.recording import Place
 from retape._graph.roster import Roster
@@ -17,11 +17,22 @@ from retape.autograd._engine import history, key
 
 
 class _Alias(NamedTuple):
-    """A new tensor on the memory of the tensor or output at `position`, seen through `path`."""
+    """A new tensor on the memory of the tensor or output at `position`.
+
+    `geometry` has its specs off and on a vector boundary and its offset in bytes, if it is a view.
+    """
 
     position: int
-    path: Path | None
+    geometry: tuple[Spec, Spec, int] | None
     kind: type[Tensor]
+
+
+def _geometry(spec: Spec, path: Path) -> tuple[Spec, Spec, int]:
+    offset = 0
+    for step in path.steps():
+        unaligned, spec, shift = step.op._geometry(spec, step.attributes)
+        offset += shift
+    return unaligned, spec, offset
 
 
 class _View(NamedTuple):
@@ -33,12 +44,15 @@ class _View(NamedTuple):
 
 
 class Exits:
-    """Numbers tensors. The first numbers are the roster's, and then come new ones."""
+    """Numbers tensors. The first `given` numbers are the roster's, and then come new ones."""
 
     def __init__(self, roster: Roster) -> None:
-        self._numbers, self._count = dict(roster.positions), len(roster.tensors)
+        self._numbers, self.given = dict(roster.positions), len(roster.tensors)
         self._memories = {cell: at for at, cell in roster.cells().items()}
         self._recipes: list[_Alias | _View] = []
+        self._sources: list[int] = []  # for each recipe, the memory that it starts from
+        self._aliases: list[tuple[int, _Alias]] = []  # these two by number
+        self._views: list[tuple[int, _View]] = []
         self.outputs: list[tuple[Value, Spec]] = []
         self.leaves: dict[int, End] = {}  # by number: new leaves that require grad
         self.histories: dict[int, End] = {}  # by number: tensors with a new history
@@ -76,13 +90,14 @@ class Exits:
         """The number of a tensor with the same memory, and no history."""
         place: Place = tensor._address  # type: ignore[assignment]
         if place.cell not in self._memories:
-            self._memories[place.cell] = self._count + len(self.outputs)
+            self._memories[place.cell] = self.given + len(self.outputs)
             self.outputs.append((place.cell.value, place.cell.spec))
-        return self._add(_Alias(self._memories[place.cell], place.path, type(tensor)))
+        geometry = place.path and _geometry(place.cell.spec, place.path)
+        return self._add(_Alias(self._memories[place.cell], geometry, type(tensor)))
 
     def _add(self, recipe: _Alias | _View) -> int:
         self._recipes.append(recipe)
-        return self._count + len(self._recipes) - 1
+        return self.given + len(self._recipes) - 1
 
     def part_tape(self, parting: Parting) -> None:
         self.leaves, self.histories = parting(self.leaves), parting(self.histories)
@@ -99,24 +114,36 @@ class Exits:
                 del self.views[number]
 
     def finish(self) -> None:
+        """No more numbers are given out. An output's first plain alias is the output itself."""
         self._numbers, self._memories, self._chains = {}, {}, {}
+        taken = set(range(self.given))
+        for number, recipe in enumerate(self._recipes, self.given):
+            if isinstance(recipe, _View):
+                self._views.append((number, recipe))
+            elif recipe.geometry or recipe.kind is not Tensor or recipe.position in taken:
+                self._aliases.append((number, recipe))
+            else:
+                taken.add(recipe.position)
+            self._sources.append(recipe.position if isinstance(recipe, _Alias) else -1)
 
     def aliases(self, tensors: list[Any], outputs: list[Tensor]) -> list[Any]:
         """A tensor for each number, except for views, which wait for their bases' histories."""
-        memories, made = tensors + outputs, list(tensors)
-        for recipe in self._recipes:
-            tensor = None
-            if type(recipe) is _Alias:
-                tensor = memories[recipe.position].detach()
-                for step in recipe.path.steps() if recipe.path else ():
-                    tensor = step.op._alias(tensor, step.attributes)
-                if recipe.kind is not Tensor:
-                    tensor.__class__ = recipe.kind
-            made.append(tensor)
+        memories = [*tensors, *outputs, None]
+        made = tensors + [memories[at] for at in self._sources]
+        for number, (_, geometry, kind) in self._aliases:
+            memory = made[number]
+            spec, address = memory._spec, memory._address
+            if geometry:
+                unaligned, aligned, offset = geometry
+                address += offset
+                spec = unaligned if address % ALIGNMENT else aligned
+            tensor = wrap(spec, memory._storage, address)
+            if kind is not Tensor:
+                tensor.__class__ = kind
+            made[number] = tensor
         return made
 
     def add_views(self, made: list[Any]) -> None:
-        for number, recipe in enumerate(self._recipes, self._count):
-            if type(recipe) is _View:
-                with GradMode(recipe.recorded):
-                    made[number] = recipe.path.follow(made[recipe.base])
+        for number, view in self._views:
+            with GradMode(view.recorded):
+                made[number] = view.path.follow(made[view.base])

@@ -1,4 +1,8 @@
-"""The test that a graph still gives what eager mode would."""
+"""The test that a graph still gives what eager mode would.
+
+A large model has thousands of things to check on each call, so no check makes a Python call or an
+object for each of them. What exactly has changed is worked out only once a check has failed.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +14,7 @@ from typing import Any
 
 from retape._core.hooks import hook_functions
 from retape._core.tensor import Tensor
-from retape._graph.slots import Slot, same
+from retape._graph.slots import Slot, same, whole_of
 from retape._graph.watching import Watch
 from retape.autograd._engine import history, key
 
@@ -31,12 +35,53 @@ def _reader(slots: Sequence[Slot]) -> Callable[[], Iterator[Any]]:
     return lambda: map(operator.getitem, holders, keys)
 
 
-def _is_readable(slot: Slot) -> bool:
+def picker(positions: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
+    """Gives a sequence's items at these positions."""
+    if len(positions) > 1:
+        return operator.itemgetter(*positions)
+    return operator.itemgetter(slice(positions[0], positions[0] + 1) if positions else slice(0))
+
+
+class _PythonState:
+    """The lengths of the watched containers, and the slots that hold no tensor."""
+
+    def __init__(self, watch: Watch) -> None:
+        self._containers = [x.live for x in watch.containers]
+        self._lengths = [len(x.snapshot) for x in watch.containers]
+        self._labels = [x.label for x in watch.containers]
+        parts: dict[Slot, list[Slot]] = {}
+        for slot in watch.slots:
+            if not isinstance(slot.value, Tensor):
+                parts.setdefault(whole_of(slot), []).append(slot)
+        self._parts = list(parts.values())
+        self._read, self._values = _reader(list(parts)), [whole.value for whole in parts]
+
+    def check(self) -> None:
+        if (lengths := list(map(len, self._containers))) != self._lengths:
+            label, old, new = _first_change(self._labels, self._lengths, lengths)
+            raise Stale(f"{label} had {old} items, and now has {new}", label)
+        try:
+            replaced = map(operator.is_not, self._read(), self._values)
+            doubtful = list(itertools.compress(self._parts, replaced))
+        except _UNREADABLE:
+            doubtful = self._parts
+        for slots in doubtful:
+            for slot in slots:
+                _check_slot(slot)
+
+
+def _check_slot(slot: Slot) -> None:
     try:
-        slot.read()
+        now = slot.read()
     except _UNREADABLE:
-        return False
-    return True
+        raise Stale(f"{slot.label} is gone", slot.label) from None
+    if not same(now, slot.value):
+        old, new = reprlib.repr(slot.value), reprlib.repr(now)
+        raise Stale(f"{slot.label} was {old}, and is now {new}", slot.label)
+
+
+def _first_change(labels: Sequence[str], old: Sequence[Any], new: Sequence[Any]) -> Any:
+    return next((change for change in zip(labels, old, new) if change[1] != change[2]), None)
 
 
 def _signature(tensor: Tensor | None) -> tuple[Any, ...] | None:
@@ -61,10 +106,47 @@ def _describe(found: tuple[Any, ...] | None) -> str:
     return ", ".join([repr(spec), *(trait for trait, holds in traits.items() if holds)])
 
 
-def _identities(tensors: Sequence[Tensor | None]) -> list[int]:
-    """For each tensor, the first position that holds the same object."""
-    firsts: dict[int, int] = {}
-    return [firsts.setdefault(id(tensor), at) for at, tensor in enumerate(tensors)]
+class _Signatures:
+    """Each tensor's signature, and which of the tensors are the same object."""
+
+    def __init__(self, tensors: Sequence[Tensor | None], labels: Sequence[str]) -> None:
+        self._labels, self._all = labels, list(map(_signature, tensors))
+        seen: dict[int, int] = {}
+        firsts = [seen.setdefault(id(tensor), at) for at, tensor in enumerate(tensors)]
+        repeats = [at for at, first in enumerate(firsts) if first != at]
+        self._repeats, self._originals = picker(repeats), picker([firsts[at] for at in repeats])
+        self._absent = seen.pop(id(None), None)
+        self._distinct = picker(list(seen.values()))
+        self._expected = self._distinct(self._all)
+
+    def check(self, tensors: Sequence[Any]) -> None:
+        try:
+            if self._match(tensors):
+                return
+        except _UNREADABLE:
+            pass  # if a tensor has become None, the message below can say so
+        if change := _first_change(self._labels, self._all, list(map(_signature, tensors))):
+            label, old, new = change
+            raise Stale(f"{label} was {_describe(old)}, and is now {_describe(new)}")
+        raise Stale("other tensors are the same object")
+
+    def _match(self, tensors: Sequence[Any]) -> bool:
+        distinct = self._distinct(tensors)
+        for x, (spec, leaf, writable, retains) in zip(distinct, self._expected):
+            if x._viewing is not None:
+                x._gradient_edge()  # brings its history up to date
+            if (
+                x._spec is not spec
+                or (x._edge is None if x._requires_grad else None) is not leaf
+                or x._storage.writable != writable
+                or x._retains_grad != retains
+            ):
+                return False
+        return (
+            (self._absent is None or tensors[self._absent] is None)
+            and all(map(operator.is_, self._repeats(tensors), self._originals(tensors)))
+            and len(set(map(id, distinct))) == len(distinct)
+        )
 
 
 class Overlaps:
@@ -77,6 +159,9 @@ class Overlaps:
         self._spans = [
             (at, id(spec.device) << 64, spec.nbytes) for at, spec in specs if spec.nbytes
         ]
+        self._spans.sort(key=lambda span: tensors[span[0]]._address)  # so later sorts are quick
+        self._pick = picker([at for at, _, _ in self._spans])
+        self._sizes = [size for _, _, size in self._spans]
         self.expected = self.among(tensors)
 
     @property
@@ -85,6 +170,8 @@ class Overlaps:
 
     def among(self, tensors: Sequence[Any]) -> set[tuple[int, int, int]]:
         """Two positions, and the distance between their tensors in bytes."""
+        if not self._spans or self._lie_apart(tensors):
+            return set()
         spans = sorted(
             [(tensors[at]._address + space, size, at) for at, space, size in self._spans]
         )
@@ -97,6 +184,11 @@ class Overlaps:
             if start + size > reach:
                 reach = start + size
         return found
+
+    def _lie_apart(self, tensors: Sequence[Any]) -> bool:
+        starts = [x._address for x in self._pick(tensors)]
+        stops = sorted(map(operator.add, starts, self._sizes))
+        return all(map(operator.le, stops, sorted(starts)[1:]))
 
 
 class Guards:
@@ -118,33 +210,23 @@ class Guards:
         unrelated: tuple[Sequence[int], Sequence[int]],
         goals: Sequence[int],
     ) -> None:
-        self._plain = [slot for slot in watch.slots if not isinstance(slot.value, Tensor)]
-        self._values = [slot.value for slot in self._plain]
-        self._read_values = _reader(self._plain)
+        self._python, self._signatures = _PythonState(watch), _Signatures(tensors, labels)
         self._read_tensors = _reader([x for x in watch.slots if isinstance(x.value, Tensor)])
-        self._lengths = [(x.live, len(x.snapshot), x.label) for x in watch.containers]
         self._questions = watch.questions
-        self._pinned, self._grads, self._labels = pinned, grads, labels
-        self._signatures, self._identities = list(map(_signature, tensors)), _identities(tensors)
+        self._pinned, self.grads, self._labels = pinned, grads, labels
         self.overlaps, self._unrelated = overlaps, unrelated
         self._hooks = [(at, hook_functions(tensors[at]._gradient_edge())) for at in goals]
 
     def gather(self, arguments: list[Tensor]) -> list[Any]:
         """The tensors for a replay, or Stale."""
-        self._check_python_state()
+        self._python.check()
         try:
             tensors: list[Any] = [*arguments, *self._read_tensors(), *self._pinned]
-            for position in self._grads:
+            for position in self.grads:
                 tensors.append(tensors[position]._grad)
-            signatures = list(map(_signature, tensors))
+            self._signatures.check(tensors)
         except _UNREADABLE:
             raise Stale("a tensor that it uses was removed or replaced by something else") from None
-        if signatures != self._signatures:
-            changes = zip(self._labels, self._signatures, signatures)
-            label, old, new = next(change for change in changes if change[1] != change[2])
-            raise Stale(f"{label} was {_describe(old)}, and is now {_describe(new)}")
-        if _identities(tensors) != self._identities:
-            raise Stale("other tensors are the same object")
         if self.overlaps.among(tensors) != self.overlaps.expected:
             raise Stale("other tensors share memory")
         for at, hooks in self._hooks:
@@ -157,21 +239,6 @@ class Guards:
             if question() != answer:
                 raise Stale(f"{label} changed")
         return tensors
-
-    def _check_python_state(self) -> None:
-        for live, length, label in self._lengths:
-            if len(live) != length:
-                raise Stale(f"{label} had {length} items, and now has {len(live)}", label)
-        try:
-            values = list(self._read_values())
-        except _UNREADABLE:
-            label = next(slot.label for slot in self._plain if not _is_readable(slot))
-            raise Stale(f"{label} is gone", label) from None
-        for at in itertools.compress(itertools.count(), map(operator.is_not, values, self._values)):
-            slot, now = self._plain[at], values[at]
-            if not same(now, slot.value):
-                old, new = reprlib.repr(slot.value), reprlib.repr(now)
-                raise Stale(f"{slot.label} was {old}, and is now {new}", slot.label)
 
     def _check_unrelated(self, tensors: Sequence[Any]) -> None:
         reached, goals = ([tensors[at]._gradient_edge() for at in ats] for ats in self._unrelated)

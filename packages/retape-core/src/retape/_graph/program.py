@@ -47,12 +47,14 @@ class Segment:
 
     def __call__(self, inputs: Sequence[Any]) -> list[Tensor]:
         operands = [*inputs, *self._constants]
-        addresses, outputs = [operands[position]._address for position in self._sources], []
-        for spec, allocate in self._outputs:
-            storage = allocate()
-            addresses.append(storage.address)
-            outputs.append(wrap(spec, storage, storage.address))
-        self._run(*addresses)
+        # Gradients are dropped from first to last, and the block freed last is the next to be used.
+        # So in this order each keeps its address from call to call, and a CUDA graph its nodes.
+        outputs = [
+            wrap(spec, storage := allocate(), storage.address)
+            for spec, allocate in reversed(self._outputs)
+        ]
+        outputs.reverse()
+        self._run(*[operands[at]._address for at in self._sources], *[x._address for x in outputs])
         return outputs
 
 

@@ -13,7 +13,7 @@ from retape._core.tensor import Tensor
 from retape._graph import nests
 from retape._graph.callbacks import Callbacks
 from retape._graph.exits import Exits
-from retape._graph.guards import Guards
+from retape._graph.guards import Guards, picker
 from retape._graph.slots import Slot
 from retape._graph.stages import Stage
 from retape._graph.tracing import Number
@@ -60,6 +60,12 @@ class Variant:
     effects: Effects
     result: Template
 
+    def __post_init__(self) -> None:
+        written, read = self.effects.written, set(self.guards.grads)
+        self._inputs, self._written = picker(self.used), picker(written)
+        self._rewritten = [at for at in written if at in self.exits.histories]
+        self._outdated = [at for at in self.exits.grads if at < self.exits.given and at not in read]
+
     def __call__(self, tensors: list[Any]) -> Any:
         numbers = [number.tensor(number.compute()) for number in self.numbers]
         return self.result.filled(self.run(tensors, numbers))
@@ -69,13 +75,15 @@ class Variant:
     ) -> list[Any]:
         """A tensor for each exit's number. Those that are `kept` stay the same objects."""
         effects, exits = self.effects, self.exits
-        for at in effects.written:
-            if at in exits.histories and tensors[at]._viewing:  # no guard has seen its base
+        for at in self._rewritten:
+            if tensors[at]._viewing:  # no guard has seen its base
                 writes.check_writable("compile", tensors[at], recorded=True)
-        inputs = [tensors[at] for at in self.used] + numbers
+        inputs = [*self._inputs(tensors), *numbers]
         edges = [tensors[at]._edge or (tensors[at], 0) for at in self.terminals]
-        for at in effects.written:  # first, since Ctrl-C is raised after the memory has changed
-            tensors[at]._storage.version += 1
+        for x in self._written(tensors):  # first: Ctrl-C is raised after the memory has changed
+            x._storage.version += 1
+        for at in self._outdated:  # a .grad that is replaced unread makes room for the new one
+            tensors[at]._grad = None
         outputs = self.stage.program(inputs)
         made = exits.aliases(tensors, outputs)
         _become(kept, made)

@@ -92,11 +92,25 @@ class Items:
     OUTLINE = object()
 
     def __init__(self, slot: Slot) -> None:
-        self._slot = slot
+        self.slot = slot
 
     def __getitem__(self, key: Any) -> Any:
-        items = self._slot.read()
+        items = self.slot.read()
         return (type(items), len(items)) if key is self.OUTLINE else items[key]
+
+
+def whole_of(slot: Slot) -> Slot:
+    """The outermost tuple of plain values that the slot is part of, or else the slot itself.
+
+    While that tuple stays the same object, none of its parts can have changed.
+    """
+    while isinstance(slot.holder, Items) and _is_frozen(slot.holder.slot.value):
+        slot = slot.holder.slot
+    return slot
+
+
+def _is_frozen(value: object) -> bool:
+    return type(value) is tuple and all(isinstance(x, PLAIN) or _is_frozen(x) for x in value)
 
 
 class Contents:
