@@ -41,22 +41,34 @@ def check_product(a, b, **options):
 
 
 MODES = {"float32": ("f4", False), "tf32": ("f4", True), "float64": ("f8", False)}
-QUICK = [("float32", 1, "CF"), ("tf32", 1, "FC"), ("tf32", 0, "CF"), ("float64", 0, "CC")]
+QUICK = [
+    ("float32", 1, "CF", True),
+    ("tf32", 3, "FC", True),
+    ("tf32", 0, "CF", False),
+    ("float64", 0, "CC", True),
+]
 VARIANTS = [
-    pytest.param(mode, tile, orders, marks=() if (mode, tile, orders) in QUICK else full)
-    for mode, tile, orders in itertools.product(MODES, (0, 1), ("CC", "CF", "FC", "FF"))
-    if (mode, tile) != ("float64", 1)
+    (mode, tile, orders, vectors)
+    for mode, tiles in (("float32", 2), ("tf32", 4), ("float64", 1))
+    for tile, vectors in [(0, False), *itertools.product(range(tiles), [True])]
+    for orders in ("CC", "CF", "FC", "FF")
 ]
 
 
-@pytest.mark.parametrize(("mode", "tile", "orders"), VARIANTS)
-def test_each_variant_is_exact_and_keeps_its_sums_in_registers(monkeypatch, mode, tile, orders):
+@pytest.mark.parametrize(
+    ("mode", "tile", "orders", "vectors"),
+    [pytest.param(*x, marks=() if x in QUICK else full) for x in VARIANTS],
+)
+def test_each_variant_is_exact_and_keeps_its_sums_in_registers(
+    monkeypatch, mode, tile, orders, vectors
+):
     dtype, tf32 = MODES[mode]
     key = np.dtype(dtype).itemsize, tf32
     monkeypatch.setitem(planning._TILES, key, planning._TILES[key][tile : tile + 1])
+    sizes = [(132, 100, 136), (260, 4, 260)] if vectors else [(131, 37, 67), (2, 2, 2)]
 
     def products():
-        for rows, depth, columns in (132, 100, 136), (131, 37, 67), (2, 2, 2):
+        for rows, depth, columns in sizes:
             a, b = whole(rows, depth, dtype=dtype), whole(depth, columns, dtype=dtype, seed=1)
             check_product(a.copy(orders[0]), b.copy(orders[1]), tf32=tf32)
 

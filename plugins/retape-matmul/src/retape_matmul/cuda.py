@@ -35,6 +35,7 @@ _TILES = {
 _STEPS_TO_START_AND_FINISH, _CYCLES_TO_LAUNCH, _BYTES_PER_CYCLE = 4, 4000, 1500
 _SHORTEST_SPLIT, _MOST_SPLITS = 4, 512
 _WORTH_PACKING = 512  # uses of each element
+_WORTH_VECTORS = 1024  # elements; smaller operands share one kernel, whatever their alignment
 _VECTOR_BYTES, _SECTOR_BYTES = 16, 32
 _LARGEST_32_BIT = 2**31 - 1024  # a block looks a few steps past the end
 
@@ -162,7 +163,8 @@ def _operand(problem: Contraction, index: Any) -> tuple[Panel, tuple[Any, ...]]:
     (_, rows, depth), a = problem.a_axes, problem.a
     costs = [(not _has_vectors(a, axes), _sectors(axes, a)) for axes in (depth, rows)]
     lanes = _VECTOR_BYTES // a.dtype.itemsize
-    size, width = (64, 1) if min(costs)[0] else (128, lanes)  # each copy takes a register
+    vectors = not min(costs)[0] and a.numel >= _WORTH_VECTORS
+    size, width = (128, lanes) if vectors else (64, 1)  # each copy takes a register
     walks = (cuda.walk(axes.shape, axes.strides, index) for axes in problem.a_axes)
     return Panel(size, costs[0] <= costs[1], lanes, width), (a, *walks)
 
