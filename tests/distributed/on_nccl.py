@@ -8,9 +8,16 @@ import retape.distributed as dist
 from retape_collectives.world import world
 from tests.cuda import stand_in
 from tests.distributed import nccl_stand_in, on_ranks
-from tests.distributed.on_ranks import MODES, RANK, SIZE, group, in_mode  # noqa: F401
+from tests.distributed.on_ranks import MODES, RANK, SIZE, in_mode
 
 pytestmark = pytest.mark.filterwarnings("error:.*copied through the host")
+
+
+@pytest.fixture(autouse=True)
+def group():
+    dist.init_process_group()
+    yield
+    dist.destroy_process_group()
 
 
 def test_a_refusal_names_the_remedy(monkeypatch):

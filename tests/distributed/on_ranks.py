@@ -23,7 +23,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*copied through the host")
 
 @pytest.fixture(autouse=True)
 def group():
-    dist.init_process_group()
+    dist.init_process_group(None if retape.cuda.device_count() >= SIZE else "mpi")
     yield
     dist.destroy_process_group()
 
