@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from retape._core import host, primitives
-from retape._core.tensor import Tensor
+from retape._core.tensor import Tensor, not_a_tensor
 from retape._devices import dtypes
 from retape._devices.device import CPU
 from retape._devices.dtypes import Number, dtype
@@ -21,10 +21,7 @@ TensorOrNumber = Tensor | Number
 def check_tensors(name: str, *values: object) -> None:
     for value in values:
         if not isinstance(value, Tensor):
-            raise TypeError(
-                f"{name}: expected a Tensor, got {type(value).__name__}; "
-                "convert it with retape.tensor()"
-            )
+            raise not_a_tensor(name, value)
 
 
 def integer(name: str, value: Any) -> int:

@@ -9,7 +9,7 @@ from typing import Any
 
 from retape._core.derivatives import pull_back
 from retape._core.op import Attributes, Op
-from retape._core.tape import Rule, Source
+from retape._core.rules import Rule, Source
 from retape._devices import layout, loops
 from retape._devices.buffer import Buffer
 from retape._devices.layout import Shape

@@ -8,9 +8,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
+from retape._core.rules import Declared, Recipe, Rule
 from retape._core.state import state
-from retape._core.tape import Node, Recipe, Rule, Source
-from retape._core.tensor import Edge, Path, Tensor, Viewing, wrap
+from retape._core.tape import Node
+from retape._core.tensor import Edge, Path, Tensor, Viewing, not_a_tensor, wrap
 from retape._devices import debug
 from retape._devices.backend import Backend
 from retape._devices.buffer import Buffer
@@ -104,7 +105,7 @@ class Op:
             if p.kind not in (p.KEYWORD_ONLY, p.VAR_KEYWORD)
         }
         self._defaults = {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
-        self._rules: list[tuple[Sequence[str], Callable[..., Any], tuple[Any, ...]]] = []
+        self._rules = Declared(self)
         self._definition: Callable[..., Any] | None = None
         self._rewrites: list[Callable[..., Any]] = []
         self._is_product: Callable[..., bool] | None = None
@@ -135,11 +136,7 @@ class Op:
         """
 
         def declare(rule: _F) -> _F:
-            if unknown := set(inputs) - set(self._inputs):
-                raise TypeError(f"{self.name} has no input {unknown}; it has {list(self._inputs)}")
-            sources = tuple(map(self._source, inspect.signature(rule).parameters))
-            function, sources = self._given_zeros(rule, sources) if zeros else (rule, sources)
-            self._rules.append((inputs, function, sources))
+            self._rules.add(inputs, rule, zeros=zeros)
             self._recipes.clear()
             return rule
 
@@ -205,36 +202,6 @@ class Op:
 
         return declare
 
-    def _given_zeros(
-        self, rule: Callable[..., Any], sources: tuple[Any, ...]
-    ) -> tuple[Callable[..., Any], tuple[Any, ...]]:
-        """A rule, and its sources, that hands `rule` zeros for the gradients that are None."""
-        from retape._core.primitives import filled  # whose module is made of ops
-
-        def completed(specs: Sequence[Spec | None], attributes: Attributes, *values: Any) -> Any:
-            given = list(values)
-            for index, (source, output) in enumerate(sources):
-                if source is Source.GRAD and given[index] is None:
-                    given[index] = filled(self._infer(specs, attributes)[output], 0)
-            return rule(*given)
-
-        return completed, ((Source.INPUT_SPEC, slice(None)), (Source.ATTRIBUTES, None), *sources)
-
-    def _source(self, name: str) -> tuple[Source, Any]:
-        sources: list[tuple[Source, dict[str, Any]]] = [
-            (Source.GRAD, {"grad": 0} | {f"grad_{n}": i for i, n in enumerate(self._outputs)}),
-            (Source.INPUT, self._inputs),
-            (Source.INPUT_SPEC, {f"{n}_spec": at for n, at in self._inputs.items()}),
-            (Source.OUTPUT, {n: i for i, n in enumerate(self._outputs)}),
-            (Source.ATTRIBUTE, {n: n for n in self._defaults}),
-            (Source.WANTED, {"wanted": None}),
-        ]
-        found = [(source, names[name]) for source, names in sources if name in names]
-        if len(found) != 1:
-            known = sorted(n for _, names in sources for n in names)
-            raise TypeError(f"{self.name}: a rule's parameter {name!r} must name one of {known}")
-        return found[0]
-
     # Calling
 
     def __call__(self, *inputs: Tensor | None, **attributes: Any) -> Tensor | Any:
@@ -242,7 +209,7 @@ class Op:
         edges = self._edges(inputs) if state.grad_enabled else None
         if edges is None:
             outputs = self._run(inputs, attributes)
-        elif self._definition and self._lacking(self._declared_rules(len(edges)), edges):
+        elif self._definition and self._rules.lacking(edges):
             return self._definition(*inputs, **attributes)
         else:
             outputs = self._run(inputs, attributes)
@@ -264,11 +231,8 @@ class Op:
 
     def _check_inputs(self, inputs: Inputs) -> None:
         for x in inputs:
-            if not isinstance(x, Tensor | None):
-                raise TypeError(
-                    f"{self.name}: expected a Tensor, got {type(x).__name__}; "
-                    "convert it with retape.tensor()"
-                ) from None
+            if x is not None and not isinstance(x, Tensor):
+                raise not_a_tensor(self.name, x) from None
 
     def _run(
         self, inputs: Inputs, attributes: Attributes, targets: tuple[Tensor, ...] = ()
@@ -359,25 +323,11 @@ class Op:
 
     # Differentiating
 
-    def _declared_rules(self, count: int) -> list[Rule]:
-        rules = []
-        for names, function, parameters in self._rules:
-            places = [range(count)[self._inputs[name]] for name in names]
-            positions = [i for p in places for i in (p if isinstance(p, range) else (p,))]
-            joint = len(places) > 1 or isinstance(places[0], range)
-            rules.append(Rule(function, tuple(positions), joint, parameters))
-        return rules
-
-    @staticmethod
-    def _lacking(rules: Sequence[Rule], needed: Sequence[object]) -> tuple[int, ...]:
-        covered = {position for rule in rules for position in rule.positions}
-        return tuple(i for i, need in enumerate(needed) if need and i not in covered)
-
     def _recipe(self, needed: tuple[bool, ...]) -> Recipe:
         recipe = self._recipes.get(needed)
         if recipe is None:
-            rules = self._declared_rules(len(needed))
-            if lacking := self._lacking(rules, needed):
+            rules = self._rules.for_inputs(len(needed))
+            if lacking := self._rules.lacking(needed):
                 rules.append(self._default_rule(lacking))
             recipe = _remember(self._recipes, needed, Recipe.of(rules, needed, len(self._outputs)))
         return recipe

@@ -1,13 +1,13 @@
-"""Gradient rules, and the nodes that remember what each rule needs."""
+"""The nodes of the tape, which remember what their op's gradient rules need."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
-from enum import Enum, auto
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from retape._core.origins import user_line
+from retape._core.rules import Source
 from retape._core.state import anomaly, state
 from retape._core.tensor import Edge, Tensor, alias
 
@@ -16,50 +16,6 @@ if TYPE_CHECKING:
     from retape._core.op import Attributes, Inputs, Op
 
 next_sequence = itertools.count().__next__
-
-
-class Source(Enum):
-    """Where a rule's argument comes from."""
-
-    GRAD = auto()
-    INPUT = auto()
-    OUTPUT = auto()
-    INPUT_SPEC = auto()
-    ATTRIBUTE = auto()
-    ATTRIBUTES = auto()
-    WANTED = auto()
-
-
-class Rule(NamedTuple):
-    """`function` gives the gradients of the inputs at `positions`, as a tuple if `joint`.
-
-    Each of `parameters` is a source and an index, slice or name within it.
-    """
-
-    function: Callable[..., Any]
-    positions: tuple[int, ...]
-    joint: bool
-    parameters: tuple[tuple[Source, Any], ...]
-
-
-class Recipe(NamedTuple):
-    """The rules for one choice of inputs that need gradients, and what those rules read."""
-
-    rules: tuple[Rule, ...]
-    inputs: tuple[int, ...]
-    outputs: tuple[int, ...]
-
-    @staticmethod
-    def of(rules: Sequence[Rule], needed: Sequence[bool], outputs: int) -> Recipe:
-        chosen = tuple(rule for rule in rules if any(needed[p] for p in rule.positions))
-
-        def read(source: Source, count: int) -> tuple[int, ...]:
-            places = [
-                range(count)[at] for rule in chosen for s, at in rule.parameters if s is source
-            ]
-            return tuple({i for p in places for i in (p if isinstance(p, range) else (p,))})
-
-        return Recipe(chosen, read(Source.INPUT, len(needed)), read(Source.OUTPUT, outputs))
 
 
 class Saved(NamedTuple):

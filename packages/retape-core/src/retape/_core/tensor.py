@@ -242,7 +242,7 @@ class Tensor(_Methods):
     @data.setter
     def data(self, value: Tensor) -> None:
         if not isinstance(value, Tensor):
-            raise TypeError(f"data: expected a Tensor, got {type(value).__name__}")
+            raise not_a_tensor("data", value)
         if self._requires_grad and not value.is_floating_point():
             raise RuntimeError(
                 f"data: a tensor that requires grad must stay floating point, not {value.dtype}"
@@ -316,6 +316,12 @@ def alias(tensor: Tensor) -> Tensor:
 def allocate(spec: Spec) -> Tensor:
     storage = _device.backend_of(spec.device).supplier(spec.nbytes)()
     return wrap(spec, storage, storage.address)
+
+
+def not_a_tensor(name: str, value: object) -> TypeError:
+    return TypeError(
+        f"{name}: expected a Tensor, got {type(value).__name__}; convert it with retape.tensor()"
+    )
 
 
 def spec_of(tensor: Tensor) -> Spec:

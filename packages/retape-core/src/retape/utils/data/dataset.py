@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
 import retape
+from retape._core.arguments import check_tensors
 from retape._core.tensor import Tensor
 from retape.utils.data._utils.seeds import permutation
 
@@ -58,12 +59,7 @@ class TensorDataset(Dataset[tuple[Tensor, ...]]):
     """Sample `i` is row `i` of each tensor."""
 
     def __init__(self, *tensors: Tensor) -> None:
-        for tensor in tensors:
-            if not isinstance(tensor, Tensor):
-                raise TypeError(
-                    f"TensorDataset: expected tensors, got {type(tensor).__name__}; "
-                    "convert it with retape.tensor()"
-                )
+        check_tensors("TensorDataset", *tensors)
         _common_length("TensorDataset", tensors)
         self.tensors = tensors
 
