@@ -6,8 +6,9 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from retape._core.observed import report_use
 from retape._core.tensor import Tensor
-from retape.nn._module import Module, report_use
+from retape.nn._module import Module
 
 __all__ = ["functional_call"]
 

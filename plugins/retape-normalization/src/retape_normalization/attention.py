@@ -9,12 +9,13 @@ from retape import Tensor
 from retape.nn import functional as F
 from retape.plugin import Over, Scalar, check_floating, check_tensors, export, number, reduction
 from retape.plugin import scalar as s
+from retape_normalization.ops import row_major
 from retape_reductions import ops as reductions
 
 _NAME = "scaled_dot_product_attention"
 
 
-@reduction(order=lambda *specs, **attributes: None)
+@reduction(order=row_major)
 def masked_softmax(over: Over, scores: Scalar, mask: Scalar | None, last: Scalar | None) -> Scalar:
     """A bool mask picks keys and any other is added. Keys after `last` are left out too.
 

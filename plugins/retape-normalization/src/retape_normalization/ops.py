@@ -12,6 +12,10 @@ from retape.plugin import scalar as s
 _Optional = Scalar | None
 
 
+def row_major(*specs: Spec | None, **attributes: Any) -> None:
+    return None
+
+
 def _like_image(x: Spec, *others: Spec | None, **attributes: Any) -> tuple[int, ...]:
     return x.image_order
 
@@ -132,7 +136,7 @@ def _(grad: Tensor, x: Tensor, mean: Tensor | None, var: Tensor, eps: float) -> 
 # Norms of rows
 
 
-@reduction(order=lambda *specs, **attributes: None)
+@reduction(order=row_major)
 def layer_norm(over: Over, x: Scalar, weight: _Optional, bias: _Optional, *, eps: float) -> Scalar:
     """A row stays in the cache, so its gradient recomputes the statistics rather than save them."""
     mean, var = _moments(over, x)
@@ -140,7 +144,7 @@ def layer_norm(over: Over, x: Scalar, weight: _Optional, bias: _Optional, *, eps
     return _shifted(unit if weight is None else unit * weight, bias)
 
 
-@reduction(outputs=("dx", "mean", "scale"), order=lambda *specs, **attributes: None)
+@reduction(outputs=("dx", "mean", "scale"), order=row_major)
 def layer_norm_backward(
     over: Over, x: Scalar, weight: _Optional, g: Scalar, *, eps: float
 ) -> tuple[Scalar, ...]:
@@ -177,7 +181,7 @@ def _(
 layer_norm.gradients(bias=lambda grad: grad)
 
 
-@reduction(order=lambda *specs, **attributes: None)
+@reduction(order=row_major)
 def rms_norm(over: Over, x: Scalar, weight: _Optional, *, eps: float) -> Scalar:
     unit = x * _scale(over.mean(x * x), None, eps)
     return unit if weight is None else unit * weight

@@ -203,7 +203,7 @@ class Decoder:
             values = self._array(entry)
             x = host.upload(values.transpose(order) if order else values, kind, CPU)
             if order:
-                x = primitives.permute(x, order=tuple(np.argsort(order).tolist())).detach()
+                x = primitives.permute(x, order=primitives.inverted(order)).detach()
             self._placed[entry] = self._place(x, device)
         x = self._placed[entry].detach()
         return Parameter(x, requires_grad) if parameter else x.requires_grad_(requires_grad)

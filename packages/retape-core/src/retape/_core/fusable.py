@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 from retape._core.derivatives import pull_back
 from retape._core.op import Attributes, Op
@@ -114,6 +114,10 @@ class Fusable(Op):
                 reduces=self._reduces,
             )
         return self._derivatives[count, positions]
+
+
+def is_elementwise(op: object) -> TypeGuard[Fusable]:
+    return isinstance(op, Fusable) and not op._reduces
 
 
 def _inherited_order(shape: Shape, specs: Sequence[Spec]) -> Shape | None:

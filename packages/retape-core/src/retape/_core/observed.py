@@ -23,3 +23,9 @@ class Observed:
 def observer_of(thing: object) -> Observer | None:
     observer = state.observer
     return None if observer is None or id(thing) in _made_during.get(observer, ()) else observer
+
+
+def report_use(thing: Observed) -> None:
+    """Tell the trace, if there is one, that it depends on the object's attributes."""
+    if state.observer is not None:
+        state.observer.watch(thing if observer_of(thing) else type(thing), type(thing).__name__)

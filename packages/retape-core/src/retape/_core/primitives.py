@@ -106,6 +106,10 @@ def permute(x: Spec, *, order: Shape) -> _Geometry:
     return tuple(x.shape[dim] for dim in order), tuple(x.strides[dim] for dim in order), 0
 
 
+def whole_view(x: Tensor) -> Tensor:
+    return permute(x, order=tuple(range(x.ndim)))
+
+
 @View
 def expand(x: Spec, *, shape: Shape) -> _Geometry:
     return shape, layout.broadcast_strides(x.shape, x.strides, shape), 0
@@ -129,12 +133,13 @@ def _plan_paste(plan: Plan, base: Buffer, part: Buffer, out: Buffer, **window: i
     plan.copy(part, out.narrow(**window))
 
 
-def _inverted(order: Shape) -> Shape:
+def inverted(order: Sequence[int]) -> Shape:
+    """The permutation that undoes `order`."""
     return tuple(sorted(range(len(order)), key=order.__getitem__))
 
 
 reshape.gradients(x=lambda grad, x_spec: reshape(grad, shape=tuple(x_spec.shape)))
-permute.gradients(x=lambda grad, order: permute(grad, order=_inverted(order)))
+permute.gradients(x=lambda grad, order: permute(grad, order=inverted(order)))
 expand.gradients(x=lambda grad: grad)
 narrow.gradients(
     x=lambda grad, x_spec, dim, start, length, step: paste(
@@ -161,7 +166,7 @@ def _unexpand(parent: Tensor, value: Tensor, *, shape: Shape) -> Tensor:
 
 
 reshape.inverse = lambda parent, value, shape: reshape(value, shape=tuple(parent.shape))
-permute.inverse = lambda parent, value, order: permute(value, order=_inverted(order))
+permute.inverse = lambda parent, value, order: permute(value, order=inverted(order))
 expand.inverse = _unexpand
 narrow.inverse = paste
 

@@ -76,6 +76,9 @@ class Observer(Protocol):
     def watch_item(self, holder: Any, key: Any, label: str, *, deep: bool = True) -> None:
         """`holder[key]` is about to be read or replaced; if `deep`, what it holds may be too."""
 
+    def ask(self, question: Callable[[int], Any], label: str) -> Any:
+        """`question(how many were asked before)`, an answer that each later call must also get."""
+
     def number(self, compute: Callable[[], float], like: Spec) -> Tensor:
         """A 0-d tensor that holds `compute()`, evaluated afresh for each call."""
 

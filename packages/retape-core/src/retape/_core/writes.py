@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from retape._core import primitives
-from retape._core.fusable import Fusable
+from retape._core.fusable import is_elementwise
 from retape._core.op import Attributes, Inputs, Op, exact, op
 from retape._core.state import GradMode, state
 from retape._core.tape import Node
@@ -129,7 +129,7 @@ def _fits(op: Op, targets: Sequence[Tensor], inputs: Inputs, attributes: Attribu
     key = (op, *[x._spec for x in targets], *specs, *attributes, *map(exact, attributes.values()))
     if (verdict := _verdicts.get(key)) is not None:
         return verdict
-    direct = isinstance(op, Fusable) and not op._reduces
+    direct = is_elementwise(op)
     for target, result in zip(targets, op._infer(specs, attributes), strict=True):
         _check_target(op.name, target._spec, result)
         direct = direct and result.dtype is target.dtype

@@ -7,23 +7,23 @@ from retape._devices.dtypes import dtype
 from typing import Any
 
 def adaptive_avg_pool1d(input: Tensor, output_size: int | Sequence[int | None]) -> Tensor:
-    """`avg_pool1d` with the windows that give `output_size`, in which None keeps a size."""
+    """Average pooling with the windows that give `output_size`, in which None keeps a size."""
 def adaptive_avg_pool2d(input: Tensor, output_size: int | Sequence[int | None]) -> Tensor:
-    """`avg_pool2d` with the windows that give `output_size`, in which None keeps a size."""
+    """Average pooling with the windows that give `output_size`, in which None keeps a size."""
 def adaptive_avg_pool3d(input: Tensor, output_size: int | Sequence[int | None]) -> Tensor:
-    """`avg_pool3d` with the windows that give `output_size`, in which None keeps a size."""
+    """Average pooling with the windows that give `output_size`, in which None keeps a size."""
 def adaptive_max_pool1d(input: Tensor, output_size: int | Sequence[int | None], return_indices: bool = False) -> Any:
-    """`max_pool1d` with the windows that give `output_size`, in which None keeps a size."""
+    """Max pooling with the windows that give `output_size`, in which None keeps a size."""
 def adaptive_max_pool2d(input: Tensor, output_size: int | Sequence[int | None], return_indices: bool = False) -> Any:
-    """`max_pool2d` with the windows that give `output_size`, in which None keeps a size."""
+    """Max pooling with the windows that give `output_size`, in which None keeps a size."""
 def adaptive_max_pool3d(input: Tensor, output_size: int | Sequence[int | None], return_indices: bool = False) -> Any:
-    """`max_pool3d` with the windows that give `output_size`, in which None keeps a size."""
+    """Max pooling with the windows that give `output_size`, in which None keeps a size."""
 def avg_pool1d(input: Tensor, kernel_size: int | Sequence[int], stride: int | Sequence[int] | None = None, padding: int | Sequence[int] = 0, ceil_mode: bool = False, count_include_pad: bool = True) -> Tensor:
     """The mean of each window over the last dimension."""
 def avg_pool2d(input: Tensor, kernel_size: int | Sequence[int], stride: int | Sequence[int] | None = None, padding: int | Sequence[int] = 0, ceil_mode: bool = False, count_include_pad: bool = True, divisor_override: int | None = None) -> Tensor:
-    """The mean of each window over the last two dimensions."""
+    """The mean of each window over the last dimensions."""
 def avg_pool3d(input: Tensor, kernel_size: int | Sequence[int], stride: int | Sequence[int] | None = None, padding: int | Sequence[int] = 0, ceil_mode: bool = False, count_include_pad: bool = True, divisor_override: int | None = None) -> Tensor:
-    """The mean of each window over the last three dimensions."""
+    """The mean of each window over the last dimensions."""
 def batch_norm(input: Tensor, running_mean: Tensor | None, running_var: Tensor | None, weight: Tensor | None = None, bias: Tensor | None = None, training: bool = False, momentum: float | Tensor = 0.1, eps: float = 1e-05) -> Tensor:
     """Normalise each channel by the batch's statistics in training, else by the running ones."""
 def binary_cross_entropy(input: Tensor, target: Tensor, weight: Tensor | None = None, *, reduction: str = 'mean') -> Tensor:
@@ -93,11 +93,11 @@ def log_softmax(input: Tensor, dim: int | None = None, dtype: dtype | None = Non
 def logsigmoid(input: Tensor) -> Tensor:
     """The logarithm of `sigmoid`, without underflow."""
 def max_pool1d(input: Tensor, kernel_size: int | Sequence[int], stride: int | Sequence[int] | None = None, padding: int | Sequence[int] = 0, dilation: int | Sequence[int] = 1, ceil_mode: bool = False, return_indices: bool = False) -> Any:
-    """The maximum of each window over the last dimension, and optionally its index."""
+    """The maximum of each window over the last dimensions, and optionally its index."""
 def max_pool2d(input: Tensor, kernel_size: int | Sequence[int], stride: int | Sequence[int] | None = None, padding: int | Sequence[int] = 0, dilation: int | Sequence[int] = 1, ceil_mode: bool = False, return_indices: bool = False) -> Any:
-    """The maximum of each window over the last two dimensions, and optionally its index."""
+    """The maximum of each window over the last dimensions, and optionally its index."""
 def max_pool3d(input: Tensor, kernel_size: int | Sequence[int], stride: int | Sequence[int] | None = None, padding: int | Sequence[int] = 0, dilation: int | Sequence[int] = 1, ceil_mode: bool = False, return_indices: bool = False) -> Any:
-    """The maximum of each window over the last three dimensions, and optionally its index."""
+    """The maximum of each window over the last dimensions, and optionally its index."""
 def mse_loss(input: Tensor, target: Tensor, *, reduction: str = 'mean', weight: Tensor | None = None) -> Tensor:
     """The squared error."""
 def nll_loss(input: Tensor, target: Tensor, weight: Tensor | None = None, *, ignore_index: int = -100, reduction: str = 'mean') -> Tensor:

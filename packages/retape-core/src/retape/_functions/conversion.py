@@ -316,6 +316,6 @@ def _unpickled(
 ) -> Tensor:
     """Pickles name this function, so it keeps its module, name and parameters."""
     stored = host.upload(values, kind, resolve(device))
-    restored = primitives.permute(stored, order=tuple(np.argsort(order).tolist())).detach()
+    restored = primitives.permute(stored, order=primitives.inverted(order)).detach()
     restored.__class__ = cls
     return restored.requires_grad_(requires_grad)

@@ -40,7 +40,7 @@ def _construct(
                 f"{name}: expected {kind.name} on {place.type}, got {data.dtype.name} on "
                 f"{data.device}; convert it with .to()"
             )
-        return _whole_view(data)
+        return primitives.whole_view(data)
     if not isinstance(data, np.ndarray) and not hasattr(data, "__len__"):
         raise TypeError(
             f"{name}: data must be a sequence, not {type(data).__name__}; use retape.tensor()"
@@ -50,16 +50,11 @@ def _construct(
     return creation.tensor(data, dtype=kind, device=place)
 
 
-def _whole_view(x: Tensor) -> Tensor:
-    view: Tensor = primitives.permute(x, order=tuple(range(x.ndim)))
-    return view
-
-
 @export("Tensor.__init__")
 def _initialise(self: Tensor, *args: Any, device: DeviceLike | None = None) -> None:
     """A CPU tensor of the default dtype, from sizes or data; or a view of another tensor."""
     if len(args) == 1 and isinstance(args[0], Tensor) and device is None:
-        made = _whole_view(args[0])
+        made = primitives.whole_view(args[0])
     else:
         made = _construct("Tensor", args, dtypes.get_default_dtype(), CPU, device)
     self.data = made

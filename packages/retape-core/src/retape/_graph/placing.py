@@ -15,9 +15,7 @@ def unviewed(value: Value, place: Buffer) -> tuple[Value, Buffer] | None:
     while (call := value.call) is not None and isinstance(call.op, View):
         value = call.inputs[0]
         if call.op is primitives.permute:
-            place = place.permute(
-                sorted(range(place.ndim), key=call.attributes["order"].__getitem__)
-            )
+            place = place.permute(primitives.inverted(call.attributes["order"]))
         elif call.op is primitives.reshape and (
             layout.reshaped_strides(place.shape, place.strides, value.spec.shape) is not None
         ):

@@ -118,7 +118,7 @@ def _method(function: type[Function], name: str) -> Any:
 def _view_of(x: Tensor) -> Tensor:
     """A view with no history, which the tape does not let anyone write through."""
     with GradMode(False):
-        return primitives.permute(x, order=tuple(range(x.ndim)))
+        return primitives.whole_view(x)
 
 
 def _unrecorded(x: Tensor) -> Tensor:

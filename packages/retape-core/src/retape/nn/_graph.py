@@ -6,7 +6,7 @@ import functools
 from typing import Any
 
 from retape._graph.compiled import Compiled
-from retape.optim import Optimizer
+from retape.optim._optimizer import Optimizer, check_optimizer
 from retape.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
 
@@ -27,8 +27,7 @@ class Graph:
     def add_optimizer(self, optimizer: Optimizer, lr_sch: LRScheduler | None = None) -> None:
         """Have each call clear the gradients, run `build`, step `optimizer`, and step `lr_sch`."""
         self._check_initialised()
-        if not isinstance(optimizer, Optimizer):
-            raise TypeError(f"add_optimizer: {type(optimizer).__name__} is not an Optimizer")
+        check_optimizer("add_optimizer", optimizer)
         if isinstance(lr_sch, ReduceLROnPlateau):
             raise TypeError("add_optimizer: ReduceLROnPlateau needs a metric; step it yourself")
         self._optimizers.append(optimizer)

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 from retape._core.diagnosis import explain
 from retape._core.hooks import RemovableHandle
-from retape._core.observed import Observed, observer_of
+from retape._core.observed import Observed, report_use
 from retape._core.origins import is_retape
 from retape._core.state import no_grad, state
 from retape._core.tensor import Tensor
@@ -33,12 +33,6 @@ class IncompatibleKeys(NamedTuple):
         if not any(self):
             return "<All keys matched successfully>"
         return f"IncompatibleKeys(missing_keys={self[0]}, unexpected_keys={self[1]})"
-
-
-def report_use(module: Module) -> None:
-    """Tell the trace, if there is one, that it depends on the module's attributes."""
-    if state.observer is not None:
-        state.observer.watch(module if observer_of(module) else type(module), type(module).__name__)
 
 
 def _add_hook(hooks: _Hooks, hook: Any, prepend: bool, with_kwargs: bool) -> RemovableHandle:

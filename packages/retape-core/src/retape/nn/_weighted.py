@@ -1,4 +1,4 @@
-"""Linear, convolution and embedding layers."""
+"""Linear and convolution layers."""
 
 from __future__ import annotations
 

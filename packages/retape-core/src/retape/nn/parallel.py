@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from retape import distributed
+from retape._core.observed import report_use
 from retape._core.state import state
 from retape._core.tensor import Tensor
 from retape._devices.device import DeviceLike, resolve
@@ -16,7 +17,7 @@ from retape._functions.conversion import to
 from retape._functions.creation import zeros_like
 from retape._graph import nests
 from retape.autograd._gradients import listeners
-from retape.nn._module import Module, report_use
+from retape.nn._module import Module
 
 _NAME = "DistributedDataParallel"
 _serials = itertools.count()
@@ -112,7 +113,7 @@ def _used_anywhere(used: tuple[bool, ...]) -> Any:
     question, trace = functools.partial(distributed._agree, used), state.observer
     if trace is None:
         return question(None)
-    return trace.ask(question, "the parameters that other ranks use")  # type: ignore[attr-defined]
+    return trace.ask(question, "the parameters that other ranks use")
 
 
 def _check(

@@ -13,9 +13,8 @@ from retape._core.tensor import Tensor
 from retape._core.writes import in_place
 from retape._devices import scalar
 from retape._devices.scalar import Scalar
-from retape.optim._fused import FusedOptimizer, Options
-from retape.optim._optimizer import Params, check_options
-from retape.optim._sgd import slope
+from retape.optim._fused import FusedOptimizer, Options, slope
+from retape.optim._optimizer import Params, check_not_negative, check_options
 
 
 def _stepped(
@@ -79,7 +78,7 @@ class Adam(FusedOptimizer):
         **hints: bool | None,
     ) -> None:
         name, rates = type(self).__name__, {"lr": lr, "eps": eps, "weight_decay": weight_decay}
-        check_options(name, lambda value: value >= 0, "at least 0", **rates)
+        check_not_negative(name, **rates)
         check_options(
             name,
             lambda pair: len(pair) == 2 and all(0 <= beta < 1 for beta in pair),

@@ -12,6 +12,7 @@ from retape._core.state import GradMode
 from retape._core.tensor import Tensor
 from retape._core.writes import in_place
 from retape._devices import dtypes
+from retape._devices.scalar import Scalar
 from retape._devices.spec import Spec
 from retape._functions.creation import zeros, zeros_like
 from retape.optim._optimizer import Optimizer, Params
@@ -50,6 +51,11 @@ class _Truth:
 
     def __getitem__(self, key: str) -> bool:
         return bool(dict.__getitem__(self._group, key))
+
+
+def slope(weight: Scalar, gradient: Scalar, decay: Scalar | None, maximize: bool) -> Scalar:
+    gradient = -gradient if maximize else gradient
+    return gradient if decay is None else gradient + decay * weight
 
 
 def _first_step(like: Tensor) -> Tensor:

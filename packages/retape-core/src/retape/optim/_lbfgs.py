@@ -17,7 +17,7 @@ from retape._core.state import GradMode, state
 from retape._core.tensor import Tensor
 from retape._graph.tracing import refuse
 from retape.optim._line_search import Point, strong_wolfe
-from retape.optim._optimizer import Optimizer, Params, check_options
+from retape.optim._optimizer import Optimizer, Params, check_not_negative, check_options
 
 LEAST_CURVATURE = 1e-10  # a pair with less could make the estimate singular or indefinite
 
@@ -153,7 +153,7 @@ class LBFGS(Optimizer):
         history_size: int = 100,
         line_search_fn: str | None = None,
     ) -> None:
-        check_options("LBFGS", lambda value: value >= 0, "at least 0", lr=lr)
+        check_not_negative("LBFGS", lr=lr)
         max_iter, history_size = integers("LBFGS", (max_iter, history_size))
         for limit in tolerance_grad, tolerance_change, 0 if max_eval is None else max_eval:
             number("LBFGS", limit)

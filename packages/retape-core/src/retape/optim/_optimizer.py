@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ClassVar
 
-from retape._core.observed import Observed, observer_of
+from retape._core.observed import Observed, observer_of, report_use
 from retape._core.state import state
 from retape._core.tensor import Tensor
 
@@ -56,7 +56,7 @@ class Optimizer(Observed):
     @property
     def param_groups(self) -> list[dict[str, Any]]:
         if state.observer is not None:
-            state.observer.watch(self if observer_of(self) else type(self), type(self).__name__)
+            report_use(self)
             state.observer.watch(type(self).step, "step")  # which nn.Graph calls unseen
         return self._groups
 
@@ -151,7 +151,16 @@ def _moved(value: Any, like: Tensor | None, key: object = None) -> Any:
     return value.detach().to(like.device, kind, copy=True)
 
 
+def check_optimizer(name: str, optimizer: object) -> None:
+    if not isinstance(optimizer, Optimizer):
+        raise TypeError(f"{name}: {type(optimizer).__name__} is not an Optimizer")
+
+
 def check_options(name: str, test: Callable[[Any], bool], wanted: str, **options: Any) -> None:
     for option, value in options.items():
         if not test(value):
             raise ValueError(f"{name}: invalid {option} value {value}; it must be {wanted}")
+
+
+def check_not_negative(name: str, **options: Any) -> None:
+    check_options(name, lambda value: value >= 0, "at least 0", **options)

@@ -12,9 +12,8 @@ from retape._core.tensor import Tensor
 from retape._core.writes import in_place
 from retape._devices import scalar
 from retape._devices.scalar import Scalar
-from retape.optim._fused import FusedOptimizer, Options
-from retape.optim._optimizer import Params, check_options
-from retape.optim._sgd import slope
+from retape.optim._fused import FusedOptimizer, Options, slope
+from retape.optim._optimizer import Params, check_not_negative, check_options
 
 
 @functools.cache
@@ -58,7 +57,7 @@ class RMSprop(FusedOptimizer):
     ) -> None:
         rates = {"lr": lr, "alpha": alpha, "eps": eps}
         rates |= {"weight_decay": weight_decay, "momentum": momentum}
-        check_options("RMSprop", lambda value: value >= 0, "at least 0", **rates)
+        check_not_negative("RMSprop", **rates)
         super().__init__(params, {**rates, "centered": centered, "maximize": maximize}, hints)
 
     def _updater(self, options: Options) -> Callable[[Tensor, Tensor], None]:
@@ -111,15 +110,13 @@ class Adadelta(FusedOptimizer):
         **hints: bool | None,
     ) -> None:
         rates = {"lr": lr, "eps": eps, "weight_decay": weight_decay}
-        check_options("Adadelta", lambda value: value >= 0, "at least 0", **rates)
+        check_not_negative("Adadelta", **rates)
         check_options("Adadelta", lambda value: 0 <= value <= 1, "from 0 to 1", rho=rho)
         super().__init__(params, {**rates, "rho": rho, "maximize": maximize}, hints)
 
     def _updater(self, options: Options) -> Callable[[Tensor, Tensor], None]:
-        rate, decay = (
-            options.number("rho", lambda rho: 1 - rho),
-            options.unless_zero("weight_decay"),
-        )
+        rate = options.number("rho", lambda rho: 1 - rho)
+        decay = options.unless_zero("weight_decay")
         numbers = options.number("lr"), rate, options.number("eps"), decay
         maximize = options.is_set("maximize")
 

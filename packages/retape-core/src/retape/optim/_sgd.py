@@ -11,13 +11,8 @@ from retape._core.tensor import Tensor
 from retape._core.writes import in_place
 from retape._devices.scalar import Scalar
 from retape._functions.creation import zeros_like
-from retape.optim._fused import FusedOptimizer, Options
-from retape.optim._optimizer import Params, check_options
-
-
-def slope(weight: Scalar, gradient: Scalar, decay: Scalar | None, maximize: bool) -> Scalar:
-    gradient = -gradient if maximize else gradient
-    return gradient if decay is None else gradient + decay * weight
+from retape.optim._fused import FusedOptimizer, Options, slope
+from retape.optim._optimizer import Params, check_not_negative
 
 
 @elementwise()
@@ -62,7 +57,7 @@ class SGD(FusedOptimizer):
         **hints: bool | None,
     ) -> None:
         rates = {"lr": lr, "momentum": momentum, "weight_decay": weight_decay}
-        check_options("SGD", lambda value: value >= 0, "at least 0", **rates)
+        check_not_negative("SGD", **rates)
         if not isinstance(dampening, Tensor):
             number("SGD", dampening)
         if nesterov and (not momentum or dampening):

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, SupportsFloat
 
-from retape.optim._optimizer import Optimizer, check_options
+from retape.optim._optimizer import Optimizer, check_optimizer, check_options
 
 __all__ = [
     "CosineAnnealingLR",
@@ -24,8 +24,7 @@ class LRScheduler:
 
     def __init__(self, optimizer: Optimizer, last_epoch: int = -1) -> None:
         name = type(self).__name__
-        if not isinstance(optimizer, Optimizer):
-            raise TypeError(f"{name}: {type(optimizer).__name__} is not an Optimizer")
+        check_optimizer(name, optimizer)
         for group in optimizer.param_groups:
             if last_epoch == -1:
                 group.setdefault("initial_lr", group["lr"])
@@ -165,8 +164,7 @@ class ReduceLROnPlateau(LRScheduler):
         eps: float = 1e-8,
     ) -> None:
         name = type(self).__name__
-        if not isinstance(optimizer, Optimizer):
-            raise TypeError(f"{name}: {type(optimizer).__name__} is not an Optimizer")
+        check_optimizer(name, optimizer)
         check_options(name, lambda x: x < 1, "below 1", factor=factor)
         check_options(name, lambda x: x in ("min", "max"), "'min' or 'max'", mode=mode)
         check_options(

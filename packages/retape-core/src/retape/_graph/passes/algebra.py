@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from retape._core import host, primitives
-from retape._core.fusable import Fusable
+from retape._core.fusable import Fusable, is_elementwise
 from retape._core.op import Attributes, Op, View
 from retape._core.primitives import expand, permute, reshape
 from retape._devices import dtypes, layout, loops
@@ -40,7 +40,7 @@ class _Simplifying(Sharing):
                 return as_tuple(better)
         if isinstance(op, View):
             return (self._view(op, inputs[0], attributes),)
-        if isinstance(op, Fusable) and not op._reduces:
+        if is_elementwise(op):
             return self._elementwise(op, inputs, attributes, specs)
         return super().emit(op, inputs, attributes, specs)
 

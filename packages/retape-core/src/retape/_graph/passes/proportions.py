@@ -19,7 +19,7 @@ from fractions import Fraction
 from typing import Any
 
 from retape._core import primitives
-from retape._core.fusable import Fusable, elementwise
+from retape._core.fusable import elementwise, is_elementwise
 from retape._core.op import Attributes, Op, exact
 from retape._devices import loops
 from retape._devices.scalar import Scalar, topological
@@ -97,10 +97,8 @@ class _Algebra:
                 case "mul":
                     return _times(*args)
                 case "add" | "sub":
-                    (a, b), (c, d) = (
-                        args[0],
-                        self._negated(args[1]) if node._op == "sub" else args[1],
-                    )
+                    (a, b), other = args
+                    c, d = self._negated(other) if node._op == "sub" else other
                     return (a + c) % _PRIME, (b + d) % _PRIME
         return self.unknown((node._op, node.dtype, *args), varies=any(a != b for a, b in args))
 
@@ -130,18 +128,14 @@ class _Scaling(Builder):
         if _pads_rows(op, inputs, attributes):
             return (self._map_rows(op, inputs, attributes, specs, 1),)
         if _is_product(op, inputs, attributes):
-            transposing = inputs[0].made_by(primitives.permute)
-            if (
-                transposing
-                and inputs[0].spec.ndim == 2
-                and transposing.attributes["order"] == (1, 0)
-            ):
-                return (self._sum_rows(op, inputs, attributes, specs, transposing.inputs[0]),)
+            turn = inputs[0].made_by(primitives.permute)
+            if turn and turn.attributes["order"] == (1, 0):
+                return (self._sum_rows(op, inputs, attributes, specs, turn.inputs[0]),)
             return (self._map_rows(op, inputs, attributes, specs, 0),)
         outputs = super().emit(op, inputs, attributes, specs)
         if op is primitives.expand:
             algebra.known[outputs[0]] = algebra.of(inputs[0])
-        elif isinstance(op, Fusable) and not op._reduces:
+        elif is_elementwise(op):
             scalars = [x and Scalar("input", x.spec.dtype, detail=x) for x in inputs]
             results = op._evaluate(loops.over((), ()), scalars, attributes)
             algebra.known.update(zip(outputs, algebra.evaluate(results)))
@@ -176,11 +170,7 @@ class _Scaling(Builder):
         for sides, order in ((left, right), None), ((right, left), (1, 0)):
             for inverse, earlier in self._products[sides, settings][:_MOST_EARLIER]:
                 if scaled := self._scaled(earlier, size * inverse % _PRIME, {}):
-                    return (
-                        scaled
-                        if order is None
-                        else self.call(primitives.permute, scaled, order=order)
-                    )
+                    return self.call(primitives.permute, scaled, order=order) if order else scaled
         (product,) = super().emit(op, inputs, attributes, specs)
         self._products[(left, right), settings].append((pow(size, -1, _PRIME), product))
         return product

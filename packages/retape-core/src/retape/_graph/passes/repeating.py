@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from retape._core.fusable import Fusable
+from retape._core.fusable import is_elementwise
 from retape._core.op import Attributes, Op
 from retape._devices import layout, loops
 from retape._devices.scalar import topological
@@ -20,10 +20,6 @@ def repeat_trivial_calls(graph: Graph) -> Graph:
     return _Repeating().rebuild(graph)
 
 
-def _is_elementwise(op: Op) -> bool:
-    return isinstance(op, Fusable) and not op._reduces
-
-
 class _Repeating(Builder):
     def __init__(self) -> None:
         super().__init__()
@@ -32,7 +28,7 @@ class _Repeating(Builder):
     def emit(
         self, op: Op, inputs: Sequence[Any], attributes: Attributes, specs: Sequence[Spec] = ()
     ) -> tuple[Value, ...]:
-        if not _is_elementwise(op):
+        if not is_elementwise(op):
             return super().emit(op, inputs, attributes, specs)
         shape = layout.broadcast_shapes(op.name, [x.spec.shape for x in inputs if x])
         repeats = {

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from retape._core import host
+from retape._core import host, primitives
 from retape._core.tensor import Tensor, wrap
 from retape._devices.dtypes import dtype
 from retape._devices.layout import Shape
@@ -47,7 +47,7 @@ class _Pickler(pickle.Pickler):
 
 
 def _rebuilt(values: NDArray[Any], order: Shape, kind: dtype) -> Tensor:
-    array = values.transpose(sorted(range(len(order)), key=order.__getitem__))
+    array = values.transpose(primitives.inverted(order))
     x = host.borrow("DataLoader", array.view("float16") if array.dtype == "uint16" else array)
     spec = Spec(array.shape, x._spec.strides, kind, x.device, x._spec.aligned)
     return wrap(spec, x._storage, x._address)
