@@ -8,10 +8,8 @@ from retape.plugin import Sample, hookimpl
 
 @hookimpl
 def retape_modules() -> list[ModuleType]:
-    return [
-        import_module(f"{__name__}.{name}")
-        for name in ("ops", "functions", "activation_ops", "activations")
-    ]
+    names = "ops", "functions", "operators", "activation_ops", "activations"
+    return [import_module(f"{__name__}.{name}") for name in names]
 
 
 @hookimpl

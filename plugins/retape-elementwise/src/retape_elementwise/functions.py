@@ -1,8 +1,8 @@
-"""PyTorch's elementwise functions, with their operators and in-place forms."""
+"""PyTorch's elementwise functions, with their in-place forms."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, overload
 
 import numpy as np
@@ -13,8 +13,14 @@ from retape.plugin import Op, TensorOrNumber, check_tensors, export, in_place, p
 from retape_elementwise import ops
 
 _Call = tuple[Op, Sequence[Tensor | None], dict[str, Any]]
-_OPERANDS = (Tensor, int, float, np.generic, np.ndarray)
 _SMALL_POWERS = range(-4, 9)
+_REFUSED = {
+    **dict.fromkeys((ops.sub, ops.neg, ops.remainder, ops.floor_divide), (retape.bool,)),
+    **dict.fromkeys(
+        (ops.bitwise_and, ops.bitwise_or, ops.bitwise_xor, ops.bitwise_not),
+        (retape.float32, retape.float64),
+    ),
+}
 
 
 def _run(call: _Call) -> Tensor:
@@ -39,15 +45,6 @@ def _operands(op: Op, values: Sequence[Any], floating: bool) -> Sequence[Tensor]
             f"{op.name}: not supported for {operands[0].dtype.name} tensors; use .to(dtype)"
         )
     return operands
-
-
-_REFUSED = {
-    **dict.fromkeys((ops.sub, ops.neg, ops.remainder, ops.floor_divide), (retape.bool,)),
-    **dict.fromkeys(
-        (ops.bitwise_and, ops.bitwise_or, ops.bitwise_xor, ops.bitwise_not),
-        (retape.float32, retape.float64),
-    ),
-}
 
 
 def _unary(op: Op, *aliases: str, floating: bool = False) -> tuple[Any, Any]:
@@ -428,34 +425,3 @@ def masked_fill(input: Tensor, mask: Tensor, value: TensorOrNumber) -> Tensor:
 def masked_fill_(self: Tensor, mask: Tensor, value: TensorOrNumber) -> Tensor:
     """`masked_fill`, in place."""
     return _write(self, _filling(self, mask, value))
-
-
-def _operator(name: str, function: Callable[[Any, Any], Tensor], *, swapped: bool = False) -> Any:
-    def method(self: Tensor, other: TensorOrNumber) -> Tensor:
-        if not isinstance(other, _OPERANDS):
-            return NotImplemented
-        return function(other, self) if swapped else function(self, other)
-
-    return _named(method, f"__{name}__", "", "Tensor")
-
-
-def _operators(name: str, function: Any, in_place: Any) -> tuple[Any, ...]:
-    reflected = _operator(f"r{name}", function, swapped=True)
-    return _operator(name, function), reflected, _operator(f"i{name}", in_place)
-
-
-def _plus(x: Any, y: Any) -> Tensor:
-    return plugin.add(*promote("add", x, y))
-
-
-_add, _radd, _iadd = _operators("add", _plus, add_)
-_sub, _rsub, _isub = _operators("sub", sub, sub_)
-_mul, _rmul, _imul = _operators("mul", mul, mul_)
-_truediv, _rtruediv, _itruediv = _operators("truediv", div, div_)
-_floordiv, _rfloordiv, _ifloordiv = _operators("floordiv", floor_divide, floor_divide_)
-_mod, _rmod, _imod = _operators("mod", remainder, remainder_)
-_pow, _rpow, _ipow = _operators("pow", pow, pow_)
-_and, _rand, _iand = _operators("and", bitwise_and, bitwise_and_)
-_or, _ror, _ior = _operators("or", bitwise_or, bitwise_or_)
-_xor, _rxor, _ixor = _operators("xor", bitwise_xor, bitwise_xor_)
-_eq, _ne, _lt, _le, _gt, _ge = (_operator(f.__name__, f) for f in (eq, ne, lt, le, gt, ge))

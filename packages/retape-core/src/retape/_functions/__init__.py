@@ -8,8 +8,20 @@ from retape._functions import (
     exchange,
     legacy,
     printing,
+    reading,
     resources,
     views,
 )
 
-MODULES = (conversion, creation, defaults, diagonals, exchange, legacy, printing, resources, views)
+MODULES = (
+    conversion,
+    creation,
+    defaults,
+    diagonals,
+    exchange,
+    legacy,
+    printing,
+    reading,
+    resources,
+    views,
+)

@@ -1,4 +1,4 @@
-"""Copies, casts, moves between devices, and reading values back."""
+"""Copies, casts, and moves between devices."""
 
 from __future__ import annotations
 
@@ -180,102 +180,7 @@ def zero_(self: Tensor) -> Tensor:
     return fill_(self, 0)
 
 
-def readable(x: Tensor) -> np.ndarray[Any, Any]:
-    """The values as an array, from any device and of any dtype."""
-    return host.as_array(x.detach().float() if x.dtype is dtypes.bfloat16 else x)
-
-
-@export("Tensor")
-def numpy(self: Tensor, *, force: bool = False) -> np.ndarray[Any, Any]:
-    """An array that shares this tensor's memory. `force` detaches and copies if it must."""
-    if self.requires_grad and not force:
-        raise RuntimeError("numpy: this tensor requires grad; use tensor.detach().numpy() instead")
-    if self.device is not CPU and not force:
-        raise TypeError(f"numpy: can't convert a tensor on {self.device}; use tensor.cpu() first")
-    if self.dtype is dtypes.bfloat16:
-        raise TypeError("numpy: NumPy has no bfloat16; use tensor.float() first")
-    return host.as_array(self)
-
-
-@export("Tensor.__array__")
-def _array(self: Tensor, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
-    shared = numpy(self)
-    array = shared.astype(dtype or shared.dtype, copy=bool(copy))
-    if copy is False and array is not shared:
-        raise ValueError(f"array: {shared.dtype} to {array.dtype} needs a copy; omit copy=False")
-    return array
-
-
-@export("Tensor.__array_wrap__")
-def _array_wrap(self: Tensor, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
-    """What a NumPy function of a tensor returns is a tensor too, if its dtype allows."""
-    array = np.asarray(array)
-    shareable = array.dtype.name in dtypes.BY_NAME and min(array.strides, default=0) >= 0
-    return host.borrow("__array_wrap__", array) if shareable else array
-
-
-@export("Tensor")
-def tolist(self: Tensor) -> Any:
-    """The values as nested lists of Python numbers."""
-    return readable(self).tolist()
-
-
-@export("Tensor")
-def item(self: Tensor) -> Any:
-    """The only element, as a Python number."""
-    if self.numel() != 1:
-        raise RuntimeError(
-            f"item: a Tensor with {self.numel()} elements cannot be converted to Scalar; "
-            "use tolist(), or reduce it first"
-        )
-    return readable(self).item()
-
-
-@export("Tensor.__bool__")
-def _truth(self: Tensor) -> bool:
-    if self.numel() != 1:
-        raise RuntimeError(
-            f"Boolean value of Tensor with {self.numel()} values is ambiguous; use .any() or .all()"
-        )
-    return bool(item(self))
-
-
-@export("Tensor.__float__")
-def _float(self: Tensor) -> float:
-    return float(item(self))
-
-
-@export("Tensor.__int__")
-def _int(self: Tensor) -> int:
-    return int(item(self))
-
-
-@export("Tensor.__index__")
-def _index(self: Tensor) -> int:
-    if self.is_floating_point() or self.numel() != 1:
-        raise TypeError("only integer tensors of a single element can be converted to an index")
-    return int(item(self))
-
-
-@export("retape")
-def is_tensor(obj: object) -> bool:
-    """Whether `obj` is a Tensor."""
-    return isinstance(obj, Tensor)
-
-
-@export("retape")
-def numel(input: Tensor) -> int:
-    """How many elements the tensor has."""
-    return input.numel()
-
-
-@export("retape")
-def is_floating_point(input: Tensor) -> bool:
-    """Whether the tensor's dtype is a floating-point one."""
-    return input.is_floating_point()
-
-
-def _attributes(x: Tensor) -> dict[str, Any]:
+def attached(x: Tensor) -> dict[str, Any]:
     """What a user or a subclass has attached to a tensor."""
     own = ("_spec", "_storage", "_address")
     return {k: v for k, v in vars(x).items() if k not in own and not hasattr(Tensor, k)}
@@ -289,7 +194,7 @@ def _posing_as(x: Tensor, values: Tensor) -> Tensor:
 @export("Tensor.__copy__")
 def _shallow_copy(self: Tensor) -> Tensor:
     twin = _posing_as(self, self.detach())
-    vars(twin).update(_attributes(self))
+    vars(twin).update(attached(self))
     return twin
 
 
@@ -298,7 +203,7 @@ def _deep_copy(self: Tensor, memo: dict[int, Any]) -> Tensor:
     if not self.is_leaf:
         raise RuntimeError("deepcopy: a copy would lose this tensor's history; detach() it first")
     twin = memo[id(self)] = _posing_as(self, clone(self.detach()))
-    vars(twin).update(deepcopy(_attributes(self), memo))
+    vars(twin).update(deepcopy(attached(self), memo))
     if type(self) is Tensor:  # as in PyTorch, a Parameter leaves its gradient behind
         twin.grad = deepcopy(self.grad, memo)
     return twin
@@ -308,7 +213,7 @@ def _deep_copy(self: Tensor, memo: dict[int, Any]) -> Tensor:
 def _pickled(self: Tensor, protocol: Any) -> tuple[Any, ...]:
     stored, order = host.as_array(self), self._spec.order
     contents = np.array(stored.transpose(order), order="C"), order, self.dtype, str(self.device)
-    return _unpickled, (type(self), *contents, self.requires_grad), _attributes(self) or None
+    return _unpickled, (type(self), *contents, self.requires_grad), attached(self) or None
 
 
 def _unpickled(

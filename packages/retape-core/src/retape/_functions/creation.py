@@ -19,15 +19,10 @@ from retape._devices.dtypes import Number, dtype
 from retape._devices.layout import Shape
 from retape._devices.scalar import Over, Scalar, pow, where
 from retape._devices.spec import Spec
-from retape._functions.conversion import (
-    checked_dtype,
-    memory_format,
-    order_for,
-    preserve_format,
-    readable,
-)
+from retape._functions.conversion import checked_dtype, memory_format, order_for, preserve_format
 from retape._functions.defaults import or_default
 from retape._functions.exchange import from_cuda_array
+from retape._functions.reading import readable
 
 
 def _values(data: Any) -> Any:

@@ -15,7 +15,7 @@ from retape._core.registry import export
 from retape._core.tensor import Tensor
 from retape._devices import dtypes
 from retape._devices.device import CPU
-from retape._functions.conversion import readable
+from retape._functions.reading import readable
 
 _PREFIX = "tensor("
 

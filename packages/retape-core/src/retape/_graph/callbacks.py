@@ -20,7 +20,8 @@ from retape._graph.recording import listening
 from retape._graph.tapes import End
 from retape._graph.tracing import Trace, refuse
 from retape.autograd._engine import history, key
-from retape.autograd.function import Function, FunctionCtx, _FunctionNode, _with_edge
+from retape.autograd._function_node import FunctionNode, with_edge
+from retape.autograd.function import Function, FunctionCtx
 
 
 def _refuse_later(line: str, what: str, *_: object) -> NoReturn:
@@ -50,7 +51,7 @@ class _Held:
 
     def real(self, made: Sequence[Tensor], node: Node) -> Tensor:
         edge = None if self.input is None else node.edges[self.input]
-        return _with_edge(made[self.number], edge if self.output is None else (node, self.output))
+        return with_edge(made[self.number], edge if self.output is None else (node, self.output))
 
 
 class _Context(NamedTuple):
@@ -65,7 +66,7 @@ class _Context(NamedTuple):
         return [x for x in (*leaves, *(self.saved or ())) if isinstance(x, _Held)]
 
 
-def _context(node: _FunctionNode, trace: Trace) -> _Context | None:
+def _context(node: FunctionNode, trace: Trace) -> _Context | None:
     """What the node needs for its backward, unless a replay could not provide that."""
     inputs = {key(edge): at for at, edge in enumerate(node.edges) if edge}
 
@@ -109,7 +110,7 @@ class Callbacks:
                 if not trace.python.outlasts_call(hook):
                     hooks.functions[handle] = functools.partial(_refuse_later, line, "adds a hook")
         for node, line in list(trace.functions.items()):
-            assert isinstance(node, _FunctionNode)
+            assert isinstance(node, FunctionNode)
             with listening(trace, trace):
                 context = _context(node, trace)
             self._contexts[node] = context or _Context(_Refusing, {"line": (None, [line])}, [])
@@ -139,7 +140,7 @@ class Callbacks:
     def twin(self, made: Sequence[Tensor], inner: Any, edges: list[Edge | None]) -> Node:
         """The node that eager mode would have recorded in place of `inner`."""
         function, attributes, saved = self._contexts[inner]
-        node = _FunctionNode(function, FunctionCtx(), edges, inner.input_specs)
+        node = FunctionNode(function, FunctionCtx(), edges, inner.input_specs)
         node.expect(inner.output_specs)
         for name, (structure, leaves) in attributes.items():
             real = (x.real(made, node) if isinstance(x, _Held) else x for x in leaves)

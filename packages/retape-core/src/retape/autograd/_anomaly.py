@@ -11,7 +11,7 @@ import numpy as np
 from retape._core.state import anomaly, state
 from retape._core.tape import Node
 from retape._core.tensor import Tensor
-from retape._functions.conversion import readable
+from retape._functions.reading import readable
 
 
 def is_anomaly_enabled() -> bool:

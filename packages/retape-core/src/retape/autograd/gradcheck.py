@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from retape._core.state import GradMode, enable_grad
 from retape._core.tensor import Tensor
 from retape._devices import dtypes
-from retape._functions.conversion import readable
+from retape._functions.reading import readable
 from retape.autograd._engine import history, key, propagate
 from retape.autograd._gradients import grad
 

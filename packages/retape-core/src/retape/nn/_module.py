@@ -5,7 +5,7 @@ from __future__ import annotations
 import textwrap
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, ClassVar, NamedTuple, Self, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 from retape._core.diagnosis import explain
 from retape._core.hooks import RemovableHandle
@@ -16,23 +16,12 @@ from retape._core.tensor import Tensor
 from retape._devices import dtypes
 from retape._devices.device import DeviceLike
 from retape._functions import conversion
+from retape.nn._loading import IncompatibleKeys, load
 from retape.nn.parameter import Parameter
 
 _T = TypeVar("_T")
 _Hooks = dict[RemovableHandle, tuple[Callable[..., Any], bool]]  # whether each takes kwargs
 _TABLES = ("_parameters", "_buffers", "_modules")
-
-
-class IncompatibleKeys(NamedTuple):
-    """What `load_state_dict` could not match."""
-
-    missing_keys: list[str]
-    unexpected_keys: list[str]
-
-    def __repr__(self) -> str:
-        if not any(self):
-            return "<All keys matched successfully>"
-        return f"IncompatibleKeys(missing_keys={self[0]}, unexpected_keys={self[1]})"
 
 
 def _add_hook(hooks: _Hooks, hook: Any, prepend: bool, with_kwargs: bool) -> RemovableHandle:
@@ -293,37 +282,13 @@ class Module(Observed):
         self, state_dict: Mapping[str, Tensor], strict: bool = True
     ) -> IncompatibleKeys:
         """Copy values into the parameters and buffers. Nothing changes if there is an error."""
-        if not isinstance(state_dict, Mapping):
-            raise TypeError(f"load_state_dict: expected a dict, got {type(state_dict).__name__}")
-        own = Module.state_dict(self)
         optional = {
             _joined(path, name)
             for path, module in self.named_modules(remove_duplicate=False)
             for name in module._optional_state
         }
-        missing = [name for name in own if name not in state_dict and name not in optional]
-        unexpected = [name for name in state_dict if name not in own]
-        pairs = [(name, own[name], value) for name, value in state_dict.items() if name in own]
-        problems = [
-            f"{kind} key(s) in state_dict: {', '.join(map(repr, names))}; strict=False allows this"
-            for kind, names in (("Missing", missing), ("Unexpected", unexpected))
-            if strict and names
-        ]
-        for name, target, value in pairs:
-            if not isinstance(value, Tensor):
-                problems.append(f"{name} is a {type(value).__name__}; use retape.tensor() on it")
-            elif value.shape != target.shape:
-                problems.append(
-                    f"size mismatch for {name}: the checkpoint has {list(value.shape)} and the "
-                    f"model {list(target.shape)}"
-                )
-        if problems:
-            heading = f"Error(s) in loading state_dict for {type(self).__name__}:"
-            raise RuntimeError("\n\t".join([heading, *problems]))
-        with no_grad():
-            for _, target, value in pairs:
-                conversion.copy_(target, value)
-        return IncompatibleKeys(missing, unexpected)
+        owner, own = type(self).__name__, Module.state_dict(self)
+        return load(owner, own, state_dict, optional=optional, strict=strict)
 
     # Changing the whole tree
 

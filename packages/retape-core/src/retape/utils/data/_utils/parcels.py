@@ -17,7 +17,7 @@ from retape._core.tensor import Tensor, wrap
 from retape._devices.dtypes import dtype
 from retape._devices.layout import Shape
 from retape._devices.spec import Spec
-from retape._functions.conversion import _attributes
+from retape._functions.conversion import attached
 from retape.utils.data._utils.segments import Borrower, Bytes, Lender, Segment
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ class Parcel(NamedTuple):
 
 class _Pickler(pickle.Pickler):
     def reducer_override(self, x: Any) -> Any:
-        if type(x) is not Tensor or not x.is_cpu or x.requires_grad or _attributes(x):
+        if type(x) is not Tensor or not x.is_cpu or x.requires_grad or attached(x):
             return NotImplemented
         order = x._spec.order
         values = np.require(host.as_array(x).transpose(order), requirements=["C", "W"])

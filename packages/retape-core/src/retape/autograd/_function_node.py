@@ -1,0 +1,158 @@
+"""The node that a call of a `Function` leaves on the tape."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from retape._core import primitives, writes
+from retape._core.state import GradMode, state
+from retape._core.tape import Node, Saved
+from retape._core.tensor import Edge, Tensor
+from retape._devices.scalar import as_tuple
+from retape._devices.spec import Spec
+from retape.autograd._engine import presentable
+
+if TYPE_CHECKING:
+    from retape.autograd.function import Function, FunctionCtx
+
+
+def method_of(function: type[Function], name: str) -> Any:
+    if not hasattr(function, name):
+        raise NotImplementedError(f"{function.__name__} has no {name}; define that static method")
+    return getattr(function, name)
+
+
+def _view_of(x: Tensor) -> Tensor:
+    """A view with no history, which the tape does not let anyone write through."""
+    with GradMode(False):
+        return primitives.whole_view(x)
+
+
+def unrecorded(x: Tensor) -> Tensor:
+    return _view_of(x) if x.requires_grad else x
+
+
+def _is_among(x: object, things: Sequence[object]) -> bool:
+    return any(x is thing for thing in things)
+
+
+def record(node: FunctionNode, inputs: Sequence[Any], outputs: list[Any]) -> None:
+    """Make `node` the history of `outputs`, replacing those that have a history of their own."""
+    ctx, name = node.ctx, node.title
+    if not all(_is_among(x, inputs) and _is_among(x, outputs) for x in ctx._dirty):
+        raise RuntimeError(f"{name}: mark_dirty takes only inputs that forward also returns")
+    for x in ctx._dirty:
+        writes.check_writable(name, x, recorded=True)
+        x._storage.version += 1
+    node.expect([x._spec if isinstance(x, Tensor) else None for x in outputs])
+    produced: dict[int, int] = {}
+    for index, x in enumerate(outputs):
+        if not isinstance(x, Tensor):
+            continue
+        if state.observer is not None:
+            state.observer.touch(x)
+        if not x.is_floating_point() or _is_among(x, ctx._constant):
+            outputs[index] = unrecorded(x)
+        elif _is_among(x, ctx._dirty) and id(x) not in produced:
+            writes.set_history(x, (node, index))
+            produced[id(x)] = index
+        else:
+            foreign = x.requires_grad and id(x) not in produced
+            if foreign or _is_among(x, inputs) or not x._storage.writable:
+                outputs[index] = x = _view_of(x)
+            x._set_edge((node, index))
+            produced[id(x)] = index
+    node.save(ctx._to_save, produced)
+    ctx._to_save = ctx._dirty = ctx._constant = ()
+    if state.observer is not None:
+        state.observer.add_function(node)
+
+
+class FunctionNode(Node):
+    """`inputs` holds all saved tensors, and `produced` says which output each one is, if any."""
+
+    __slots__ = ("ctx", "function", "output_specs", "produced")
+    custom = True
+
+    def __init__(
+        self,
+        function: type[Function],
+        ctx: FunctionCtx,
+        edges: Sequence[Edge | None],
+        input_specs: list[Spec | None],
+    ) -> None:
+        self._begin(edges)
+        self.function, self.ctx, self.input_specs = function, ctx, input_specs
+        self.inputs, self.outputs = {}, {}
+        ctx._node = weakref.ref(self)
+
+    @property
+    def title(self) -> str:
+        return self.function.__name__
+
+    def name(self) -> str:
+        return f"{self.title}Backward"
+
+    def expect(self, output_specs: Sequence[Spec | None]) -> None:
+        self.output_specs, self.output_count = output_specs, len(output_specs)
+
+    def save(self, tensors: Sequence[Tensor | None], outputs: Mapping[int, int]) -> None:
+        """`outputs` has the index of each of this node's outputs, by its id."""
+        self.produced = [outputs.get(id(x)) for x in tensors]
+        for at, x in enumerate(tensors):
+            edge = None if x is None or id(x) in outputs else x._gradient_edge()
+            self.inputs[at] = None if x is None else Saved.of(x, edge)
+
+    def saved_tensors(self) -> tuple[Tensor | None, ...]:
+        return tuple(map(self._saved_tensor, range(len(self.produced))))
+
+    def _saved_tensor(self, at: int) -> Tensor | None:
+        if (saved := self._unpack(self.inputs, at)) is None:
+            return None
+        index = self.produced[at]
+        return with_edge(saved, saved._edge if index is None else (self, index))
+
+    def backward(self, grads: Sequence[Tensor | None], wanted: Sequence[bool]) -> list[Any]:
+        materialize = self.ctx._materialize_grads
+        given = [
+            presentable(grad, spec) if spec and (grad is not None or materialize) else None
+            for grad, spec in zip(grads, self.output_specs)
+        ]
+        results = list(as_tuple(method_of(self.function, "backward")(self.ctx, *given)))
+        count = len(self.edges)
+        if len(results) < count or any(x is not None for x in results[count:]):
+            raise RuntimeError(
+                f"{self.title}: backward returned an incorrect number of gradients (expected "
+                f"{count}, got {len(results)}); return one, or None, for each input of forward"
+            )
+        for index, grad in enumerate(results[:count]):
+            if grad is not None:
+                self._check_gradient(index, grad)
+        return results[:count]
+
+    def _check_gradient(self, index: int, grad: Any) -> None:
+        spec, start = self.input_specs[index], f"{self.title}: backward returned"
+        if spec is None:
+            raise RuntimeError(f"{start} a gradient for input {index}, not a tensor; return None")
+        if self.edges[index] is None:
+            return
+        if not isinstance(grad, Tensor):
+            raise RuntimeError(f"{start} a {type(grad).__name__} at {index}; return Tensor or None")
+        sizes = zip(reversed(spec.shape), reversed(grad.shape))
+        sums_to_input = grad.ndim >= spec.ndim and all(n in (1, m) for n, m in sizes)
+        if not sums_to_input or grad.device is not spec.device:
+            raise RuntimeError(
+                f"{start} an invalid gradient at index {index}: got {grad._spec} for an input of "
+                f"{spec}; return one of the input's shape and device"
+            )
+
+
+def with_edge(tensor: Tensor, edge: Edge | None) -> Tensor:
+    """The tensor's memory with this history. For a leaf's own memory, that is the leaf."""
+    if edge is not None and isinstance(edge[0], Tensor) and edge[0]._storage is tensor._storage:
+        return edge[0]
+    twin = tensor.detach()
+    twin._set_edge(edge)
+    return twin
