@@ -93,6 +93,18 @@ def test_ranks_take_the_gpus_of_their_host_in_turn(python):
     assert python("-c", script, LOCAL_RANK="3", RETAPE_CUDA="emulate").stdout == "cuda:1 cuda:0\n"
 
 
+def test_a_rank_seeds_and_restores_its_own_gpu(python):
+    script = """
+        import retape, retape_testing.emulator as emulator
+        emulator.device_count = lambda: 2
+        retape.cuda.manual_seed_all(1)
+        retape.cuda.manual_seed(7)
+        states = [retape.cuda.get_rng_state(name) for name in ("cuda:0", "cuda:1", "cuda")]
+        print([retape.Generator().set_state(state).initial_seed() for state in states])
+    """
+    assert python("-c", script, LOCAL_RANK="1", RETAPE_CUDA="emulate").stdout == "[1, 7, 7]\n"
+
+
 heard = []
 
 

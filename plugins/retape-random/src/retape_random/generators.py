@@ -174,7 +174,8 @@ def _gpu_default(device: Device = "cuda") -> Generator:
     place = retape.device(device)
     if place.type != "cuda":
         raise ValueError(f"expected a CUDA device, such as 'cuda' or 0, but got {device!r}")
-    return _default(retape.device("cuda", place.index or 0))
+    index = retape.cuda.current_device() if place.index is None else place.index
+    return _default(retape.device("cuda", index))
 
 
 @export("cuda.manual_seed")
