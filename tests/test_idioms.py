@@ -67,6 +67,18 @@ def outcome(source, framework):
         "(t.ones(2, requires_grad=True) * 2).detach_()",
         "t.ones(2)[0].detach_()",
         "t.tensor([1.0, 3]).clamp_min(2).clamp_max_(max=2.5)",
+        "t.tensor([1.0, 3]).clamp_min(max=2)",
+        "t.tensor([1.0, 3]).clamp_max_(2, min=1)",
+        "t.tensor([1.0, 3]).clamp_min()",
+        "(x := t.ones(2)).to(t.float32, False, True) is x",
+        "(x := t.ones(2)).to('cpu', t.float32, True, True) is x",
+        "(x := t.ones(2)).to('cpu', t.float32, True) is x",
+        "t.full((2,), t.tensor(3.0))",
+        "t.ones(2).new_full((2,), t.tensor(3))",
+        "t.nn.functional.leaky_relu(-t.ones(2), t.tensor(0.5))",
+        "t.full((2,), t.ones(2))",
+        "t.full((2,), t.tensor(3.0, requires_grad=True))",
+        "t.nn.functional.dropout2d(t.ones(1, 1, 2, 2), 7, training=False)",
         "t.tensor([[1, 2]]).tile(2)",
         "f'{t.tensor(1.25):.1f} {t.tensor(3):03d} {t.tensor(0.5)} {t.tensor([1.0])}'",
         "f'{t.tensor([1.0, 2.0]):.1f}'",
@@ -75,6 +87,27 @@ def outcome(source, framework):
 )
 def test_as_in_pytorch(source):
     assert outcome(source, retape) == outcome(source, torch)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "F.mse_loss(x, x[:1])",
+        "nn.L1Loss()(x, x[:1])",
+        "F.kl_div(x, x)",
+        "F.mse_loss(x, x, size_average=False)",
+        "x[:1].var()",
+        "F.softmax(x)",
+        "nn.Sequential(nn.InstanceNorm1d(3))(x.expand(1, 2))",
+        "retape.cuda.amp.autocast()",
+    ],
+)
+def test_a_warning_names_the_callers_line(source, monkeypatch):
+    monkeypatch.setattr(retape.cuda, "is_available", lambda: False)
+    names = {"retape": retape, "nn": retape.nn, "F": retape.nn.functional, "x": retape.ones(2)}
+    with pytest.warns(UserWarning) as caught:
+        eval(compile(source, "script.py", "eval"), names)
+    assert [warning.filename for warning in caught] == ["script.py"]
 
 
 def test_tensor_types_on_cuda():

@@ -69,6 +69,16 @@ def test_layers_tell_too_and_the_rest_works(without):
     without(["conv", "pooling", "normalization"], script)
 
 
+def test_a_jacobian_tells_too(without):
+    script = """
+        import retape
+
+        with pytest.raises(AttributeError, match="install retape-indexing"):
+            retape.autograd.functional.jacobian(retape.clone, retape.ones(2))
+    """
+    without(["indexing"], script)
+
+
 def test_a_plugin_that_failed_tells_why(without):
     script = """
         import sys

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-import warnings
 from importlib import import_module
 from typing import Any, TypeVar
+
+from retape._core.origins import warn
 
 __all__ = ["GradScaler", "autocast"]
 
@@ -15,7 +16,7 @@ _T = TypeVar("_T")
 def _refuse(name: str, device: str) -> None:
     """As in PyTorch, a switch for a GPU that is not there turns itself off."""
     if device == "cuda" and not import_module("retape.cuda").is_available():
-        warnings.warn(f"{name}: CUDA is not available, so this is switched off", stacklevel=3)
+        warn(f"{name}: CUDA is not available, so this is switched off")
         return
     raise NotImplementedError(
         f"{name}: arithmetic on float16 and bfloat16 is not supported; pass enabled=False"

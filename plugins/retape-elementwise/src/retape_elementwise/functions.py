@@ -357,21 +357,28 @@ def clamp_(
     return _write(input, _clamping(input, min, max))
 
 
-def _one_sided(side: str) -> tuple[Any, Any]:
-    def function(input: Tensor, *bound: TensorOrNumber, **named: TensorOrNumber) -> Tensor:
-        return clamp(input, **dict(zip([side], bound, strict=not named)), **named)
-
-    def method(input: Tensor, *bound: TensorOrNumber, **named: TensorOrNumber) -> Tensor:
-        return clamp_(input, **dict(zip([side], bound, strict=not named)), **named)
-
-    name, doc = f"clamp_{side}", f"`clamp` with only a `{side}`"
-    return (
-        _named(function, name, f"{doc}.", "retape", "Tensor"),
-        _named(method, f"{name}_", f"{doc}, in place.", "retape", "Tensor"),
-    )
+@export("retape", "Tensor")
+def clamp_min(input: Tensor, min: TensorOrNumber) -> Tensor:
+    """`clamp` with only a `min`."""
+    return clamp(input, min=min)
 
 
-(clamp_min, clamp_min_), (clamp_max, clamp_max_) = map(_one_sided, ("min", "max"))
+@export("retape", "Tensor")
+def clamp_min_(input: Tensor, min: TensorOrNumber) -> Tensor:
+    """`clamp` with only a `min`, in place."""
+    return clamp_(input, min=min)
+
+
+@export("retape", "Tensor")
+def clamp_max(input: Tensor, max: TensorOrNumber) -> Tensor:
+    """`clamp` with only a `max`."""
+    return clamp(input, max=max)
+
+
+@export("retape", "Tensor")
+def clamp_max_(input: Tensor, max: TensorOrNumber) -> Tensor:
+    """`clamp` with only a `max`, in place."""
+    return clamp_(input, max=max)
 
 
 def _choice(name: str, condition: Tensor, x: Any, y: Any) -> _Call:

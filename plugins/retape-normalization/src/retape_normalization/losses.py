@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import math
-import warnings
 
 import retape
 from retape import Tensor
-from retape.plugin import check_floating, export, integer, number, promote
+from retape.plugin import check_floating, export, integer, number, promote, warn
 from retape_normalization import loss_ops
 
 
@@ -23,10 +22,9 @@ def _reduced(name: str, losses: Tensor, reduction: str, shares: Tensor | None = 
 def _errors(name: str, input: Tensor, target: Tensor) -> Tensor:
     input, target = promote(name, input, target)
     if input.shape != target.shape:
-        warnings.warn(
+        warn(
             f"{name}: the target's shape {list(target.shape)} differs from the input's "
-            f"{list(input.shape)}, and broadcasting them is likely a mistake; make them equal",
-            stacklevel=3,
+            f"{list(input.shape)}, and broadcasting them is likely a mistake; make them equal"
         )
     return input - target
 
@@ -100,10 +98,9 @@ def kl_div(
     if reduction == "batchmean":
         return losses.sum() / (len(input) if input.ndim else 1)
     if reduction == "mean":
-        warnings.warn(
+        warn(
             "kl_div: reduction='mean' also divides by the number of classes; "
-            "for the divergence as it is defined, use 'batchmean'",
-            stacklevel=2,
+            "for the divergence as it is defined, use 'batchmean'"
         )
     return _reduced("kl_div", losses, reduction)
 

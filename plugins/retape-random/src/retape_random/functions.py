@@ -297,7 +297,7 @@ def _channel_dropout(rank: int) -> Any:
     ) -> Tensor:
         # As in PyTorch, `dropout2d` never takes its input for one without a batch.
         kept = 1 if input.ndim == rank + 1 and rank != 2 else 2
-        if not training or not _probability(name, p, ValueError):
+        if not _probability(name, p, ValueError) or not training:
             return input
         scales = dropout(input.new_ones(*input.shape[:kept], *[1] * (input.ndim - kept)), p)
         return input.mul_(scales) if inplace else input * scales

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
 from typing import Any
 
 import retape
@@ -17,6 +16,7 @@ from retape.plugin import (
     number,
     promote,
     reshaped,
+    warn,
 )
 from retape_reductions import ops, ordering, products
 from retape_reductions.arguments import (
@@ -202,10 +202,9 @@ def _variance(
     dims = some_dims(name, x, dim)
     count = math.prod(x.shape[d] for d in dims)
     if (freedom := float(count - number(name, correction))) <= 0:
-        warnings.warn(
+        warn(
             f"{name}: degrees of freedom is <= 0; correction={correction} should be less than "
-            f"the number of elements reduced, {count}",
-            stacklevel=4,
+            f"the number of elements reduced, {count}"
         )
     return ops.var(x, freedom=max(freedom, 0.0), dims=dims), dims
 
@@ -343,7 +342,7 @@ def _normalized(op: Op, x: Tensor, dim: int | None, dtype: retape.dtype | None) 
     check_floating(op.name, x)
     if dim is None:
         dim = 0 if x.ndim in (0, 1, 3) else 1
-        warnings.warn(f"{op.name}: choosing dim={dim} is deprecated; pass dim", stacklevel=4)
+        warn(f"{op.name}: choosing dim={dim} is deprecated; pass dim")
     return op(x, dims=(dimension(op.name, dim, x.ndim),)[: x.ndim])
 
 

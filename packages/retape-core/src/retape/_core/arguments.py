@@ -82,10 +82,7 @@ def number(name: str, value: Any, *, stored_as: dtype | None = None) -> Number:
     if isinstance(value, np.generic | np.ndarray) and value.ndim == 0:
         value = value.item()
     if not isinstance(value, Number):
-        raise TypeError(
-            f"{name}: expected a Tensor or a number, got {type(value).__name__}; "
-            "convert it with retape.tensor()"
-        )
+        value = _held_number(name, value)
     if stored_as is not None and stored_as._kind is dtypes.Kind.INTEGER:
         limits = np.iinfo(stored_as._numpy)
         # As in PyTorch, uint8 wraps a negative integer around.
@@ -96,6 +93,21 @@ def number(name: str, value: Any, *, stored_as: dtype | None = None) -> Number:
                 "use a wider dtype"
             )
     return value
+
+
+def _held_number(name: str, value: Any) -> Any:
+    """As in PyTorch, a 0-d tensor that needs no gradient stands for its value."""
+    if not isinstance(value, Tensor):
+        raise TypeError(
+            f"{name}: expected a Tensor or a number, got {type(value).__name__}; "
+            "convert it with retape.tensor()"
+        )
+    if value.ndim or value.requires_grad:
+        raise TypeError(
+            f"{name}: expected a number, or a 0-d tensor that does not require grad, got a tensor "
+            f"of shape {list(value.shape)}; use .item()"
+        )
+    return value.item()
 
 
 def result_type(*operands: TensorOrNumber) -> dtype:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import functools
 import inspect
-import warnings
 from collections.abc import Callable
 from types import CodeType
 from typing import Any, TypeVar, cast
 
 from retape._core.diagnosis import explain
+from retape._core.origins import warn
 from retape._core.tensor import Tensor
 
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -86,10 +86,7 @@ def taking_old_reductions(function: _F) -> _F:
         if size_average is not None or reduce is not None:
             combined = "mean" if size_average is None or size_average else "sum"
             kwargs["reduction"] = combined if reduce is None or reduce else "none"
-            warnings.warn(
-                f"size_average and reduce are outdated; use reduction={kwargs['reduction']!r}",
-                stacklevel=2,
-            )
+            warn(f"size_average and reduce are outdated; use reduction={kwargs['reduction']!r}")
         return function(*args, **kwargs)
 
     return cast(_F, translating)

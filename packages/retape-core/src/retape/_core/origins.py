@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import sys
 import sysconfig
+import warnings
 from types import FrameType
 
 _LIBRARY_FOLDERS = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
@@ -32,3 +33,11 @@ def user_line() -> str:
     while frame is not None and is_retape(frame.f_globals.get("__name__") or ""):
         frame = frame.f_back
     return "" if frame is None else f"{frame.f_code.co_filename}:{frame.f_lineno}"
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn at the innermost line outside retape and the packages named `retape_*`."""
+    frame, level = sys._getframe(1), 2
+    while frame.f_back is not None and is_retape(frame.f_globals.get("__name__") or ""):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)

@@ -93,13 +93,13 @@ def clamp(input: Tensor, min: Tensor | bool | int | float | None = None, max: Te
     """Each element, but at least `min` and at most `max`."""
 def clamp_(input: Tensor, min: Tensor | bool | int | float | None = None, max: Tensor | bool | int | float | None = None) -> Tensor:
     """`clamp`, in place."""
-def clamp_max(input: Tensor, *bound: Tensor | bool | int | float, **named: Tensor | bool | int | float) -> Tensor:
+def clamp_max(input: Tensor, max: Tensor | bool | int | float) -> Tensor:
     """`clamp` with only a `max`."""
-def clamp_max_(input: Tensor, *bound: Tensor | bool | int | float, **named: Tensor | bool | int | float) -> Tensor:
+def clamp_max_(input: Tensor, max: Tensor | bool | int | float) -> Tensor:
     """`clamp` with only a `max`, in place."""
-def clamp_min(input: Tensor, *bound: Tensor | bool | int | float, **named: Tensor | bool | int | float) -> Tensor:
+def clamp_min(input: Tensor, min: Tensor | bool | int | float) -> Tensor:
     """`clamp` with only a `min`."""
-def clamp_min_(input: Tensor, *bound: Tensor | bool | int | float, **named: Tensor | bool | int | float) -> Tensor:
+def clamp_min_(input: Tensor, min: Tensor | bool | int | float) -> Tensor:
     """`clamp` with only a `min`, in place."""
 def clip(input: Tensor, min: Tensor | bool | int | float | None = None, max: Tensor | bool | int | float | None = None) -> Tensor:
     """Each element, but at least `min` and at most `max`."""

@@ -188,13 +188,13 @@ class TensorMethods:
         """Each element, but at least `min` and at most `max`."""
     def clamp_(self, min: Tensor | _builtins_bool | _builtins_int | _builtins_float | None = None, max: Tensor | _builtins_bool | _builtins_int | _builtins_float | None = None) -> Tensor:
         """`clamp`, in place."""
-    def clamp_max(self, *bound: Tensor | _builtins_bool | _builtins_int | _builtins_float, **named: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
+    def clamp_max(self, max: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
         """`clamp` with only a `max`."""
-    def clamp_max_(self, *bound: Tensor | _builtins_bool | _builtins_int | _builtins_float, **named: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
+    def clamp_max_(self, max: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
         """`clamp` with only a `max`, in place."""
-    def clamp_min(self, *bound: Tensor | _builtins_bool | _builtins_int | _builtins_float, **named: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
+    def clamp_min(self, min: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
         """`clamp` with only a `min`."""
-    def clamp_min_(self, *bound: Tensor | _builtins_bool | _builtins_int | _builtins_float, **named: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
+    def clamp_min_(self, min: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
         """`clamp` with only a `min`, in place."""
     def clip(self, min: Tensor | _builtins_bool | _builtins_int | _builtins_float | None = None, max: Tensor | _builtins_bool | _builtins_int | _builtins_float | None = None) -> Tensor:
         """Each element, but at least `min` and at most `max`."""

@@ -87,7 +87,7 @@ def destination(name: str, targets: tuple[Any, ...], device: Any, kind: Any) -> 
             kind = target
         elif isinstance(target, DeviceLike) and not isinstance(target, bool):
             device = target
-        elif not (target is None or (position and isinstance(target, bool))):  # non_blocking
+        elif not (target is None or (position and isinstance(target, bool))):  # a flag
             raise TypeError(f"{name}: expected a device, a dtype or a tensor, got {target!r}")
     return None if device is None else resolve(device), checked_dtype(name, kind)
 
@@ -104,6 +104,8 @@ def to(
 ) -> Tensor:
     """This tensor on a device, with a dtype, or both; itself if nothing changes."""
     place, kind = destination("to", targets, device, dtype)
+    if len(targets) > 2 and isinstance(targets[-2], bool):  # non_blocking and copy, by position
+        copy = bool(targets[-1])
     result = self if place in (None, self.device) else primitives.transfer(self, to=place)
     reorder = memory_format is not preserve_format and not is_contiguous(result, memory_format)
     if reorder or kind not in (None, self.dtype) or (copy and result is self):

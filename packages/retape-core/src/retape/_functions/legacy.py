@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import Any, ClassVar
 
 import numpy as np
 
 from retape._core import primitives
 from retape._core.diagnosis import explain
+from retape._core.origins import warn
 from retape._core.registry import export
 from retape._core.tensor import Tensor
 from retape._devices import device as devices
@@ -133,7 +133,7 @@ class _VariableType(type):
                 f"Variable: data has to be a tensor, not {type(data).__name__}; use retape.tensor()"
             )
         if volatile:
-            warnings.warn("Variable: volatile has no effect; use retape.no_grad()", stacklevel=2)
+            warn("Variable: volatile has no effect; use retape.no_grad()")
         return (Tensor() if data is None else data).detach().requires_grad_(requires_grad)
 
     def __instancecheck__(cls, x: object) -> bool:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import sys
-import warnings
 import weakref
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from retape._core import primitives
 from retape._core.hooks import Hooks, RemovableHandle, retain
+from retape._core.origins import warn
 from retape._core.registry import export
 from retape._core.state import GradMode, state
 from retape._core.tensor import Edge, Tensor
@@ -45,10 +45,9 @@ def grad(
     if materialize_grads and allow_unused is False:
         raise ValueError("grad: materialize_grads=True needs allow_unused to be True or unset")
     if not only_inputs:
-        warnings.warn(
+        warn(
             "grad: only_inputs is deprecated and ignored; use backward() to fill .grad",
             FutureWarning,
-            stacklevel=2,
         )
     targets = _tensors("grad", "inputs", inputs)
     goals = [key(edge) for edge in _edges("grad", "inputs", targets)]

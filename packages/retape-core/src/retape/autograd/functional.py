@@ -7,9 +7,9 @@ differentiated again. With `strict`, a result that is zero for lack of any depen
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from importlib import import_module
 from typing import Any
 
-from retape._core.registry import registry
 from retape._core.state import enable_grad
 from retape._core.tensor import Tensor
 from retape._devices.scalar import as_tuple
@@ -254,7 +254,7 @@ class _Call:
             return [x.new_zeros(*like.shape, *x.shape) for x in likes]
         basis = eye(like.numel(), dtype=like.dtype, device=like.device).view(-1, *like.shape)
         rows = [self.filled(_pull([y], xs, [e], self.create_graph), likes, "input") for e in basis]
-        stack = registry.exports["retape", "stack"].value  # a plugin's
+        stack = import_module("retape").stack  # a plugin's
         return [stack(parts).view(like.shape + x.shape) for parts, x in zip(zip(*rows), likes)]
 
     def shaped(self, tensors: Sequence[Tensor], given: object) -> Any:

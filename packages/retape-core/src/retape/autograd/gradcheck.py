@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import itertools
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from retape._core.origins import warn
 from retape._core.state import GradMode, enable_grad
 from retape._core.tensor import Tensor
 from retape._devices import dtypes
@@ -154,10 +154,9 @@ def _variables(arguments: Sequence[Any]) -> list[Tensor]:
         )
     for at, x in enumerate(xs):
         if x.dtype is not dtypes.float64:
-            warnings.warn(
+            warn(
                 f"gradcheck: input {at} is {x.dtype.name}, not double precision, so the check will "
-                "likely fail; convert it with .double()",
-                stacklevel=4,
+                "likely fail; convert it with .double()"
             )
         if any(size > 1 and step == 0 for size, step in zip(x.shape, x.stride())):
             raise RuntimeError(

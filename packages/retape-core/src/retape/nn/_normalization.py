@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import retape
 from retape._core.arguments import integers
 from retape._core.diagnosis import explained
+from retape._core.origins import warn
 from retape._core.tensor import Tensor
 from retape._devices.device import DeviceLike
 from retape._devices.dtypes import dtype
@@ -161,7 +161,7 @@ class _InstanceNorm(_ChannelNorm):
             )
             if self.affine:
                 raise ValueError(problem)
-            warnings.warn(problem, stacklevel=3)
+            warn(problem)
         operands = self.running_mean, self.running_var, self.weight, self.bias
         from_input = self.training or not self.track_running_stats
         out = F.instance_norm(batch, *operands, from_input, self.momentum or 0.0, self.eps)

@@ -15,6 +15,7 @@ from retape._core.arguments import (
 from retape._core.effects import Effect
 from retape._core.fusable import elementwise, reduction
 from retape._core.op import Op, op
+from retape._core.origins import warn
 from retape._core.primitives import add, filled, narrow, reshaped
 from retape._core.registry import export, hookimpl
 from retape._core.samples import Sample, Values
@@ -70,4 +71,5 @@ __all__ = [
     "scalar",
     "sizes",
     "spec_of",
+    "warn",
 ]

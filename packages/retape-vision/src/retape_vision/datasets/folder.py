@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import os
 import unicodedata
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
+from retape.plugin import warn
 from retape_vision.datasets._base import Location, Transform, VisionDataset
 
 __all__ = [
@@ -149,10 +149,9 @@ class DatasetFolder(VisionDataset):
             if len(samples) == before:
                 empty.append(name)
         if unreadable:
-            warnings.warn(
+            warn(
                 f"left out {len(unreadable)} photos in formats that Pillow does not read, such as "
-                f"{unreadable[0]}; export them as JPEG",
-                stacklevel=4,
+                f"{unreadable[0]}; export them as JPEG"
             )
         if empty and not allow_empty:
             raise FileNotFoundError(

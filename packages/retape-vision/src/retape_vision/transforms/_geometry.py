@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,7 +12,7 @@ from PIL import Image
 import retape
 from retape import Tensor
 from retape.nn import functional as F
-from retape.plugin import integers
+from retape.plugin import integers, warn
 from retape_vision.transforms import _resampling
 from retape_vision.transforms._images import (
     PIL_FILTERS,
@@ -166,7 +165,7 @@ def _resized(
         return crop(img, *box)
     if is_pil("resize", img):
         if antialias is False and mode in _resampling.FILTERS:
-            warnings.warn("resize: PIL images are always antialiased", stacklevel=3)
+            warn("resize: PIL images are always antialiased")
         if img.mode == "RGB" and mode in _resampling.FILTERS:
             return _resampling.resize_photo(img, box, size, mode)
         return crop(img, *box).resize(size[::-1], PIL_FILTERS[mode])

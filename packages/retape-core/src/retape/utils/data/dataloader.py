@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import itertools
-import warnings
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 import retape
+from retape._core.origins import warn
 from retape.utils.data._utils.checks import count
 from retape.utils.data._utils.collate import default_collate, default_convert, pinned
 from retape.utils.data._utils.fetch import Exhausted, Fetcher
@@ -130,7 +130,7 @@ class DataLoader(Generic[_T_co]):
     def __iter__(self) -> Iterator[Any]:
         pin = self.pin_memory and retape.cuda.is_available()
         if self.pin_memory and not pin:
-            warnings.warn("DataLoader: pin_memory has no effect without a GPU", stacklevel=2)
+            warn("DataLoader: pin_memory has no effect without a GPU")
         # Drawn with no workers too, so that their number has no bearing on the order.
         keys, seed = iter(self._keys), fresh_seed(self.generator)
         batched = self.batch_sampler is not None

@@ -5,12 +5,12 @@ from __future__ import annotations
 import bisect
 import itertools
 import math
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
 import retape
 from retape._core.arguments import check_tensors
+from retape._core.origins import warn
 from retape._core.tensor import Tensor
 from retape.utils.data._utils.seeds import permutation
 
@@ -162,7 +162,7 @@ def random_split(
         for turn in range(total - sum(sizes)):
             sizes[turn % len(sizes)] += 1
         if 0 in sizes:
-            warnings.warn(f"random_split: split {sizes.index(0)} is empty", stacklevel=2)
+            warn(f"random_split: split {sizes.index(0)} is empty")
     elif sum(lengths) != total or min(lengths, default=0) < 0 or sizes != list(lengths):
         raise ValueError(
             f"random_split: cannot split {total} samples into {list(lengths)}; pass counts that "
