@@ -58,5 +58,7 @@ def test_the_reference_has_every_name():
     plugins = {CORE, *registry.plugin_names()}
     assert {x for names in stubs.supported(plugins).values() for x in names} <= headings
     assert "```python\nrelu(input: Tensor, inplace: bool = False)" in pages["retape.nn.functional"]
+    assert "## `ReduceOp`" in pages["retape.distributed"]  # a class that a plugin exports
+    assert "zeros_like" not in pages["retape.nn.parallel"]  # which only imports it
     assert retape.nn.Linear.__doc__ in pages["retape.nn"]
     assert "`shfl_sync`" in pages["retape.plugin.cuda"]

@@ -15,6 +15,7 @@ from types import ModuleType
 from typing import Any
 
 import retape
+from retape._core.registry import NAMESPACES
 
 PACKAGES = "retape", "retape_vision", "retape_testing"
 # Importing these takes the `cuda` extra, so their pages are read from their text.
@@ -41,8 +42,10 @@ def _members(module: ModuleType) -> dict[str, Any]:
     """What a module offers, without what it merely imports."""
 
     def is_own(name: str) -> bool:
-        origin = getattr(getattr(module, name), "__module__", module.__name__)
-        return name != "TYPE_CHECKING" and (module is retape or origin == module.__name__)
+        value = getattr(module, name)
+        made_here = getattr(value, "__module__", module.__name__) == module.__name__
+        exported = module.__name__ in NAMESPACES.values() and hasattr(value, "_exported_to")
+        return name != "TYPE_CHECKING" and (made_here or exported or module is retape)
 
     public = [name for name in dir(module) if not name.startswith("_")]
     names = sorted(getattr(module, "__all__", filter(is_own, public)), key=str.lower)

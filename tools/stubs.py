@@ -123,8 +123,9 @@ def _offers(home: Any, name: str) -> bool:
     value = getattr(home, name)
     if name.startswith("_") or name == "TYPE_CHECKING" or inspect.ismodule(value):
         return False
-    origin = getattr(value, "__module__", home.__name__)
-    return home in (retape, retape.Tensor) or origin == home.__name__
+    own = getattr(value, "__module__", home.__name__) == home.__name__
+    exported = home.__name__ in NAMESPACES.values() and hasattr(value, "_exported_to")
+    return own or exported or home in (retape, retape.Tensor)
 
 
 def supported(plugins: set[str]) -> dict[str, list[str]]:
