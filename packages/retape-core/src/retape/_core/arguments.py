@@ -82,7 +82,7 @@ def number(name: str, value: Any, *, stored_as: dtype | None = None) -> Number:
     if isinstance(value, np.generic | np.ndarray) and value.ndim == 0:
         value = value.item()
     if not isinstance(value, Number):
-        value = _held_number(name, value)
+        return number(name, _held_value(name, value), stored_as=stored_as)
     if stored_as is not None and stored_as._kind is dtypes.Kind.INTEGER:
         limits = np.iinfo(stored_as._numpy)
         # As in PyTorch, uint8 wraps a negative integer around.
@@ -95,7 +95,7 @@ def number(name: str, value: Any, *, stored_as: dtype | None = None) -> Number:
     return value
 
 
-def _held_number(name: str, value: Any) -> Any:
+def _held_value(name: str, value: Any) -> Any:
     """As in PyTorch, a 0-d tensor that needs no gradient stands for its value."""
     if not isinstance(value, Tensor):
         raise TypeError(
