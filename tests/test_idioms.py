@@ -76,6 +76,7 @@ def outcome(source, framework):
         "t.full((2,), t.tensor(3.0))",
         "t.ones(2).new_full((2,), t.tensor(3))",
         "t.nn.functional.leaky_relu(-t.ones(2), t.tensor(0.5))",
+        "t.ones(1).index_add(0, t.tensor([0]), t.ones(1), alpha=t.tensor(0.5))",
         "t.full((2,), t.ones(2))",
         "t.full((2,), t.tensor(3.0, requires_grad=True))",
         "t.nn.functional.dropout2d(t.ones(1, 1, 2, 2), 7, training=False)",
