@@ -151,3 +151,29 @@ def test_the_inner_loop_keeps_its_sums_in_registers(cpu, vector_bytes, vectors, 
     loop = max(blocks, key=lambda block: block.count("vfmadd"))
     assert loop.count("vfmadd") >= simd.TILE_ROWS * vectors
     assert "(%rsp)" not in loop
+
+
+@pytest.mark.parametrize(
+    ("image", "taps", "stride", "last"),
+    [
+        ((19, 21), (5, 3), 1, False),
+        pytest.param((13, 11), (3, 4), 2, True, marks=pytest.mark.full),
+        pytest.param((9, 9), (7, 7), 1, True, marks=pytest.mark.full),
+        pytest.param((40, 60), (15, 41), 1, False, marks=pytest.mark.full),  # summed in parts
+    ],
+)
+def test_depthwise_windows_that_overlap(image, taps, stride, last):
+    """Whole numbers make every sum exact, so one term out of place shows."""
+
+    def results(fw):
+        rng, layout = np.random.default_rng(0), fw.channels_last if last else fw.contiguous_format
+
+        def draw(*shape):
+            values = fw.tensor(rng.integers(-3, 4, shape).astype("float32"))
+            return values.contiguous(memory_format=layout).requires_grad_()
+
+        x, weight = draw(2, 20, *image), draw(20, 1, *taps)
+        y = fw.nn.functional.conv2d(x, weight, None, stride, (2, 1), groups=20)
+        return [z.tolist() for z in (y, *fw.autograd.grad(y, (x, weight), draw(*y.shape)))]
+
+    assert results(retape) == results(torch)

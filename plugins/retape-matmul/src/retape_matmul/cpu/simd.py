@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
+import itertools
+from typing import Any, NamedTuple
 
 from llvmlite import ir
 from numba import types
@@ -223,8 +224,26 @@ def _emit_tile(simd: Simd, width: int, left: Any, panel: Any, terms: Any, result
                 simd.store(builder.load(total), place)
 
 
-def lanewise_tile(left_step: int, right_step: int) -> Any:
-    """`multiply(left, right, result, (terms, count))` sums one vector for each of a tile's lines.
+class Window(NamedTuple):
+    """A tile's `lines`, whose terms come in runs of `taps`.
+
+    Tap `t + hop` of a line reads the same right operand as tap `t` of the next line does.
+    """
+
+    lines: int = TILE_ROWS
+    taps: int = 1
+    hop: int = 1
+
+    def sharers(self) -> list[list[tuple[int, int]]]:
+        """For each vector that a run reads, the lines and taps that use it."""
+        places: dict[int, list[tuple[int, int]]] = {}
+        for line, tap in itertools.product(range(self.lines), range(self.taps)):
+            places.setdefault(line * self.hop + tap, []).append((line, tap))
+        return list(places.values())
+
+
+def lanewise_tile(left_step: int, right_step: int, window: Window) -> Any:
+    """`multiply(left, right, result, (runs, count))` sums one vector for each of a tile's lines.
 
     `left` is a pointer and the offsets of its terms, `right` also has those of its lines before
     them, and `result` has only those of its lines. The first `count` lanes are used, and they lie
@@ -232,17 +251,23 @@ def lanewise_tile(left_step: int, right_step: int) -> Any:
     """
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        (a, a_terms), (b, lines, b_terms), (out, out_lines), (terms, count) = (
+        (a, a_terms), (b, lines, b_terms), (out, out_lines), (runs, count) = (
             cgutils.unpack_tuple(builder, x) for x in args
         )
         simd = Simd(builder, out)
-        sources = [simd.through(b, lines, i) for i in range(TILE_ROWS)]
+        sources = [simd.through(b, lines, i) for i in range(window.lines)]
         sums = [cgutils.alloca_once_value(builder, simd.type(None)) for _ in sources]
-        with cgutils.for_range(builder, terms) as loop:
-            x = simd.load_every(simd.through(a, a_terms, loop.index), left_step, count)
-            for source, total in zip(sources, sums):
-                y = simd.load_every(simd.through(source, b_terms, loop.index), right_step, count)
-                builder.store(simd.multiply_add(x, y, builder.load(total)), total)
+        with cgutils.for_range(builder, runs) as loop:
+            first = builder.mul(loop.index, _I64(window.taps))
+            terms = [builder.add(first, _I64(tap)) for tap in range(window.taps)]
+            xs = [simd.load_every(simd.through(a, a_terms, k), left_step, count) for k in terms]
+            for sharers in window.sharers():
+                line, tap = sharers[0]
+                place = simd.through(sources[line], b_terms, terms[tap])
+                y = simd.load_every(place, right_step, count)
+                for line, tap in sharers:
+                    total = simd.multiply_add(xs[tap], y, builder.load(sums[line]))
+                    builder.store(total, sums[line])
         for i, total in enumerate(sums):
             simd.store_first(builder.load(total), simd.through(out, out_lines, i), count)
         return context.get_dummy_value()
