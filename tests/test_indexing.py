@@ -204,3 +204,37 @@ def test_cat_promotes_skips_empty_vectors_and_keeps_channels_last():
     image = retape.ones(2, 3, 4, 4).contiguous(retape.channels_last)
     joined = retape.cat([image, retape.tensor([]), image.double()], 1)
     assert joined.dtype is retape.float64 and joined.stride() == (96, 1, 24, 6)
+
+
+@pytest.mark.parametrize("dtype", ["int64", "int32"])
+def test_an_index_for_each_element_is_checked_as_it_is_used(dtype):
+    values, rng = np.arange(300 * 70).reshape(300, 70), np.random.default_rng(0)
+    picks = rng.integers(0, 70, (300, 70)).astype(dtype)
+    x, index = retape.tensor(values), retape.tensor(picks)
+    for dim in (0, 1):
+        np.testing.assert_array_equal(x.gather(dim, index), np.take_along_axis(values, picks, dim))
+    np.testing.assert_array_equal(x[:, 1][index - 300], values[picks, 1])
+    for bad in (70, -1):
+        index[299, 69] = bad
+        with pytest.raises(IndexError, match=f"index {bad} is out .* dimension 1 with size 70"):
+            x.gather(1, index)
+    with pytest.raises(IndexError, match=r"index -301 is out .* dimension 0 with size 300"):
+        x[:, 1][index - 300]
+
+
+@pytest.mark.parametrize("mode", ["constant", "reflect", "replicate", "circular"])
+def test_padding_in_any_layout_follows_torch(mode):
+    rng = np.random.default_rng(0)
+    shapes = [rng.integers([1, 1, 3, 3], 7) for _ in range(40)] + [(7, 9, 61, 43), (1, 2, 3, 1100)]
+    for shape in shapes:
+        order = [(0, 1, 2, 3), (0, 2, 3, 1), rng.permutation(4)][rng.integers(3)]
+        stored = rng.normal(size=(2, *np.take(shape, order))).astype("float32")
+        widths = rng.integers(0, 3, 2 * rng.integers(1, 5) if mode == "constant" else 4).tolist()
+        options, gaps = {"value": 0.5} if mode == "constant" else {}, rng.integers(2)
+
+        def padded(fw, stored=stored, order=order, widths=widths, options=options, gaps=gaps):
+            both = fw.tensor(stored)
+            x = both.movedim(0, 2).contiguous()[:, :, 0] if gaps else both[0]
+            return fw.nn.functional.pad(x.permute(*np.argsort(order)), widths, mode, **options)
+
+        np.testing.assert_array_equal(host(padded(retape)), host(padded(torch)), strict=True)

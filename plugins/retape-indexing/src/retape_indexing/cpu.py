@@ -5,15 +5,19 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from retape.plugin import Buffer, Plan, Pointer, ceil_div, cpu
+import numpy as np
+
+from retape.plugin import Buffer, Plan, Pointer, ceil_div, cpu, fault_code
 from retape_indexing import ops, planning
-from retape_indexing.ops import Lookup, Shape
+from retape_indexing.ops import Lookup, OutOfBoundsError, Shape
 
 _GRAIN = 16384
 
+Steps = tuple[int, int, int]
 
-def _walking(name: str, move: Any) -> Any:
-    """A kernel that calls `move(x, i, selection, j)` along a `Walk`, `task` elements to a task."""
+
+def _walking(name: str, line: Any) -> Any:
+    """A kernel that does each `line` of a `Walk`, `task` elements to a task."""
 
     def kernel(
         start: int,
@@ -24,6 +28,7 @@ def _walking(name: str, move: Any) -> Any:
         axes: Pointer,
         rank: int,
         task: int,
+        extra: Any,
     ) -> None:
         width, x_step, offset_step, step = axes[0], axes[1], axes[2], axes[3]
         row, column = divmod(start * task, width)
@@ -36,20 +41,32 @@ def _walking(name: str, move: Any) -> Any:
                     rest, at = divmod(rest, axis[0])
                 i, k, j = i + at * axis[1], k + at * axis[2], j + at * axis[3]
             count = min(width - column, left)
-            if offset_step == 0 and x_step == 1 and step == 1:
-                offset = offsets[k]
-                if offset >= 0:
-                    for n in range(count):
-                        move(x, offset + i + n, selection, j + n)
-            else:
-                for n in range(count):
-                    offset = offsets[k + n * offset_step]
-                    if offset >= 0:
-                        move(x, offset + i + n * x_step, selection, j + n * step)
+            line(x + i, offsets + k, selection + j, count, (x_step, offset_step, step), extra)
             row, column, left = row + 1, 0, left - count
 
     kernel.__name__ = name
     return cpu.kernel(kernel)
+
+
+def _moving(move: Any) -> Any:
+    """A line that calls `move(x, i, selection, j)` for each element."""
+
+    def line(
+        x: Pointer, offsets: Pointer, selection: Pointer, count: int, steps: Steps, extra: Any
+    ) -> None:
+        x_step, offset_step, step = steps
+        if offset_step == 0 and x_step == 1 and step == 1:
+            offset = offsets[0]
+            if offset >= 0:
+                for n in range(count):
+                    move(x, offset + n, selection, n)
+        else:
+            for n in range(count):
+                offset = offsets[n * offset_step]
+                if offset >= 0:
+                    move(x, offset + n * x_step, selection, n * step)
+
+    return cpu.inline(line)
 
 
 @cpu.inline
@@ -67,15 +84,42 @@ def _add(x: Pointer, i: int, selection: Pointer, j: int) -> None:
     x[i] += selection[j]
 
 
-take, put, put_adding = _walking("take", _read), _walking("put", _write), _walking("put_add", _add)
+@cpu.inline
+def _gather_line(
+    x: Pointer, indices: Pointer, selection: Pointer, count: int, steps: Steps, bounds: Any
+) -> None:
+    """The indices and the selection are contiguous, and the indices have not been checked."""
+    size, stride, wraps, code, faults = bounds
+    for n in range(count):
+        index = np.int64(indices[n])
+        if np.uint64(index) >= np.uint64(size):
+            if not (wraps and -size <= index < 0):
+                faults[0], faults[1], faults[2] = code, index, size
+                return
+            index += size
+        selection[n] = x[index * stride]
+        x = x + steps[0]
+
+
+take, gather = _walking("take", _moving(_read)), _walking("gather", _gather_line)
+put, put_adding = _walking("put", _moving(_write)), _walking("put_add", _moving(_add))
 
 
 @ops.take.planner("cpu")
 def _(plan: Plan, x: Buffer, *buffers: Buffer, lookup: Lookup, shape: Shape) -> None:
     *indices, out = buffers
     words = planning.as_words(x), planning.as_words(out)
-    walk = planning.walk(plan, *words, indices, lookup, out.order)
-    plan.launch(take, *walk, 1, count=out.numel, grain=_GRAIN)
+    innermost = [dim for dim in out.order if out.shape[dim] > 1][-1:]
+    steps = [b.expand(out.shape).strides[dim] for b in buffers for dim in innermost]
+    if steps == [1, 1]:  # an index for each element: storing offsets would double the traffic
+        (dim,) = lookup.indexed
+        code, size = fault_code(OutOfBoundsError, lookup.out_of_bounds(dim)), x.shape[dim]
+        bounds = size, x.strides[dim], lookup.wraps, code, plan.faults
+        walk = planning.walk_by(plan, *words, indices[0], lookup, out.order)
+        plan.launch(gather, *walk, 1, bounds, count=out.numel, grain=_GRAIN)
+    else:
+        walk = planning.walk(plan, *words, indices, lookup, out.order)
+        plan.launch(take, *walk, 1, 0, count=out.numel, grain=_GRAIN)
 
 
 @ops.put.planner("cpu")
@@ -100,8 +144,8 @@ def _(
 
     def launch(target: Buffer, source: Buffer) -> None:
         walk = planning.walk(plan, target, source, indices, lookup, parallel + serial)
-        kernel = put_adding if adds else put
-        plan.launch(kernel, *walk, task, count=values.numel // task, grain=ceil_div(_GRAIN, task))
+        kernel, grain = put_adding if adds else put, ceil_div(_GRAIN, task)
+        plan.launch(kernel, *walk, task, 0, count=values.numel // task, grain=grain)
 
     planning.plan_put(plan, base, values, out, adds, launch)
 

@@ -22,6 +22,7 @@ from retape.plugin import (
     spec_of,
 )
 from retape.plugin import scalar as s
+from retape_indexing.margins import plan_padding
 
 Shape = tuple[int, ...]
 
@@ -44,6 +45,11 @@ class Lookup(NamedTuple):
     @property
     def indexed(self) -> list[int]:
         return [dim for dim, axis in enumerate(self.axes) if axis is None]
+
+    def out_of_bounds(self, dim: int) -> str:
+        """The message of a kernel's fault."""
+        where = f"dimension {dim} with size {{limit}}"
+        return f"{self.name}: index {{value}} is out of bounds for {where}"
 
     def check(self, x: Spec, selection: Spec) -> Spec:
         if selection.numel and not x.numel:
@@ -168,11 +174,7 @@ def surround(x: Spec, value: Spec, *, before: Shape, after: Shape) -> Spec:
 
 @surround.planner()
 def _(plan: Plan, x: Buffer, value: Buffer, out: Buffer, *, before: Shape, after: Shape) -> None:
-    for dim, size in enumerate(x.shape):
-        plan.copy(value, out.narrow(dim, 0, before[dim]))
-        plan.copy(value, out.narrow(dim, before[dim] + size, after[dim]))
-        out = out.narrow(dim, before[dim], size)
-    plan.copy(x, out)
+    plan_padding(plan, x, out, before, after, value)
 
 
 @surround.gradient("x")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from retape import Tensor
 from retape.plugin import (
@@ -20,6 +20,7 @@ from retape.plugin import (
     spec_of,
 )
 from retape_indexing import ops
+from retape_indexing.margins import inside, margins_of, plan_padding
 from retape_indexing.ops import Shape
 
 
@@ -31,30 +32,6 @@ def _cropped(x: Tensor, dim: int, before: int, after: int) -> Tensor:
     return x if stop - start == x.shape[dim] else x.narrow(dim, start, stop - start)
 
 
-def _margins(
-    whole: Buffer, before: Shape, after: Shape, mode: str
-) -> Iterator[tuple[Buffer, Buffer]]:
-    """Each margin with what it shows, which is inside the margins that come after it."""
-    for dim in reversed(range(whole.ndim)):
-        part = _inside(whole, before[:dim], after[:dim])
-        first, stop = before[dim], whole.shape[dim] - after[dim]
-        starts, step = {
-            "reflect": ((2 * first, stop - 2), -1),
-            "replicate": ((first, stop - 1), 0),
-            "circular": ((stop - first, first), 1),
-        }[mode]
-        for place, width, start in zip((0, stop), (first, after[dim]), starts):
-            if width:
-                source = part.narrow(dim, start, width if step else 1, step)
-                yield part.narrow(dim, place, width), source
-
-
-def _inside(whole: Buffer, before: Shape, after: Shape) -> Buffer:
-    for dim, (first, last) in enumerate(zip(before, after)):
-        whole = whole.narrow(dim, first, whole.shape[dim] - first - last)
-    return whole
-
-
 @op()
 def extend(x: Spec, *, before: Shape, after: Shape, mode: str) -> Spec:
     """`x` inside margins that are made of its own elements."""
@@ -63,9 +40,7 @@ def extend(x: Spec, *, before: Shape, after: Shape, mode: str) -> Spec:
 
 @extend.planner()
 def _(plan: Plan, x: Buffer, out: Buffer, *, before: Shape, after: Shape, mode: str) -> None:
-    plan.copy(x, _inside(out, before, after))
-    for margin, source in _margins(out, before, after, mode):
-        plan.copy(source, margin)
+    plan_padding(plan, x, out, before, after, mode)
 
 
 @op()
@@ -77,12 +52,12 @@ def fold_margins(x: Spec, *, before: Shape, after: Shape, mode: str) -> Spec:
 @fold_margins.planner()
 def _(plan: Plan, x: Buffer, out: Buffer, *, before: Shape, after: Shape, mode: str) -> None:
     plan.copy(x, whole := plan.scratch(x.shape, x.dtype, order=x.order))
-    for margin, source in reversed(list(_margins(whole, before, after, mode))):
+    for margin, source in reversed(list(margins_of(whole, before, after, mode))):
         if dims := [dim for dim in range(x.ndim) if margin.shape[dim] != source.shape[dim]]:
             plan.reduce(lambda over, a, b: a + over.sum(b), [source, margin], [source], dims=dims)
         else:
             plan.map(operator.add, [source, margin], [source])
-    plan.copy(_inside(whole, before, after), out)
+    plan.copy(inside(whole, before, after), out)
 
 
 extend.gradients(

@@ -39,7 +39,14 @@ def walk(
     order: Sequence[int],
 ) -> Walk:
     """Visit the axes of `selection` in `order`, outermost first."""
-    offsets = _offsets(plan, x, indices, lookup).expand(selection.shape)
+    return walk_by(plan, x, selection, _offsets(plan, x, indices, lookup), lookup, order)
+
+
+def walk_by(
+    plan: Plan, x: Buffer, selection: Buffer, offsets: Buffer, lookup: Lookup, order: Sequence[int]
+) -> Walk:
+    """`walk`, with these offsets, or with what the kernel will make its offsets from."""
+    offsets = offsets.expand(selection.shape)
     followed = dict(zip(lookup.axes, x.strides))
     steps = [followed.get(axis, 0) for axis in range(selection.ndim)]
     shape, *strides = (
@@ -57,14 +64,8 @@ def _offsets(plan: Plan, x: Buffer, indices: Sequence[Buffer], lookup: Lookup) -
         for dim, value in zip(lookup.indexed, values):
             index, size = value.to(retape.int64), x.shape[dim]
             inside = (index >= (-size if lookup.wraps else 0)) & (index < size)
-            message = f"{lookup.name}: index {{value}} is out of bounds for dimension {dim} "
-            index = s.checked(
-                index,
-                inside,
-                error=OutOfBoundsError,
-                message=message + "with size {limit}",
-                limit=size,
-            )
+            message = lookup.out_of_bounds(dim)
+            index = s.checked(index, inside, error=OutOfBoundsError, message=message, limit=size)
             total += s.where(index < 0, index + size, index) * x.strides[dim]
             valid &= inside
         return s.where(valid, total, -1)
