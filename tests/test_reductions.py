@@ -205,3 +205,14 @@ def test_long_reductions_across_narrow_rows(shape):
     x, dims = retape.tensor(values), tuple(range(len(shape) - 1))
     np.testing.assert_array_equal(x.sum(dims).numpy(), values.sum(dims))
     np.testing.assert_array_equal(x.argmax(-2).numpy(), values.argmax(-2))
+
+
+@pytest.mark.parametrize("length", [191, 192, 240, 257, 1023])
+def test_rows_that_fill_several_vectors_at_once(length):
+    data = np.random.default_rng(0).integers(-99, -1, (3, 2, length)).astype("float32")
+    data[1, 1, -1], data[2, 0, 70] = -1, NAN
+    x = retape.tensor(data)
+    np.testing.assert_array_equal(host(x.sum(2)), data.sum(2))
+    np.testing.assert_array_equal(host(x.amax(2)), data.max(2))
+    np.testing.assert_array_equal(host(x.argmax(2)), data.argmax(2))
+    assert (retape.full((3, length), 0.1).mean(1) == 0.1).all()

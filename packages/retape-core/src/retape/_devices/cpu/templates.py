@@ -24,6 +24,7 @@ from retape._devices.plan import Plan
 from retape._devices.program import Instruction, Program, program_of
 
 _LANES = target.VECTOR_BYTES // 4
+_WIDE = 4 * _LANES  # for reductions, which would wait for each vector's total in turn
 _WORK_PER_CHUNK = 1 << 16  # about 5 us, in instructions on single elements
 _FEW_ELEMENTS = 1 << 15  # fetching so few from another core's cache costs more than sharing gains
 _COSTLY = {"div": 4, "sqrt": 4} | dict.fromkeys(vmath.FUNCTIONS[dtypes.float32], 20)
@@ -49,10 +50,8 @@ def routine(plan: Plan, loop: Loop) -> Routine:
         Access(1 if length == 1 else b.strides[axis] if -1 <= b.strides[axis] <= 2 else None)
         for b in buffers
     )
-    strips = loop.reduced and not loop.along_rows and length >= 4 * _LANES
-    kernel = _Kernel(
-        plan._name, loop.program, accesses, loop.along_rows, _LANES * (4 if strips else 1)
-    )
+    wide = loop.reduced and length >= (3 if loop.along_rows else 1) * _WIDE
+    kernel = _Kernel(plan._name, loop.program, accesses, loop.along_rows, _WIDE if wide else _LANES)
     operands = tuple((b._offset if b._slot == POSITION else b, b.strides) for b in buffers)
     faults = (plan.faults,) if loop.program.reports_faults else ()
     return Routine(kernel, (operands, loop.kept, loop.reduced, loop.numbers, faults))
@@ -208,6 +207,22 @@ class _Generator:
             self._hoist([results[i] for i in swept], offsets, values)
             for inner in self._sweep(offsets):
                 self._store(swept, inner, dict(values))
+                self._prefetch(self._swept_inputs(), self._moved(inner, len(self.kept) - 1, I64(1)))
+
+    def _swept_inputs(self) -> list[tuple[int, dtypes.dtype]]:
+        return [(x.detail, x.dtype) for x in self.program.instructions if x.op == "input"]
+
+    def _swept_outputs(self) -> list[tuple[int, dtypes.dtype]]:
+        instructions, results = self.program
+        found = enumerate((instructions[at] for at in results), len(self.operands) - len(results))
+        return [(operand, x.dtype) for operand, x in found if x.varies]
+
+    def _prefetch(self, operands: list[tuple[int, dtypes.dtype]], offsets: _Offsets) -> None:
+        """Later sweeps find a row in the cache, so memory is free to bring what comes next."""
+        for operand, kind in operands if self.kernel.along_rows else ():
+            first, _, access = self._place(operand, offsets)
+            if access is Access.CONTIGUOUS and first.type != I64:
+                self.vectors.prefetch(first, kind)
 
     def _reduce(self, stage: list[int], offsets: _Offsets, values: _Values) -> None:
         builder, vectors = self.builder, self.vectors
@@ -215,8 +230,11 @@ class _Generator:
         terms = [reduction.args[0] for reduction in reductions]
         self._hoist(terms, offsets, values)
         accumulators = [_accumulator(reduction) for reduction in reductions]
-        totals = [vectors.variable(vectors.literal(a.start, a.dtype)) for a in accumulators]
+        narrow = vectors.narrowed(_LANES) if self.kernel.along_rows else vectors
+        totals = [vectors.variable(narrow.literal(a.start, a.dtype)) for a in accumulators]
+        outputs = self._swept_outputs() if stage == self.program.stages()[-1] else []
         for inner in self._sweep(offsets):
+            self._prefetch(outputs, inner)
             local = dict(values)
             self._run(self.program.needed(terms, local), local, inner)
             for reduction, (kind, start, combine), total in zip(reductions, accumulators, totals):
@@ -225,8 +243,9 @@ class _Generator:
                     term = builder.select(
                         vectors.mask, term, vectors.literal(start, reduction.dtype)
                     )
-                term = vectors.cast(term, reduction.dtype, kind)
-                builder.store(vectors.call(combine, builder.load(total), term), total)
+                term = vectors.folded(reduction.detail[1], term, narrow.lanes)
+                term = narrow.cast(term, reduction.dtype, kind)
+                builder.store(narrow.call(combine, builder.load(total), term), total)
         for index, reduction, (kind, _, combine), total in zip(
             stage, reductions, accumulators, totals
         ):
@@ -263,9 +282,10 @@ class _Generator:
             first, stride, access = self._place(instruction.detail, offsets)
             if first.type == I64:
                 return self.vectors.ramp(first, stride)
-            if self.kernel.lanes > _LANES and access is Access.CONTIGUOUS:
+            strips = self.kernel.lanes > _LANES and not self.kernel.along_rows
+            if strips and access is Access.CONTIGUOUS:
                 # A strip has too many rows for the processor's own prefetcher to follow.
-                self.vectors.prefetch_next(first, instruction.dtype)
+                self.vectors.prefetch(first, instruction.dtype, ahead=1)
             return self.vectors.load(first, stride, access, instruction.dtype)
 
         self.vectors.run(self.program, indices, values, leaf)
@@ -278,7 +298,10 @@ class _Accumulator(NamedTuple):
 
 
 def _accumulator(reduction: Instruction) -> _Accumulator:
-    """float32 is summed in float64, which is accurate at any length and faster than memory."""
+    """float32 is summed in float64, which is accurate at any length.
+
+    Widening is slow, so along a long row it is done to sums of four terms, added as two pairs.
+    """
     start, combine = reduction.detail
     if combine == program_of(scalar.add, dtypes.float32, dtypes.float32):
         return _Accumulator(dtypes.float64, start, program_of(scalar.add, *[dtypes.float64] * 2))

@@ -118,9 +118,9 @@ class Vectors(Lowering):
             value, value.type(None), ir.VectorType(I32, len(lanes))(lanes)
         )
 
-    def prefetch_next(self, pointer: ir.Value, kind: dtype) -> None:
-        """Ask for the vector that follows the one at `pointer`."""
-        for lane in range(self.lanes, 2 * self.lanes, 64 // kind.itemsize):
+    def prefetch(self, pointer: ir.Value, kind: dtype, ahead: int = 0) -> None:
+        """Ask for the vector that starts so many vectors after `pointer`."""
+        for lane in range(ahead * self.lanes, (ahead + 1) * self.lanes, 64 // kind.itemsize):
             address = self.builder.gep(pointer, [I64(lane)])
             address = self.builder.bitcast(address, ir.IntType(8).as_pointer())
             declare(self.builder, "llvm.prefetch.p0", ir.VoidType(), address, *map(I32, (0, 2, 1)))
@@ -184,12 +184,23 @@ class Vectors(Lowering):
                 builder, f"llvm.masked.store.{suffix}.p0", ir.VoidType(), value, pointer, *masking
             )
 
-    def across_lanes(self, combine: Program, value: ir.Value) -> ir.Value:
-        """All lanes combined, in every lane."""
-        for bit in reversed(range(self.lanes.bit_length() - 1)):
-            partners = self.wide(I32)([lane ^ (1 << bit) for lane in range(self.lanes)])
-            value = self.call(combine, value, self.builder.shuffle_vector(value, value, partners))
+    def folded(self, combine: Program, value: ir.Value, lanes: int) -> ir.Value:
+        """A vector's halves combined, again and again, until so many lanes are left."""
+        while (half := value.type.count // 2) >= lanes:
+            picks = (ir.VectorType(I32, half)(list(range(at, at + half))) for at in (0, half))
+            low, high = (self.builder.shuffle_vector(value, value, pick) for pick in picks)
+            value = self.narrowed(half).call(combine, low, high)
         return value
+
+    def narrowed(self, lanes: int) -> Vectors:
+        return Vectors(self.builder, lanes, self._faults)
+
+    def across_lanes(self, combine: Program, value: ir.Value) -> ir.Value:
+        """All lanes of a vector of any length combined, in every lane."""
+        pair = self.folded(combine, value, 2)
+        swapped = self.builder.shuffle_vector(pair, pair, ir.VectorType(I32, 2)([1, 0]))
+        total = self.narrowed(2).call(combine, pair, swapped)
+        return self.splat(self.builder.extract_element(total, I32(0)))
 
     def _any(self, lanes: ir.Value) -> ir.Value:
         return declare(self.builder, f"llvm.vector.reduce.or.v{self.lanes}i1", I1, lanes)
