@@ -12,6 +12,9 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic
 
 from retape.plugin import Buffer, Plan, Pointer, ceil_div, cpu
 from retape_pooling import lanes, planning
@@ -21,6 +24,7 @@ from retape_pooling.windows import Positions, Sliding
 _GRAIN = 16384  # elements
 _WIDEST_STRIDE = 4  # for lanes that are columns; each stride has its own kernels
 _FEWEST_LANES = 4
+_AHEAD, _CACHE_LINE = 4096, 64  # bytes
 
 Triple = tuple[int, int, int]
 Place = tuple[int, int, int, int]
@@ -52,6 +56,21 @@ class _Access(NamedTuple):
     read: Any  # (source, tap, the value of padding)
     by_column: Any  # (a table of the target's columns, the first lane's column)
     store: Any  # (address, vector)
+
+
+@intrinsic
+def _prefetch_ahead(typing: Any, address: Any, stored: Any) -> Any:
+    """Ask for what later stores will need, since a backward pass writes more than it reads."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> None:
+        word = cgutils.int32_t
+        start, options = builder.bitcast(args[0], cgutils.voidptr_t), [*map(word, (0, 3, 1))]
+        prefetch = ir.FunctionType(ir.VoidType(), [start.type, word, word, word])
+        function = cgutils.get_or_insert_function(builder.module, prefetch, "llvm.prefetch.p0")
+        for byte in range(0, stored.lanes * stored.dtype.bitwidth // 8, _CACHE_LINE):
+            builder.call(function, [builder.gep(start, [cgutils.intp_t(_AHEAD + byte)]), *options])
+
+    return types.void(address, stored), emit
 
 
 def _access(vectors: _Vectors) -> _Access:
@@ -104,6 +123,7 @@ def _average(vectors: _Vectors) -> _Fold:
         row = splat(factors[0][place[0]] * factors[1][place[1]])
         divisor = lanes.multiply(row, by_column(factors[2], place[2]))
         store(operands[1] + at, lanes.divide(total, divisor))
+        _prefetch_ahead(operands[1] + at, total)
 
     return _Fold(begin, absorb, finish)
 
@@ -135,6 +155,7 @@ def _route(vectors: _Vectors) -> _Fold:
 
     def finish(total: Any, operands: Any, at: int, place: Place) -> None:
         store(operands[2] + at, total)
+        _prefetch_ahead(operands[2] + at, total)
 
     return _Fold(_average(vectors).begin, absorb, finish)
 
