@@ -57,6 +57,13 @@ def test_every_thread_gets_the_context():
         ]
 
 
+def test_another_library_may_change_the_context():
+    x = retape.ones(3, device="cuda")
+    for use in x.__neg__, x.tolist:
+        stand_in.thread.context = None
+        assert list(map(abs, use())) == [1] * 3
+
+
 def test_memory_outlives_the_queued_work_that_uses_it():
     x = retape.ones(1000, device="cuda")
     y, freed = x + x, stand_in.counts["cuMemFree"]
@@ -111,7 +118,7 @@ def test_running_out_of_memory_is_survived():
     assert retape.ones(1, device="cuda").item() == 1
 
 
-def test_a_replay_is_one_driver_call_and_its_graph_is_destroyed():
+def test_a_replay_is_one_launch_and_its_graph_is_destroyed():
     backend, x = cuda_backend(), np.zeros(4, np.float32)
     gc.collect()
     replay = backend.link_graph(make_plan(lambda plan, out: plan.fill(out, 3), x))
@@ -119,7 +126,7 @@ def test_a_replay_is_one_driver_call_and_its_graph_is_destroyed():
     replay(storage.address)
     before = stand_in.counts.copy()
     replay(storage.address)
-    assert stand_in.counts - before == {"cuGraphLaunch": 1}
+    assert stand_in.counts - before == {"cuCtxSetCurrent": 1, "cuGraphLaunch": 1}
     del replay
     assert (stand_in.counts - before)["cuGraphExecDestroy"] == 1
 

@@ -103,12 +103,17 @@ class Contraction:
         def sorted_axes(axes: Axes) -> list[int]:
             return sorted(range(len(axes.shape)), key=lambda axis: -abs(axes.strides[axis]))
 
+        rows, depth, columns = map(sorted_axes, (self.a_axes[1], *self.b_axes[1:]))
+        return self.reordered(rows, columns, depth)
+
+    def reordered(self, rows: list[int], columns: list[int], depth: list[int]) -> Contraction:
+        """The same results, with the axes of each group in another order."""
+
         def arranged(buffer: Buffer, first: list[int], second: list[int]) -> Buffer:
             start, middle = self.batch_rank, self.batch_rank + len(first)
             moved = [start + axis for axis in first] + [middle + axis for axis in second]
             return buffer.permute([*range(start), *moved])
 
-        rows, depth, columns = map(sorted_axes, (self.a_axes[1], *self.b_axes[1:]))
         return Contraction(
             arranged(self.a, rows, depth),
             arranged(self.b, depth, columns),

@@ -46,7 +46,7 @@ def plan_tiled(plan: Plan, problem: Contraction, tf32: bool) -> None:
 
 
 def _plan(plan: Plan, problem: Contraction, tensor_cores: bool) -> None:
-    problem = _in_memory_order(problem)
+    problem = _in_order_of_the_larger(problem)
     _, rows, columns = problem.out_axes
     if _sectors(rows, problem.out) < _sectors(columns, problem.out):
         problem = problem.transposed()
@@ -77,29 +77,19 @@ def _plan(plan: Plan, problem: Contraction, tensor_cores: bool) -> None:
         sum_parts(plan, epilogue.outputs[0], problem.epilogue)
 
 
-def _in_memory_order(problem: Contraction) -> Contraction:
+def _in_order_of_the_larger(problem: Contraction) -> Contraction:
     """Any order of a group's axes gives the same sums; take that of its larger buffer."""
     _, rows, columns, depth = problem.sizes
-    (batch, a_rows, a_depth), (_, b_depth, b_columns) = problem.a_axes, problem.b_axes
+    (_, a_rows, a_depth), (_, b_depth, b_columns) = problem.a_axes, problem.b_axes
     _, out_rows, out_columns = problem.out_axes
 
     def order(axes: Axes) -> list[int]:
         return sorted(range(len(axes.shape)), key=lambda dim: -abs(axes.strides[dim] or np.inf))
 
-    def permuted(buffer: Buffer, first: list[int], second: list[int]) -> Buffer:
-        start, middle = len(batch.shape), len(batch.shape) + len(first)
-        rest = [start + dim for dim in first] + [middle + dim for dim in second]
-        return buffer.permute([*range(start), *rest])
-
     by_row = order(a_rows if depth > columns else out_rows)
     by_column = order(b_columns if depth > rows else out_columns)
     by_depth = order(a_depth if problem.a.extent >= problem.b.extent else b_depth)
-    return dataclasses.replace(
-        problem,
-        a=permuted(problem.a, by_row, by_depth),
-        b=permuted(problem.b, by_depth, by_column),
-        epilogue=problem.epilogue.viewed(lambda buffer: permuted(buffer, by_row, by_column)),
-    )
+    return problem.reordered(by_row, by_column, by_depth)
 
 
 def _sectors(axes: Axes, buffer: Buffer) -> tuple[float, int]:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Protocol
 from retape._devices.steps import Queue
 
 if TYPE_CHECKING:
-    from retape._devices.loops import Loop
+    from retape._devices.loops import Cuts, Loop
     from retape._devices.memory import Allocator, Storage
     from retape._devices.plan import Plan
 
@@ -32,10 +32,10 @@ class Backend(Queue, Protocol):
     def link_graph(self, plan: Plan) -> Callable[..., None]:
         """`link`, for a long plan that will be run many times. Nothing runs after a fault."""
 
-    def pieces(self, loop: Loop) -> int:
-        """Into how many pieces to cut this loop's reduction, for parallelism or accuracy.
+    def cuts(self, loop: Loop) -> Cuts:
+        """How to cut this loop's reduction, for parallelism or accuracy.
 
-        Must be 1 for short reductions, since the pieces are combined by another loop.
+        A short reduction must be one piece, since the pieces are combined by another loop.
         """
 
     def launch_loop(self, plan: Plan, loop: Loop) -> None:

@@ -44,4 +44,4 @@ def building() -> Iterator[None]:
 def process_lock() -> Callable[[], threading.RLock]:
     """A function that gives a lock. A forked child gets its own, as it lacks the holder."""
     locks: dict[int, threading.RLock] = {}
-    return lambda: locks.setdefault(os.getpid(), threading.RLock())
+    return lambda: locks.get(os.getpid()) or locks.setdefault(os.getpid(), threading.RLock())

@@ -43,6 +43,13 @@ class Loop(NamedTuple):
     along_rows: bool
 
 
+class Cuts(NamedTuple):
+    """One axis of a reduction falls into `pieces` runs, each of `strands` interleaved parts."""
+
+    pieces: int
+    strands: int = 1
+
+
 def over(shape: Shape, dims: Shape) -> Over:
     sizes = tuple(size if dim in dims else 1 for dim, size in enumerate(shape))
     position = Buffer(POSITION, sizes, layout.dense_strides(sizes), dtypes.int64)
@@ -134,11 +141,8 @@ def _launch(
     loop = make_loop(stores, shape, dims, known)
     if not dims:  # reducing over no axis is reducing over one of size 1
         loop = make_loop(stores, (1, *shape), (0,), known)
-    pieces = plan._backend.pieces(loop)
-    if pieces > 1:
-        # A CPU's vectors run along the kept axes. If those are short, they take several rows.
-        narrow = plan.device_type == "cpu" and not loop.along_rows and math.prod(loop.kept) < 16
-        _launch_in_stages(plan, stores, shape, dims, (pieces, 16 if narrow else 1), dict(known))
+    if (cuts := plan._backend.cuts(loop)).pieces > 1:
+        _launch_in_stages(plan, stores, shape, dims, cuts, dict(known))
     else:
         plan._backend.launch_loop(plan, loop)
 
@@ -148,7 +152,7 @@ def _launch_map(plan: Plan, stores: _Stores, shape: Shape, known: dict[Scalar, B
 
 
 def _launch_in_stages(
-    plan: Plan, stores: _Stores, shape: Shape, dims: Shape, cuts: Shape, known: dict[Scalar, Buffer]
+    plan: Plan, stores: _Stores, shape: Shape, dims: Shape, cuts: Cuts, known: dict[Scalar, Buffer]
 ) -> None:
     roots = tuple(value for _, value in stores)
     while waiting := _reductions(roots, known):
@@ -187,13 +191,10 @@ def _launch_pieces(
     nodes: list[Scalar],
     shape: Shape,
     dims: Shape,
-    cuts: Shape,
+    cuts: Cuts,
     known: dict[Scalar, Buffer],
 ) -> list[Buffer]:
-    """Reduce each piece of one axis, into buffers with a new first axis that counts pieces.
-
-    `cuts` counts runs along that axis, and the interleaved pieces that each run is made of.
-    """
+    """Reduce each piece of one axis, into buffers with a new first axis that counts pieces."""
     pieces, strands = cuts
     enough = [dim for dim in dims if shape[dim] >= pieces]
     axis = min(enough) if enough else max(dims, key=shape.__getitem__)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from types import MethodType
 from typing import Protocol
 
+from retape._devices.layout import ceil_div
 from retape._devices.locks import process_lock
 
 _ALWAYS_CACHED = 256 << 20
@@ -62,7 +63,7 @@ class Allocator:
     def supplier(self, nbytes: int) -> Callable[[], Storage]:
         """A function that allocates `nbytes`; plans keep it, so a call does no arithmetic."""
         step = max(64, 1 << max(nbytes.bit_length() - 4, 0))  # eight classes per doubling
-        size = max(-(-nbytes // step), 1) * step
+        size = max(ceil_div(nbytes, step), 1) * step
         free = self._free.setdefault(size, [])
         give_back = free.append
 

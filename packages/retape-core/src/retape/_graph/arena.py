@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import bisect
 
+from retape._devices.layout import ceil_div
+
 _ALIGNMENT = 128
 
 
@@ -16,7 +18,7 @@ class Arena:
         self._ends: dict[int, int] = {}
 
     def take(self, nbytes: int) -> int:
-        nbytes = max(-(-nbytes // _ALIGNMENT), 1) * _ALIGNMENT
+        nbytes = max(ceil_div(nbytes, _ALIGNMENT), 1) * _ALIGNMENT
         fitting = [
             (end - start, at) for at, (start, end) in enumerate(self._gaps) if end - start >= nbytes
         ]

@@ -8,14 +8,13 @@ import os
 import reprlib
 import sys
 import types
-import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from retape._core.op import exact
-from retape._core.origins import user_line
+from retape._core.origins import user_line, warn
 from retape._core.state import anomaly, state
 from retape._core.tensor import Tensor
 from retape._devices import debug, dtypes
@@ -190,9 +189,8 @@ class Compiled:
         self._misses, self._traces = self._misses + 1, self._traces + 1
         in_a_row = self._misses == PATIENCE and not self._unsettled_misses
         if in_a_row or self._traces == 2 * MOST_GRAPHS:
-            warnings.warn(
+            warn(
                 f"compile: {self._name}, called at {user_line()}, keeps being traced again, now "
                 f"since {cause}; pass changing numbers as tensors, and pad data to a few shapes",
                 RuntimeWarning,
-                stacklevel=4,
             )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import math
 import struct
 from collections.abc import Callable
 from typing import Any
@@ -16,12 +17,14 @@ from retape._devices.cpu import pool, templates
 from retape._devices.cpu.calling import Nested, Routine, encode, kind_of
 from retape._devices.cpu.room import Room
 from retape._devices.device import device
-from retape._devices.loops import Loop
+from retape._devices.layout import ceil_div
+from retape._devices.loops import Cuts, Loop
 from retape._devices.memory import Allocator, Storage
 from retape._devices.plan import Plan
 
 _CACHE_LINE = 64
 _MIB = 1 << 20
+_STRANDS = 16
 
 
 class _Block:
@@ -29,7 +32,7 @@ class _Block:
 
     def __init__(self, nbytes: int) -> None:
         self._array = np.empty(nbytes + _CACHE_LINE, np.uint8)
-        self.address = -(-self._array.ctypes.data // _CACHE_LINE) * _CACHE_LINE
+        self.address = ceil_div(self._array.ctypes.data, _CACHE_LINE) * _CACHE_LINE
 
 
 class _Table:
@@ -112,8 +115,10 @@ class CpuBackend:
     def synchronize(self) -> None:
         """Every call has finished by the time it returns."""
 
-    def pieces(self, loop: Loop) -> int:
-        return templates.pieces(loop, self.workers)
+    def cuts(self, loop: Loop) -> Cuts:
+        # Vectors run along the kept axes. If those are short, they take several rows.
+        narrow = not loop.along_rows and math.prod(loop.kept) < _STRANDS
+        return Cuts(templates.pieces(loop, self.workers), _STRANDS if narrow else 1)
 
     def launch_loop(self, plan: Plan, loop: Loop) -> None:
         templates.launch(plan, loop)

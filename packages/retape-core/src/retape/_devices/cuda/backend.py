@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 from retape._devices import faults, steps
 from retape._devices.cuda import linking
 from retape._devices.cuda.driver import Driver, Unavailable, provider
+from retape._devices.loops import Cuts, Loop
 from retape._devices.memory import Allocator, Storage
 
 if TYPE_CHECKING:
     from retape._devices.device import device
-    from retape._devices.loops import Loop
     from retape._devices.plan import Plan
 
 
@@ -100,8 +100,8 @@ class CudaBackend:
             return steps.link_around_steps(self, plan, self.link_graph)
         return self._replay.Replay(self, plan)
 
-    def pieces(self, loop: Loop) -> int:
-        return self._templates.pieces(loop, self.workers)
+    def cuts(self, loop: Loop) -> Cuts:
+        return Cuts(self._templates.pieces(loop, self.workers))
 
     def launch_loop(self, plan: Plan, loop: Loop) -> None:
         (self._templates.launch_reduce if loop.reduced else self._templates.launch_map)(plan, loop)

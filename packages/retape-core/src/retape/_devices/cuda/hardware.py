@@ -22,14 +22,6 @@ if TYPE_CHECKING:
 _OR_EMULATE = "use device 'cpu', or set RETAPE_CUDA=emulate to run CUDA kernels slowly on the CPU"
 
 
-class _ThisThread(threading.local):
-    gpu: Gpu | None = None
-    """Whose context is current."""
-
-
-_thread = _ThisThread()
-
-
 def _checked(result: tuple[Any, ...]) -> Any:
     """The output of a driver call, which returns its status first."""
     if result[0]:
@@ -145,8 +137,7 @@ class Gpu:
         lock, launch_kernel = threading.Lock(), cu.cuLaunchKernel
 
         def launch(addresses: Sequence[int]) -> None:
-            if _thread.gpu is not self:
-                self._enter()
+            self._enter()
             with lock:  # the driver reads the words after it has let go of the GIL
                 parameters.write_addresses(parameters.words, 0, *addresses)
                 result = launch_kernel(*arguments)
@@ -164,9 +155,8 @@ class Gpu:
         return event
 
     def _enter(self) -> None:
-        if _thread.gpu is not self:
-            _checked(cu.cuCtxSetCurrent(self._context))
-            _thread.gpu = self
+        """Needed before every call: another library may have chosen its own GPU on this thread."""
+        _checked(cu.cuCtxSetCurrent(self._context))
 
     def _call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         self._enter()
