@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from retape._devices.buffer import Buffer
 from retape._devices.plan import Plan
+from retape._graph.arena import Arena
 from retape._graph.ir import Graph
 from retape._graph.lowering import Lowering
 
@@ -14,6 +15,14 @@ Axis = int | None
 """Where a value holds the batch's rows; None if nowhere, and SUMMED if it is a sum over them."""
 
 SUMMED = -1
+_PAGE, _STAGGER = 4096, 384  # bytes
+
+
+class _Staggered(Arena):
+    """Values that lay whole pages apart would all compete for the same sets of the cache."""
+
+    def take(self, nbytes: int) -> int:
+        return super().take(nbytes + (0 if nbytes % _PAGE else _STAGGER))
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +53,7 @@ class Chunked:
         places, parts = list(zip(buffers, map(step, buffers, self.axes))), []
         for graph in self.graphs:
             lowering, inputs = Lowering(graph, chunks.serial(plan)), dict(zip(graph.inputs, places))
+            lowering.plan.arena = _Staggered()
             for _ in lowering.steps():
                 pass
             operands = [*map(inputs.__getitem__, lowering.sources), *places[len(inputs) :]]

@@ -13,10 +13,13 @@ from collections import defaultdict
 from retape._core.fusable import Fusable
 from retape._core.op import EpiloguePlanner, View
 from retape._devices import layout
+from retape._devices.device import CPU
 from retape._graph.fused import Fused
 from retape._graph.ir import Builder, Call, Graph, Value
 
 _MOST_CALLS, _MOST_OPERANDS = 48, 16  # beyond these, registers spill and compiling is slow
+# On small values in a CPU's cache, a spill costs less than one more kernel's loads and stores.
+_SMALL_BYTES, _ROOM_IF_SMALL = 64 << 10, 4
 _END = (math.inf, math.inf)
 
 
@@ -140,7 +143,10 @@ class _Fusing:
         if kernel.head is not None and any(x in kernel.head.inputs for x in call.outputs):
             return False
         operands = len(kernel.operands.union(call._operands)) + len(kernel.results)
-        return len(kernel.body) < _MOST_CALLS and operands <= _MOST_OPERANDS
+        spec, reduces = call.outputs[0].spec, kernel.dims or call.attributes.get("dims")
+        small = spec.device is CPU and spec.nbytes <= _SMALL_BYTES and not reduces
+        room = _ROOM_IF_SMALL if small else 1
+        return len(kernel.body) < room * _MOST_CALLS and operands <= room * _MOST_OPERANDS
 
     def _joins(self, call: Call, dims: tuple[int, ...], kernel: _Kernel, alone: bool) -> bool:
         if dims:
