@@ -154,14 +154,14 @@ def layer_norm_backward(
     return (g - over.mean(g) - centred * slope) * scale, mean, scale
 
 
-@reduction()
-def layer_norm_weight_backward(
+@reduction(outputs=("dweight", "dbias"))
+def layer_norm_affine_backward(
     over: Over, x: Scalar, mean: Scalar, scale: Scalar, g: Scalar
-) -> Scalar:
-    return over.sum(g * ((x - mean) * scale))
+) -> tuple[Scalar, Scalar]:
+    return over.sum(g * ((x - mean) * scale)), over.sum(g)
 
 
-@layer_norm.gradient("x", "weight")
+@layer_norm.gradient("x", "weight", "bias")
 def _(
     grad: Tensor,
     x: Tensor,
@@ -170,15 +170,14 @@ def _(
     eps: float,
     dims: tuple[int, ...],
 ) -> tuple[Tensor | None, ...]:
+    if not any(wanted[:2]):
+        return None, None, grad
     dx, mean, scale = layer_norm_backward(x, weight, grad, eps=eps, dims=dims)
     if weight is None or not wanted[1]:
-        return dx, None
+        return dx, None, grad
     sizes = (1,) * (x.ndim - weight.ndim) + weight.shape
     shared = tuple(dim for dim, size in enumerate(sizes) if size == 1)
-    return dx, layer_norm_weight_backward(x, mean, scale, grad, dims=shared)
-
-
-layer_norm.gradients(bias=lambda grad: grad)
+    return dx, *layer_norm_affine_backward(x, mean, scale, grad, dims=shared)
 
 
 @reduction(order=row_major)
