@@ -52,6 +52,15 @@ def _bytes(call: Any) -> int:
     return sum(min(b.numel, b.extent) * b.dtype.itemsize for b in set(call.buffers))
 
 
+def _longest_chain(calls: Sequence[Any]) -> int:
+    from retape._devices.cuda import ordering
+
+    lengths: list[int] = []
+    for waits in ordering.by_memory(calls):
+        lengths.append(1 + max((lengths[at] for at in waits), default=0))
+    return max(lengths)
+
+
 def _launch_line(task: str, calls: Sequence[Any]) -> str:
     from retape_testing import assembly
 
@@ -65,6 +74,7 @@ def _launch_line(task: str, calls: Sequence[Any]) -> str:
     return tables.line(
         task,
         len(calls),
+        _longest_chain(calls),
         f"{total / 1e6:.0f} MB",
         f"{sum(_bytes(call) for call in calls if call.variant in wide) / total:.0%}",
         f"{sum(min(n / _MULTIPROCESSORS, 1) for n in blocks) / len(blocks):.0%}",
@@ -97,7 +107,8 @@ def main() -> None:
     parser.add_argument("--rows", nargs="+", choices=_ROWS, default=_ROWS)
     os.environ["RETAPE_CUDA"] = "emulate"
     steps = {task: _calls(task) for task in parser.parse_args().rows}
-    heads = "Launches", "Bytes moved", "In 128-bit kernels", "Fill", "Most registers", "Spilled"
+    heads = ["Launches", "Longest chain", "Bytes moved", "In 128-bit kernels", "Fill"]
+    heads += ["Most registers", "Spilled"]
     print(tables.line("Task", *heads), tables.line("---", *["---:"] * len(heads)), sep="\n")
     for task, calls in steps.items():
         print(_launch_line(task, calls), flush=True)
