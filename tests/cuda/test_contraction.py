@@ -158,6 +158,13 @@ def test_offsets_are_64_bit_when_they_must_be():
     assert "int64" not in str(planned(2**15, 2**15, 64).variant.signature[:2])
 
 
+@full
+def test_64_bit_offsets_give_the_same_results(monkeypatch):
+    monkeypatch.setattr(planning, "_LARGEST_32_BIT", 0)
+    test_convolution((0, 2, 3, 1), 2)
+    test_batches_broadcast_and_strides_may_be_negative()
+
+
 def test_tensor_cores_that_fail_their_trial_are_not_used(monkeypatch):
     honest = functools.partial(trials._run, cuda_backend())
 

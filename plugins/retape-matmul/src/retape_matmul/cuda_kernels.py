@@ -43,7 +43,8 @@ class Tiling(NamedTuple):
     def residents(self) -> int:
         """The blocks that should share a multiprocessor, which limits their registers."""
         words = self.a.size * self.b.size // THREADS * 4 // self.a.lanes  # of one thread's sums
-        return {32: 4, 64: 3}.get(words, 2) if self.tensor_cores else 3 if words <= 32 else 2
+        fitting = {32: 4, 64: 3, 128: 2} if self.tensor_cores else {32: 3, 64: 2}
+        return fitting[words]
 
     @property
     def groups(self) -> tuple[int, int]:

@@ -46,13 +46,12 @@ def _in_patches(loop: Loop) -> Loop:
     *outer, last = loop.kept
     if last % _PATCH_WIDTH or math.prod(loop.kept) < _WORTH_PATCHES:
         return loop
-    read = [x for x in loop.inputs if x._slot != POSITION and all(x.strides)]
-    *steps, step = map(
-        abs, max(read, key=lambda x: abs(x.strides[-1]), default=loop.outputs[0]).strides
-    )
+    read = [x.strides for x in loop.inputs if x._slot != POSITION and all(x.strides)]
+    *steps, step = map(abs, max(read, key=lambda strides: abs(strides[-1]), default=(1,)))
     if min(steps, default=step) >= step:
         return loop
-    order = sorted(range(len(loop.kept)), key=lambda dim: -[*steps, step * _PATCH_WIDTH][dim])
+    steps.append(step * _PATCH_WIDTH)
+    order = sorted(range(len(steps)), key=lambda dim: -steps[dim])
     shape = (*outer, last // _PATCH_WIDTH, _PATCH_WIDTH)
 
     def view(x: Buffer) -> Buffer:
