@@ -20,7 +20,8 @@ def passes(monkeypatch):
     for name in "plan_correlation", "plan_weights":
         monkeypatch.setattr(winograd, name, noting(getattr(winograd, name)))
     monkeypatch.setattr(planning, "_WORTHWHILE", np.inf)
-    monkeypatch.setattr(planning, "_CHUNK_BYTES", 1)
+    for size in "_CHUNK_BYTES", "_FEWEST_TILES", "_SLAB_FILTERS":
+        monkeypatch.setattr(planning, size, 1)
     return planned
 
 

@@ -63,12 +63,9 @@ def _prefetch_ahead(typing: Any, address: Any, stored: Any) -> Any:
     """Ask for what later stores will need, since a backward pass writes more than it reads."""
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> None:
-        word = cgutils.int32_t
-        start, options = builder.bitcast(args[0], cgutils.voidptr_t), [*map(word, (0, 3, 1))]
-        prefetch = ir.FunctionType(ir.VoidType(), [start.type, word, word, word])
-        function = cgutils.get_or_insert_function(builder.module, prefetch, "llvm.prefetch.p0")
+        start = builder.bitcast(args[0], cgutils.voidptr_t)
         for byte in range(0, stored.lanes * stored.dtype.bitwidth // 8, _CACHE_LINE):
-            builder.call(function, [builder.gep(start, [cgutils.intp_t(_AHEAD + byte)]), *options])
+            cpu.prefetch(builder, builder.gep(start, [cgutils.intp_t(_AHEAD + byte)]))
 
     return types.void(address, stored), emit
 

@@ -16,7 +16,7 @@ from retape._devices.cpu import templates
 from retape._devices.cpu.calling import Routine
 from retape._devices.cpu.jit import call, cast, inline, kernel, stack_memory
 from retape._devices.cpu.target import VECTOR_BYTES, VECTOR_REGISTERS
-from retape._devices.cpu.vectors import settle
+from retape._devices.cpu.vectors import prefetch, settle
 from retape._devices.plan import Epilogue, Plan
 from retape._devices.scalar import as_tuple
 
@@ -28,6 +28,7 @@ __all__ = [
     "epilogue_routine",
     "inline",
     "kernel",
+    "prefetch",
     "settle",
     "stack_memory",
 ]

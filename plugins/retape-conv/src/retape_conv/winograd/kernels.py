@@ -1,6 +1,6 @@
 """Images to points and back, and the products between points.
 
-Points have the axes (point, block of channels, tile, channel in the block). A block is as wide as
+Points have the axes (block of channels, point, tile, channel in the block). A block is as wide as
 the contraction's tile, so the products read them in place.
 """
 
@@ -11,7 +11,7 @@ from typing import Any
 
 from retape.plugin import Pointer, cpu
 from retape_conv.winograd import simd
-from retape_conv.winograd.matrices import Matrix
+from retape_conv.winograd.matrices import POINTS, Matrix
 from retape_conv.winograd.simd import store_lanes, store_runs
 from retape_matmul.cpu.simd import (
     TILE_ROWS,
@@ -61,12 +61,12 @@ def transforming(matrix: Matrix, spreads: bool) -> Any:
     ) -> None:
         """A task is a block of channels in a strip, which is some rows of one image's tiles."""
         (origin, offsets, channels, step), (rows, columns, across) = image, windows
-        (table, count), (values, per_point, per_block) = strips, points
-        pixels = _strip_memory(origin) + LANES
+        (table, count, by_block), (values, per_point, per_block) = strips, points
+        pixels, blocks = _strip_memory(origin) + LANES, (channels + BLOCK - 1) // BLOCK
         for lane in range(-LANES, 0):
             pixels[lane] = 0
         for task in range(start, stop):
-            block, index = divmod(task, count)
+            block, index = divmod(task, count) if by_block else (task % blocks, task // blocks)
             strip = table + index * STRIP_WORDS
             source, first, length = origin + strip[0], strip[1], strip[2]
             for lane in range(0, min(BLOCK, channels - block * BLOCK), LANES):
@@ -90,20 +90,21 @@ def transforming(matrix: Matrix, spreads: bool) -> Any:
 def multiply_points(
     start: int, stop: int, left: Any, right: Any, result: Any, sizes: Any, adding: int
 ) -> None:
-    """A task is one block of columns at one point.
+    """A task is one share of the rows, times one block of columns, at one point.
 
     `left` has the offsets of its rows, of its terms, and of what each term prefetches.
     """
-    (a, a_per_point, a_rows, a_terms, ahead), (blocks, rows, columns, terms) = left, sizes
+    (a, a_per_point, a_rows, a_terms, ahead), (shares, rows, columns, terms) = left, sizes
     for task in range(start, stop):
-        point, block = divmod(task, blocks)
-        lines = a + point * a_per_point
+        rest, point = divmod(task, POINTS)
+        share, block = divmod(rest, (columns + BLOCK - 1) // BLOCK)
+        lines, bottom = a + point * a_per_point, (share + 1) * rows // shares
         panel = right[0] + (point * right[1] + block * right[2])
         out = result[0] + (point * result[1] + block * result[2])
         vectors = (min(BLOCK, columns - block * BLOCK) + LANES - 1) // LANES
-        for row in range(0, rows, TILE_ROWS):
+        for row in range(share * rows // shares, bottom, TILE_ROWS):
             multiply_tile(
                 (lines, a_rows + row, a_terms, lines + a_rows[row + TILE_ROWS], ahead),
                 (panel, terms, vectors),
-                (out + row * BLOCK, result[3], min(TILE_ROWS, rows - row), adding != 0),
+                (out + row * BLOCK, result[3], min(TILE_ROWS, bottom - row), adding != 0),
             )

@@ -24,13 +24,32 @@ def _combined(simd: Simd, factors: Sequence[float], vectors: Sequence[Any]) -> A
     return total
 
 
+def _spread(simd: Simd, matrix: Matrix, line: Sequence[Any]) -> list[Any]:
+    """`matrix @ line`. The rows of opposite points differ only in the sign of their odd terms."""
+    values = [_combined(simd, matrix[0], line)]
+    for row in matrix[1:-1:2]:
+        even, odd = (_combined(simd, row[parity::2], line[parity::2]) for parity in (0, 1))
+        values += [simd.builder.fadd(even, odd), simd.builder.fsub(even, odd)]
+    return [*values, _combined(simd, matrix[-1], line)]
+
+
+def _collected(simd: Simd, matrix: Matrix, line: Sequence[Any]) -> list[Any]:
+    """`matrix.T @ line`, from the sums and the differences at opposite points."""
+    pairs, rows = list(zip(line[1:-1:2], line[2:-1:2])), (matrix[0], *matrix[1:-1:2], matrix[-1])
+    by_parity = [
+        [line[0], *(join(x, y) for x, y in pairs), line[-1]]
+        for join in (simd.builder.fadd, simd.builder.fsub)
+    ]
+    return [_combined(simd, column, by_parity[i % 2]) for i, column in enumerate(zip(*rows))]
+
+
 def transform(matrix: Matrix, spreads: bool) -> Any:
     """`run(pixels, rows, columns, first, points, step)` spreads a window to 36 points `step` apart,
     or collects it from them.
 
     A pixel is vector number `row + column - first`. All that lie outside the image are number -1.
     """
-    factors, size = matrix if spreads else tuple(zip(*matrix)), len(matrix[0])
+    apply, size = _spread if spreads else _collected, len(matrix[0])
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         pixels, rows, columns, first, points, step = args
@@ -49,10 +68,10 @@ def transform(matrix: Matrix, spreads: bool) -> Any:
         halves = []
         for i in range(count):
             line = [simd.load(source(i, j)) for j in range(count)]
-            halves.append([_combined(simd, row, line) for row in factors])
+            halves.append(apply(simd, matrix, line))
         for j, half in enumerate(zip(*halves)):
-            for i, row in enumerate(factors):
-                simd.store(_combined(simd, row, half), target(i, j))
+            for i, value in enumerate(apply(simd, matrix, half)):
+                simd.store(value, target(i, j))
         return context.get_dummy_value()
 
     @intrinsic

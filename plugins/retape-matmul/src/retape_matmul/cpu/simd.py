@@ -10,11 +10,13 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from retape.plugin.cpu import VECTOR_BYTES, VECTOR_REGISTERS, settle
+from retape.plugin.cpu import VECTOR_BYTES, VECTOR_REGISTERS, prefetch, settle
 
 # A tile's sums, one row of the right operand and a broadcast just fill the vector registers.
 TILE_ROWS = 6
 TILE_VECTORS = VECTOR_REGISTERS // 8
+# Rows and vectors; the first that fits is used.
+_TILES = (2, TILE_VECTORS), (4, TILE_VECTORS), *((TILE_ROWS, n) for n in range(TILE_VECTORS, 0, -1))
 
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
 _OFFSETS = types.CPointer(types.int64)
@@ -94,10 +96,6 @@ class Simd:
     def multiply_add(self, x: Any, y: Any, z: Any) -> Any:
         return self._call(f"llvm.fmuladd.{self._suffix}", self.type, x, y, z)
 
-    def prefetch(self, pointer: Any) -> None:
-        address = self.builder.bitcast(pointer, ir.IntType(8).as_pointer())
-        self._call("llvm.prefetch.p0", ir.VoidType(), address, _I32(0), _I32(3), _I32(1))
-
     def _call(self, name: str, result: Any, *args: Any) -> Any:
         signature = ir.FunctionType(result, [arg.type for arg in args])
         function = cgutils.get_or_insert_function(self.builder.module, signature, name)
@@ -169,43 +167,47 @@ def multiply_tile(typing: Any, left: Any, right: Any, result: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         left, (panel, terms, vectors), result = (cgutils.unpack_tuple(builder, x) for x in args)
-        operands = [*left, panel, terms, *result]
-        for width in range(1, TILE_VECTORS + 1):
-            with builder.if_then(builder.icmp_signed("==", vectors, _I64(width))):
-                builder.call(_tile_function(builder.module, width, operands), operands)
+        operands, live = [*left, panel, terms, *result], result[2]
+        done = builder.append_basic_block()
+        for height, width in _TILES:
+            as_wide = builder.icmp_signed("==", vectors, _I64(width))
+            with builder.if_then(
+                builder.and_(as_wide, builder.icmp_signed("<=", live, _I64(height)))
+            ):
+                builder.call(_tile_function(builder.module, height, width, operands), operands)
+                builder.branch(done)
+        builder.branch(done)
+        builder.position_at_end(done)
         return context.get_dummy_value()
 
     return types.void(left, right, result), emit
 
 
-def _tile_function(module: Any, width: int, operands: list[Any]) -> Any:
+def _tile_function(module: Any, height: int, width: int, operands: list[Any]) -> Any:
     """Never inlined, so that the caller's variables cannot crowd its registers."""
     signature = ir.FunctionType(ir.VoidType(), [operand.type for operand in operands])
-    function = ir.Function(module, signature, module.get_unique_name(f"tile_of_{width}"))
+    function = ir.Function(module, signature, module.get_unique_name(f"tile_{height}x{width}"))
     function.attributes.add("noinline")
     function.linkage = "internal"
     builder, args = ir.IRBuilder(function.append_basic_block()), function.args
-    _emit_tile(Simd(builder, args[5]), width, args[:5], args[5], args[6], args[7:])
+    _emit_tile(Simd(builder, args[0]), height, width, args)
     builder.ret_void()
     return function
 
 
-def _emit_tile(simd: Simd, width: int, left: Any, panel: Any, terms: Any, result: Any) -> None:
-    builder, (a, a_rows, a_terms, ahead, ahead_terms), (out, out_rows, live, adding) = (
-        simd.builder,
-        left,
-        result,
-    )
+def _emit_tile(simd: Simd, height: int, width: int, operands: Any) -> None:
+    a, a_rows, a_terms, ahead, ahead_terms, panel, terms, out, out_rows, live, adding = operands
+    builder = simd.builder
     columns = [vector * simd.lanes for vector in range(width)]
-    sources = [simd.through(a, a_rows, i) for i in range(TILE_ROWS)]
+    sources = [simd.through(a, a_rows, i) for i in range(height)]
     sums = [[cgutils.alloca_once_value(builder, simd.type(None)) for _ in columns] for _ in sources]
-    for i in range(TILE_ROWS):
+    for i in range(height):
         for column in range(width * simd.lanes - 1, -1, -simd.lanes * 64 // VECTOR_BYTES):
-            simd.prefetch(simd.at(simd.through(out, out_rows, i), column))
+            prefetch(builder, simd.at(simd.through(out, out_rows, i), column))
 
     with cgutils.for_range(builder, terms) as loop:
         offset = builder.load(simd.at(a_terms, loop.index))
-        simd.prefetch(simd.through(ahead, ahead_terms, loop.index))
+        prefetch(builder, simd.through(ahead, ahead_terms, loop.index))
         packed = simd.at(panel, builder.mul(loop.index, _I64(TILE_VECTORS * simd.lanes)))
         factors = [simd.load(simd.at(packed, column)) for column in columns]
         for source, row in zip(sources, sums):

@@ -37,6 +37,12 @@ def settle(builder: ir.IRBuilder, vectors: Sequence[ir.Value]) -> None:
         builder.asm(signature, "", "v," * len(vectors) + "~{memory}", vectors, side_effect=True)
 
 
+def prefetch(builder: ir.IRBuilder, pointer: ir.Value) -> None:
+    """Ask for the cache line at `pointer`, which may point anywhere."""
+    address = builder.bitcast(pointer, ir.IntType(8).as_pointer())
+    declare(builder, "llvm.prefetch.p0", ir.VoidType(), address, *map(I32, (0, 3, 1)))
+
+
 class Vectors(Lowering):
     """`mask` holds the lanes in use, or None for all. Faults go to the words at `faults`."""
 
@@ -121,9 +127,7 @@ class Vectors(Lowering):
     def prefetch(self, pointer: ir.Value, kind: dtype, ahead: int = 0) -> None:
         """Ask for the vector that starts so many vectors after `pointer`."""
         for lane in range(ahead * self.lanes, (ahead + 1) * self.lanes, 64 // kind.itemsize):
-            address = self.builder.gep(pointer, [I64(lane)])
-            address = self.builder.bitcast(address, ir.IntType(8).as_pointer())
-            declare(self.builder, "llvm.prefetch.p0", ir.VoidType(), address, *map(I32, (0, 2, 1)))
+            prefetch(self.builder, self.builder.gep(pointer, [I64(lane)]))
 
     def load(self, pointer: ir.Value, stride: ir.Value, access: Access, kind: dtype) -> ir.Value:
         builder, vector = self.builder, self.wide(pointer.type.pointee)
