@@ -199,7 +199,7 @@ def test_equal_and_allclose():
     assert retape.tensor([3]).allclose(retape.tensor([4]), atol=1)
 
 
-@pytest.mark.parametrize("shape", [(30_011, 3), (7, 5003, 2)])
+@pytest.mark.parametrize("shape", [(30_011, 3), (7, 5003, 2), (9001, 8), (3001, 48)])
 def test_long_reductions_across_narrow_rows(shape):
     values = np.random.default_rng(0).integers(-50, 50, shape).astype(np.float32)
     x, dims = retape.tensor(values), tuple(range(len(shape) - 1))

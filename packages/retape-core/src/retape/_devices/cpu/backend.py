@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import math
 import struct
 from collections.abc import Callable
 from typing import Any
@@ -24,7 +23,6 @@ from retape._devices.plan import Plan
 
 _CACHE_LINE = 64
 _MIB = 1 << 20
-_STRANDS = 16
 
 
 class _Block:
@@ -116,9 +114,7 @@ class CpuBackend:
         """Every call has finished by the time it returns."""
 
     def cuts(self, loop: Loop) -> Cuts:
-        # Vectors run along the kept axes. If those are short, they take several rows.
-        narrow = not loop.along_rows and math.prod(loop.kept) < _STRANDS
-        return Cuts(templates.pieces(loop, self.workers), _STRANDS if narrow else 1)
+        return Cuts(templates.pieces(loop, self.workers), templates.strands(loop))
 
     def launch_loop(self, plan: Plan, loop: Loop) -> None:
         templates.launch(plan, loop)

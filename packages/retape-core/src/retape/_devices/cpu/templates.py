@@ -25,6 +25,8 @@ from retape._devices.program import Instruction, Program, program_of
 
 _LANES = target.VECTOR_BYTES // 4
 _WIDE = 4 * _LANES  # for reductions, which would wait for each vector's total in turn
+_MOST_STRANDS = 16
+_RUN = 4  # rows that are summed in float32
 _WORK_PER_CHUNK = 1 << 16  # about 5 us, in instructions on single elements
 _FEW_ELEMENTS = 1 << 15  # fetching so few from another core's cache costs more than sharing gains
 _COSTLY = {"div": 4, "sqrt": 4} | dict.fromkeys(vmath.FUNCTIONS[dtypes.float32], 20)
@@ -40,6 +42,14 @@ def pieces(loop: Loop, workers: int) -> int:
         return min(length >> 15, 4 * workers) if rows < 2 * workers else 1
     # Walking far down a narrow strip of a wide matrix would defeat the prefetcher.
     return length // max(64, 16384 // rows) if length >= 256 and rows * length >= 1 << 16 else 1
+
+
+def strands(loop: Loop) -> int:
+    """Vectors run along the kept axes. If those are short, so many rows fill whole vectors."""
+    width = math.prod(loop.kept)
+    if loop.along_rows or width >= _WIDE:
+        return 1
+    return min(_WIDE // math.gcd(_WIDE, width), _MOST_STRANDS)
 
 
 def routine(plan: Plan, loop: Loop) -> Routine:
@@ -185,9 +195,9 @@ class _Generator:
             moved.append(builder.add(offset, builder.mul(steps, stride)))
         return moved
 
-    def _sweep(self, offsets: _Offsets, depth: int = 0) -> Iterator[_Offsets]:
-        """A loop nest over the reduced axes."""
-        if depth == len(self.reduced):
+    def _sweep(self, offsets: _Offsets, depth: int = 0, skipped: int = 0) -> Iterator[_Offsets]:
+        """A loop nest over the reduced axes, but for the last ones that are `skipped`."""
+        if depth == len(self.reduced) - skipped:
             yield offsets
             return
         if self.kernel.along_rows and depth == len(self.reduced) - 1:
@@ -195,7 +205,8 @@ class _Generator:
         else:
             steps = self.vectors.range(I64(0), self.reduced[depth])
         for step in steps:
-            yield from self._sweep(self._moved(offsets, len(self.kept) + depth, step), depth + 1)
+            moved = self._moved(offsets, len(self.kept) + depth, step)
+            yield from self._sweep(moved, depth + 1, skipped)
 
     def _row(self, offsets: _Offsets, values: _Values) -> None:
         instructions, results = self.program
@@ -224,34 +235,45 @@ class _Generator:
             if access is Access.CONTIGUOUS and first.type != I64:
                 self.vectors.prefetch(first, kind)
 
+    def _runs(self, offsets: _Offsets) -> Iterator[Iterator[_Offsets]]:
+        """The sweep of a reduction across rows, cut into runs of a few."""
+        builder, axis, length = self.builder, len(self.kept + self.reduced) - 1, self.reduced[-1]
+        for outer in self._sweep(offsets, skipped=1):
+            for first in self.vectors.range(I64(0), length, _RUN):
+                stop = declare(builder, "llvm.smin.i64", I64, builder.add(first, I64(_RUN)), length)
+                yield (self._moved(outer, axis, step) for step in self.vectors.range(first, stop))
+
     def _reduce(self, stage: list[int], offsets: _Offsets, values: _Values) -> None:
-        builder, vectors = self.builder, self.vectors
+        vectors, along_rows = self.vectors, self.kernel.along_rows
         reductions = [self.program.instructions[index] for index in stage]
-        terms = [reduction.args[0] for reduction in reductions]
-        self._hoist(terms, offsets, values)
-        accumulators = [_accumulator(reduction) for reduction in reductions]
-        narrow = vectors.narrowed(_LANES) if self.kernel.along_rows else vectors
-        totals = [vectors.variable(narrow.literal(a.start, a.dtype)) for a in accumulators]
-        outputs = self._swept_outputs() if stage == self.program.stages()[-1] else []
-        for inner in self._sweep(offsets):
-            self._prefetch(outputs, inner)
-            local = dict(values)
-            self._run(self.program.needed(terms, local), local, inner)
-            for reduction, (kind, start, combine), total in zip(reductions, accumulators, totals):
-                term = local[reduction.args[0]]
-                if self.kernel.along_rows and vectors.mask is not None:
-                    term = builder.select(
-                        vectors.mask, term, vectors.literal(start, reduction.dtype)
-                    )
-                term = vectors.folded(reduction.detail[1], term, narrow.lanes)
-                term = narrow.cast(term, reduction.dtype, kind)
-                builder.store(narrow.call(combine, builder.load(total), term), total)
-        for index, reduction, (kind, _, combine), total in zip(
-            stage, reductions, accumulators, totals
-        ):
-            value = builder.load(total)
-            value = vectors.across_lanes(combine, value) if self.kernel.along_rows else value
-            values[index] = vectors.cast(value, kind, reduction.dtype)
+        self._hoist([reduction.args[0] for reduction in reductions], offsets, values)
+        narrow = vectors.narrowed(_LANES) if along_rows else vectors
+        totals = [_Total(narrow, reduction, widens=True) for reduction in reductions]
+        if along_rows or all(total.dtype is total.reduction.dtype for total in totals):
+            outputs = self._swept_outputs() if stage == self.program.stages()[-1] else []
+            for inner in self._sweep(offsets):
+                self._prefetch(outputs, inner)
+                self._add_terms(totals, inner, dict(values))
+        else:
+            for run in self._runs(offsets):
+                recent = [_Total(narrow, reduction, widens=False) for reduction in reductions]
+                for inner in run:
+                    self._add_terms(recent, inner, dict(values))
+                for total, part in zip(totals, recent):
+                    total.add(part.value)
+        for index, total in zip(stage, totals):
+            value = vectors.across_lanes(total.combine, total.value) if along_rows else total.value
+            values[index] = vectors.cast(value, total.dtype, total.reduction.dtype)
+
+    def _add_terms(self, totals: list[_Total], offsets: _Offsets, values: _Values) -> None:
+        vectors, terms = self.vectors, [total.reduction.args[0] for total in totals]
+        self._run(self.program.needed(terms, values), values, offsets)
+        for total, index in zip(totals, terms):
+            term = values[index]
+            if self.kernel.along_rows and vectors.mask is not None:
+                neutral = vectors.literal(total.start, total.reduction.dtype)
+                term = self.builder.select(vectors.mask, term, neutral)
+            total.add(term)
 
     def _hoist(self, wanted: list[int], offsets: _Offsets, values: _Values) -> None:
         needed = self.program.needed(wanted, values)
@@ -291,18 +313,25 @@ class _Generator:
         self.vectors.run(self.program, indices, values, leaf)
 
 
-class _Accumulator(NamedTuple):
-    dtype: dtypes.dtype
-    start: str
-    combine: Program
+class _Total:
+    """A reduction's running result. If it `widens`, float32 is summed in float64.
 
-
-def _accumulator(reduction: Instruction) -> _Accumulator:
-    """float32 is summed in float64, which is accurate at any length.
-
-    Widening is slow, so along a long row it is done to sums of four terms, added as two pairs.
+    That is accurate at any length, but slow, so it is mostly done to sums of four terms.
     """
-    start, combine = reduction.detail
-    if combine == program_of(scalar.add, dtypes.float32, dtypes.float32):
-        return _Accumulator(dtypes.float64, start, program_of(scalar.add, *[dtypes.float64] * 2))
-    return _Accumulator(reduction.dtype, start, combine)
+
+    def __init__(self, vectors: Vectors, reduction: Instruction, *, widens: bool) -> None:
+        self._vectors, self.reduction, self.dtype = vectors, reduction, reduction.dtype
+        self.start, self.combine = reduction.detail
+        if widens and self.combine == program_of(scalar.add, dtypes.float32, dtypes.float32):
+            self.dtype, self.combine = dtypes.float64, program_of(scalar.add, *[dtypes.float64] * 2)
+        self._place = vectors.variable(vectors.literal(self.start, self.dtype))
+
+    @property
+    def value(self) -> ir.Value:
+        return self._vectors.builder.load(self._place)
+
+    def add(self, term: ir.Value) -> None:
+        vectors = self._vectors
+        term = vectors.folded(self.reduction.detail[1], term, vectors.lanes)
+        term = vectors.cast(term, self.reduction.dtype, self.dtype)
+        vectors.builder.store(vectors.call(self.combine, self.value, term), self._place)
