@@ -24,6 +24,7 @@ from retape_pooling.windows import Positions, Sliding
 _GRAIN = 16384  # elements
 _WIDEST_STRIDE = 4  # for lanes that are columns; each stride has its own kernels
 _FEWEST_LANES = 4
+_SPREAD_LANES = 16  # every lane is offered its neighbours' taps too, so more would cost more
 _AHEAD, _CACHE_LINE = 4096, 64  # bytes
 
 Triple = tuple[int, int, int]
@@ -248,23 +249,28 @@ def _launch_by_channels(fold: Any, plan: Plan, sweep: Sweep, *operands: Any) -> 
     _launch(plan, _sweeping(fold, vectors), sweep, operands)
 
 
+def _first_columns(sweep: Sweep, count: int) -> Positions:
+    return np.minimum(np.arange(0, sweep.target[2], count), sweep.target[2] - count)
+
+
 def _launch_widest(fold: Any, plan: Plan, sweep: Sweep, *operands: Any) -> None:
     """Lanes are columns if there is one channel, and otherwise channels."""
     axis, count = sweep.axes[2], _lanes_for(sweep.target[2], operands[0], 2)
     if sweep.channels > 1 or count == 1:
         _launch_by_channels(fold, plan, sweep, *operands)
         return
-    columns = np.minimum(np.arange(0, sweep.target[2], count), sweep.target[2] - count)
     if (
         isinstance(axis, Sliding)
         and axis.stride <= (1 if sweep.backward else _WIDEST_STRIDE)
         and axis.padding <= axis.inputs  # these lanes visit the padding too
     ):
+        columns = _first_columns(sweep, count)
         starts, stops, _ = (axis.windows if sweep.backward else axis.cells)(columns, clip=False)
         kernel = _sweeping(fold, _Vectors(count, axis.stride))
         _launch(plan, kernel, sweep, operands, (columns, starts, stops))
     elif sweep.backward:
-        starts, stops, _ = sweep.boxes()[2]
+        count = min(count, _SPREAD_LANES)
+        columns, (starts, stops, _) = _first_columns(sweep, count), sweep.boxes()[2]
         operands += (tuple(plan.table(bound.astype(np.int32)) for bound in (starts, stops)),)
         groups = columns, starts[columns], stops[columns + count - 1]
         _launch(plan, _sweeping(_spread, _Vectors(count, 1)), sweep, operands, groups)
