@@ -71,6 +71,11 @@ def _prefetch_ahead(typing: Any, address: Any, stored: Any) -> Any:
     return types.void(address, stored), emit
 
 
+@intrinsic
+def _prefetch(typing: Any, address: Any) -> Any:
+    return types.void(address), lambda context, builder, _, args: cpu.prefetch(builder, args[0])
+
+
 def _access(vectors: _Vectors) -> _Access:
     # A lone lane still fills a vector, where a choice is a blend and not a mispredicted branch.
     count, stride = max(vectors.lanes, _FEWEST_LANES), vectors.stride
@@ -282,12 +287,19 @@ def _launch_widest(fold: Any, plan: Plan, sweep: Sweep, *operands: Any) -> None:
 def pool_scatter(
     start: int, stop: int, pooled: Pointer, indices: Pointer, out: Pointer, cells: int, windows: int
 ) -> None:
-    """`_route` for planes of one channel, each of which is a task, and so is summed in order."""
+    """`_route` for planes of one channel, each of which is a task, and so is summed in order.
+
+    The next plane is fetched meanwhile.
+    """
+    pace = cells // max(windows, 1)
     for task in range(start, stop):
         plane = out + task * cells
         for cell in range(cells):
             plane[cell] = 0
+        coming = plane + cells
         for window in range(task * windows, (task + 1) * windows):
+            _prefetch(coming)
+            coming = coming + pace
             if np.uint64(indices[window]) < np.uint64(cells):
                 plane[indices[window]] += pooled[window]
 
