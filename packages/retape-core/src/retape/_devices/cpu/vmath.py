@@ -80,7 +80,9 @@ def _factored_exp(x: Scalar) -> tuple[Scalar, Scalar, Scalar]:
     """`rest`, and 2**n as two factors, so that overflow and subnormals come out right."""
     limit = 104 if x.dtype is float32 else 746
     rest, n = _reduced_exp(_at_most(where(x < -limit, -limit, x), limit))
-    return rest, _power_of_two(n >> 1, x.dtype), _power_of_two(n - (n >> 1), x.dtype)
+    # Masked scores give an exact zero, since Intel's processors underflow to one in microcode.
+    second = where(x < -limit, 0, _power_of_two(n - (n >> 1), x.dtype))
+    return rest, _power_of_two(n >> 1, x.dtype), second
 
 
 def _exponentials(x: Scalar) -> tuple[Scalar, Scalar]:
