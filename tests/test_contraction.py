@@ -142,7 +142,8 @@ def test_the_inner_loop_keeps_its_sums_in_registers(cpu, vector_bytes, vectors, 
     offsets, module = size.as_pointer(), ir.Module()
     left, result = (numbers, offsets, offsets, numbers, offsets), (numbers, offsets, size)
     kinds = (*left, numbers, size, *result, ir.IntType(1))
-    simd._tile_function(module, vectors, [kind(None) for kind in kinds]).linkage = ""
+    operands = [kind(None) for kind in kinds]
+    simd._tile_function(module, simd.TILE_ROWS, vectors, operands).linkage = ""
     code = llvm.parse_assembly(str(module))
     machine = llvm.Target.from_default_triple().create_target_machine(cpu=cpu, opt=2)
     passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=3))
