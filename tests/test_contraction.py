@@ -93,6 +93,22 @@ def test_convolutions_of_single_channels(seed):
     compare(convolve, shapes, seed, "cpu", "float64" if seed % 7 == 1 else "float32")
 
 
+@pytest.mark.parametrize(("stride", "padding"), [(1, (2, 1)), (2, (1, 1)), (1, (0, 3))])
+def test_every_border_of_a_large_image_is_zero(stride, padding):
+    """The memory of the padded image has just held NaNs, so a border that is left out shows."""
+
+    def results(fw):
+        x = fw.ones(3, 16, 110, 112).contiguous(memory_format=fw.channels_last).requires_grad_()
+        weight = fw.ones(16, 1, 3, 3, requires_grad=True)
+        wide = [size + 2 * border for size, border in zip(x.shape[2:], padding)]
+        [fw.full((3, 16, *wide), np.nan) for _ in range(3)]
+        y = fw.conv2d(x, weight, None, stride, padding, groups=16)
+        return [z.detach().numpy() for z in (y, *fw.autograd.grad(y.sum(), (x, weight)))]
+
+    for found, expected in zip(results(retape), results(torch), strict=True):
+        np.testing.assert_array_equal(found, expected)
+
+
 def test_an_unbatched_image_stays_unbatched():
     compare(lambda fw, x, w: fw.conv2d(x, w, padding=1), [(3, 5, 6), (4, 3, 3, 3)], 0, "cpu", "f8")
 

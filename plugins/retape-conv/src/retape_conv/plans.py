@@ -17,6 +17,8 @@ from retape_conv import ops
 from retape_conv.ops import Window
 from retape_matmul.contraction import Contraction, contract
 
+_MOST_FILLED = 1 << 19  # elements, about what the L2 caches hold
+
 
 class _Walk(NamedTuple):
     """Along one axis, `places` windows `stride` apart from `start` on, of `taps` `gap` apart."""
@@ -56,10 +58,17 @@ class _Padded(NamedTuple):
             return _Padded(image, before)
         order = (0, *range(2, image.ndim), 1) if channels_last or regroup else None
         padded = inside = plan.scratch(shape, image.dtype, order=order)
-        for axis, (start, size) in enumerate(zip(before, sizes), 2):
+        borders = []
+        for axis, (start, size, end) in enumerate(zip(before, sizes, after), 2):
+            sides = (0, start), (start + size, end - size)
+            borders += [inside.narrow(axis, first, width) for first, width in sides if width]
             inside = inside.narrow(axis, start, size)
-        if shape != image.shape:
-            plan.fill(padded, 0)
+        # A launch for each border pays in a large image, if its pixels are whole vectors.
+        apart = plan.device_type == "cpu" and channels_last and shape[1] >= 16
+        if borders and not (apart and padded.numel > _MOST_FILLED):
+            borders = [padded]
+        for border in borders:
+            plan.fill(border, 0)
         plan.copy(image, inside)
         return _Padded(padded, before)
 

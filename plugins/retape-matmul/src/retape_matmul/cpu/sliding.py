@@ -57,7 +57,8 @@ def _innermost(axis: int, dims: Iterable[int]) -> list[int]:
 def _overlap(b: Buffer, depth: Sequence[int], columns: Sequence[int]) -> tuple[Window, int, int]:
     """The window that loads the least, and the axes of its taps and lines; -1 if none overlap."""
     found = [(Window(), -1, -1)]
-    for tap_axis, line_axis in itertools.product(depth, columns):
+    nearest_first = sorted(columns, key=lambda axis: abs(b.strides[axis]))  # ties go to these
+    for line_axis, tap_axis in itertools.product(nearest_first, depth):
         taps, lines = b.shape[tap_axis], b.shape[line_axis]
         if taps <= _MOST_TAPS and lines >= _MOST_LINES // 2 and b.strides[tap_axis]:
             hop, rest = divmod(b.strides[line_axis], abs(b.strides[tap_axis]))
