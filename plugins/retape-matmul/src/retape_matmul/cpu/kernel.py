@@ -21,6 +21,7 @@ from retape_matmul.cpu.simd import (
     copy_vector,
     lanes_of,
     multiply_tile,
+    store_first,
     transpose_runs,
 )
 
@@ -113,6 +114,10 @@ def _multiply_rows(
         )
         for i in range(0 if whole else live):
             line, sums = out + out_rows[i], tile + i * width
+            if length <= room:
+                for j in range(0, length, lanes):
+                    store_first(sums + j, length - j, line + (columns[column] + j), adding)
+                continue
             for j in range(length):
                 at = columns[column + j]
                 line[at] = line[at] + sums[j] if adding else sums[j]
@@ -124,6 +129,8 @@ def _multiply_rows(
 @cpu.inline
 def _span(size: int, step: int, piece: int, pieces: int) -> tuple[int, int]:
     """One of several nearly equal pieces, which start at multiples of `step`."""
+    if pieces == 1:  # dividing would take much of a small matrix's time
+        return 0, size
     steps = (size + step - 1) // step
     return piece * steps // pieces * step, min((piece + 1) * steps // pieces * step, size)
 

@@ -138,6 +138,23 @@ def copy_vector(typing: Any, source: Any, target: Any) -> Any:
 
 
 @intrinsic
+def store_first(typing: Any, source: Any, count: Any, target: Any, adding: Any) -> Any:
+    """Store a vector's first `count` lanes, or add them; the memory after them is not touched."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        source, count, target, adding = args
+        simd = Simd(builder, source)
+        total = cgutils.alloca_once_value(builder, simd.load(source))
+        with builder.if_then(adding):
+            earlier = simd.load_lanes(target, _I64(0), count, simd.type(None))
+            builder.store(builder.fadd(earlier, builder.load(total)), total)
+        simd.store_first(builder.load(total), target, count)
+        return context.get_dummy_value()
+
+    return types.void(source, types.int64, target, types.boolean), emit
+
+
+@intrinsic
 def transpose_runs(
     typing: Any, source: Any, offsets: Any, count: Any, target: Any, stride: Any
 ) -> Any:
