@@ -15,7 +15,7 @@ from retape_matmul.cpu.simd import TILE_ROWS, TILE_VECTORS
 
 _MOST_COLUMNS = 512  # keeps a group of result rows in the cache for the epilogue
 _HALF_L1_BYTES = 16 << 10
-_TASK_CYCLES, _LAUNCH_CYCLES = 300, 4000
+_RUN_CYCLES, _TASK_CYCLES, _LAUNCH_CYCLES = 80, 300, 4000
 _SHARING_CYCLES = 12000  # mostly for operands that sit in another core's cache
 
 
@@ -130,6 +130,8 @@ def _schedules(problem: Contraction, workers: int) -> list[_Schedule]:
     left_cost = 0.1 if a_terms.run >= lanes else 0.4 if max(a_rows.run, a_terms.run) > 2 else 1
     right_cost = 0.1 + min(1, 1.5 / min(b_columns.run, lanes), 4 / min(b_terms.run, lanes))
     scattered = 1.5 * min(1, width / out_run) + 4 * (out_run == 1)
+    short_run = problem.out_axes[1].run  # staged rows are transposed into runs of this length
+    transposing = _RUN_CYCLES / short_run if 1 < short_run < lanes else 0
 
     schedules, most_terms = [], _most_terms(problem)
     counts = sorted({1, 2, 4, workers, 2 * workers, 4 * workers})
@@ -152,7 +154,7 @@ def _schedules(problem: Contraction, workers: int) -> list[_Schedule]:
                 cycles = task * (ceil_div(tasks, workers) + 0.1 * (min(tasks, workers) > 1))
                 cycles += _SHARING_CYCLES * (tasks > 1)
                 if staged:
-                    summing = problem.out.numel * (parts / 2 + 2 * (out_run < lanes))
+                    summing = problem.out.numel * (parts / 2 + 2 * (out_run < lanes) + transposing)
                     cycles += summing / workers + _LAUNCH_CYCLES
                 cuts = parts, blocks, row_blocks, column_blocks
                 schedules.append(_Schedule(cycles, problem, staged, *cuts))
