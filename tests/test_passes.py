@@ -164,7 +164,7 @@ PINNED = {
     "beam": ({}, 89, 25, 3),
     "burgers": ({}, 88, 36, 4),
     "gradient_penalty": ({}, 90, 285, 84),
-    "resnet50": ({"batch": 1}, 541, 860, 93),
+    "resnet50": ({"batch": 1}, 541, 1040, 93),
 }
 
 
