@@ -179,7 +179,8 @@ def _multiply(tiling: Tiling) -> Any:
                 for i in range(rows):
                     x = a[i * a_row + k * a_depth]
                     for j in range(columns):
-                        sums[i * columns + j] += x * b[j * b_column + k * b_depth]
+                        at = i * columns + j
+                        sums[at] = cuda.fma(x, b[j * b_column + k * b_depth], sums[at])
                         cuda.unroll()
                     cuda.unroll()
                 cuda.unroll()

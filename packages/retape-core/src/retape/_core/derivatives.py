@@ -17,6 +17,7 @@ _RULES: dict[str, Callable[..., tuple[Scalar | None, ...]]] = {
     "add": lambda g, y, a, b: (g, g),
     "sub": lambda g, y, a, b: (g, -g),
     "mul": lambda g, y, a, b: (g * b, g * a),
+    "fma": lambda g, y, a, b, c: (g * b, g * a, g),
     "div": lambda g, y, a, b: (g / b, -(g / b) * y),
     "where": lambda g, y, c, a, b: (None, where(c, g, 0), where(c, 0, g)),
     "fabs": lambda g, y, x: (where(x == 0, 0, where(x < 0, -g, g)),),

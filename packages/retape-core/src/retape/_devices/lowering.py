@@ -35,8 +35,6 @@ def declare(builder: ir.IRBuilder, name: str, result: ir.Type, *arguments: ir.Va
 class Lowering:
     """Emits instructions on values of `lanes` elements. A device supplies its math library."""
 
-    flags: tuple[str, ...] = ()
-
     def __init__(self, builder: ir.IRBuilder, lanes: int = 1) -> None:
         self.builder, self.lanes = builder, lanes
 
@@ -160,7 +158,7 @@ class Lowering:
         if op == "neg":
             return builder.fsub(self.literal(-0.0, kind), args[0])
         if op in ("add", "sub", "mul", "div"):
-            return getattr(builder, f"f{op}")(*args, flags=self.flags)
+            return getattr(builder, f"f{op}")(*args)
         return self.library(op, kind, args)
 
     def _emit_integer(self, op: str, kind: dtype, args: list[ir.Value]) -> ir.Value:

@@ -3,6 +3,9 @@
 A scalar function is ordinary Python that is called once with these, which yields its expression.
 So one function serves every device, composes with others by a plain call, and keeps its dtype:
 a Python number takes the dtype of the scalar that it meets. Choices are made with `where`.
+
+Every operation is rounded as it is written, so a value has the same bits in whichever kernel it is
+computed. A product and a sum become one instruction only through `fma`.
 """
 
 from __future__ import annotations
@@ -161,7 +164,7 @@ sqrt, floor, ceil, trunc, rint = map(_library, ("sqrt", "floor", "ceil", "trunc"
 exp, expm1, log, log1p, erf = map(_library, ("exp", "expm1", "log", "log1p", "erf"))
 sin, cos, tan, sinh, cosh, tanh = map(_library, ("sin", "cos", "tan", "sinh", "cosh", "tanh"))
 asin, acos, atan, atan2 = map(_library, ("asin", "acos", "atan", "atan2"))
-pow, fmod, copysign = map(_library, ("pow", "fmod", "copysign"))
+pow, fmod, copysign, fma = map(_library, ("pow", "fmod", "copysign", "fma"))
 
 
 def add(x: Scalar, y: Scalar) -> Scalar:

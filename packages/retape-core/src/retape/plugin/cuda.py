@@ -16,7 +16,7 @@
 
 Numba widens silently: `x * 0.5` and `x / count` compute in float64, and int32 arithmetic in int64.
 Cast constants with `element_type`, and divide indices with `divmod32`. A kernel that means to
-widen says so with `jit(widens=True)`.
+widen says so with `jit(widens=True)`. A product and a sum are one instruction only through `fma`.
 """
 
 from retape._devices.cuda.templates.addressing import offset_at, walk
@@ -25,6 +25,7 @@ from retape._devices.cuda.toolchain.intrinsics import (
     atomic_add,
     divmod32,
     element_type,
+    fma,
     global_index,
     load_vector,
     store_vector,
@@ -63,6 +64,7 @@ __all__ = [
     "divmod32",
     "element_type",
     "epilogue_routine",
+    "fma",
     "global_index",
     "gridDim",
     "jit",

@@ -25,7 +25,6 @@ with uninterrupted():  # once left half imported, Numba cannot be imported again
 _OPTIONS = {
     "error_model": "numpy",
     "_nrt": False,
-    "fastmath": {"contract"},
     "no_cpython_wrapper": True,
     "no_cfunc_wrapper": True,
 }

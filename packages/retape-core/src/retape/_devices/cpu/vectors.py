@@ -13,7 +13,10 @@ from retape._devices.dtypes import dtype
 from retape._devices.lowering import I1, I32, I64, Lowering, declare
 from retape._devices.program import Program
 
-_INSTRUCTIONS = ("fabs", "sqrt", "floor", "ceil", "trunc", "rint", "copysign")
+_INTRINSICS = {
+    name: name for name in ("fabs", "sqrt", "floor", "ceil", "trunc", "rint", "copysign")
+}
+_INTRINSICS["fma"] = "fmuladd"  # two instructions, not a slow library call, on a CPU that has none
 
 
 class Access(Enum):
@@ -45,8 +48,6 @@ def prefetch(builder: ir.IRBuilder, pointer: ir.Value) -> None:
 
 class Vectors(Lowering):
     """`mask` holds the lanes in use, or None for all. Faults go to the words at `faults`."""
-
-    flags = ("contract",)
 
     def __init__(self, builder: ir.IRBuilder, lanes: int, faults: ir.Value | None) -> None:
         super().__init__(builder, lanes)
@@ -221,8 +222,8 @@ class Vectors(Lowering):
 
     def library(self, name: str, kind: dtype, args: Sequence[ir.Value]) -> ir.Value:
         builder, x = self.builder, args[0]
-        if name in _INSTRUCTIONS:
-            return declare(builder, f"llvm.{name}.{_suffix(x.type)}", x.type, *args)
+        if name in _INTRINSICS:
+            return declare(builder, f"llvm.{_INTRINSICS[name]}.{_suffix(x.type)}", x.type, *args)
         if name not in vmath.FUNCTIONS[kind]:
             return self._lane_by_lane(name, kind, args)
         fast = self.inline(vmath.FUNCTIONS[kind][name], kind, *args)

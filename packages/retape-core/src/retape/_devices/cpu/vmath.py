@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from retape._devices.dtypes import dtype, float32, float64, int32, int64
-from retape._devices.scalar import Scalar, copysign, rint, sqrt, where
+from retape._devices.scalar import Scalar, copysign, fma, rint, sqrt, where
 
 TRIGONOMETRY_LIMIT = 1e6  # beyond it, sin, cos and tan need the C library's argument reduction
 
@@ -37,11 +37,11 @@ _FORMATS = {float32: _Format(int32, 23, 127), float64: _Format(int64, 52, 1023)}
 def _polynomial(x: Scalar, coefficients: Iterable[float]) -> Scalar:
     """Horner's rule on pairs of terms, which halves the chain of dependent instructions."""
     constant, *rest = coefficients
-    pairs = [a + b * x for a, b in zip(rest[::2], rest[1::2])] + rest[len(rest) // 2 * 2 :]
+    pairs = [fma(b, x, a) for a, b in zip(rest[::2], rest[1::2])] + rest[len(rest) // 2 * 2 :]
     total = Scalar.of(pairs.pop(), x.dtype)
     for pair in reversed(pairs):
-        total = total * (x * x) + pair
-    return total * x + constant
+        total = fma(total, x * x, pair)
+    return fma(total, x, constant)
 
 
 def _fitted(
@@ -66,14 +66,14 @@ def _power_of_two(exponent: Scalar, kind: dtype) -> Scalar:
 def _reduced_exp(x: Scalar) -> tuple[Scalar, Scalar]:
     """A small `rest` and an integer `n`, such that exp(x) = (1 + rest) * 2**n."""
     form = _FORMATS[x.dtype]
-    shifted = x * (1 / math.log(2)) + form.rounder
+    shifted = fma(x, 1 / math.log(2), form.rounder)
     n = shifted - form.rounder
-    r = x - n * _LN2_HIGH - n * _LN2_LOW
+    r = fma(n, -_LN2_LOW, fma(n, -_LN2_HIGH, x))
     if x.dtype is float32:
         tail = _fitted(r, lambda t: (np.expm1(t) - t) / t**2, -0.35, 0.35, 4)
     else:
         tail = _polynomial(r, (1 / math.factorial(k) for k in range(2, 14)))
-    return tail * r * r + r, shifted.view(form.word) - form.bits(form.rounder)
+    return fma(tail * r, r, r), shifted.view(form.word) - form.bits(form.rounder)
 
 
 def _factored_exp(x: Scalar) -> tuple[Scalar, Scalar, Scalar]:
@@ -88,7 +88,8 @@ def _factored_exp(x: Scalar) -> tuple[Scalar, Scalar, Scalar]:
 def _exponentials(x: Scalar) -> tuple[Scalar, Scalar]:
     """Half of exp(x), and expm1(x) for as long as the 1 counts."""
     rest, first, second = _factored_exp(x)
-    return (rest + 1) * (first * 0.5) * second, rest * (first * second) + (first * second - 1)
+    scale = first * second
+    return (rest + 1) * (first * 0.5) * second, fma(rest, scale, scale - 1)
 
 
 def exp(x: Scalar) -> Scalar:
@@ -114,16 +115,16 @@ def cosh(x: Scalar) -> Scalar:
 def tanh(x: Scalar) -> Scalar:
     rest, n = _reduced_exp(2 * _at_most(abs(x), 20))
     scale = _power_of_two(n, x.dtype)
-    small = rest * scale + (scale - 1)
+    small = fma(rest, scale, scale - 1)
     return copysign(small / (small + 2), x)
 
 
 def erf(x: Scalar) -> Scalar:
     size, exact = _at_most(abs(x), 4), np.vectorize(math.erf)
-    near = _fitted(x * x, lambda s: exact(s**0.5) / s**0.5 - 1, 0, 1, 6) * size + size
+    near = fma(_fitted(x * x, lambda s: exact(s**0.5) / s**0.5 - 1, 0, 1, 6), size, size)
     far = _fitted(size - 1, lambda t: np.log(np.vectorize(math.erfc)(t + 1)), 0, 3, 9)
     rest, n = _reduced_exp(far)
-    return copysign(where(size < 1, near, 1 - (rest + 1) * _power_of_two(n, x.dtype)), x)
+    return copysign(where(size < 1, near, fma(-(rest + 1), _power_of_two(n, x.dtype), 1)), x)
 
 
 # Logarithms
@@ -137,11 +138,13 @@ def log(x: Scalar) -> Scalar:
     r = (bits - (power << fraction)).view(x.dtype) - 1
     n = where(tiny, power - fraction, power).to(int32).to(x.dtype)
     if x.dtype is float32:
-        bend = _fitted(r, lambda t: (np.log1p(t) - t) / t**2, -0.293, 0.415, 8) * r * r
+        tail = _fitted(r, lambda t: (np.log1p(t) - t) / t**2, -0.293, 0.415, 8)
+        bend = fma(tail * r, r, n * _LN2_LOW)
     else:  # log1p(r) = 2 atanh(s)
         s = r / (r + 2)
-        bend = s * (s * s * _polynomial(s * s, (2 / k for k in range(3, 23, 2))) - r)
-    finite = bend + n * _LN2_LOW + r + n * _LN2_HIGH
+        tail = _polynomial(s * s, (2 / k for k in range(3, 23, 2)))
+        bend = fma(s, fma(s * s, tail, -r), n * _LN2_LOW)
+    finite = fma(n, _LN2_HIGH, bend + r)
     not_positive = where(x == 0, -math.inf, Scalar.of(math.nan, x.dtype))
     return where(x > 0, where(x < math.inf, finite, x), not_positive)
 
@@ -167,16 +170,16 @@ def pow(x: Scalar, y: Scalar) -> Scalar:
 def _sine(x: Scalar, half_turns: float) -> Scalar:
     """sin(x + half_turns * pi)"""
     form = _FORMATS[x.dtype]
-    shifted = (x * (1 / math.pi) + half_turns) + form.rounder
+    shifted = fma(x, 1 / math.pi, half_turns) + form.rounder
     n = (shifted - form.rounder).to(float64) - half_turns
     if x.dtype is float32:
-        r = (x.to(float64) - n * math.pi - n * math.sin(math.pi)).to(float32)
+        r = fma(n, -math.sin(math.pi), fma(n, -math.pi, x.to(float64))).to(float32)
         tail = _fitted(r * r, lambda s: (np.sin(s**0.5) / s**0.5 - 1) / s, 0, 2.9, 4)
     else:
-        r = x - n * _PI_PARTS[0] - n * _PI_PARTS[1] - n * _PI_PARTS[2]
+        r = fma(n, -_PI_PARTS[2], fma(n, -_PI_PARTS[1], fma(n, -_PI_PARTS[0], x)))
         tail = _polynomial(r * r, ((-1) ** k / math.factorial(2 * k + 1) for k in range(1, 11)))
     sign = shifted.view(form.word) << (8 * x.dtype.itemsize - 1)
-    return (((tail * (r * r) + 1) * r).view(form.word) ^ sign).view(x.dtype)
+    return ((fma(tail, r * r, 1) * r).view(form.word) ^ sign).view(x.dtype)
 
 
 def sin(x: Scalar) -> Scalar:
@@ -196,7 +199,7 @@ def atan(x: Scalar) -> Scalar:
     steep, flat = size > 2**0.5 + 1, size < 2**0.5 - 1
     r = where(steep, -1, where(flat, size, size - 1)) / where(steep, size, where(flat, 1, size + 1))
     terms = range(1, 9 if x.dtype is float32 else 21)
-    angle = _polynomial(r * r, ((-1) ** k / (2 * k + 1) for k in terms)) * (r * r) * r + r
+    angle = fma(_polynomial(r * r, ((-1) ** k / (2 * k + 1) for k in terms)) * (r * r), r, r)
     return copysign(where(steep, angle + math.pi / 2, where(flat, angle, angle + math.pi / 4)), x)
 
 

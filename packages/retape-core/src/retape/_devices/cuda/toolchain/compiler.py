@@ -151,7 +151,8 @@ def _lower(variant: Variant) -> Iterator[str]:
 
 def ptx(variant: Variant) -> str:
     architecture = "compute_{}{}".format(*OLDEST_CAPABILITY)
-    text: str = nvvm.compile_ir(llvm_modules(variant), arch=architecture, opt=3).decode()
+    # Left free, NVVM and ptxas fuse a product into some of its uses, which then disagree.
+    text: str = nvvm.compile_ir(llvm_modules(variant), arch=architecture, opt=3, fma=0).decode()
     debug.log(debug.SOURCE, text)
     return text.strip("\0")
 

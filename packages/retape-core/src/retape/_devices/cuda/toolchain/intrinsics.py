@@ -83,6 +83,14 @@ def element_type(builder: ir.IRBuilder, memory: ir.Value) -> None:
     """The type of `memory[0]`: call it to cast a value, or declare an array of it."""
 
 
+@emits(lambda x, y, z: z(z, z, z))
+def fma(builder: ir.IRBuilder, x: ir.Value, y: ir.Value, z: ir.Value) -> ir.Value:
+    """`x * y + z` in the type of `z`, rounded once. Written as operators, it is rounded twice."""
+    if isinstance(z.type, ir.IntType):
+        return builder.add(builder.mul(x, y), z)
+    return declare(builder, f"llvm.fma.{z.type.intrinsic_name}", z.type, x, y, z)
+
+
 @emits(lambda memory, index, value: memory.dtype(memory, types.int64, memory.dtype))
 def atomic_add(
     builder: ir.IRBuilder, memory: ir.Value, index: ir.Value, value: ir.Value
