@@ -12,7 +12,7 @@ DTYPES = ("bool", "uint8", "int32", "int64", "float16", "bfloat16", "float32", "
 
 
 def version_1():
-    """The contents of version-1.safetensors, which has every tag. Neither may ever change."""
+    """The contents of the files of versions 1 and 2, with every tag. None may ever change."""
     weight = retape.nn.Parameter(retape.tensor([[1.5, -0.0], [float("inf"), float("nan")]]))
     images = retape.tensor(np.arange(24, dtype=np.uint8).reshape(1, 2, 4, 3)).permute(0, 3, 1, 2)
     return {

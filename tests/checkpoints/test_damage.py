@@ -8,6 +8,7 @@ import json
 import os
 import pickle
 import signal
+import struct
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ import safetensors.numpy
 import torch
 
 import retape
+from tests.checkpoints.states import exactly
 
 LOOP = []
 LOOP.append(LOOP)
@@ -48,7 +50,7 @@ def test_what_cannot_be_saved_is_refused_before_anything_is_written(path, value,
 
 
 OUTGROW = """
-    import resource, signal, sys, numpy, retape, safetensors
+    import resource, signal, sys, numpy, retape
     state = numpy.zeros(100_000)
     signal.signal(signal.SIGXFSZ, signal.{})
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
@@ -98,6 +100,53 @@ def test_links_permissions_and_pipes_stay_what_they_are(path):
         assert retape.load(end) == "piped" and pipe.is_fifo()
 
 
+def access(path):
+    status = path.stat()
+    return status.st_uid, status.st_gid, status.st_mode & 0o777
+
+
+AS_ROOT = pytest.mark.skipif(os.getuid() != 0, reason="only root can give files away")
+
+
+@AS_ROOT
+def test_the_file_behind_a_link_keeps_its_owner_and_is_newer(path):
+    os.chown(path, 1234, 2345)
+    path.chmod(0o660)
+    os.utime(path, (0, 0))
+    (link := path.with_name("latest")).symlink_to(path)
+    retape.save("new", link)
+    assert access(path) == (1234, 2345, 0o660) and path.stat().st_mtime > 0
+
+
+@AS_ROOT
+@pytest.mark.parametrize("member", [True, False])
+def test_a_user_who_may_not_chown_saves_and_is_told(path, monkeypatch, member):
+    def restricted(file, owner, group, chown=os.chown):
+        if owner != -1 or not member:
+            raise PermissionError(errno.EPERM, "Operation not permitted")
+        chown(file, owner, group)
+
+    os.chown(path, 1234, 2345)
+    path.chmod(0o664)
+    monkeypatch.setattr(os, "chown", restricted)
+    with pytest.warns(UserWarning, match="from user and group 1234:2345 to 0:"):
+        retape.save("new", path)
+    assert retape.load(path) == "new"
+    assert access(path) == ((0, 2345, 0o664) if member else (0, os.getgid(), 0o644))
+
+
+def test_an_access_control_list_is_kept(path):
+    # The owner and user 1234 may write, and the file's group may not even read.
+    rules = (1, 6, -1), (2, 6, 1234), (4, 0, -1), (16, 6, -1), (32, 0, -1)
+    acl = struct.pack("<I", 2) + b"".join(struct.pack("<HHi", *rule) for rule in rules)
+    try:
+        os.setxattr(path, "system.posix_acl_access", acl)
+    except (AttributeError, OSError):
+        pytest.skip("this file system has no POSIX access control lists")
+    retape.save("new", path)
+    assert os.getxattr(path, "system.posix_acl_access") == acl
+
+
 def test_a_wrong_destination_is_explained(path):
     with pytest.raises(FileNotFoundError, match=r"missing/x\.pt.*create its folder"):
         retape.save(1, path.parent / "missing/x.pt")
@@ -119,16 +168,47 @@ def test_truncation_at_any_byte_is_named(path):
         retape.load(path)
 
 
-def test_a_changed_byte_loads_or_is_reported(path):
-    content, reported = path.read_bytes(), 0
-    for at in range(len(content)):
-        for byte in b'\x00\xff9"[':
+def test_no_changed_byte_changes_what_is_loaded():
+    x = retape.tensor([[1, 2], [3, 4]], dtype=retape.int32)
+    state = {"x": x.t(), "y": x + 1, "lr": 0.25, "array": np.int16([5])}
+    retape.save(state, file := io.BytesIO())
+    content, harmless = file.getvalue(), 0
+    for at, old in enumerate(content):
+        for new in {*b'\x00\xff19"[FU', old ^ 1, old ^ 32} - {old}:
             try:
-                retape.load(io.BytesIO(content[:at] + bytes([byte]) + content[at + 1 :]))
+                found = retape.load(io.BytesIO(content[:at] + bytes([new]) + content[at + 1 :]))
             except RuntimeError as error:
                 assert str(error).startswith("load: the file ")
-                reported += 1
-    assert reported > 4 * len(content)
+            else:
+                assert exactly(found) == exactly(state)
+                harmless += 1
+    assert harmless < 10
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_damage_to_a_block_is_noticed_before_a_tensor_is_handed_out(path, seed):
+    chance, seen = np.random.default_rng(seed), []
+    retape.save([retape.from_numpy(chance.random(50_000)) for _ in range(3)], path)
+    content, (a, b) = bytearray(path.read_bytes()), 4096 * (1 + chance.choice(280, 2, False))
+    content[a : a + 4096], content[b : b + 4096] = content[b : b + 4096], content[a : a + 4096]
+    path.write_bytes(content)
+    with pytest.raises(RuntimeError, match=r"last\.pt' is damaged .*checksum"):
+        retape.load(path, lambda x, saved: seen.append(x))
+    assert not seen
+
+
+def test_values_that_change_during_a_save_never_give_a_silent_bad_file(path, monkeypatch):
+    def fetch_and_change(tensor, fetch=retape._core.host.as_array):
+        (values := fetch(tensor))[0] += 1
+        return values
+
+    x = retape.zeros(2)
+    monkeypatch.setattr(retape._core.host, "as_array", fetch_and_change)
+    retape.save(x, path)
+    with pytest.raises(RuntimeError, match="changed while it was being written"):
+        retape.save(x, io.BytesIO())
+    monkeypatch.undo()
+    assert retape.load(path).tolist() == [1, 0]
 
 
 def test_a_header_whose_length_looks_like_a_pickle_loads():
@@ -152,7 +232,8 @@ def numpy_archive(path):
 @pytest.mark.parametrize(
     ("write", "message"),
     [
-        (document(version=2, anything=0), "format version 2, .* upgrade retape"),
+        (document(version=99, anything=0), "format version 99, .* upgrade retape"),
+        (document(version=2, tree=None), "damaged .*checksum is missing"),
         (document(version=1, tree={"eval": "1"}), "damaged .*unknown tag 'eval'"),
         (document(version=1, tree={"tensor": {"entry": "gone"}}), "damaged .*gone"),
         (lambda p: torch.save(torch.ones(1), p), "as PyTorch saves them.*save_file"),

@@ -1,8 +1,8 @@
 """What is saved comes back exactly, here and in other tools."""
 
 import io
-import json
 import random
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +17,7 @@ from retape.utils.data import DataLoader
 from tests.checkpoints.states import DTYPES, exactly, version_1
 from tests.data.sources import Computed
 
-FIXTURE = Path(__file__).with_name("version-1.safetensors")
+FIXTURES = [Path(__file__).with_name(f"version-{n}.safetensors") for n in (1, 2)]
 
 
 def saved(state):
@@ -26,25 +26,69 @@ def saved(state):
     return file
 
 
-def test_version_1_still_loads():
-    state = retape.load(FIXTURE, weights_only=True)
+@pytest.mark.parametrize("fixture", FIXTURES, ids=lambda path: path.stem)
+def test_every_version_still_loads(fixture):
+    state = retape.load(fixture, weights_only=True)
     assert exactly(state) == exactly(version_1())
     model = state["model"]
     assert model["again"] is model["weight"] is not model["tied"]
     assert model["tied"].data_ptr() == model["weight"].data_ptr()
 
 
-def test_version_1_is_still_what_is_written(tmp_path):
+def test_the_last_version_is_still_what_is_written(tmp_path):
     def contents(path):
         with safetensors.safe_open(path, "pt") as file:
-            return json.loads(file.metadata()["retape"]), dict(
-                safetensors.deserialize(path.read_bytes())
-            )
+            return file.metadata(), dict(safetensors.deserialize(path.read_bytes()))
 
     retape.save(version_1(), path := tmp_path / "again.pt")
-    assert contents(path) == contents(FIXTURE)
+    assert contents(path) == contents(FIXTURES[-1])
     assert path.read_bytes() == saved(version_1()).read()
     assert [*tmp_path.iterdir()] == [path]
+
+
+def test_the_checksum_is_as_documented():
+    with safetensors.safe_open(FIXTURES[1], "pt") as file:
+        metadata = file.metadata()
+    crcs = [
+        zlib.crc32(f"{name} {entry['dtype']} {entry['shape']}".encode() + entry["data"])
+        for name, entry in safetensors.deserialize(FIXTURES[1].read_bytes())
+    ]
+    total = sum(crcs) + zlib.crc32(metadata["retape"].encode())
+    assert metadata["retape.crc32"] == f"{total % 2**32:08x}"
+
+
+def test_a_file_that_another_tool_has_rewritten_still_loads(tmp_path):
+    retape.save(state := {"z": retape.ones(2), "a": retape.arange(3.0)}, path := tmp_path / "ours")
+    with safetensors.safe_open(path, "pt") as file:
+        metadata = file.metadata() | {"format": "pt"}
+    safetensors.torch.save_file(safetensors.torch.load_file(path), tmp_path / "theirs", metadata)
+    assert exactly(retape.load(tmp_path / "theirs")) == exactly(state)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_tensors_of_many_pieces_return_in_any_layout(tmp_path, seed):
+    chance = np.random.default_rng(seed)
+    values = chance.integers(0, 200, (3, *chance.integers(200, 400, 2)), np.uint8)
+    values = values.astype(chance.choice(["uint8", "float16", "float32", "int64"]))
+    values = values.transpose(chance.permutation(3))
+    state = retape.from_numpy(values), values[::-1, :, ::2]
+    retape.save(state, tmp_path / "a")
+    assert exactly(retape.load(tmp_path / "a")) == exactly(state)
+    assert np.array_equal(safetensors.torch.load_file(tmp_path / "a")["0"], values)
+
+
+def test_a_stream_may_move_a_few_bytes_at_a_time():
+    class Trickle(io.RawIOBase):
+        def write(self, content):
+            return file.write(content[:7])
+
+        def readinto(self, memory):
+            return file.readinto(memoryview(memory)[:5])
+
+    file = io.BytesIO()
+    retape.save(version_1(), Trickle())
+    file.seek(0)
+    assert exactly(retape.load(Trickle())) == exactly(version_1())
 
 
 KEYS = strategies.none() | strategies.integers() | strategies.text("a.#0\ud800", max_size=3)
@@ -90,6 +134,13 @@ def test_awkward_arrays_and_random_states_return():
         assert found.tolist() == array.tolist() and found.flags.writeable
     states = random.getstate(), np.random.get_state(), np.random.default_rng(0).bit_generator.state
     assert exactly(retape.load(saved(states))) == exactly(states)
+
+
+def test_a_compiled_function_may_load(tmp_path):
+    retape.save((table := retape.arange(6.0).view(2, 3).t()), path := tmp_path / "a")
+    shifted = retape.compile(lambda x: retape.load(path).add_(x))
+    for n in range(3):
+        assert shifted(retape.full((3, 2), float(n))).equal(table + n)
 
 
 def test_checkpoints_can_follow_each_other_in_a_stream():

@@ -6,17 +6,16 @@ import contextlib
 import functools
 import json
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from retape._checkpoints import container, tree
 from retape._core.tensor import Tensor
 from retape._devices.cuda.driver import Unavailable
 from retape._devices.device import DeviceLike, device, resolve
+from retape._devices.memory import OutOfMemoryError
 
 MapLocation = DeviceLike | Mapping[Any, DeviceLike] | Callable[[Tensor, str], Tensor | None] | None
-
-_KEY = "retape"
 
 
 class _Misplaced(Exception):
@@ -30,7 +29,7 @@ def save(obj: Any, f: container.File) -> None:
     """
     encoder = tree.Encoder()
     document = {"version": tree.VERSION, "tree": encoder.encode(obj)}
-    container.write(f, encoder.entries, {_KEY: json.dumps(document, separators=(",", ":"))})
+    container.write(f, encoder.sources, json.dumps(document, separators=(",", ":")))
 
 
 def load(
@@ -55,29 +54,43 @@ def load(
     place = functools.partial(_placed, _mover(map_location))
     with open(source, "rb") if is_path else contextlib.nullcontext(source) as stream:
         reader = container.Reader(stream, label)
-        root = _root(reader.metadata[_KEY], label) if _KEY in reader.metadata else None
-        entries = reader.entries()
-    if _KEY not in reader.metadata:
-        root = {"dict": [[name, {"tensor": {"entry": name}}] for name in entries]}
+        root = _root(reader, label)
+        with _explaining_failures(label):
+            decoder = tree.Decoder(root, label, place)
+        reader.read_values(_explaining_failures(label)(decoder.allocate))
     try:
-        return tree.Decoder(entries, place).decode(root)
+        with _explaining_failures(label):
+            return decoder.decode(root)
     except _Misplaced as carrier:
         raise carrier.args[0] from None
-    except (ValueError, LookupError, TypeError, RecursionError) as error:
-        raise container.damaged(label, f"its nesting does not fit: {error!r}") from None
 
 
-def _root(text: str, label: str) -> Any:
+def _root(reader: container.Reader, label: str) -> Any:
+    if reader.document is None:  # another tool's file
+        return {"dict": [[x.name, {"tensor": {"entry": x.name}}] for x in reader.entries()]}
+    with _explaining_failures(label):
+        document = json.loads(reader.document)
+        if (version := document["version"]) > tree.VERSION:
+            raise RuntimeError(
+                f"load: {label} has format version {version}, and this retape reads up to version "
+                f"{tree.VERSION}; upgrade retape"
+            )
+        if version > 1 and reader.checksum is None:
+            raise container.damaged(label, "its checksum is missing")
+        return document["tree"]
+
+
+@contextlib.contextmanager
+def _explaining_failures(label: str) -> Iterator[None]:
+    """For work on the nesting, which trusts the file and so may fail in any way."""
     try:
-        document = json.loads(text)
-        if (version := document["version"]) <= tree.VERSION:
-            return document["tree"]
+        yield
+    except OutOfMemoryError as error:
+        raise MemoryError(
+            f"load: {label} does not fit in memory; free as much as the file's size"
+        ) from error
     except (ValueError, LookupError, TypeError, RecursionError) as error:
         raise container.damaged(label, f"its nesting is unreadable: {error!r}") from None
-    raise RuntimeError(
-        f"load: {label} has format version {version}, and this retape reads up to version "
-        f"{tree.VERSION}; upgrade retape"
-    )
 
 
 def _mover(location: MapLocation) -> Callable[[Tensor, str], Tensor | None]:

@@ -1,26 +1,37 @@
-"""Safetensors files: writing one atomically, and saying why one cannot be read."""
+"""Safetensors files with a checksum, and why one cannot be read.
+
+Values move in small pieces, so that neither direction needs a second copy of them.
+"""
 
 from __future__ import annotations
 
-import contextlib
-import errno
 import io
 import json
+import math
 import os
 import re
-import shutil
-import tempfile
-import time
-from collections.abc import Iterator
-from pathlib import Path
-from typing import IO, Any, NamedTuple
+import zlib
+from collections.abc import Callable, Iterator
+from typing import IO, Any, Literal, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
+
+from retape._checkpoints import atomic
 
 File = str | os.PathLike[str] | IO[bytes]
 
+DOCUMENT, CHECKSUM = "retape", "retape.crc32"  # keys of the metadata
+CODES = {
+    "bool": "BOOL",
+    "bfloat16": "BF16",
+    **{f"float{bits}": f"F{bits}" for bits in (16, 32, 64)},
+    **{f"int{bits}": f"I{bits}" for bits in (8, 16, 32, 64)},
+    **{f"uint{bits}": f"U{bits}" for bits in (8, 16, 32, 64)},
+}
+_KINDS = {code: kind for kind, code in CODES.items()}
 _LARGEST_HEADER = 100_000_000  # that safetensors reads
-_DRAFT, _ABANDONED_AFTER = ".retape-partial-", 3600  # seconds
+_PIECE_BYTES = 1 << 18
 _PICKLE = (
     "a pickle, as PyTorch saves them, and loading one could run code. Convert it where PyTorch is "
     "installed: safetensors.torch.save_file(torch.load(old, weights_only=True), new) for a "
@@ -38,10 +49,50 @@ _STRANGERS = {
 
 
 class Entry(NamedTuple):
-    """Row-major, little-endian `values`, and their type's name, which may be "bfloat16"."""
+    """An array in a file. `kind` is NumPy's name for its type, or "bfloat16"."""
 
+    name: str
     kind: str
-    values: NDArray[Any]
+    shape: tuple[int, ...]
+
+    @property
+    def stored_as(self) -> np.dtype[Any]:
+        return np.dtype(self.kind.replace("bfloat16", "uint16"))
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.stored_as.itemsize
+
+    @property
+    def title(self) -> str:
+        """What its CRC covers ahead of its bytes."""
+        return f"{self.name} {CODES[self.kind]} {list(self.shape)}"
+
+
+Sources = dict[Entry, Callable[[], NDArray[Any]]]
+"""Each entry's values, which are fetched from their device only when their turn comes."""
+
+
+def _crc(text: str) -> int:
+    return zlib.crc32(text.encode(errors="surrogatepass"))
+
+
+def _checksum(document: str, crcs: list[int]) -> str:
+    """A sum, so that it still holds after another tool has put the entries in another order."""
+    return f"{(_crc(document) + sum(crcs)) % 2**32:08x}"
+
+
+def _pieces(values: NDArray[Any], access: Literal["readonly", "writeonly"]) -> Iterator[Any]:
+    """The elements of any array, row-major and little-endian."""
+    with np.nditer(
+        values,
+        ["buffered", "external_loop", "zerosize_ok"],
+        [access],
+        values.dtype.newbyteorder("<"),
+        order="C",
+        buffersize=_PIECE_BYTES // values.itemsize,
+    ) as pieces:
+        yield from pieces
 
 
 def is_path(name: str, file: File, method: str) -> bool:
@@ -55,85 +106,75 @@ def is_path(name: str, file: File, method: str) -> bool:
     return False
 
 
-def write(file: Any, entries: dict[str, Entry], metadata: dict[str, str]) -> None:
-    import safetensors
+# Writing
 
-    outline = {name: (entry.values.shape, " " * 80) for name, entry in entries.items()}
-    if (size := len(json.dumps([metadata, outline]))) > _LARGEST_HEADER:
-        raise ValueError(
-            f"save: the plain values take {size // 10**6} MB, and a file has room for "
-            f"{_LARGEST_HEADER // 10**6}; turn long lists into tensors"
-        )
-    specs = {
-        name: safetensors.TensorSpec(
-            dtype=kind, shape=values.shape, data_ptr=values.ctypes.data, data_len=values.nbytes
-        )
-        for name, (kind, values) in entries.items()
-    }
+
+def write(file: Any, sources: Sources, document: str) -> None:
+    # The widest types come first, so that every entry is aligned.
+    sources = dict(sorted(sources.items(), key=lambda item: -item[0].stored_as.itemsize))
+    blank = _header(sources, document, "0" * 8)
     if not is_path("save", file, "write"):
-        _write_all(file, safetensors.serialize(specs, metadata))
+        _write_in_order(file, sources, document)
     elif os.path.exists(file) and not os.path.isfile(file):  # a device or a pipe must stay one
         with open(file, "wb") as stream:
-            _write_all(stream, safetensors.serialize(specs, metadata))
+            _write_in_order(stream, sources, document)
     else:
-        with _replacing(file) as draft:
-            try:
-                safetensors.serialize_file(specs, draft, metadata)
-            except safetensors.SafetensorError as error:
-                code = int(found[1]) if (found := re.search(r"os error (\d+)", str(error))) else 0
-                raise OSError(
-                    code or errno.EIO, os.strerror(code) if code else str(error)
-                ) from None
+        with atomic.replacing(file) as draft:
+            draft.write(blank)
+            checksum = _write_values(draft.write, sources, document)
+            draft.seek(0)
+            draft.write(_header(sources, document, checksum))
+
+
+def _header(sources: Sources, document: str, checksum: str) -> bytes:
+    fields: dict[str, Any] = {"__metadata__": {DOCUMENT: document, CHECKSUM: checksum}}
+    end = 0
+    for entry in sources:
+        start, end = end, end + entry.nbytes
+        field = {"dtype": CODES[entry.kind], "shape": entry.shape, "data_offsets": (start, end)}
+        fields[entry.name] = field
+    text = json.dumps(fields, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    if len(text) > _LARGEST_HEADER:
+        raise ValueError(
+            f"save: the plain values take {len(text) // 10**6} MB, and a file has room for "
+            f"{_LARGEST_HEADER // 10**6}; turn long lists into tensors"
+        )
+    return len(text).to_bytes(8, "little") + text
+
+
+def _write_values(put: Callable[[bytes], object], sources: Sources, document: str) -> str:
+    """Gives the checksum of what was `put`, even if another thread is changing the values."""
+    crcs = []
+    for entry, fetch in sources.items():
+        crc = _crc(entry.title)
+        for piece in _pieces(fetch(), "readonly"):
+            put(content := piece.tobytes())
+            crc = zlib.crc32(content, crc)
+        crcs.append(crc)
+    return _checksum(document, crcs)
+
+
+def _write_in_order(stream: Any, sources: Sources, document: str) -> None:
+    """A stream may not let us return to the header, so a first pass finds the checksum."""
+    checksum = _write_values(lambda content: None, sources, document)
+    _write_all(stream, _header(sources, document, checksum))
+    if _write_values(lambda content: _write_all(stream, content), sources, document) != checksum:
+        raise RuntimeError(
+            "save: a tensor changed while it was being written, so the stream will not load; save "
+            "a copy.deepcopy() of the state, or save to a path"
+        )
+    if hasattr(stream, "flush"):
+        stream.flush()
 
 
 def _write_all(stream: Any, content: bytes) -> None:
     written = stream.write(content)
     while isinstance(stream, io.RawIOBase) and written < len(content):  # it may take only a part
         written += stream.write(memoryview(content)[written:])
-    if hasattr(stream, "flush"):
-        stream.flush()
 
 
-@contextlib.contextmanager
-def _replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """A draft that takes the place of `path` once it is whole and on the disk."""
-    target = Path(os.path.realpath(path))  # a link keeps pointing at the checkpoint
-    try:
-        if target.exists() and not os.access(target, os.W_OK):
-            raise OSError(errno.EACCES, os.strerror(errno.EACCES))
-        _remove_abandoned_drafts(target.parent)
-        with tempfile.TemporaryDirectory(prefix=_DRAFT, dir=target.parent) as folder:
-            (draft := Path(folder, "draft")).touch()
-            mode = (target if target.exists() else draft).stat().st_mode
-            yield draft
-            _flush(draft)
-            draft.chmod(mode)
-            draft.replace(target)
-    except OSError as error:
-        remedy = (
-            "create its folder" if error.errno == errno.ENOENT else "any earlier file is intact"
-        )
-        message = f"save: cannot write {os.fspath(path)!r}: {error.strerror}; {remedy}"
-        raise OSError(error.errno, message) from None
-    with contextlib.suppress(OSError):  # some file systems cannot do this for a folder
-        _flush(target.parent)
-
-
-def _flush(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
-def _remove_abandoned_drafts(folder: Path) -> None:
-    """Those of killed processes. A recent one may be another process's work in progress."""
-    for draft in folder.glob(f"{_DRAFT}*"):
-        with contextlib.suppress(OSError):
-            touched = max(path.stat().st_mtime for path in (draft, *draft.iterdir()))
-            if time.time() - touched > _ABANDONED_AFTER:
-                shutil.rmtree(draft)
+# Reading
 
 
 def damaged(label: str, detail: object) -> RuntimeError:
@@ -142,50 +183,83 @@ def damaged(label: str, detail: object) -> RuntimeError:
     )
 
 
+def unsupported(label: str, name: str, kind: str) -> NotImplementedError:
+    return NotImplementedError(
+        f"load: {label} cannot be read: {name!r} is of type {kind}, which retape lacks; have the "
+        "tool that wrote it use another, such as float32 or int64"
+    )
+
+
 class Reader:
     """Reads the header at once, and stops at the file's last byte, so that files can be chained."""
 
     def __init__(self, stream: IO[bytes], label: str) -> None:
-        self._stream, self._label, self._content = stream, label, io.BytesIO()
-        self._read_to(9)
-        start = self._content.getvalue()
+        self._stream, self._label = stream, label
+        self._position, self._end = 0, 8
+        start = self._read_up_to(9)
         length = int.from_bytes(start[:8], "little")
         if length > _LARGEST_HEADER or start[8:] not in (b"{", b""):
-            self._read_to(256)
-            head = self._content.getvalue()
+            head = start + self._read_up_to(256)
             what = next(v for k, v in _STRANGERS.items() if re.match(k, head, re.DOTALL))
             raise RuntimeError(f"load: {label} is {what}")
-        self._require(8 + length)
+        self._end += length
+        text = start[8:] + self._read(self._end - self._position)
         try:
-            header = json.loads(self._content.getvalue()[8:])
-            self.metadata: dict[str, str] = dict(header.pop("__metadata__", None) or {})
-            self._ends = {name: int(entry["data_offsets"][1]) for name, entry in header.items()}
-        except (ValueError, LookupError, TypeError, OverflowError, RecursionError) as error:
+            fields = json.loads(text)
+            metadata = dict(fields.pop("__metadata__", None) or {})
+            self.document: str | None = metadata.get(DOCUMENT)
+            self.checksum: str | None = metadata.get(CHECKSUM)
+            self._fields: dict[str, Any] = fields
+        except (ValueError, TypeError, RecursionError) as error:
             raise damaged(label, f"its header is unreadable: {error}") from None
 
-    def entries(self) -> dict[str, dict[str, Any]]:
-        """Each entry's "dtype", "shape" and "data", by name."""
-        import safetensors
-
-        deserialize: Any = safetensors.deserialize  # its stub has no types
-        self._require(self._content.tell() + max(self._ends.values(), default=0))
+    def entries(self) -> list[Entry]:
+        """In the order of the header."""
         try:
-            with self._content:
-                found = dict(deserialize(self._content.getvalue()))
-        except safetensors.SafetensorError as error:
-            raise damaged(self._label, error) from None
-        return {name: found[name] for name in self._ends}
+            return [self._entry(name, **field) for name, field in self._fields.items()]
+        except (ValueError, TypeError) as error:
+            raise damaged(self._label, f"its header is unreadable: {error}") from None
 
-    def _read_to(self, end: int) -> None:
-        # In pieces, since a damaged header may claim any length.
-        while piece := self._stream.read(min(max(end - self._content.tell(), 0), 1 << 24)):
-            self._content.write(piece)
+    def _entry(
+        self, name: str, dtype: str, shape: list[int], data_offsets: list[int], **others: object
+    ) -> Entry:
+        if dtype not in _KINDS:
+            raise unsupported(self._label, name, dtype)
+        entry, (start, end) = Entry(name, _KINDS[dtype], tuple(shape)), data_offsets
+        counts = all(type(n) is int and n >= 0 for n in (*shape, start, end))
+        if not counts or end - start != entry.nbytes:
+            raise ValueError(f"{entry.title} does not fit bytes {start} to {end}")
+        return entry
 
-    def _require(self, end: int) -> None:
-        self._read_to(end)
-        if (size := self._content.tell()) < end:
+    def read_values(self, allocate: Callable[[Entry], NDArray[Any]]) -> None:
+        """Fill the array that `allocate` gives for each entry, and check the checksum."""
+        entries = sorted(self.entries(), key=lambda x: self._fields[x.name]["data_offsets"])
+        origin, crcs = self._end, []
+        self._end += sum(entry.nbytes for entry in entries)
+        for entry in entries:
+            if origin + self._fields[entry.name]["data_offsets"][0] != self._position:
+                raise damaged(self._label, f"{entry.name!r} does not follow the entry before it")
+            crc = _crc(entry.title)
+            for piece in _pieces(allocate(entry), "writeonly"):
+                piece[...] = np.frombuffer(content := self._read(piece.nbytes), piece.dtype)
+                crc = crc if self.checksum is None else zlib.crc32(content, crc)
+            crcs.append(crc)
+        if self.checksum not in (None, _checksum(self.document or "", crcs)):
+            raise damaged(self._label, "its contents do not match its checksum")
+
+    def _read_up_to(self, count: int) -> bytes:
+        pieces = []  # since a damaged header may claim any length, and a pipe may give less
+        while count > 0 and (piece := self._stream.read(min(count, _PIECE_BYTES))):
+            pieces.append(piece)
+            count, self._position = count - len(piece), self._position + len(piece)
+        return b"".join(pieces)
+
+    def _read(self, count: int) -> bytes:
+        if len(content := self._read_up_to(count)) < count:
             remedy = "copy or download it again, or use an earlier one"
             raise RuntimeError(
-                f"load: {self._label} is truncated: it has {size:,} of at least {end:,} bytes; "
-                + (remedy if size else f"seek(0) a file object, or else {remedy}")
+                f"load: {self._label} is truncated: it has {self._position:,} of at least "
+                f"{self._end:,} bytes; "
+                + (remedy if self._position else f"seek(0) a file object, or else {remedy}")
             )
+        return content

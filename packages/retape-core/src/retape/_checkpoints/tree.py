@@ -9,22 +9,25 @@ from __future__ import annotations
 import base64
 import math
 from collections import Counter, OrderedDict, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path, PurePath
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from retape._checkpoints import container
 from retape._checkpoints.container import Entry
-from retape._core import host, primitives
-from retape._core.tensor import Tensor
+from retape._core import host
+from retape._core.state import state
+from retape._core.tensor import Tensor, allocate
 from retape._devices import dtypes
 from retape._devices.device import CPU, device
-from retape._devices.layout import Size
+from retape._devices.layout import Size, dense_strides
+from retape._devices.spec import Spec
 from retape.nn.parameter import Parameter
 
-VERSION = 1
+VERSION = 2
 
 _DEEPEST = 100
 _MAPPINGS = {"dict": dict, "OrderedDict": OrderedDict, "Counter": Counter}
@@ -32,23 +35,17 @@ _COLLECTIONS = {"tuple": tuple, "set": set, "frozenset": frozenset, "Size": Size
 _FACTORIES = {None: None, "dict": dict, "list": list, "set": set, "int": int, "float": float}
 _TAGS: dict[Any, Any] = {kind: tag for tag, kind in (_MAPPINGS | _COLLECTIONS).items()}
 _FACTORY_TAGS: dict[Any, Any] = {factory: tag for tag, factory in _FACTORIES.items()}
-_TYPE_NAMES = {
-    "BOOL": "bool",
-    "BF16": "bfloat16",
-    **{f"F{bits}": f"float{bits}" for bits in (16, 32, 64)},
-    **{f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
-    **{f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
-}
 
 Trail = tuple[Any, ...]
 """The keys and positions that lead to a value."""
 
 
 class Encoder:
-    """Collects the `entries` that the trees from `encode` name."""
+    """Collects the `sources` of the entries that the trees from `encode` name."""
 
     def __init__(self) -> None:
-        self.entries: dict[str, Entry] = {}
+        self.sources: container.Sources = {}
+        self._taken = {"__metadata__"}
         self._numbers: dict[int, int] = {}  # by the id of a tensor
         self._names: dict[object, str] = {}  # by the memory that a tensor covers
 
@@ -76,9 +73,9 @@ class Encoder:
         if kind in (Tensor, Parameter):
             return self._tensor(x, trail)
         numeric = kind in (np.ndarray, np.memmap) or isinstance(x, np.generic)
-        if numeric and x.dtype.name in set(_TYPE_NAMES.values()) - {"bfloat16"}:
+        if numeric and x.dtype.name in container.CODES.keys() - {"bfloat16"}:
             tag = "numpy_scalar" if isinstance(x, np.generic) else "numpy_array"
-            return {tag: self._store(x.dtype.name, x, trail)}
+            return {tag: self._store(np.asarray(x), trail)}
         if kind is bytes:
             return {"bytes": base64.b64encode(x).decode()}
         if kind is dtypes.dtype:
@@ -99,7 +96,7 @@ class Encoder:
         self._numbers[id(x)] = len(self._numbers)
         memory = x._address, x._spec
         if memory not in self._names or not x.numel():
-            self._names[memory] = self._store(x.dtype.name, host.as_array(x), trail)
+            self._names[memory] = self._store(x, trail)
         order = list(x._spec.order) if x.numel() and not x._spec.is_dense() else None
         unusual = {
             "device": x.device is not CPU and str(x.device),
@@ -109,12 +106,14 @@ class Encoder:
         }
         return {"tensor": {"entry": self._names[memory]} | {k: v for k, v in unusual.items() if v}}
 
-    def _store(self, kind: str, values: Any, trail: Trail) -> str:
+    def _store(self, x: Tensor | NDArray[Any], trail: Trail) -> str:
         name = ".".join(str(key) if isinstance(key, str | int) else "key" for key in trail)
         name = name.encode(errors="backslashreplace").decode() or "value"
-        while name in self.entries or name == "__metadata__":
-            name += f"#{len(self.entries)}"
-        self.entries[name] = Entry(kind, np.asarray(values, values.dtype.newbyteorder("<"), "C"))
+        while name in self._taken:
+            name += f"#{len(self.sources)}"
+        self._taken.add(name)
+        entry = Entry(name, x.dtype.name, tuple(x.shape))
+        self.sources[entry] = lambda: host.as_array(x) if isinstance(x, Tensor) else x
         return name
 
 
@@ -133,15 +132,42 @@ def _remedy(x: Any) -> str:
     return "save vars() of it, or the fields that you need"
 
 
-class Decoder:
-    """Uses up `entries`. `place(values, saved_device)` puts a new CPU tensor where it belongs."""
+def _tensor_nodes(node: Any) -> Iterator[dict[str, Any]]:
+    if isinstance(node, dict) and "tensor" in node:
+        yield node["tensor"]
+    elif isinstance(node, dict | list):
+        for child in node.values() if isinstance(node, dict) else node:
+            yield from _tensor_nodes(child)
 
-    def __init__(
-        self, entries: dict[str, dict[str, Any]], place: Callable[[Tensor, str], Tensor]
-    ) -> None:
-        self._entries, self._place = entries, place
+
+class Decoder:
+    """Gives the entries of a file their memory, and once that is filled, rebuilds the `root`.
+
+    `place(values, saved_device)` puts a new CPU tensor where it belongs.
+    """
+
+    def __init__(self, root: Any, label: str, place: Callable[[Tensor, str], Tensor]) -> None:
+        self._label, self._place = label, place
+        self._orders = {node["entry"]: node.get("order") for node in _tensor_nodes(root)}
+        self._arrays: dict[str, NDArray[Any]] = {}
+        self._unplaced: dict[str, Tensor] = {}
         self._placed: dict[str, Tensor] = {}
         self._tensors: list[Tensor] = []
+
+    def allocate(self, entry: Entry) -> NDArray[Any]:
+        """The memory that the entry will keep, from the allocator, which knows what is left."""
+        name, kind, shape = entry
+        if name not in self._orders:
+            raw = allocate(Spec((entry.nbytes,), (1,), dtypes.uint8, CPU))
+            self._arrays[name] = np.asarray(host.Exported(raw)).view(entry.stored_as).reshape(shape)
+            return self._arrays[name]
+        if kind not in dtypes.BY_NAME:
+            raise container.unsupported(self._label, name, kind)
+        if (order := self._orders[name]) is not None and sorted(order) != list(range(len(shape))):
+            raise ValueError(f"{order} is no order for {entry.title}")
+        x = allocate(Spec(shape, dense_strides(shape, order), dtypes.BY_NAME[kind], CPU))
+        self._unplaced[name] = x
+        return np.asarray(host.Exported(x))
 
     def decode(self, node: Any) -> Any:
         if isinstance(node, list):
@@ -160,9 +186,9 @@ class Decoder:
             case "same_tensor":
                 return self._tensors[body]
             case "numpy_array":
-                return self._array(body)
+                return self._arrays.pop(body)
             case "numpy_scalar":
-                return self._array(body)[()]
+                return self._arrays.pop(body)[()]
             case "defaultdict":
                 return defaultdict(_FACTORIES[body[0]], self.decode(body[1]))
             case "int":
@@ -179,12 +205,6 @@ class Decoder:
                 return Path(body)
         raise ValueError(f"unknown tag {tag!r}")
 
-    def _array(self, name: str) -> NDArray[Any]:
-        entry = self._entries.pop(name)
-        stored = np.dtype(_TYPE_NAMES[entry["dtype"]].replace("bfloat16", "uint16"))
-        values = np.frombuffer(entry["data"], stored.newbyteorder("<"))
-        return np.require(values.reshape(entry["shape"]), stored, ["A", "W"])
-
     def _tensor(
         self,
         entry: str,
@@ -194,16 +214,9 @@ class Decoder:
         parameter: bool = False,
     ) -> Tensor:
         if entry not in self._placed:
-            code = self._entries[entry]["dtype"]
-            if (kind := dtypes.BY_NAME.get(_TYPE_NAMES.get(code, ""))) is None:
-                raise NotImplementedError(
-                    f"load: {entry!r} is of type {_TYPE_NAMES.get(code, code)}, which retape "
-                    f"lacks; have the tool that wrote it use one of {', '.join(dtypes.BY_NAME)}"
-                )
-            values = self._array(entry)
-            x = host.upload(values.transpose(order) if order else values, kind, CPU)
-            if order:
-                x = primitives.permute(x, order=primitives.inverted(order)).detach()
+            x = self._unplaced.pop(entry)
+            if state.observer is not None:
+                state.observer.adopt(x)
             self._placed[entry] = self._place(x, device)
         x = self._placed[entry].detach()
         return Parameter(x, requires_grad) if parameter else x.requires_grad_(requires_grad)
