@@ -34,7 +34,7 @@ int ncclAllGather(void *send, void *receive, size_t count, int type, void *comm,
     FORWARD((long) send, (long) receive, count, type, (long) comm, (long) s)
 """
 TYPES = ["int8", "uint8", "int32", "uint32", "int64", "uint64", "float16", "float32", "float64"]
-REDUCTIONS = [np.add, np.multiply, np.maximum, np.minimum]
+REDUCTIONS = [np.add, np.multiply, np.fmax, np.fmin]  # which pass over NaN, as C's do
 ID, COMMUNICATOR, INVALID_USAGE = bytes(range(128)), 0x7F1234567890, 5
 counts, settings, group = Counter(), {"refuse": False}, []
 

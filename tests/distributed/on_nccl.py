@@ -64,6 +64,11 @@ def test_each_collective(dtype):
     assert [x.tolist() for x in dist.nn.functional.all_gather(own)] == everyone.tolist()
 
 
+@pytest.mark.parametrize(("name", "choose"), [("MIN", min), ("MAX", max)])
+def test_extremes_keep_nan_and_order_the_zeros(name, choose):
+    on_ranks.test_extremes_keep_nan_and_order_the_zeros("cuda", "eager", "float32", name, choose)
+
+
 @pytest.mark.full
 @MODES
 def test_training_matches_one_process(mode):

@@ -5,6 +5,7 @@ Each rank also trains alone on the joined batch, for the expected values.
 
 import contextlib
 import copy
+import itertools
 import os
 
 import numpy as np
@@ -265,12 +266,44 @@ def test_a_copy_is_averaged_too():
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "int32", "int64", "uint8", "bool"])
 def test_reductions(dtype):
-    everyone = np.random.default_rng(0).integers(0, 4, (SIZE, 3, 5)).astype(dtype)
+    everyone = np.random.default_rng(0).integers(-4, 4, (SIZE, 3, 5)).astype(dtype)
     references = {"SUM": np.add, "PRODUCT": np.multiply, "MIN": np.minimum, "MAX": np.maximum}
     for name, reference in references.items():
         x = retape.tensor(everyone[RANK])
         dist.all_reduce(x, dist.ReduceOp[name])
         assert x.tolist() == reference.reduce(everyone, dtype=dtype).tolist()
+
+
+def special_values(dtype):
+    """A row for each rank, whose columns have every combination."""
+    tiny = np.finfo(dtype).smallest_subnormal
+    choices = np.nan, -np.nan, np.inf, -np.inf, 0.0, -0.0, tiny, -tiny, 1.5, -1.5, -2.0
+    return np.array(list(itertools.product(choices, repeat=SIZE)), dtype).T.copy()
+
+
+@MODES
+@pytest.mark.parametrize("dtype", ["float32", pytest.param("float64", marks=pytest.mark.full)])
+@pytest.mark.parametrize(("name", "choose"), [("MIN", min), ("MAX", max)])
+def test_extremes_keep_nan_and_order_the_zeros(device, mode, dtype, name, choose):
+    def extreme(x):
+        dist.all_reduce(x[::2], dist.ReduceOp[name])
+        dist.all_reduce(x[1::2], dist.ReduceOp[name])
+
+    everyone = special_values(dtype)
+    in_mode(mode, extreme)(x := retape.tensor(everyone[RANK], device=device))
+    expected = [
+        np.nan if np.isnan(column).any() else choose(column, key=lambda v: (v, not np.signbit(v)))
+        for column in everyone.T.tolist()
+    ]
+    assert repr(x.tolist()) == repr(expected)
+
+
+@pytest.mark.parametrize("op", dist.ReduceOp)
+def test_every_rank_gets_the_same_values(op):
+    noise = np.random.default_rng(RANK).normal(size=50_000).astype("float32")
+    x = retape.tensor(np.concatenate([special_values("float32")[RANK], noise]))
+    results = differentiable.all_gather(differentiable.all_reduce(x, op))
+    assert len({repr(result.tolist()) for result in results}) == 1
 
 
 @MODES

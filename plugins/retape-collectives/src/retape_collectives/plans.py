@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import retape
 from retape.plugin import Buffer, Plan, Queue
-from retape_collectives import ops
+from retape_collectives import extremes, ops
 from retape_collectives.world import Message, world
 
 _SMALL_BYTES = 1 << 16  # a larger tensor costs more to copy than to send by itself
@@ -59,6 +60,20 @@ def _plan(
     title, _, details = label.partition("\n")
     subject = f"{title} ({what}, {sum(x.numel for x, _ in pairs)} elements)" if title else what
     doing = f"{verb} {subject}\n{details} {kinds} {orders} {bucket}"
+    if messages:
+        _exchange(plan, kind, doing, messages, *options)
+    for source, target in copies:
+        plan.copy(source, target)
+
+
+def _exchange(plan: Plan, kind: str, doing: str, messages: list[_Pair], *options: Any) -> None:
+    compared = []
+    for at, (source, target) in enumerate(messages):
+        if options in (("min",), ("max",)) and source.dtype.is_floating_point:
+            keys = plan.scratch(source.shape, extremes.KEY_TYPES[source.dtype])
+            plan.map(functools.partial(extremes.to_key, how=options[0]), [source], [keys])
+            messages[at] = keys, keys
+            compared.append((keys, target))
     sizes = [_on_wire(source, computed=kind == "all_reduce") for source, _ in messages]
 
     def exchange(queue: Queue, *addresses: int) -> None:
@@ -67,10 +82,9 @@ def _plan(
             queue, kind, doing, [Message(a, b, *size) for a, b, size in places], *options
         )
 
-    if messages:
-        plan.call(exchange, *(buffer for message in messages for buffer in message))
-    for source, target in copies:
-        plan.copy(source, target)
+    plan.call(exchange, *(buffer for message in messages for buffer in message))
+    for keys, target in compared:
+        plan.map(functools.partial(extremes.from_key, dtype=target.dtype), [keys], [target])
 
 
 def _on_wire(x: Buffer, *, computed: bool) -> tuple[int, str]:
