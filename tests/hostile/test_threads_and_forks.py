@@ -135,6 +135,60 @@ def test_a_fork_waits_for_a_thread_that_is_about_to_compile_a_random_op(python):
     assert python("-c", FORKING + script).stdout == "[True, True]\n"
 
 
+FIRST_USES = {
+    "retape_reductions.cpu": "retape.ones(3).cumsum(0).tolist()",
+    "retape_matmul.cpu": "(retape.ones(40, 40) @ retape.ones(40, 40))[0, 0].item()",
+    "retape_vision.transforms": "retape_vision.transforms.ToTensor()",
+    "retape._devices.cuda.hardware": "retape.cuda.is_available()",
+}
+
+
+@pytest.mark.parametrize("module", FIRST_USES)
+def test_a_fork_waits_for_a_lazy_import(python, module):
+    script = f"""
+        import sys, retape_vision
+        def linger(frame, event, argument):
+            if frame.f_globals.get("__name__") == {module!r} and not importing.is_set():
+                importing.set()
+                time.sleep(0.2)
+        importing, use = threading.Event(), lambda: {FIRST_USES[module]}
+        threading.Thread(target=lambda: (sys.setprofile(linger), use())).start()
+        importing.wait()
+        in_a_child(use)
+        print(use())
+    """
+    finished = python("-c", FORKING + script, RETAPE_CUDA="")
+    child, parent = finished.stdout.splitlines()
+    assert child == parent and "Error" not in finished.stderr
+
+
+def test_no_import_of_a_training_run_is_open_to_a_fork(python, tmp_path):
+    script = """
+        import multiprocessing.popen_fork, os, sys, retape, retape_vision
+        from retape import nn
+        from retape._devices import locks
+        class Spy:
+            def find_spec(self, name, *_):
+                if not locks._building._is_owned():
+                    print(name, flush=True)
+        sys.meta_path.insert(0, Spy())
+        from retape_vision import datasets, transforms, utils
+        os.chdir(sys.argv[1]), os.mkdir("cats")
+        for name in "cats/1.jpg", "cats/2.tif":
+            utils.save_image(retape.ones(3, 8, 8), name)
+        photos = datasets.ImageFolder(".", transforms.ToTensor())
+        convolution = nn.Conv2d(3, 4, 3, padding=1, padding_mode="reflect")
+        model = nn.Sequential(convolution, nn.MaxPool2d(2), nn.Flatten(), nn.Linear(64, 2))
+        step = retape.compile(lambda images: model(images).sum().backward())
+        for images, _ in retape.utils.data.DataLoader(photos, num_workers=1):
+            step(images)
+        retape.save(model.state_dict(), "model"), retape.load("model")
+        print("done")
+    """
+    (folder := tmp_path / "run").mkdir()
+    assert python("-c", script, str(folder)).stdout == "done\n"
+
+
 @pytest.mark.full
 def test_a_child_is_refused_cuda_but_keeps_the_cpu(python):
     script = """

@@ -1,9 +1,9 @@
 """Vision models, datasets and transforms, under torchvision's names."""
 
-from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING
 
+from retape.plugin import import_lazily
 from retape_vision import models, utils
 
 if TYPE_CHECKING:
@@ -16,4 +16,5 @@ def __getattr__(name: str) -> ModuleType:
     """Datasets and transforms load on first use, since only they need Pillow."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return import_module(f"{__name__}.{name}")
+    module: ModuleType = import_lazily(f"{__name__}.{name}")
+    return module

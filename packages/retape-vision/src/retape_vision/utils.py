@@ -9,7 +9,7 @@ from typing import IO, Any
 import retape
 from retape import Tensor
 from retape.nn import functional as F
-from retape.plugin import ceil_div
+from retape.plugin import ceil_div, import_lazily
 
 __all__ = ["make_grid", "save_image"]
 
@@ -73,8 +73,6 @@ def save_image(
     **kwargs: Any,
 ) -> None:
     """Write `make_grid(tensor, **kwargs)` to an image file. 0 is black and 1 is white."""
-    from PIL import Image
-
     grid = make_grid(tensor, **kwargs).float()
     if len(grid) > 4:
         raise ValueError(
@@ -82,4 +80,4 @@ def save_image(
             "put the channels before the height and the width"
         )
     pixels = (grid * 255 + 0.5).clamp(0, 255).to(retape.uint8).permute(1, 2, 0)
-    Image.fromarray(pixels.cpu().numpy()).save(fp, format=format)
+    import_lazily("PIL.Image").fromarray(pixels.cpu().numpy()).save(fp, format=format)

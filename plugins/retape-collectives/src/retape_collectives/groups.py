@@ -6,7 +6,7 @@ import datetime
 import os
 
 import retape
-from retape.plugin import export
+from retape.plugin import export, import_lazily
 from retape_collectives import launch
 from retape_collectives.world import world
 
@@ -74,10 +74,8 @@ def init_process_group(
 
 
 def _join(timeout: float) -> None:
-    from retape_collectives.mpi import Job
-
     if world.job is None:
-        world.job = Job(timeout)
+        world.job = import_lazily("retape_collectives.mpi").Job(timeout)
         world.rank, world.size = world.job.rank, world.job.size
         affinity = getattr(os, "sched_getaffinity", lambda _: set(range(os.cpu_count() or 1)))
         share = world.job.share_of(cores := affinity(0))

@@ -5,7 +5,6 @@ from __future__ import annotations
 import atexit
 import contextlib
 import ctypes
-import importlib
 import os
 import threading
 import time
@@ -17,6 +16,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from retape.plugin import import_lazily
 from retape_collectives import launch
 
 _PIECE_BYTES = 1 << 22  # of one reduction: what stays in the cache goes several times as fast
@@ -29,9 +29,9 @@ _LEAVING = "leaving the job"
 def _start(timeout: float) -> Any:
     """mpi4py's MPI, once every rank has started it."""
     try:
-        settings = importlib.import_module("mpi4py").rc
+        settings = import_lazily("mpi4py").rc
         settings.initialize, settings.finalize = False, True
-        mpi = importlib.import_module("mpi4py.MPI")
+        mpi = import_lazily("mpi4py.MPI")
     except (ImportError, RuntimeError) as error:  # the second, if it finds no MPI library
         raise RuntimeError(
             "init_process_group: a job needs mpi4py and an MPI library; install them with: "

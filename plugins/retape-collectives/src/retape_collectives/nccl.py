@@ -12,6 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from retape.plugin import import_lazily
+
 _TYPES = {"uint8": 1, "int32": 2, "int64": 4, "float32": 7, "float64": 8}
 _REDUCTIONS = {"sum": 0, "product": 1, "max": 2, "min": 3}
 _OR_HOST = "or pass backend='mpi' to init_process_group, which copies through the host"
@@ -35,8 +37,7 @@ _PARAMETERS: dict[str, tuple[Any, ...]] = {
 
 @functools.cache
 def _library() -> ctypes.CDLL:
-    from cuda import pathfinder
-
+    pathfinder = import_lazily("cuda.pathfinder")
     try:
         library = ctypes.CDLL(pathfinder.load_nvidia_dynamic_lib("nccl").abs_path)
     except pathfinder.DynamicLibNotFoundError as error:

@@ -5,14 +5,13 @@ Groups are the contraction's batches. No patch matrix is made: taps are axes of 
 
 from __future__ import annotations
 
-import importlib
 import itertools
 import math
 import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from retape.plugin import Buffer, Epilogue, Plan, Scalar, ceil_div
+from retape.plugin import Buffer, Epilogue, Plan, Scalar, ceil_div, import_lazily
 from retape_conv import ops
 from retape_conv.ops import Window
 from retape_matmul.contraction import Contraction, contract
@@ -123,7 +122,7 @@ def _winograd(plan: Plan, image: Buffer, weight: Buffer, window: Window) -> Any:
     """The module that does this convolution with fewer multiplications, if that pays."""
     if plan.device_type != "cpu" or window.kernel != (3, 3):
         return None
-    winograd = importlib.import_module("retape_conv.winograd")
+    winograd = import_lazily("retape_conv.winograd")
     return winograd if winograd.pays(image.shape[0], weight, window) else None
 
 

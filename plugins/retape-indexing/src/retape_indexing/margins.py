@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import importlib
 import math
 from collections.abc import Iterator
 
-from retape.plugin import Buffer, Plan
+from retape.plugin import Buffer, Plan, import_lazily
 
 Shape = tuple[int, ...]
 _THIN_MARGINS, _SHORT_ROW = 32, 1024  # elements
@@ -44,7 +43,7 @@ def plan_padding(
     if plan.device_type == "cpu" and dim is not None and _has_short_rows(x, out, dim):
         first = before[dim]
         before, after = ((*side[:dim], 0, *side[dim + 1 :]) for side in (before, after))
-        plan_rows = importlib.import_module("retape_indexing.cpu_margins").plan_rows
+        plan_rows = import_lazily("retape_indexing.cpu_margins").plan_rows
         plan_rows(plan, x, inside(out, before, after), dim, first, filling)
     else:
         plan.copy(x, inside(out, before, after))

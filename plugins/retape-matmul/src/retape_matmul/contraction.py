@@ -8,7 +8,6 @@ and filter taps exist only as strides, which the kernels turn into offsets.
 
 from __future__ import annotations
 
-import importlib
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -16,7 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from retape.plugin import Buffer, Epilogue, Over, Plan, Scalar
+from retape.plugin import Buffer, Epilogue, Over, Plan, Scalar, import_lazily
 
 
 @dataclass(frozen=True)
@@ -145,11 +144,11 @@ def contract(plan: Plan, problem: Contraction, *, tf32: bool = False) -> None:
     flat = problem if rows == 1 else problem.transposed()
     slides = flat.sizes[1] == 1 and depth > 1 and flat.b.numel > flat.b.extent
     if slides and floating and plan.device_type == "cpu":
-        importlib.import_module("retape_matmul.cpu").plan_sliding(plan, flat)
+        import_lazily("retape_matmul.cpu").plan_sliding(plan, flat)
     elif narrow or not floating:
         plan_as_reduction(plan, problem)
     else:
-        importlib.import_module(f"retape_matmul.{plan.device_type}").plan_tiled(plan, problem, tf32)
+        import_lazily(f"retape_matmul.{plan.device_type}").plan_tiled(plan, problem, tf32)
 
 
 def plan_as_reduction(plan: Plan, problem: Contraction) -> None:

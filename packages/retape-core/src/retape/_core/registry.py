@@ -20,6 +20,7 @@ import pluggy
 from retape._core import absent, conventions
 from retape._core.op import Op
 from retape._core.tensor import Tensor
+from retape._devices.locks import building
 from retape._exported.providers import PROVIDED
 
 _F = TypeVar("_F")
@@ -147,7 +148,8 @@ class Registry:
         """Call one plugin's implementation of a hook; the list is empty if it has none."""
         others = [other for name, other in self.manager.list_name_plugin() if name != plugin]
         try:
-            return list(self.manager.subset_hook_caller(hook, others)(**arguments))
+            with building():  # hooks import modules, which a fork must not find half-made
+                return list(self.manager.subset_hook_caller(hook, others)(**arguments))
         except Exception as error:
             error.add_note(f"This came from the hook {hook} of the retape plugin {plugin!r}.")
             raise

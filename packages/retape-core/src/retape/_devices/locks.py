@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import importlib
 import logging  # noqa: F401 (compilers log, so a fork must take our lock before that of logging)
 import os
 import signal
@@ -39,6 +41,16 @@ def building() -> Iterator[None]:
     """Other builders, forks and Ctrl-C wait: Numba and LLVM do not survive being left halfway."""
     with uninterrupted(), _building:
         yield
+
+
+@functools.cache
+def import_lazily(name: str) -> Any:
+    """A module that is imported on first use. A fork waits until it is whole.
+
+    A child forked halfway would wait for ever for the lock of a thread that it does not have.
+    """
+    with building():
+        return importlib.import_module(name)
 
 
 def process_lock() -> Callable[[], threading.RLock]:

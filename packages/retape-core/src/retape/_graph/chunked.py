@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from retape._devices.buffer import Buffer
+from retape._devices.locks import import_lazily
 from retape._devices.plan import Plan
 from retape._graph.arena import Arena
 from retape._graph.ir import Graph
@@ -43,7 +44,7 @@ class Chunked:
         return self._plan
 
     def _plan(self, plan: Plan, *buffers: Buffer) -> None:
-        from retape._devices.cpu import chunks  # it loads Numba
+        chunks = import_lazily("retape._devices.cpu.chunks")  # it loads Numba
 
         def step(buffer: Buffer, axis: Axis) -> int:
             if axis is None:

@@ -12,6 +12,7 @@ from retape._core.op import timed
 from retape._core.tensor import Tensor, wrap
 from retape._devices import debug
 from retape._devices.device import backend_of, device
+from retape._devices.locks import import_lazily
 from retape._devices.plan import Plan
 from retape._graph import passes, printing
 from retape._graph.ir import Builder, Call, Graph, Value, ancestry
@@ -60,8 +61,7 @@ class Segment:
 
 def _with_progress(plans: Iterable[Plan], title: str, count: int) -> Iterable[Plan]:
     if sys.stderr and sys.stderr.isatty():
-        from tqdm import tqdm  # slow to import, and it starts a thread
-
+        tqdm = import_lazily("tqdm").tqdm  # slow to import, and it starts a thread
         plans = tqdm(plans, title, count, unit="kernel", delay=QUIET_SECONDS, leave=False)
     return plans
 

@@ -25,6 +25,7 @@ from retape._devices.buffer import Buffer, Pointer
 from retape._devices.dtypes import Number
 from retape._devices.faults import fault_code
 from retape._devices.layout import broadcast_shapes, ceil_div, coalesce
+from retape._devices.locks import import_lazily
 from retape._devices.plan import Epilogue, Plan
 from retape._devices.scalar import Over, Scalar
 from retape._devices.spec import Spec
@@ -59,6 +60,7 @@ __all__ = [
     "fault_code",
     "filled",
     "hookimpl",
+    "import_lazily",
     "in_place",
     "integer",
     "integers",

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from retape.plugin import import_lazily
 from retape.utils.data import Dataset
 
 Location = str | os.PathLike[str]
@@ -50,8 +51,7 @@ class VisionDataset(Dataset[Any]):
 
 def obtain(path: Path, urls: Sequence[str], md5: str, download: bool) -> Path:
     """Fetch a missing file, if that is allowed. It appears at `path` only whole and checked."""
-    import urllib.request
-
+    request = import_lazily("urllib.request")
     by_hand = f"save {urls[0]} as {path}"
     if not download:
         raise RuntimeError(f"Dataset not found: pass download=True, or {by_hand}")
@@ -61,7 +61,7 @@ def obtain(path: Path, urls: Sequence[str], md5: str, download: bool) -> Path:
         partial = Path(folder, path.name)
         for url in urls:
             try:
-                urllib.request.urlretrieve(url, partial)
+                request.urlretrieve(url, partial)
             except OSError as error:
                 failures.append(f"{url}: {error}")
                 continue

@@ -33,6 +33,10 @@ _LITTER = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "lost+found", "__pycache__"}
 
 _FileTest = Callable[[str], bool] | None
 
+# Pillow would import its decoders on first use, when another thread may be forking workers.
+Image.preinit()  # the common ones, which are then tried first
+Image.init()
+
 
 def is_image_file(filename: str) -> bool:
     """Whether the name ends in one of `IMG_EXTENSIONS`, in either case."""

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import importlib
 import importlib.util
 import os
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, cast
+
+from retape._devices.locks import building, import_lazily
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -107,11 +108,12 @@ def provider() -> Provider:
         )
     if setting and not _installed(_EMULATOR):
         raise Unavailable("RETAPE_CUDA=emulate needs the emulator; install retape-testing")
-    return cast(Provider, importlib.import_module(_EMULATOR if setting else _HARDWARE))
+    return cast(Provider, import_lazily(_EMULATOR if setting else _HARDWARE))
 
 
 def _installed(module: str) -> bool:
     try:
-        return importlib.util.find_spec(module) is not None
+        with building():  # this imports its parent
+            return importlib.util.find_spec(module) is not None
     except ImportError:  # its parent is missing too
         return False

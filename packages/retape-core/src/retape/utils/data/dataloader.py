@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 import retape
 from retape._core.origins import warn
+from retape._devices.locks import import_lazily
 from retape.utils.data._utils.checks import count
 from retape.utils.data._utils.collate import default_collate, default_convert, pinned
 from retape.utils.data._utils.fetch import Exhausted, Fetcher
@@ -74,8 +75,7 @@ class DataLoader(Generic[_T_co]):
                 timeout=timeout,
             )
         if isinstance(multiprocessing_context, str):
-            import multiprocessing
-
+            multiprocessing = import_lazily("multiprocessing")
             multiprocessing_context = multiprocessing.get_context(multiprocessing_context)
 
         ordering = {"shuffle": shuffle, "sampler": sampler is not None}
@@ -140,9 +140,7 @@ class DataLoader(Generic[_T_co]):
             return _Epoch(self, lambda: fetcher.fetch(next(keys)), pin)
         crew = self._crew
         if crew is None or not crew.running:
-            from retape.utils.data._utils.crew import Crew
-
-            crew = Crew(self, fetcher)
+            crew = import_lazily("retape.utils.data._utils.crew").Crew(self, fetcher)
             self._crew = crew if self.persistent_workers else None
         return _Epoch(self, crew.begin(keys, seed), pin)
 

@@ -15,6 +15,8 @@ from collections.abc import Callable
 from multiprocessing.reduction import ForkingPickler
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy.random  # noqa: F401 (every worker seeds it, so it must be whole before the fork)
+
 import retape
 from retape.utils.data._utils import parcels, worker
 from retape.utils.data._utils.fetch import Exhausted, Fetcher
