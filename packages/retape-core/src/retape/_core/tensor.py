@@ -14,7 +14,7 @@ from retape._core.state import GradMode, state
 from retape._devices import device as _device
 from retape._devices import dtypes
 from retape._devices.layout import Shape, Size
-from retape._devices.memory import Storage
+from retape._devices.memory import Shared, Storage
 from retape._devices.spec import Spec
 
 if TYPE_CHECKING:
@@ -237,7 +237,10 @@ class Tensor(_Methods):
 
     @property
     def data(self) -> Tensor:
-        return self.detach()
+        """The same memory, with no history. Autograd does not notice writes through it."""
+        data = self.detach()
+        data._storage = Shared.of(data._storage)
+        return data
 
     @data.setter
     def data(self, value: Tensor) -> None:
@@ -250,8 +253,11 @@ class Tensor(_Methods):
         if state.observer is not None:
             state.observer.touch(self)
         value = alias(value)
-        self._spec, self._storage, self._address = value._spec, value._storage, value._address
-        self._viewing = None
+        self._spec, self._address, self._viewing = value._spec, value._address, None
+        if not hasattr(self, "_storage"):  # a constructor's call, which acts as `detach`
+            self._storage = value._storage
+        elif not self._storage.holds(value._storage):  # else `x.data -= y` would reset the version
+            self._storage = Shared.of(value._storage)
 
     def detach(self) -> Tensor:
         """The same memory, with no history."""

@@ -59,7 +59,7 @@ def in_place(
     sources = list(inputs)
     for position, x in enumerate(inputs):
         for target in targets:
-            if x is not None and x._storage is target._storage:
+            if x is not None and x._storage.owner is target._storage.owner:
                 saved = node is not None and position in node.inputs
                 if _overlaps(op.name, x, target) or saved:
                     sources[position] = _snapshot(x)

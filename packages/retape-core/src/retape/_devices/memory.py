@@ -23,13 +23,21 @@ class Block(Protocol):
 
 
 class Storage:
-    """The memory behind a tensor and its views. `version` counts the writes to it."""
+    """The memory behind a tensor and its views. `version` counts the writes through it.
+
+    Storages that have one `owner` may overlap.
+    """
 
     __slots__ = ("__weakref__", "address", "owner", "version")
     address: int
     owner: object
     version: int
     writable = True
+
+    def holds(self, other: Storage) -> bool:
+        """Whether both stand for the same memory."""
+        same = self.owner is other.owner and self.address == other.address
+        return same and self.writable == other.writable
 
 
 class Borrowed(Storage):
@@ -39,6 +47,22 @@ class Borrowed(Storage):
 
     def __init__(self, address: int, owner: object, *, writable: bool = True) -> None:
         self.address, self.owner, self.version, self.writable = address, owner, 0, writable
+
+
+class Shared(Borrowed):
+    """Another storage's memory under a version of its own, as `Tensor.data` gives it."""
+
+    __slots__ = ("_source",)
+    _source: Storage
+
+    def __init__(self, source: Storage) -> None:
+        super().__init__(source.address, source.owner)
+        self._source = source._source if isinstance(source, Shared) else source
+
+    @staticmethod
+    def of(source: Storage) -> Storage:
+        """Read-only memory has no writes to tell apart."""
+        return Shared(source) if source.writable else source
 
 
 class _Pooled(Storage):

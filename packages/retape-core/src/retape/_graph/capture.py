@@ -46,18 +46,20 @@ class Capture:
         terminals = parting(roster.terminals()) if results else {}
         results += self._callbacks.cut_out(results, exits)
         exits.finish()
+        cells = roster.cells()
+        written = [at for at, cell in cells.items() if cell.written]
+        effects.versions = [at for at in written if trace.has_new_version(roster.tensors[at])]
         trace.restore_tensors()
         if any(number.compute() != number.first for number in trace.numbers):
             self.unsettled.append("an optimizer's options")
 
-        guards, cells = roster.guards(self._name, exits.histories), roster.cells()
-        effects.written = [at for at, cell in cells.items() if cell.written]
+        guards = roster.guards(self._name, exits.histories)
         inputs: dict[int, Any] = {at: cell.input for at, cell in cells.items()}
         graph = Graph(
             [*inputs.values(), *(number.value for number in trace.numbers)],
             list(trace.builder.calls),
             exits.outputs,
-            [(inputs[at], cells[at].value) for at in effects.written],
+            [(inputs[at], cells[at].value) for at in written],
             frozenset(inputs[at] for at in guards.overlaps.positions),
         )
         ends = [*terminals.values(), *exits.leaves.values()]

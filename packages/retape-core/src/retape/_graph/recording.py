@@ -73,7 +73,7 @@ def is_traced(tensor: Tensor) -> bool:
 
 
 def no_memory(version: int = 0) -> Borrowed:
-    storage = Borrowed(0, None)
+    storage = Borrowed(0, object())
     storage.version = version
     return storage
 
@@ -112,7 +112,7 @@ class Recorder:
         self.builder = Builder()
         self.outside: dict[int, tuple[Tensor, Place]] = {}
         self.made: list[weakref.ref[Tensor]] = []
-        self._by_storage: dict[int, list[Place]] = defaultdict(list)
+        self._by_owner: dict[int, list[Place]] = defaultdict(list)
         self._shapes: dict[Any, tuple[Spec, ...]] = {}
 
     def tensor(self, value: Value, spec: Spec | None = None) -> Tensor:
@@ -147,7 +147,7 @@ class Recorder:
             return self._own_place(value, spec, position)
         value = Value(spec)
         cell = Cell(self.builder, value, spec, input=value)
-        siblings = self._by_storage[id(tensor._storage)]
+        siblings = self._by_owner[id(tensor._storage.owner)]
         for other in siblings:
             gap = other.position - position
             if gap < spec.nbytes and -gap < other.cell.spec.nbytes:
@@ -221,4 +221,4 @@ class Recorder:
     def forget_outside(self) -> None:
         self.outside.clear()
         self.made.clear()
-        self._by_storage.clear()
+        self._by_owner.clear()

@@ -40,7 +40,7 @@ class Template(NamedTuple):
 class Effects:
     """What a call changes, by the numbers of tensors."""
 
-    written: list[int] = dataclasses.field(default_factory=list)
+    versions: list[int] = dataclasses.field(default_factory=list)  # moved by writes
     flags: dict[int, bool] = dataclasses.field(default_factory=dict)  # of requires_grad
     data: dict[int, int] = dataclasses.field(default_factory=dict)
     stores: list[tuple[Slot, Template]] = dataclasses.field(default_factory=list)
@@ -61,7 +61,7 @@ class Variant:
     result: Template
 
     def __post_init__(self) -> None:
-        written, read = self.effects.written, set(self.guards.grads)
+        written, read = self.effects.versions, set(self.guards.grads)
         self._inputs, self._written = picker(self.used), picker(written)
         self._rewritten = [at for at in written if at in self.exits.histories]
         self._outdated = [at for at in self.exits.grads if at < self.exits.given and at not in read]

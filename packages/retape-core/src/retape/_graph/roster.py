@@ -7,6 +7,7 @@ from typing import Any
 
 from retape._core.host import Constant
 from retape._core.tensor import Tensor
+from retape._devices.memory import Storage
 from retape._graph.guards import Guards, Overlaps
 from retape._graph.recording import Cell
 from retape._graph.tapes import End
@@ -54,6 +55,10 @@ class Roster:
         found = {self.positions[at]: cell for at, cell in used.items() if cell.input}
         return dict(sorted(found.items()))
 
+    def storages(self) -> set[Storage]:
+        """Those that the tensors had when the call began."""
+        return {x.fields["_storage"] for x in self._trace.touched.values()}
+
     def terminals(self) -> dict[int, End]:
         """The edges that the tensors had when the call began."""
         return {
@@ -68,7 +73,7 @@ class Roster:
         overlaps = Overlaps(tensors, list(cells), {at for at in cells if cells[at].written})
         for a, b, _ in overlaps.expected:
             recorded = a in new_histories or b in new_histories
-            if recorded or tensors[a]._storage is not tensors[b]._storage:
+            if recorded or tensors[a]._storage.owner is not tensors[b]._storage.owner:
                 refuse(
                     f"calls {name}, which writes to {labels[a]} or {labels[b]}, and they share "
                     "memory in a way that a graph cannot follow",

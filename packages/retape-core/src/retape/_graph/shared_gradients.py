@@ -17,6 +17,7 @@ from retape._core.state import state
 from retape._core.tape import Node, next_sequence
 from retape._core.tensor import Edge, Tensor
 from retape._graph.recording import Recorder
+from retape._graph.tapes import saved_by
 from retape.autograd._engine import walk
 
 
@@ -29,6 +30,7 @@ class SharedGradients:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
         self._known: dict[Any, tuple[Any, Any]] = {}
+        self._saved: set[int] = set()  # the ids of the owners of the memory that known steps read
         self._spans: list[int] = []  # of sequence numbers: where shared nodes begin and end
 
     def walk(
@@ -50,13 +52,20 @@ class SharedGradients:
             (edge, self._once(primitives.filled, seed._spec.like(), number))
             for (edge, seed), number in zip(seeds, numbers)
         ]
+        self._saved.update(id(x._storage.owner) for node in nodes for x in saved_by(node))
         start = next_sequence()
         found = walk(constants, nodes, goals, release=None, call=self._once)
         self._spans += start, next_sequence()
         return {at: x if x is None else self._own(x) for at, x in found.items()}
 
+    def note_write(self, target: Tensor) -> None:
+        """A step is recorded anew once its saved tensors may have changed, as through `.data`."""
+        if id(target._storage.owner) in self._saved:
+            self.forget()
+
     def forget(self) -> None:
         self._known.clear()
+        self._saved.clear()
 
     def _number(self, seed: Tensor) -> Any:
         """The number that fills the seed, if it is known."""

@@ -96,6 +96,8 @@ class Trace(Recorder):
         self, op: Op, inputs: Inputs, attributes: Attributes, targets: tuple[Tensor, ...]
     ) -> tuple[Tensor, ...]:
         outputs = super().call(op, inputs, attributes, targets)
+        for target in targets:
+            self._gradients.note_write(target)
         if self.builder.origin != self._line:
             self._line = self.builder.origin
             self._check_generators(self._line)
@@ -233,6 +235,11 @@ class Trace(Recorder):
             yield
 
     # Afterwards
+
+    def has_new_version(self, tensor: Tensor) -> bool:
+        """Whether a tensor from outside was written, other than through its `.data`."""
+        storage: Storage = self.touched[id(tensor)].fields["_storage"]
+        return storage.version != self._versions[storage]
 
     def restore_tensors(self) -> None:
         for touched in self.touched.values():

@@ -15,6 +15,7 @@ from retape._core.state import GradMode, state
 from retape._core.tensor import Edge, Tensor
 from retape._core.writes import in_place
 from retape._devices.locks import process_lock
+from retape._devices.memory import Shared
 from retape.autograd._engine import history, key, propagate
 
 _Tensors = Tensor | Iterable[Tensor]
@@ -150,7 +151,7 @@ def _accumulate(target: Tensor, value: Tensor, create_graph: bool) -> None:
     if (total := target.grad) is None:
         unshared = sys.getrefcount(value._storage) == 2 and value._storage.writable
         fits = value._spec.is_dense(target._spec.order)
-        keep = unshared and fits and not create_graph
+        keep = unshared and fits and not create_graph and not isinstance(value._storage, Shared)
         target.grad = value if keep else _fresh(value, target, create_graph)
     elif create_graph:
         target.grad = primitives.add(total, value)

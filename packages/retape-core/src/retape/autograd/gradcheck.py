@@ -187,10 +187,7 @@ def _along(x: Tensor, fast: bool, seed: int, vectors: Sequence[_Array]) -> _Arra
 
 def _store(x: Tensor, values: _Array) -> None:
     """A write that graphs which hold `x` do not notice, since it will be undone."""
-    version = x._storage.version
-    with GradMode(False):
-        x.detach().copy_(x.new_tensor(values.reshape(x.shape)))
-    x._storage.version = version
+    x.data.copy_(x.new_tensor(values.reshape(x.shape)))
 
 
 def _differences(
