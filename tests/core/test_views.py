@@ -1,6 +1,7 @@
 """Random programs of views and in-place writes give PyTorch's values, strides and gradients."""
 
 import random
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -92,3 +93,73 @@ def test_programs_follow_pytorch(device, seeds):
         for ours, theirs in zip(tensors + grads, expected + expected_grads, strict=True):
             found, wanted = ours.numpy(force=True), theirs.numpy(force=True)
             np.testing.assert_allclose(found, wanted, 1e-9, 1e-9, err_msg=seed, strict=True)
+
+
+def long_chain(fw, jit, seed):
+    """A write at the end of many views, and the derivatives that pass through it."""
+    numbers = np.random.default_rng(seed)
+    first, factor = (
+        fw.tensor(numbers.uniform(0.5, 1.5, shape), requires_grad=True) for shape in ((6, 4, 8), ())
+    )
+
+    @jit
+    def chain(x):
+        rng = random.Random(seed)
+        for _ in range(70):
+            view = random_view(rng, tuple(x.shape))(x)
+            if view.ndim < 6 and (view.numel() == x.numel() or rng.random() < 0.15):
+                x = view
+        return x
+
+    base = first.permute(2, 0, 1) * 2
+    if seed % 3 == 0:  # a base with gaps
+        base = fw.zeros(8, 7, 9, dtype=fw.float64)[:, 1:, 1::2].detach().copy_(base)
+    view = chain(base)
+    spread = view.expand(3, *view.shape)
+    for _ in range(20):
+        spread = spread.transpose(0, -1)
+    view.mul_(factor)
+    base.mul_(first.permute(2, 0, 1))
+    grads, level = [], [base, view, spread]
+    for _ in range(2):
+        loss = sum((x * x).sum() for x in level)
+        level = fw.autograd.grad(loss, (first, factor), create_graph=True)
+        grads += level
+    return [base, view, *grads]
+
+
+@pytest.mark.parametrize(
+    ("jit", "seeds"),
+    [(lambda f: f, range(18)), (retape.compile, range(1, 3))],
+    ids=["eager", "compiled"],
+)
+def test_long_chains_follow_pytorch(jit, seeds):
+    for seed in seeds:
+        for ours, theirs in zip(
+            long_chain(retape, jit, seed), long_chain(torch, lambda f: f, seed)
+        ):
+            found, wanted = ours.numpy(force=True), theirs.numpy(force=True)
+            np.testing.assert_allclose(found, wanted, 1e-9, 1e-9, err_msg=seed, strict=True)
+
+
+ENDLESS = {
+    "slice": lambda x: x[1:],
+    "slice and transpose": lambda x: x.t()[:, 1:].t(),
+    "in place": lambda x: x.t_().unsqueeze_(0).squeeze_(0),
+    "expand": lambda x: x.expand(2, *x.shape)[1],
+    "flatten": lambda x: x.view(-1)[2:].view(-1, 2),
+}
+
+
+@pytest.mark.parametrize("gaps", [False, True])
+@pytest.mark.parametrize("name", ENDLESS)
+def test_a_view_forgets_the_views_that_it_was_taken_through(name, gaps):
+    x = retape.zeros(2000, 4)[:, ::2].detach() if gaps else retape.zeros(2000, 2)
+    tracemalloc.start()
+    for _ in range(1000):
+        x = ENDLESS[name](x)
+    before = tracemalloc.get_traced_memory()[0]
+    del x
+    freed = before - tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert freed < 20_000

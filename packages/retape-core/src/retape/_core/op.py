@@ -26,6 +26,7 @@ Attributes = dict[str, Any]
 _F = TypeVar("_F", bound=Callable[..., Any])
 
 _CACHED_PLANS = 512  # per op
+_LONG_PATH = 16  # views of views. A path that cannot be shortened is tried again at twice that
 
 
 class _Step(NamedTuple):
@@ -369,12 +370,22 @@ class View(Op):
         (parent,) = inputs
         view: Tensor = super().__call__(parent, **attributes)
         if view._storage is parent._storage:
-            above = parent._viewing
-            base = above.base if above else parent
-            recorded = state.grad_enabled and (above is None or above.recorded)
-            path = Path(above.path if above else None, self, attributes)
+            recorded = state.grad_enabled
+            if (above := parent._viewing) is None:
+                base, path = parent, Path(None, self, attributes, parent._spec)
+            else:
+                base, path = above.base, self._after(above.path, attributes)
+                recorded = recorded and above.recorded
             view._viewing = Viewing(base, path, base._edge, recorded)
         return view
+
+    def _after(self, path: Path, attributes: Attributes) -> Path:
+        """A trace keeps every step, since a replay follows them to make a real view."""
+        if path.length >= _LONG_PATH and path.length.bit_count() == 1 and state.tracer is None:
+            from retape._core.shortcuts import shortened  # whose module is made of ops
+
+            path = shortened(path)
+        return path.then(self, attributes)
 
     def _geometry(self, spec: Spec, attributes: Attributes) -> tuple[Spec, Spec, int]:
         """The view's spec when it starts off and on a vector boundary, and its offset in bytes."""

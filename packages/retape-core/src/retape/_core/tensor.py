@@ -29,11 +29,16 @@ Edge = tuple["Node | Tensor", int]
 
 
 class Path(NamedTuple):
-    """The view ops that lead from a base to a view of it, as a linked list."""
+    """The view ops that lead from a base like `source` to a view of it, as a linked list."""
 
     previous: Path | None
     op: View
     attributes: Attributes
+    source: Spec
+    length: int = 1
+
+    def then(self, op: View, attributes: Attributes) -> Path:
+        return Path(self, op, attributes, self.source, self.length + 1)
 
     def steps(self) -> list[Path]:
         steps = [self]

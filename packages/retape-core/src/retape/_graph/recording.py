@@ -192,7 +192,9 @@ class Recorder:
     def _view(self, op: View, parent: Tensor, attributes: Attributes) -> Tensor:
         unaligned, aligned, shift = op._geometry(parent._spec, attributes)
         value, above = self.builder.call(op, self.read(parent), **attributes), self.place_of(parent)
-        place = Place(above.cell, above.position + shift, Path(above.path, op, attributes), value)
+        before = above.path
+        path = before.then(op, attributes) if before else Path(None, op, attributes, parent._spec)
+        place = Place(above.cell, above.position + shift, path, value)
         return self._wrap(
             unaligned if place.position % ALIGNMENT else aligned, parent._storage, place
         )

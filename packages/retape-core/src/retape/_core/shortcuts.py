@@ -1,0 +1,75 @@
+"""A short path to any view, so that a view of a view of a view does not remember them all.
+
+Like the path that it replaces, it names elements and not addresses, so it also fits a gradient
+whose layout differs from the base's.
+"""
+
+from __future__ import annotations
+
+from retape._core import primitives
+from retape._core.op import Attributes, View, op
+from retape._core.tensor import Path
+from retape._devices import layout
+from retape._devices.buffer import Buffer
+from retape._devices.layout import Shape
+from retape._devices.plan import Plan
+from retape._devices.spec import Spec
+
+_Geometry = tuple[Shape, Shape, int]
+
+
+@View
+def strided(x: Spec, *, geometry: _Geometry) -> _Geometry:
+    """Distinct elements of a vector, by a shape, strides and an offset that count positions."""
+    (shape, strides, offset), (step,) = geometry, x.strides
+    return shape, tuple(stride * step for stride in strides), offset * step
+
+
+@op()
+def paste_strided(base: Spec, part: Spec, *, geometry: _Geometry) -> Spec:
+    """A copy of `base` with `part` where `strided` would look."""
+    return base.like()
+
+
+@paste_strided.planner()
+def _(plan: Plan, base: Buffer, part: Buffer, out: Buffer, *, geometry: _Geometry) -> None:
+    plan.copy(base, out)
+    plan.copy(part, out.strided(*geometry))
+
+
+strided.inverse = paste_strided
+strided.gradients(
+    x=lambda grad, x_spec, geometry: paste_strided(
+        primitives.filled(x_spec, 0), grad, geometry=geometry
+    )
+)
+paste_strided.gradients(
+    base=lambda grad, part_spec, geometry: paste_strided(
+        grad, primitives.filled(part_spec, 0), geometry=geometry
+    ),
+    part=lambda grad, geometry: strided(grad, geometry=geometry),
+)
+
+
+def shortened(path: Path) -> Path:
+    """At most four steps to the same elements, if strides over the base's elements can say so."""
+    base, order = path.source, path.source.order
+    view = Buffer._of(0, base.like(order=order))
+    for step in path.steps():
+        if step.op is primitives.reshape and not _has_view(view, step.attributes["shape"]):
+            return path  # only the gaps in the base allowed that reshape
+        view = view.strided(*step.op._shape_rule(view, **step.attributes))
+    distinct = tuple(n if stride else min(n, 1) for n, stride in zip(view.shape, view.strides))
+    steps: list[tuple[View, Attributes]] = [
+        (primitives.reshape, {"shape": (base.numel,)}),
+        (strided, {"geometry": (distinct, view.strides, view._offset)}),
+        (primitives.expand, {"shape": view.shape}),
+    ]
+    path = Path(None, primitives.permute, {"order": order}, base)
+    for view_op, attributes in steps:
+        path = path.then(view_op, attributes)
+    return path
+
+
+def _has_view(x: Buffer, shape: Shape) -> bool:
+    return layout.reshaped_strides(x.shape, x.strides, shape) is not None
