@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 import time
+import unicodedata
 
 import numpy as np
 import pytest
@@ -122,6 +123,58 @@ def test_a_folder_may_come_split(tmp_path):
     (tmp_path / "val/red").rename(tmp_path / "val/rot")
     with pytest.raises(SystemExit, match="the same 2 or more classes"):
         train_resnet.load_photos(tmp_path, 28)
+
+
+@pytest.mark.parametrize(
+    "splits",
+    [
+        ("TRAIN", "TEST"),
+        ("Training Data", "Validation Data", "Testing Data"),
+        ("seg_train/seg_train", "seg_test/seg_test", "seg_pred/seg_pred"),
+        ("archive/TrainSet", "archive/TestSet", "__MACOSX/archive"),
+        ("train_val", "test"),
+        ("train2017", "val2017", "annotations"),
+    ],
+    ids=lambda splits: splits[0],
+)
+def test_splits_are_known_by_many_names(tmp_path, splits):
+    for name, count in zip(splits, (3, 1, 2)):
+        colour_photos(tmp_path / name, count)
+    training, testing, classes = train_resnet.load_photos(tmp_path, 28)
+    assert (len(training), len(testing), classes) == (9, 3, ["grün", "red", "青"])
+
+
+def test_a_class_may_be_named_like_a_split(tmp_path, capsys):
+    colour_photos(tmp_path, 2, ["bullet_train", "bus", "car"])
+    colour_photos(tmp_path, 2, ["test_tube", "van"])
+    assert len(train_resnet.load_photos(tmp_path, 28)[2]) == 5
+    assert "splits" not in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("splits", [("Lernen", "Prüfen"), ("train", "holdout")])
+def test_splits_of_unknown_names_are_pointed_out(tmp_path, capsys, splits):
+    first = colour_photos(tmp_path / splits[0], 3)
+    second = colour_photos(tmp_path / splits[1], 1)
+    train_resnet.load_photos(tmp_path, 28)
+    assert "look like splits; if so, name the splits with" in capsys.readouterr().err
+    (second / "grün").rename(second / unicodedata.normalize("NFD", "grün"))
+    training, testing, _ = train_resnet.load_photos(first, 28, second)
+    assert (len(training), len(testing)) == (9, 3)
+
+
+def test_two_training_splits_are_refused(tmp_path):
+    for name in "train", "train_masks", "test":
+        colour_photos(tmp_path / name, 2)
+    with pytest.raises(SystemExit, match=r"any of \['train', 'train_masks'\]; name the splits"):
+        train_resnet.load_photos(tmp_path, 28)
+
+
+def test_twelve_bit_scans_ask_for_their_white(run, on_photos):
+    for path in on_photos[1].glob("*/[0-9]*.png"):
+        Image.fromarray(np.asarray(Image.open(path).convert("L"), np.uint16) * 16).save(path)
+    with pytest.raises(SystemExit, match=r"fewer than 16 bits.* --white 4095 for 12 bits"):
+        run(train_resnet, *on_photos, "--epochs", 1)
+    assert "accuracy" in run(train_resnet, *on_photos, "--epochs", 1, "--white", 4095).out
 
 
 @pytest.mark.parametrize("workers", [0, pytest.param(2, marks=pytest.mark.full)])

@@ -2,6 +2,7 @@
 
 import os
 import re
+import struct
 import unicodedata
 
 import numpy as np
@@ -27,10 +28,11 @@ def listed(dataset):
     return [(os.path.relpath(path, dataset.root), label) for path, label in dataset.samples]
 
 
+@pytest.mark.filterwarnings("error")
 def test_photos_are_found_in_order_and_litter_is_not(tmp_path):
     photos = "Zebra/a.JPG", "Zebra/b.Jpeg", "Zebra/2019/c.PNG", "cat/d e.webp", "猫/кот 🐈.jpg"
     litter = (
-        *(".DS_Store", "cover.jpg", "__MACOSX/cat/._d.jpg", ".ipynb_checkpoints/a.png"),
+        *(".DS_Store", "README", "labels.CSV", "__MACOSX/cat/._d.jpg", ".ipynb_checkpoints/a.png"),
         *("cat/.DS_Store", "cat/._photo.jpg", "cat/Thumbs.db", "cat/d.jpg.xmp", "cat/@eaDir/d.jpg"),
     )
     dataset = ImageFolder(fill(tmp_path, *litter, *reversed(photos)))
@@ -53,11 +55,19 @@ def test_links_are_followed_but_not_in_circles(tmp_path):
     assert listed(ImageFolder(tmp_path / "root")) == [("a/1.png", 0), ("b/2.png", 1)]
 
 
-def test_photos_that_pillow_cannot_read_are_not_dropped_silently(tmp_path):
-    with pytest.warns(UserWarning, match=r"left out 1 photos.*IMG_1\.HEIC"):
-        assert len(ImageFolder(fill(tmp_path, "a/IMG_1.HEIC", "a/IMG_2.JPG"))) == 1
+@pytest.mark.parametrize("name", ["IMG_1.HEIC", "P1.RW2", "P1.orf", "x.3fr", "x.dcm", "scan0001"])
+def test_what_may_be_a_photo_is_not_dropped_silently(tmp_path, name):
+    with pytest.warns(UserWarning, match=f"left out 1 of .*{name}, for their format"):
+        assert len(ImageFolder(fill(tmp_path, f"a/2019/{name}", "a/IMG_2.JPG"))) == 1
 
 
+def test_photos_and_broken_links_beside_the_classes_are_pointed_out(tmp_path):
+    (fill(tmp_path, "a/1.png", "unsorted.jpg") / "b").symlink_to("an unplugged disk")
+    with pytest.warns(UserWarning, match=r"2 of the files \(.jpg, no extension\).*no class's"):
+        assert ImageFolder(tmp_path).classes == ["a"]
+
+
+@pytest.mark.filterwarnings("ignore:left out")
 def test_missing_and_empty_classes_are_refused(tmp_path):
     with pytest.raises(FileNotFoundError, match="no class folders"):
         ImageFolder(fill(tmp_path, "loose.png"))
@@ -139,6 +149,75 @@ def test_a_photo_is_turned_upright_even_if_another_tag_is_malformed(tmp_path):
     exif = b"Exif\0\0II*\0\x08\0\0\0\x02\0" + orientation + resolution_as_text + bytes(4)
     photo(10, 20).save(tmp_path / "a.jpg", exif=exif)
     assert default_loader(tmp_path / "a.jpg").size == (10, 20)
+
+
+def tiff(content, size, bits, photometric=1, channels=1):
+    """Forms that Pillow reads but does not write."""
+    tags = {256: size[0], 257: size[1], 258: bits, 259: 1, 262: photometric, 273: 8}
+    tags |= {277: channels, 278: size[1], 279: len(content)}
+    fields = b"".join(struct.pack("<HHII", tag, 3, 1, value) for tag, value in tags.items())
+    start = b"II*\0" + struct.pack("<I", 8 + len(content))
+    return start + content + struct.pack("<H", len(tags)) + fields + bytes(4)
+
+
+RAMP = np.arange(256)
+
+
+def levels(path, **options):
+    return np.asarray(default_loader(path, **options))[0, :, 0].tolist()
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.tif", "a.pgm"])
+@pytest.mark.parametrize("bits", [8, 10, 12, 14])
+def test_a_shallow_scan_in_a_deep_file_needs_its_white(tmp_path, name, bits):
+    white, path = 2**bits - 1, tmp_path / name
+    Image.fromarray(np.rint(RAMP[None] * white / 255).astype(np.uint16)).save(path)
+    with pytest.raises(OSError, match=f"{name}.* end at {white}, .*white=4095"):
+        default_loader(path)
+    assert levels(path, white=white) == RAMP.tolist()
+    assert max(levels(path, white=65535)) == round(white / 257)
+    with pytest.raises(OSError, match=f"from 0 to {white}, not from 0 to 100;"):
+        default_loader(path, white=100)
+
+
+def test_a_file_that_states_its_depth_or_polarity_is_believed(tmp_path):
+    twelve, path = np.rint(RAMP * 4095 / 255).astype(int), tmp_path / "a"
+    packed = bytes.fromhex("".join(f"{value:03x}" for value in twelve))
+    for content in (
+        tiff(packed, (256, 1), 12),
+        b"P5 256 1 4095 " + twelve.astype(">u2").tobytes(),
+        tiff((65535 - RAMP * 257).astype("<u2").tobytes(), (256, 1), 16, photometric=0),
+        tiff((RAMP * 257).repeat(3).astype("<u2").tobytes(), (256, 1), 16, 2, channels=3),
+    ):
+        path.write_bytes(content)
+        assert levels(path) == RAMP.tolist()
+
+
+def test_shallow_colour_in_a_deep_file_is_refused(tmp_path):
+    content = (RAMP * 16).repeat(3).astype("<u2").tobytes()
+    (path := tmp_path / "a.tif").write_bytes(tiff(content, (256, 1), 16, 2, channels=3))
+    for white in None, 4095:
+        with pytest.raises(OSError, match="only the top 8 bits"):
+            default_loader(path, white=white)
+    assert max(levels(path, white=65535)) == 15
+
+
+@pytest.mark.parametrize("form", ["RGBA.png", "LA.png", "RGBA.tif", "RGBA.gif"])
+@pytest.mark.parametrize("inks", [[0], [128], [200], [245], [255], [0, 255]], ids=str)
+def test_a_drawing_in_any_ink_stands_out_from_a_clear_ground(tmp_path, form, inks):
+    pixels = np.random.default_rng(0).integers(0, 256, (1, 20, 4), np.uint8)
+    pixels[..., 3] = 0
+    pixels[0, : len(inks)] = [(ink, ink, ink, 255) for ink in inks]
+    Image.fromarray(pixels).convert(form[:-4]).save(tmp_path / form)
+    found = levels(tmp_path / form)
+    (ground,) = set(found[len(inks) :])
+    assert found[: len(inks)] == inks and min(abs(ink - ground) for ink in inks) > 50
+
+
+def test_an_unused_alpha_channel_hides_nothing(tmp_path):
+    (image := photo().convert("RGBA")).putalpha(0)
+    image.save(tmp_path / "a.png")
+    assert not gaps(default_loader(tmp_path / "a.png"), photo()).any()
 
 
 def test_measurements_are_not_mistaken_for_a_photo(tmp_path):

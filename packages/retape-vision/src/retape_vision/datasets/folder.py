@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
+import re
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
-
 from retape.plugin import warn
 from retape_vision.datasets._base import Location, Transform, VisionDataset
+from retape_vision.datasets._photos import default_loader
 
 __all__ = [
     "IMG_EXTENSIONS",
@@ -28,48 +26,25 @@ IMG_EXTENSIONS = (
     *(".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp"),
     *(".jfif", ".jpe", ".gif", ".avif"),  # which torchvision passes over
 )
-_UNREADABLE_PHOTOS = (".heic", ".heif", ".jxl", ".dng", ".cr2", ".cr3", ".nef", ".arw")
-_LITTER = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "lost+found", "__pycache__"}
+_LITTER = {
+    *("__MACOSX", "Icon\r", "@eaDir", "$RECYCLE.BIN", "System Volume Information"),
+    *("lost+found", "__pycache__"),
+}
+# What goes with photos, and is none. Any other file might be one, in a format of its camera's own.
+_COMPANIONS = re.compile(
+    r"readme|licen[cs]e|.*\.(txt|md|csv|tsv|xlsx?|jsonl?|xml|ya?ml|html?|log|py|ipynb|sh"
+    r"|xmp|aae|thm|pp3|dop|db|ini|md5|sha256|safetensors|pth?)",
+    re.IGNORECASE,
+)
 
 _FileTest = Callable[[str], bool] | None
 
-# Pillow would import its decoders on first use, when another thread may be forking workers.
-Image.preinit()  # the common ones, which are then tried first
-Image.init()
+pil_loader = default_loader
 
 
 def is_image_file(filename: str) -> bool:
     """Whether the name ends in one of `IMG_EXTENSIONS`, in either case."""
     return filename.lower().endswith(IMG_EXTENSIONS)
-
-
-def _as_seen(image: Image.Image) -> Image.Image:
-    image.load()
-    with contextlib.suppress(Exception):  # malformed EXIF tags are common, and harm no pixel
-        ImageOps.exif_transpose(image, in_place=True)
-    if image.mode.startswith(("I", "F")):  # deep grey, which convert() would clip and not scale
-        values, white = np.asarray(image, np.float32), 1 if image.mode == "F" else 65535
-        if not -white / 2 <= values.min() <= values.max() <= 1.5 * white:
-            raise ValueError(f"its values are not from 0 to {white}; scale them in your own loader")
-        image = Image.fromarray(values * (255 / white) + 0.5).convert("L")
-    if image.mode in ("LA", "PA", "RGBA") or "transparency" in image.info:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image if image.mode == "RGB" else image.convert("RGB")
-
-
-def default_loader(path: Location) -> Image.Image:
-    """The photo as a viewer shows it: upright, in 8-bit RGB, on white where it is transparent."""
-    with open(path, "rb") as file:  # given the path, Pillow garbles a rotated TIFF
-        try:
-            return _as_seen(Image.open(file))
-        except UnidentifiedImageError:
-            message = f"cannot read {path} as a photo: unknown format; try a JPEG or PNG"
-            raise UnidentifiedImageError(message) from None
-        except Exception as error:  # each of Pillow's decoders has its own
-            raise OSError(f"cannot read {path} as a photo: {error}") from error
-
-
-pil_loader = default_loader
 
 
 def _composed(name: str) -> str:
@@ -91,6 +66,15 @@ def _files(folder: str, above: tuple[str, ...]) -> Iterator[str]:
         yield from (entry.path for entry in entries if not entry.is_dir())
         for entry in filter(os.DirEntry.is_dir, entries):
             yield from _files(entry.path, (*above, real))
+
+
+def _warn_of(paths: list[str], cause: str, remedy: str) -> None:
+    if photos := [path for path in paths if not _COMPANIONS.fullmatch(os.path.basename(path))]:
+        kinds = sorted({Path(path).suffix.lower() or "no extension" for path in photos})
+        warn(
+            f"left out {len(photos)} of the files ({', '.join(kinds)}), such as {photos[0]}, for "
+            f"{cause}; if they are photos, {remedy}"
+        )
 
 
 class DatasetFolder(VisionDataset):
@@ -142,21 +126,20 @@ class DatasetFolder(VisionDataset):
         lower = tuple(ending.lower() for ending in endings)
         counts = is_valid_file or (lambda path: path.lower().endswith(lower))
         samples: list[tuple[str, int]] = []
-        empty, unreadable = [], []
+        empty, others = [], []
         for name in sorted(class_to_idx, key=_composed):
             folder, before = os.path.join(directory, name), len(samples)
             for path in _files(folder, (os.path.realpath(directory),)):
                 if counts(path):
                     samples.append((path, class_to_idx[name]))
-                elif endings == IMG_EXTENSIONS and path.lower().endswith(_UNREADABLE_PHOTOS):
-                    unreadable.append(path)
+                else:
+                    others.append(path)
             if len(samples) == before:
                 empty.append(name)
-        if unreadable:
-            warn(
-                f"left out {len(unreadable)} photos in formats that Pillow does not read, such as "
-                f"{unreadable[0]}; export them as JPEG"
-            )
+        if endings == IMG_EXTENSIONS:
+            loose = [entry.path for entry in _entries(directory) if not entry.is_dir()]
+            _warn_of(others, "their format", "export them as JPEG or PNG")
+            _warn_of(loose, "lying in no class's folder", "move them into one")
         if empty and not allow_empty:
             raise FileNotFoundError(
                 f"in {directory}, the classes {empty} have no file that "
