@@ -254,6 +254,16 @@ def test_bad_print_options_are_refused(options):
         retape.set_printoptions(**options)
 
 
+def test_a_factory_computes_in_the_dtype_of_out():
+    out = retape.empty(4, dtype=retape.float64)
+    assert retape.linspace(0, 1, 4, out=out)[1].item() == 1 / 3
+    assert retape.full((4,), 0.1, out=out).tolist() == [0.1] * 4
+    assert retape.arange(0, 0.35, 0.1, out=out)[1].item() == 0.1
+    assert not retape.rand(4, out=out).equal(out.float().double())
+    assert retape.ones(2, out=retape.empty(2, dtype=retape.int64)).tolist() == [1, 1]
+    assert retape.normal(out.clone().fill_(2), 0.0, out=out).tolist() == [2] * 4
+
+
 def test_out_receives_the_result():
     x = retape.tensor([[1.0, 5.0], [4.0, 2.0]])
     total, values, indices = retape.zeros(2, 2), retape.empty(0), retape.empty(0).long()

@@ -41,6 +41,7 @@ def as_function(module: str, name: str, function: Callable[..., Any]) -> Callabl
     """As `as_method`, and also takes `out`."""
     parameters = _parameters(function)
     aliases = _aliases(parameters)
+    is_factory = "device" in parameters and "requires_grad" in parameters
     if "reduction" in parameters:
         function = taking_old_reductions(function)
 
@@ -48,6 +49,8 @@ def as_function(module: str, name: str, function: Callable[..., Any]) -> Callabl
     def public(*args: Any, out: Any = None, **kwargs: Any) -> Any:
         if kwargs and aliases:
             _rename(name, kwargs, aliases)
+        if is_factory and isinstance(out, Tensor):
+            kwargs = _placed_like(out, args, kwargs)
         try:
             result = function(*args, **kwargs)
         except Exception as error:
@@ -90,6 +93,13 @@ def taking_old_reductions(function: _F) -> _F:
         return function(*args, **kwargs)
 
     return cast(_F, translating)
+
+
+def _placed_like(out: Tensor, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """A tensor made from numbers alone is made in the dtype and on the device of its `out`."""
+    if any(isinstance(value, Tensor) for value in (*args, *kwargs.values())):
+        return kwargs
+    return {"dtype": out.dtype, "device": out.device} | kwargs
 
 
 def _written(name: str, result: Any, out: Any) -> Any:
