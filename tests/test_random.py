@@ -2,6 +2,7 @@
 
 import collections
 import copy
+import itertools
 import math
 import os
 import subprocess
@@ -10,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import torch
 
 import retape
 from retape._core.state import state
@@ -106,6 +108,42 @@ def test_randint_forms():
     assert set(retape.randint(-2, 1, size=(99,)).tolist()) == {-2, -1, 0}
     like = retape.randint_like(retape.ones(99), 2)
     assert like.dtype is retape.float32 and set(like.tolist()) == {0, 1}
+
+
+BOUNDS = {
+    "retape.arange": ("start", "end"),
+    "retape.randint": ("low", "high"),
+    "retape.randint_like": ("low", "high"),
+    "Tensor.random_": ("from", "to"),
+    "Tensor.uniform_": ("from", "to"),
+}
+
+
+@pytest.mark.parametrize("name", BOUNDS)
+def test_bounds_mean_what_they_do_in_pytorch_however_they_are_passed(name):
+    def outcome(framework, values, named):
+        home, function = name.split(".")
+        function = getattr(framework if home == "retape" else framework.Tensor, function)
+        if name == "retape.randint":
+            named = named | {"size": (2000,)}
+        elif name != "retape.arange":
+            values = framework.zeros(2000), *values
+        try:
+            drawn = function(*values, **named)
+        except (TypeError, RuntimeError) as error:
+            return type(error)
+        return [min(round(x.item()), 99) for x in (drawn.min(), drawn.max())]
+
+    low, high = BOUNDS[name]
+    keywords = {}, {low: 3}, {high: 7}, {low: 3, high: 7}, {"a": 1}
+    for values, named in itertools.product([(), (2,), (2, 5)], keywords):
+        assert outcome(retape, values, named) == outcome(torch, values, named), (values, named)
+
+
+def test_random_without_an_upper_bound_goes_to_the_dtypes_limit():
+    x = retape.empty(999, dtype=retape.uint8)
+    assert set(x.random_(253, None).tolist()) == {253, 254, 255}
+    assert set(x.random_(**{"from": 254, "to": None}).tolist()) == {254, 255}
 
 
 def test_randperm():

@@ -11,6 +11,7 @@ from retape import Tensor
 from retape.plugin import (
     Spec,
     TensorOrNumber,
+    bounds,
     broadcast_shapes,
     check_floating,
     check_tensors,
@@ -91,14 +92,21 @@ rand, rand_like = _family("rand", _UNIT, "numbers that are uniform in [0, 1)")
 randn, randn_like = _family("randn", _STANDARD, "standard normal numbers")
 
 
+def _from_and_to(name: str, values: Sequence[Any], named: dict[str, Any]) -> dict[str, Any]:
+    """Those that were given. No signature can have them, as `from` is a word of Python's."""
+    given = dict(zip(("from", "to"), values))
+    if len(values) > 2 or not named.keys() <= {"from", "to"} - given.keys():
+        raise TypeError(f"{name}: takes from and to, once each, but got {values} and {named}")
+    return given | named
+
+
 @export("Tensor")
 def uniform_(
-    self: Tensor, a: float = 0, to: float = 1, *, generator: Generator | None = None, **low: float
+    self: Tensor, *from_and_to: float, generator: Generator | None = None, **named: float
 ) -> Tensor:
-    """Overwrite this tensor with numbers that are uniform in [a, to); `a` is also called `from`."""
-    start, stop = (float(number("uniform_", bound)) for bound in (low.pop("from", a), to))
-    if low:
-        raise TypeError(f"uniform_: unexpected keyword arguments {list(low)}")
+    """Overwrite this tensor with numbers that are uniform in [from, to), by default [0, 1)."""
+    given = {"from": 0, "to": 1} | _from_and_to("uniform_", from_and_to, named)
+    start, stop = (float(number("uniform_", bound)) for bound in given.values())
     widest = math.inf if self.dtype is retape.float64 else 2.0**128
     if not 0 <= stop - start < widest:
         raise RuntimeError(f"uniform_: [{start}, {stop}) must be a finite range, with from <= to")
@@ -171,10 +179,12 @@ def _draw_integers(
 
 @export("retape")
 def randint(
-    low: int = 0,
+    low_or_high: int | None = None,
+    /,
     high: int | Sequence[int] | None = None,
     size: Sequence[int] | None = None,
     *,
+    low: int | None = None,
     generator: Generator | None = None,
     dtype: retape.dtype | None = None,
     device: Device | None = None,
@@ -185,7 +195,7 @@ def randint(
         high, size = None, high
     if size is None or isinstance(high, Sequence):
         raise TypeError("randint: pass (high, size) or (low, high, size), where size is a tuple")
-    start, stop = (0, low) if high is None else (low, high)
+    start, stop = bounds("randint", low_or_high, low=low, high=high)
     spec = _new("randint", size, dtype or retape.int64, device)
     return _draw_integers("randint", start, stop, spec, generator).requires_grad_(requires_grad)
 
@@ -193,9 +203,10 @@ def randint(
 @export("retape")
 def randint_like(
     input: Tensor,
-    low: int = 0,
+    low_or_high: int | None = None,
     high: int | None = None,
     *,
+    low: int | None = None,
     generator: Generator | None = None,
     dtype: retape.dtype | None = None,
     device: Device | None = None,
@@ -203,7 +214,7 @@ def randint_like(
     memory_format: retape.memory_format = retape.preserve_format,
 ) -> Tensor:
     """Integers that are uniform in [low, high), like `input`. A single bound is `high`."""
-    start, stop = (0, low) if high is None else (low, high)
+    start, stop = bounds("randint_like", low_or_high, low=low, high=high)
     spec = _like("randint_like", input, dtype=dtype, device=device, memory_format=memory_format)
     drawn = _draw_integers("randint_like", start, stop, spec, generator)
     return drawn.requires_grad_(requires_grad)
@@ -211,14 +222,18 @@ def randint_like(
 
 @export("Tensor")
 def random_(
-    self: Tensor,
-    low: int | None = None,
-    to: int | None = None,
-    *,
-    generator: Generator | None = None,
+    self: Tensor, *from_and_to: int | None, generator: Generator | None = None, **named: int | None
 ) -> Tensor:
-    """Overwrite this tensor with integers in [low, to). A single bound is `to`."""
-    start, stop = (0, low) if to is None else (low or 0, to)
+    """Overwrite this tensor with integers in [from, to). A single bound is `to`.
+
+    With no `to`, or None, they go as high as the dtype holds every integer.
+    """
+    given = _from_and_to("random_", from_and_to, named)
+    if given.keys() == {"from"}:
+        if named:
+            raise TypeError("random_: to is missing; pass to=None for the dtype's own limit")
+        given = {"to": given["from"]}
+    start, stop = given.get("from", 0), given.get("to")
     stop = _WHOLE_NUMBERS[self.dtype].stop if stop is None else stop
     return self.copy_(_draw_integers("random_", start, stop, spec_of(self), generator))
 

@@ -49,6 +49,20 @@ def sizes(name: str, arguments: Sequence[Any], *, keyword: Any = None) -> Shape:
     return integers(name, arguments[0] if len(arguments) == 1 else arguments)
 
 
+def bounds(name: str, first: Any, **named: Any) -> tuple[Any, Any]:
+    """The bounds of `f(high)` or `f(low, high)`, given the first positional and both by name."""
+    (low_name, low), (high_name, high) = named.items()
+    if first is not None and low is not None:
+        raise TypeError(f"{name}: got both {first} and {low_name}={low}; pass one")
+    if first is not None:
+        low, high = (None, first) if high is None else (first, high)
+    if high is None:
+        raise TypeError(
+            f"{name}: {high_name} is missing; pass {high_name}, or {low_name} and {high_name}"
+        )
+    return 0 if low is None else low, high
+
+
 def dimension(name: str, dim: int, rank: int) -> int:
     """`dim`, counted from the front. A 0-d tensor counts as having one dimension."""
     if type(dim) is not int:

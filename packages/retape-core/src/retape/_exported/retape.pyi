@@ -45,8 +45,8 @@ def amin(input: Tensor, dim: int | Sequence[int] | None = None, keepdim: bool = 
     """The smallest value along `dim`. Ties share the gradient."""
 def any(input: Tensor, dim: int | Sequence[int] | None = None, keepdim: bool = False) -> Tensor:
     """Whether any element is non-zero, along `dim` or anywhere."""
-def arange(start: bool | int | float = 0, end: bool | int | float | None = None, step: bool | int | float = 1, *, dtype: dtype | None = None, device: device | str | int | None = None, requires_grad: bool = False) -> Tensor:
-    """The values from `start` up to but not including `end`; from 0 if only one is given."""
+def arange(start_or_end: bool | int | float | None = None, /, end: bool | int | float | None = None, step: bool | int | float = 1, *, start: bool | int | float | None = None, dtype: dtype | None = None, device: device | str | int | None = None, requires_grad: bool = False) -> Tensor:
+    """The values from `start` up to but not including `end`; `arange(end)` starts from 0."""
 def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
     """The index of the first largest element along `dim`, or in the flattened tensor."""
 def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
@@ -343,9 +343,9 @@ def rand(*shape: int | Sequence[int], size: Sequence[int] | None = None, generat
     """A tensor of numbers that are uniform in [0, 1)."""
 def rand_like(input: Tensor, *, generator: _generators_Generator | None = None, dtype: dtype | None = None, device: device | str | int | None = None, requires_grad: bool = False, memory_format: memory_format = ...) -> Tensor:
     """A tensor of numbers that are uniform in [0, 1), like `input`."""
-def randint(low: int = 0, high: int | Sequence[int] | None = None, size: Sequence[int] | None = None, *, generator: _generators_Generator | None = None, dtype: dtype | None = None, device: device | str | int | None = None, requires_grad: bool = False) -> Tensor:
+def randint(low_or_high: int | None = None, /, high: int | Sequence[int] | None = None, size: Sequence[int] | None = None, *, low: int | None = None, generator: _generators_Generator | None = None, dtype: dtype | None = None, device: device | str | int | None = None, requires_grad: bool = False) -> Tensor:
     """Integers that are uniform in [low, high). `randint(high, size)` starts from 0."""
-def randint_like(input: Tensor, low: int = 0, high: int | None = None, *, generator: _generators_Generator | None = None, dtype: dtype | None = None, device: device | str | int | None = None, requires_grad: bool = False, memory_format: memory_format = ...) -> Tensor:
+def randint_like(input: Tensor, low_or_high: int | None = None, high: int | None = None, *, low: int | None = None, generator: _generators_Generator | None = None, dtype: dtype | None = None, device: device | str | int | None = None, requires_grad: bool = False, memory_format: memory_format = ...) -> Tensor:
     """Integers that are uniform in [low, high), like `input`. A single bound is `high`."""
 def randn(*shape: int | Sequence[int], size: Sequence[int] | None = None, generator: _generators_Generator | None = None, dtype: dtype | None = None, device: device | str | int | None = None, requires_grad: bool = False) -> Tensor:
     """A tensor of standard normal numbers."""

@@ -462,8 +462,10 @@ class TensorMethods:
         """`pow`, in place."""
     def prod(self, dim: _builtins_int | None = None, keepdim: _builtins_bool = False, *, dtype: dtype | None = None) -> Tensor:
         """The product along `dim`, or of all elements."""
-    def random_(self, low: _builtins_int | None = None, to: _builtins_int | None = None, *, generator: Generator | None = None) -> Tensor:
-        """Overwrite this tensor with integers in [low, to). A single bound is `to`."""
+    def random_(self, *from_and_to: _builtins_int | None, generator: Generator | None = None, **named: _builtins_int | None) -> Tensor:
+        """Overwrite this tensor with integers in [from, to). A single bound is `to`.
+
+        With no `to`, or None, they go as high as the dtype holds every integer."""
     def reciprocal(self) -> Tensor:
         """`reciprocal` of each element."""
     def reciprocal_(self) -> Tensor:
@@ -601,8 +603,8 @@ class TensorMethods:
         """All the slices along `dim`."""
     def unflatten(self, dim: _builtins_int, sizes: Sequence[_builtins_int]) -> Tensor:
         """Split one dimension into several."""
-    def uniform_(self, a: _builtins_float = 0, to: _builtins_float = 1, *, generator: Generator | None = None, **low: _builtins_float) -> Tensor:
-        """Overwrite this tensor with numbers that are uniform in [a, to); `a` is also called `from`."""
+    def uniform_(self, *from_and_to: _builtins_float, generator: Generator | None = None, **named: _builtins_float) -> Tensor:
+        """Overwrite this tensor with numbers that are uniform in [from, to), by default [0, 1)."""
     def unsqueeze(self, dim: _builtins_int) -> Tensor:
         """Insert a dimension of size 1."""
     def unsqueeze_(self, dim: _builtins_int) -> Tensor:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from retape._core import host, primitives
-from retape._core.arguments import integer, number, sizes
+from retape._core.arguments import bounds, integer, number, sizes
 from retape._core.fusable import reduction
 from retape._core.registry import export
 from retape._core.tensor import Tensor
@@ -252,16 +252,18 @@ def interpolated_ramp(
 
 @export("retape")
 def arange(
-    start: Number = 0,
+    start_or_end: Number | None = None,
+    /,
     end: Number | None = None,
     step: Number = 1,
     *,
+    start: Number | None = None,
     dtype: dtype | None = None,
     device: DeviceLike | None = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    """The values from `start` up to but not including `end`; from 0 if only one is given."""
-    given = (0, start, step) if end is None else (start, end, step)
+    """The values from `start` up to but not including `end`; `arange(end)` starts from 0."""
+    given = (*bounds("arange", start_or_end, start=start, end=end), step)
     start, end, step = (number("arange", _values(value)) for value in given)
     if step == 0 or not all(map(math.isfinite, (start, end, step))) or (end - start) * step < 0:
         raise RuntimeError(f"arange: steps of {step} do not lead from {start} to {end}")

@@ -2,6 +2,7 @@
 
 from retape._core.arguments import (
     TensorOrNumber,
+    bounds,
     check_floating,
     check_tensors,
     dimension,
@@ -48,6 +49,7 @@ __all__ = [
     "TensorOrNumber",
     "Values",
     "add",
+    "bounds",
     "broadcast_shapes",
     "ceil_div",
     "check_floating",
