@@ -6,7 +6,7 @@ import torch
 
 import retape
 from retape_conv import winograd
-from retape_conv.winograd import planning
+from retape_conv.winograd import planning, repair
 
 
 @pytest.fixture
@@ -75,3 +75,107 @@ def test_wide_images_and_float64_are_convolved_directly(passes, width, dtype):
     x, weight = retape.ones(1, 16, 3, width, dtype=dtype), retape.ones(16, 16, 3, 3, dtype=dtype)
     assert retape.conv2d(x, weight).flatten().tolist() == [144] * 16 * (width - 2)
     assert not passes
+
+
+def no_data(value, channels=slice(None)):
+    """One odd pixel, which the loss leaves out with all that it touches."""
+
+    def change(x, weight, grad):
+        x[0, channels, 6, 5] = value
+        grad[0, :, 5:8, 4:7] = 0
+
+    return change
+
+
+def spike_in_the_gradient(x, weight, grad):
+    grad[1, :, 3, 8], x[1, :, 2:5, 7:10] = 1e5, 0
+
+
+def mask(x, weight, grad):
+    x[:], weight[:], grad[:] = 1, 1, 0
+    x[:, :, 2:7, 3:9], grad[0, :, 2, 3] = 0, 1
+
+
+def shifts(x, weight, grad):
+    """Each result has one term, so a channel's neighbours say nothing about it."""
+    weight[:] = 0
+    for channel in range(len(weight)):
+        weight[channel, channel, channel % 3, channel // 3 % 3] = 1
+    x[:], grad[:] = x > 1.5, grad > 2.5
+
+
+def causal_filters(x, weight, grad):
+    weight[:, :, 2], weight[:, :, 1, 1:] = 0, 0
+    x[:, :, 7:] *= 1e5
+    grad[:, :, :5], grad[:, :, 6:] = 0, 0
+
+
+def filters_that_cancel_the_pixel(x, weight, grad):
+    weight[:, 1::2] = -weight[:, ::2]
+    no_data(1e6)(x, weight, grad)
+
+
+def scaled(factor):
+    def change(x, weight, grad):
+        no_data(1e6)(x, weight, grad)
+        x *= factor
+
+    return change
+
+
+def one_large_tap(x, weight, grad):
+    weight[:, :, 0, 0] = 1e6  # the first row and column of results meet it only in the padding
+
+
+AWKWARD = {
+    **{f"a pixel of {x}": no_data(x) for x in (30, 300, -9999, 1e6, -1e30, np.inf, np.nan)},
+    **{f"one channel of {x}": no_data(x, 3) for x in (300, -9999, 1e6, -3e38, -np.inf, np.nan)},
+    **{f"all scaled by {x}": scaled(x) for x in (1e-30, 1e-15, 1e25)},
+    **{
+        change.__name__: change
+        for change in (
+            *(spike_in_the_gradient, mask, shifts, causal_filters),
+            *(filters_that_cancel_the_pixel, one_large_tap),
+        )
+    },
+}
+
+
+def three_passes(fw, x, weight, grad):
+    x, weight = (fw.tensor(array, requires_grad=True) for array in (x, weight))
+    out = fw.conv2d(x, weight, padding=1)
+    return [y.detach().numpy() for y in (out, *fw.autograd.grad(out, (x, weight), fw.tensor(grad)))]
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize(
+    ("width", "cost"), [(12, 1), (13, 10**9)], ids=["one by one", "all at once"]
+)
+@pytest.mark.parametrize("case", AWKWARD)
+def test_a_result_depends_only_on_its_own_terms(passes, monkeypatch, case, width, cost):
+    """Its error is small beside the sum of their sizes, so it is zero if they all are."""
+    monkeypatch.setattr(repair, "_COST_OF_ONE", cost)  # each cost has a shape, as plans are kept
+    rng, shapes = np.random.default_rng(0), [(2, 32, 11, width), (32, 32, 3, 3), (2, 32, 11, width)]
+    operands = [rng.normal(size=shape).astype(np.float32) for shape in shapes]
+    operands[1] /= 16
+    AWKWARD[case](*operands)
+    exact, sizes = (
+        three_passes(torch, *(size(x).astype(np.float64) for x in operands))
+        for size in (np.asarray, np.abs)
+    )
+    for found, wanted, size in zip(three_passes(retape, *operands), exact, sizes):
+        finite = np.isfinite(wanted)
+        np.testing.assert_array_equal(found[~finite], wanted[~finite])
+        assert (np.abs(found - wanted) <= 1e-4 * size)[finite].all()
+
+
+def test_few_results_of_ordinary_data_are_computed_again(passes, monkeypatch):
+    def leave_them(plan, *_):
+        plan.fill(too_many := plan.scratch((1,), retape.int64), 0)
+        return too_many
+
+    monkeypatch.setattr(planning, "plan_repair", leave_them)
+    rng, shapes = np.random.default_rng(0), [(2, 96, 20, 20), (96, 96, 3, 3), (2, 96, 20, 20)]
+    x, weight, grad = (rng.normal(size=shape).astype(np.float32) for shape in shapes)
+    found = three_passes(retape, np.maximum(x, 0), weight, grad * 1e-9)
+    assert 0 < max(np.isnan(y).mean() for y in found) < 1 / 5000

@@ -5,6 +5,7 @@ Groups are the contraction's batches. No patch matrix is made: taps are axes of 
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import operator
@@ -130,11 +131,16 @@ def _winograd(plan: Plan, image: Buffer, weight: Buffer, window: Window) -> Any:
 def _plan_forward(
     plan: Plan, x: Buffer, weight: Buffer, bias: Buffer | None, out: Epilogue, *, window: Window
 ) -> None:
+    direct, out = functools.partial(_contract_forward, plan, x, weight, window), _biased(out, bias)
     if winograd := _winograd(plan, x, weight, window):
-        filters, epilogue = weight.permute((1, 0, 2, 3)), _biased(out, bias)
-        winograd.plan_correlation(plan, x, filters, epilogue, window.padding, flipped=False)
-        return
-    results = _biased(out, bias).viewed(lambda image: _by_channel(image, window.groups))
+        filters = weight.permute((1, 0, 2, 3))
+        winograd.plan_correlation(plan, x, filters, out, window.padding, direct, flipped=False)
+    else:
+        direct(out)
+
+
+def _contract_forward(plan: Plan, x: Buffer, weight: Buffer, window: Window, out: Epilogue) -> None:
+    results = out.viewed(lambda image: _by_channel(image, window.groups))
     filters = _grouped(weight, window.groups)
     patches = _input_patches(plan, x, window, _regroups(plan, x, window))
     contract(plan, Contraction(filters, patches, results, 1, 1), tf32=window.tf32)
@@ -144,9 +150,14 @@ def _plan_forward(
 def _plan_weights(
     plan: Plan, x: Buffer, y: Buffer, out: Epilogue, *, window: Window, order: object
 ) -> None:
+    direct = functools.partial(_contract_weights, plan, x, y, window)
     if winograd := _winograd(plan, x, out.outputs[0], window):
-        winograd.plan_weights(plan, x, y, out, window.padding)
-        return
+        winograd.plan_weights(plan, x, y, out, window.padding, direct)
+    else:
+        direct(out)
+
+
+def _contract_weights(plan: Plan, x: Buffer, y: Buffer, window: Window, out: Epilogue) -> None:
     # With few places the results cost the most, and they lie in the filters' order.
     many_places = y.numel > y.shape[1] ** 2
     patches = _input_patches(plan, x, window, many_places and _regroups(plan, x, window))
@@ -180,17 +191,23 @@ def _phases(size: int, kernel: int, stride: int, padding: int, dilation: int) ->
 def _plan_transposed(
     plan: Plan, y: Buffer, weight: Buffer, bias: Buffer | None, out: Epilogue, *, window: Window
 ) -> None:
-    """One dense convolution for each phase of the stride, so that no term is a skipped zero."""
+    direct, out = functools.partial(_contract_phases, plan, y, weight, window), _biased(out, bias)
     if winograd := _winograd(plan, y, weight, window):
         padding = [taps - 1 - before for taps, before in zip(window.kernel, window.padding)]
-        winograd.plan_correlation(plan, y, weight, _biased(out, bias), padding, flipped=True)
-        return
+        winograd.plan_correlation(plan, y, weight, out, padding, direct, flipped=True)
+    else:
+        direct(out)
+
+
+def _contract_phases(
+    plan: Plan, y: Buffer, weight: Buffer, window: Window, epilogue: Epilogue
+) -> None:
+    """One dense convolution for each phase of the stride, so that no term is a skipped zero."""
     sizes = window.input, window.kernel, window.stride, window.padding, window.dilation
     axes = [_phases(*along) for along in zip(*sizes)]
     walks = [[phase.walk for phase in along] for along in axes]
     padded = _Padded.of(plan, y, walks, _regroups(plan, y, window))
     filters = _grouped(weight, window.groups).permute((0, 2, 1, *range(3, weight.ndim + 1)))
-    epilogue = _biased(out, bias)
     if any(phase.walk.taps == 0 for along in axes for phase in along):
         zero = Scalar.of(0, y.dtype)
         plan.map(lambda *rest: epilogue.function(zero, *rest), epilogue.operands, epilogue.outputs)

@@ -10,14 +10,18 @@
 Threads take `grain` tasks at a time. `pointer + n` is a pointer `n` elements on.
 """
 
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
 from retape._devices import loops
-from retape._devices.buffer import Buffer
+from retape._devices.buffer import Buffer, Pointer
 from retape._devices.cpu import templates
 from retape._devices.cpu.calling import Routine
 from retape._devices.cpu.jit import call, cast, inline, kernel, stack_memory
 from retape._devices.cpu.target import VECTOR_BYTES, VECTOR_REGISTERS
 from retape._devices.cpu.vectors import prefetch, settle
-from retape._devices.plan import Epilogue, Plan
+from retape._devices.plan import Epilogue, Launch, Plan
 from retape._devices.scalar import as_tuple
 
 __all__ = [
@@ -28,6 +32,7 @@ __all__ = [
     "epilogue_routine",
     "inline",
     "kernel",
+    "only_if",
     "prefetch",
     "settle",
     "stack_memory",
@@ -42,3 +47,20 @@ def epilogue_routine(plan: Plan, epilogue: Epilogue, results: Buffer) -> Routine
     values = [loops.element(buffer, results.ndim, ()) for buffer in (results, *epilogue.operands)]
     stores = list(zip(epilogue.outputs, as_tuple(epilogue.function(*values)), strict=True))
     return templates.routine(plan, loops.make_loop(stores, results.shape, (), {}, reorder=False))
+
+
+@contextlib.contextmanager
+def only_if(plan: Plan, condition: Buffer) -> Iterator[None]:
+    """The kernels launched in this block run only if earlier ones left `condition[0]` nonzero."""
+    first = len(plan._launches)
+    yield
+    plan._launches[first:] = [
+        Launch(_conditional, (condition, Routine(body, arguments)), geometry)
+        for body, arguments, geometry in plan._launches[first:]
+    ]
+
+
+@kernel
+def _conditional(start: int, stop: int, condition: Pointer, routine: Any) -> None:
+    if condition[0]:
+        call(routine, start, stop)

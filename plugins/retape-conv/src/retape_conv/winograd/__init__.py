@@ -2,6 +2,9 @@
 
 Windows of the image and the filters are each spread into 6x6 values. At each of those 36 points,
 the sum over channels is a matrix product, and the 6x6 sums are collected into 4x4 results.
+
+That mixes each pixel's rounding error, or NaN, into all results of its tile. So results that could
+be mostly such error are computed again directly.
 """
 
 from retape_conv.winograd.planning import pays, plan_correlation, plan_weights

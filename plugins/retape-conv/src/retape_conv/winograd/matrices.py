@@ -9,7 +9,7 @@ Matrix = tuple[tuple[float, ...], ...]
 
 TILE, TAPS = 4, 3
 SIDE = TILE + TAPS - 1
-POINTS = SIDE * SIDE
+POINTS = SIDE * SIDE + 1  # the last one bounds the error; see accuracy.py
 # With infinity, where polynomials are evaluated. These lose fewer bits than 0, ±1 and ±2 do.
 # The transforms count on opposite points being neighbours.
 _NODES = np.array([0, 0.625, -0.625, 1.5, -1.5])

@@ -3,26 +3,30 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 import retape
-from retape.plugin import Buffer, Epilogue, Plan, ceil_div
+from retape.plugin import Buffer, Epilogue, Plan, ceil_div, cpu
 from retape_conv.ops import Window
 from retape_conv.winograd import kernels
 from retape_conv.winograd.kernels import BLOCK, MOST_PIXELS
 from retape_conv.winograd.matrices import INPUTS, POINTS, RESULTS, SIDE, TAPS, TILE
+from retape_conv.winograd.repair import plan_repair
 from retape_conv.winograd.tiling import Chunk, Points, Tiling, pixel_step
 from retape_matmul.cpu.simd import TILE_ROWS
 
-_LAST = (0, 2, 3, 1)
+_LAST, _SWAPPED = (0, 2, 3, 1), (1, 0, 2, 3)
 _CHUNK_BYTES, _FEWEST_TILES = 2 << 20, 48  # of points, for each thread
 _SLAB_FILTERS, _SLAB_COLUMNS = 64, 64
 _TRANSFORM_COST = 350  # in multiply-adds
 _WORTHWHILE = 0.8  # of the direct method's cost
 _FEWEST_CHANNELS = 16
+
+_Direct = Callable[[Epilogue], None]
+"""Plans the same convolution as a contraction."""
 
 
 def pays(images: int, weight: Buffer, window: Window) -> bool:
@@ -48,10 +52,15 @@ def _readable(plan: Plan, image: Buffer) -> Buffer:
 
 def _writable(plan: Plan, out: Epilogue) -> Buffer:
     target = out.outputs[0]
-    return target if pixel_step(target) else plan.scratch(target.shape, target.dtype)
+    fits = pixel_step(target) and target.is_dense(target.order)
+    return target if fits else plan.scratch(target.shape, target.dtype)
 
 
-def _finish(plan: Plan, results: Buffer, out: Epilogue) -> None:
+def _finish(
+    plan: Plan, results: Buffer, unrepaired: Buffer, direct: _Direct, out: Epilogue
+) -> None:
+    with cpu.only_if(plan, unrepaired):
+        direct(Epilogue.storing(results))
     if not out.only_stores or results is not out.outputs[0]:
         plan.map(out.function, [results, *out.operands], out.outputs)
 
@@ -117,7 +126,14 @@ class _Cuts(NamedTuple):
 
 
 def plan_correlation(
-    plan: Plan, x: Buffer, weight: Buffer, out: Epilogue, padding: Sequence[int], *, flipped: bool
+    plan: Plan,
+    x: Buffer,
+    weight: Buffer,
+    out: Epilogue,
+    padding: Sequence[int],
+    direct: _Direct,
+    *,
+    flipped: bool,
 ) -> None:
     """`weight` has the axes (input channel, output channel, *taps)."""
     results, inputs = _writable(plan, out), range(x.shape[1])
@@ -139,10 +155,13 @@ def plan_correlation(
             ranges, adding = (chunk.tiles, columns, slab.tiles), slab is not cuts.slabs[0]
             _multiply(plan, (left, right, products), *ranges, shares=shares, adding=adding)
         sums.transform(products, False, columns, chunk, by_block=cuts.keeps_image)
-    _finish(plan, results, out)
+    taps = weight.narrow(2, TAPS - 1, TAPS, -1).narrow(3, TAPS - 1, TAPS, -1) if flipped else weight
+    _finish(plan, results, plan_repair(plan, x, taps, padding, results), direct, out)
 
 
-def plan_weights(plan: Plan, x: Buffer, y: Buffer, out: Epilogue, padding: Sequence[int]) -> None:
+def plan_weights(
+    plan: Plan, x: Buffer, y: Buffer, out: Epilogue, padding: Sequence[int], direct: _Direct
+) -> None:
     results, outputs = _writable(plan, out), range(y.shape[1])
     grid = [ceil_div(size, TILE) for size in y.shape[2:]]
     image = Tiling(plan, _readable(plan, x), INPUTS, grid, padding)
@@ -161,4 +180,5 @@ def plan_weights(plan: Plan, x: Buffer, y: Buffer, out: Epilogue, padding: Seque
             _multiply(plan, (left, right, products), *ranges, over_tiles=True, adding=adding)
             if chunk is cuts.chunks[-1]:
                 filters.transform(products, False, columns, slab, by_block=True)
-    _finish(plan, results, out)
+    too_many = plan_repair(plan, x.permute(_SWAPPED), y, padding, results.permute(_SWAPPED))
+    _finish(plan, results, too_many, direct, out)

@@ -9,6 +9,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
+from retape_conv.winograd import accuracy
 from retape_conv.winograd.matrices import SIDE, Matrix
 from retape_matmul.cpu.simd import Simd
 
@@ -17,7 +18,7 @@ _I64 = ir.IntType(64)
 
 def _combined(simd: Simd, factors: Sequence[float], vectors: Sequence[Any]) -> Any:
     terms = sorted(((f, x) for f, x in zip(factors, vectors) if f), key=lambda term: term[0] != 1)
-    (factor, total), *rest = ((simd.type([f] * simd.lanes), x) for f, x in terms)
+    (factor, total), *rest = ((simd.number(f), x) for f, x in terms)
     total = simd.builder.fmul(factor, total)
     for factor, x in rest:
         total = simd.multiply_add(factor, x, total)
@@ -44,8 +45,8 @@ def _collected(simd: Simd, matrix: Matrix, line: Sequence[Any]) -> list[Any]:
 
 
 def transform(matrix: Matrix, spreads: bool) -> Any:
-    """`run(pixels, rows, columns, first, points, step)` spreads a window to 36 points `step` apart,
-    or collects it from them.
+    """`run(pixels, rows, columns, first, points, step)` spreads a window to points `step` apart, or
+    collects it from them.
 
     A pixel is vector number `row + column - first`. All that lie outside the image are number -1.
     """
@@ -65,13 +66,17 @@ def transform(matrix: Matrix, spreads: bool) -> Any:
             return simd.at(points, builder.mul(step, _I64(i * SIDE + j)))
 
         source, target, count = (pixel, point, size) if spreads else (point, pixel, SIDE)
-        halves = []
+        halves, loaded, last = [], [], point(SIDE, 0)
         for i in range(count):
-            line = [simd.load(source(i, j)) for j in range(count)]
+            loaded += (line := [simd.load(source(i, j)) for j in range(count)])
             halves.append(apply(simd, matrix, line))
+        if spreads:
+            simd.store(accuracy.squared_peak(simd, loaded), last)
+        else:
+            scale = accuracy.Scale(simd, matrix, loaded, simd.load(last))
         for j, half in enumerate(zip(*halves)):
             for i, value in enumerate(apply(simd, matrix, half)):
-                simd.store(value, target(i, j))
+                simd.store(value if spreads else scale.trusted(value), target(i, j))
         return context.get_dummy_value()
 
     @intrinsic

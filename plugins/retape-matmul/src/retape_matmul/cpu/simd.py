@@ -94,7 +94,13 @@ class Simd:
         return rows
 
     def multiply_add(self, x: Any, y: Any, z: Any) -> Any:
-        return self._call(f"llvm.fmuladd.{self._suffix}", self.type, x, y, z)
+        return self.intrinsic("fmuladd", x, y, z)
+
+    def number(self, value: float) -> Any:
+        return self.type([float(value)] * self.lanes)
+
+    def intrinsic(self, name: str, *vectors: Any) -> Any:
+        return self._call(f"llvm.{name}.{self._suffix}", self.type, *vectors)
 
     def _call(self, name: str, result: Any, *args: Any) -> Any:
         signature = ir.FunctionType(result, [arg.type for arg in args])
