@@ -175,6 +175,7 @@ _UNGUESSABLE = {
     "set_num_threads": [1],
     "set_rng_state": [Made("a state", lambda framework: framework.get_rng_state())],
     "normal": [_MATRIX, _MATRIX],
+    "arange": [0, 3],
     "randint": [0, 3, (3,)],
     "randint_like": [_MATRIX, 0, 3],
     "tensor": [[[1.0, 2.0], [3.0, 4.0]]],
