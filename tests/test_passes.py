@@ -37,7 +37,7 @@ def noise(*shape):
 CASES = {
     "dead code": (lambda x: [x.exp(), x.sin()][1:], ["sin"]),
     "repeats": (lambda x: [x.sin() * x + x * x.sin()], ["sin+mul+add"]),
-    "neutral elements": (lambda x: [(x * retape.ones_like(x) + 0).cos() / 1], ["cos"]),
+    "neutral elements": (lambda x: [(x * retape.ones_like(x) - 0).cos() / 1], ["cos"]),
     "numbers": (lambda x: [x + retape.full_like(x, 3).exp()], ["add"]),
     "several outputs": (lambda x: [(y := x.sin()), y.cos()], ["sin+cos"]),
     "into a reduction": (lambda x: [(x - 1).square().sum(1)], ["sub+square+sum"]),
@@ -67,23 +67,56 @@ def test_a_trivial_value_is_not_stored():
     assert kernels(compiled(function, noise(8, 8))) == ["mul+add", "matmul+mul"]
 
 
-PRODUCTS = {
-    "factors in another order": (lambda x, y, c, w: [(x * y * x) @ w, (x * x * y) @ w], 1),
-    "a number for each row": (lambda x, y, c, w: [(x + y) @ w, (3 * c * x + y * c * 3) @ w], 1),
-    "a scale on either side": (lambda x, y, c, w: [(c * x).T @ y, y.T @ (x * c)], 1),
-    "a number for each column": (lambda x, y, c, w: [x @ w, (x * c.T) @ w], 2),
-    "a scale that is summed over": (lambda x, y, c, w: [x.T @ y, (c * x).T @ y], 2),
-    "another matrix": (lambda x, y, c, w: [x @ w, (c * x) @ y], 2),
-    "a rounding trick": (lambda x, y, c, w: [x @ w, ((x + 2**23) - 2**23) @ w], 2),
+def test_the_users_own_products_are_all_computed():
+    def function(x, c, w):
+        return [x @ w, (3 * x) @ w, (c * x) @ w, (c * x).T @ w, w.T @ (x * c)]
+
+    x, w = noise(2, 8, 8) / 2
+    assert sum("matmul" in name for name in kernels(compiled(function, x, noise(8, 1), w))) == 5
+
+
+def slope(y, x, seed):
+    return retape.autograd.grad(y, x, seed.expand_as(y), create_graph=True)[0]
+
+
+# From a row's first derivatives, and a number for each row, to the seed of a second pass.
+SEEDS = {
+    "a number for each row": (lambda first, c: first.sum(1, keepdim=True) * c, 2),
+    "a number for each column": (lambda first, c: first.sum(0), 3),
+    "a scale that owes nothing to the first pass": (lambda first, c: c, 3),
 }
 
 
-@pytest.mark.parametrize("case", PRODUCTS)
-def test_only_proportional_products_are_shared(case):
-    function, count = PRODUCTS[case]
-    x, y, w = noise(3, 8, 8) / 2
-    graph = compiled(function, x, y, noise(8, 1), w)
+@pytest.mark.parametrize("case", SEEDS)
+def test_a_backward_pass_scales_the_products_of_a_derivative_that_it_follows(case):
+    seed, count = SEEDS[case]
+
+    def function(x, c, w):
+        y = (x @ w).sin()
+        first = slope(y, x, retape.ones(()))
+        return [first.detach(), slope(y, x, seed(first, c)).detach()]
+
+    x, w = noise(2, 8, 8) / 2
+    graph = compiled(function, x.clone().requires_grad_(), noise(8, 1), w)
     assert sum("matmul" in name for name in kernels(graph)) == count
+
+
+def test_a_seed_that_avoids_overflow_is_not_moved_across_the_product():
+    def function(x, c, w):
+        y = (x @ w).sin()
+        return [slope(y, x, retape.ones(())).isinf(), slope(y, x, c).detach()]
+
+    x, w = retape.zeros(4, 8, requires_grad=True), retape.full((8, 8), 1e38)
+    compiled(function, x, retape.full((4, 1), 1e-38), w)
+
+
+def test_an_infinite_scale_leaves_the_zeros_beside_a_slices_gradient():
+    def function(x):
+        y = x[:, :2].sin()
+        first = slope(y, x, retape.ones(()))
+        return [slope(y, x, first.sum(1, keepdim=True) / 0).detach()]
+
+    compiled(function, noise(4, 5).requires_grad_())
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -162,9 +195,9 @@ def test_blocks_of_an_arena_never_overlap_and_all_come_back():
 # that, depend a little on the vector width, so those two are limits.
 PINNED = {
     "beam": ({}, 89, 25, 3),
-    "burgers": ({}, 88, 36, 4),
-    "gradient_penalty": ({}, 90, 285, 84),
-    "resnet50": ({"batch": 1}, 541, 1040, 93),
+    "burgers": ({}, 89, 36, 4),
+    "gradient_penalty": ({}, 90, 345, 87),
+    "resnet50": ({"batch": 1}, 541, 1215, 93),
 }
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import retape_testing
+from retape._devices.cuda.toolchain import compiler
 from retape.plugin import cuda
 from retape_testing import assembly
 from tests.cuda.plans import random, run
@@ -17,7 +18,7 @@ CASES = [
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_no_kernel_spills_or_widens(case):
+def test_no_kernel_spills_widens_or_fuses(case):
     assembly.check_sample(case.sample, case.dtype)
 
 
@@ -30,7 +31,9 @@ def scale(x):
 
 
 def test_float64_is_caught_unless_it_is_meant():
-    with pytest.raises(AssertionError, match=r"scale has no float64 buffer but uses .*mul\.f64"):
+    with pytest.raises(
+        AssertionError, match=r"scale has no float64 buffer but uses .*mul\.rn\.f64"
+    ):
         assembly.check(launching(cuda.jit(scale)))
     assembly.check(launching(cuda.jit(scale, widens=True)))
 
@@ -50,3 +53,13 @@ def hoard(x):
 def test_spills_are_caught():
     with pytest.raises(AssertionError, match=r"(?s)hoard spills \d+ bytes .* sm_80.* sm_90"):
         assembly.check(launching(hoard))
+
+
+def test_arithmetic_that_the_assembler_may_fuse_is_caught(monkeypatch):
+    def double(x):
+        x[0] *= x[1]
+
+    ptx = compiler.ptx
+    monkeypatch.setattr(compiler, "ptx", lambda variant: ptx(variant).replace("mul.rn", "mul"))
+    with pytest.raises(AssertionError, match=r"double lets the assembler fuse mul\.f32"):
+        assembly.check(launching(cuda.jit(double)))

@@ -1,7 +1,7 @@
 """Random programs over a growing pool of tensors.
 
 A program is grown by trying steps eagerly and keeping those that work. It uses only smooth
-functions of floats, so that rounding cannot change a branch.
+functions of floats, so that rounding cannot change a branch, unless it is asked for `SHARP` ones.
 """
 
 import random
@@ -35,6 +35,12 @@ def _backward(r, x, y, z):
 def _unrecorded_write(r, x, y, z):
     with retape.no_grad():
         return x.sub_(y, alpha=0.5)
+
+
+def _scaled_product(r, x, y, z):
+    """In float32 the rows overflow, unless they are scaled before they are multiplied."""
+    rows, matrix = x.detach().tanh().abs() * 1e37 + 1e37, y.detach().tanh().abs() + 40
+    return (rows @ matrix).isfinite() + (rows * rows.new_full((1,), 1e-37)) @ matrix / 200
 
 
 VIEWS = [
@@ -79,16 +85,33 @@ ARITHMETIC = [
     lambda r, x, y, z: (F.conv2d(x, y, stride=2) + z).sigmoid(),
 ]
 STEPS = VIEWS + WRITES + ARITHMETIC + [_gradient] * 5 + [_backward]
+# These jump if one value is rounded two ways, or if a zero has the wrong sign.
+SHARP = [
+    lambda r, x, y, z: ((s := x * 0.3) - s.amin(_dim(r, x), keepdim=True)).detach().sqrt() * x,
+    lambda r, x, y, z: ((s := x * y + z) == s.amax(_dim(r, s), keepdim=True)).any().to(x) + x,
+    lambda r, x, y, z: (x * 3.3e11).log_softmax(_dim(r, x)).amax().detach() + x,
+    lambda r, x, y, z: (1 / (-x.detach().abs() * 0 + r.choice([0.0, -0.0, 0]))).tanh() + x,
+    lambda r, x, y, z: (1 / (-x.detach().abs() * 0 - r.choice([0.0, -0.0]))).tanh() + x,
+    lambda r, x, y, z: (x * 1e-30 * 1e-30 * 1e30 * 1e30 + x @ y) / 2,
+    _scaled_product,
+]
+SPECIAL = [0.0, -0.0, 0.0, 0.5, 0.5, -0.5, np.inf, -np.inf, np.nan]
 
 
-def make_inputs(seed, values, device):
-    """The same shapes, layouts and aliasing for a seed, whichever `values` seeds the numbers."""
+def make_inputs(seed, values, device, special=0):
+    """The same shapes, layouts and aliasing for a seed, whichever `values` seeds the numbers.
+
+    A share of the numbers is `special`: zeros, ties, infinities and NaN.
+    """
     r, rng = random.Random(seed), np.random.default_rng([seed, values])
     usual = r.choice(FLOATS)
 
     def make(*shape):
         dtype = usual if r.random() < 0.9 else r.choice(FLOATS)
-        x = retape.tensor(rng.uniform(-1, 1, shape), dtype=dtype, device=device)
+        numbers = rng.uniform(-1, 1, shape)
+        if special:
+            numbers = np.where(rng.random(shape) < special, rng.choice(SPECIAL, shape), numbers)
+        x = retape.tensor(numbers, dtype=dtype, device=device)
         if len(shape) == 4 and r.random() < 0.5:
             x = x.contiguous(memory_format=retape.channels_last)
         return (x.mT if len(shape) == 2 and r.random() < 0.3 else x).detach()
@@ -111,12 +134,12 @@ def _is_tame(x):
     return 0 < x.numel() <= 256 and x.ndim <= 5 and np.abs(x.numpy(force=True)).max() < 20
 
 
-def make_program(seed, length):
+def make_program(seed, length, choices=STEPS):
     """A function of `make_inputs(seed, ...)`, which returns some of the tensors that it makes."""
     r, steps = random.Random(seed), []
     pool = make_inputs(seed, 0, "cpu")
     while len(steps) < length:
-        step, count = r.choice(STEPS), len(pool)
+        step, count = r.choice(choices), len(pool)
         for _ in range(12):
             recent = max(count - 1 - int(r.expovariate(0.5)), 0)
             operands = [r.choice([recent, recent, r.randrange(count)])]

@@ -3,7 +3,7 @@
 import pytest
 
 import retape
-from graph.programs import make_inputs, make_program
+from graph.programs import SHARP, STEPS, make_inputs, make_program
 from graph.scenarios import assert_same, snapshot
 from retape._devices.device import CPU, backend_of
 from retape._graph import passes
@@ -12,11 +12,16 @@ from retape._graph.passes import chunking, recomputing
 CHOICES = {"no pass": (), **{p.__name__: (p,) for p in passes.PASSES}, "all": passes.PASSES}
 
 
-def outcome(function, seed, values, device):
+def outcome(function, seed, values, device, special=0):
     """The results, the inputs and their gradients afterwards, and which of them share memory."""
     retape.manual_seed(values)
-    inputs = make_inputs(seed, values, device)
-    results = function(*inputs)
+    inputs = make_inputs(seed, values, device, special)
+    try:
+        results = function(*inputs)
+    except RuntimeError as refusal:
+        if "write through an expansion" in str(refusal):
+            pytest.skip(str(refusal))
+        raise
     seen = snapshot([results, inputs, [x.grad for x in inputs]])
     owners = [x._storage for x in (*inputs, *results)]
     sharing = [[a is b for b in owners] for a in owners]
@@ -40,12 +45,7 @@ def check(seed, choice, device, monkeypatch, length=18):
     compiled = retape.compile(program)
     for values in range(2):  # a trace, and then a replay
         expected, *eager = outcome(program, seed, values, device)
-        try:
-            found, *replayed = outcome(compiled, seed, values, device)
-        except RuntimeError as refusal:
-            if "write through an expansion" in str(refusal):
-                pytest.skip(str(refusal))
-            raise
+        found, *replayed = outcome(compiled, seed, values, device)
         assert_same(found, expected)
     assert len(retape.compiler.graphs(compiled)) == 1
     try:
@@ -90,3 +90,21 @@ def test_recomputing_values_however_small(seed, monkeypatch):
 @pytest.mark.parametrize("seed", seeds(0, 3))
 def test_on_cuda(seed, monkeypatch):
     check(200 + seed, "all", "cuda", monkeypatch)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize(
+    ("seed", "device"),
+    [
+        pytest.param(
+            seed, "cuda" if seed % 20 == 19 else "cpu", marks=() if seed < 4 else pytest.mark.full
+        )
+        for seed in range(60)
+    ],
+)
+def test_zeros_ties_infinities_and_nan_end_up_where_they_do_eagerly(seed, device):
+    program = make_program(seed, 18, STEPS + 3 * SHARP)
+    compiled = retape.compile(program)
+    for values, special in enumerate([0, 0.02, 0.05, 0.1, 0.3, 1]):
+        expected, *_ = outcome(program, seed, values, device, special)
+        assert_same(outcome(compiled, seed, values, device, special)[0], expected)

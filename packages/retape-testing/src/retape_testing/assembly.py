@@ -1,4 +1,4 @@
-"""Assembles kernels for real GPUs, and checks them for two faults that only cost speed.
+"""Assembles kernels for real GPUs, and checks them for faults that the emulator cannot see.
 
     @pytest.mark.parametrize("sample", SAMPLES)
     def test_assembly(sample):
@@ -29,6 +29,8 @@ ARCHITECTURES = ("sm_80", "sm_90")
 # NVIDIA's sinf, cosf and tanf reduce huge arguments with one float64 product.
 _ARGUMENT_REDUCTION = re.compile(r".*\n.*0d3BF921FB54442D19.*\n.*\n")
 _FLOAT64_WORK = re.compile(r"(?m)^\s*(?:@\S+ )?(?!ld\.|st\.|mov\.)(\w[\w.]*\.f64[\w.]*)")
+# With no rounding mode, the assembler may fuse these, differently for each use of a product.
+_FUSABLE = re.compile(r"(?<![\w.])(?:mul|add|sub)(?:\.ftz)?(?:\.sat)?\.f(?:32|64)\b")
 
 
 class Usage(NamedTuple):
@@ -40,11 +42,14 @@ class Usage(NamedTuple):
 
 
 class Report(NamedTuple):
-    """`widened` lists the float64 instructions that neither buffers nor `widens` account for."""
+    """`widened` lists the float64 instructions that neither buffers nor `widens` account for,
+    and `fusable` those whose rounding is left to the assembler.
+    """
 
     name: str
     usage: dict[str, Usage]
     widened: list[str]
+    fusable: list[str]
 
     def faults(self) -> list[str]:
         found = [
@@ -57,6 +62,11 @@ class Report(NamedTuple):
             found.append(
                 f"{self.name} has no float64 buffer but uses {', '.join(self.widened)}; cast its "
                 "constants with cuda.element_type, or declare it with cuda.jit(widens=True)"
+            )
+        if self.fusable:
+            found.append(
+                f"{self.name} lets the assembler fuse {', '.join(self.fusable)}, so a value could "
+                "be rounded two ways; give each a rounding mode, as in mul.rn.f32"
             )
         return found
 
@@ -77,7 +87,7 @@ def reports(work: Callable[[], object]) -> list[Report]:
 
 
 def check(work: Callable[[], object]) -> None:
-    """Raise AssertionError if a kernel that `work` launches spills, or widens by accident."""
+    """Raise AssertionError if a kernel that `work` launches has any of a `Report`'s faults."""
     faults = [fault for report in reports(work) for fault in report.faults()]
     assert not faults, "\n".join(faults)
 
@@ -99,7 +109,8 @@ def _report(variant: calls.Variant) -> Report:
     ptx, *logs = json.loads(cache.cached(f"{variant.name} for its report", key, build))
     meant = variant.kernel.widens or "*float64" in repr(variant.signature)
     widened = [] if meant else _float64_work(ptx.splitlines())
-    return Report(variant.name, dict(zip(ARCHITECTURES, map(_usage, logs))), widened)
+    usage = dict(zip(ARCHITECTURES, map(_usage, logs)))
+    return Report(variant.name, usage, widened, sorted(set(_FUSABLE.findall(ptx))))
 
 
 def _float64_work(lines: Iterable[str]) -> list[str]:

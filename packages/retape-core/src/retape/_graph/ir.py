@@ -45,13 +45,17 @@ class Value:
 
 @dataclasses.dataclass(eq=False, slots=True)
 class Call:
-    """One op applied to values. `origin` is the user's line that caused it."""
+    """One op applied to values. `origin` is the user's line that caused it.
+
+    `backward` numbers the backward pass that made the call, and is 0 outside any.
+    """
 
     op: Any
     inputs: tuple[Any, ...]  # each a Value, or None for an optional input
     attributes: Attributes
     origin: str
     outputs: tuple[Value, ...] = ()
+    backward: int = 0
     _age: int = dataclasses.field(default_factory=_ages.__next__)
 
     @property
@@ -98,7 +102,7 @@ class Builder:
 
     def __init__(self) -> None:
         self.calls: list[Call] = []
-        self.origin = ""
+        self.origin, self.backward = "", 0
 
     def call(self, op: Op, *inputs: Value | None, **attributes: Any) -> Value | Any:
         """The op's output, or a tuple if it has several."""
@@ -112,7 +116,7 @@ class Builder:
         if isinstance(op, View):
             inputs = [self._viewable(op, inputs[0], attributes)]
             specs = [op._geometry(inputs[0].spec, attributes)[1]]
-        call = Call(op, tuple(inputs), attributes, self.origin)
+        call = Call(op, tuple(inputs), attributes, self.origin, backward=self.backward)
         specs = specs or op._infer([x and x.spec for x in inputs], attributes)
         call.outputs = tuple([Value(spec, call) for spec in specs])
         self.calls.append(call)
@@ -135,7 +139,7 @@ class Builder:
         """`graph`, with each of its calls emitted here and some values `replaced`."""
         made: dict[Any, Any] = dict(replaced or {})
         for call in graph.calls:
-            self.origin = call.origin
+            self.origin, self.backward = call.origin, call.backward
             inputs = [made.get(x, x) for x in call.inputs]
             outputs = self.emit(call.op, inputs, call.attributes, [*map(spec_of, call.outputs)])
             for old, new in zip(call.outputs, outputs):

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import itertools
 import weakref
 from collections import defaultdict
 from collections.abc import Iterator
@@ -113,6 +114,7 @@ class Recorder:
         self.outside: dict[int, tuple[Tensor, Place]] = {}
         self.made: list[weakref.ref[Tensor]] = []
         self._by_owner: dict[int, list[Place]] = defaultdict(list)
+        self._backward_passes = itertools.count(1)
         self._shapes: dict[Any, tuple[Spec, ...]] = {}
 
     def tensor(self, value: Value, spec: Spec | None = None) -> Tensor:
@@ -127,6 +129,15 @@ class Recorder:
         tensor = wrap(spec, storage, place)
         self.made.append(weakref.ref(tensor))
         return tensor
+
+    @contextlib.contextmanager
+    def backward_pass(self) -> Iterator[None]:
+        """Marks the calls of one backward pass as such."""
+        outer, self.builder.backward = self.builder.backward, next(self._backward_passes)
+        try:
+            yield
+        finally:
+            self.builder.backward = outer
 
     def place_of(self, tensor: Tensor) -> Place:
         address: Any = tensor._address

@@ -206,7 +206,9 @@ class Trace(Recorder):
                 touched.differentiated = True
                 for hook in hook_functions(touched.edge):
                     self.watch(hook, "a hook")
-        return self._gradients.walk(seeds, nodes[len(outside) :], goals, retain_graph=retain_graph)
+        with self.backward_pass():
+            inside = nodes[len(outside) :]
+            return self._gradients.walk(seeds, inside, goals, retain_graph=retain_graph)
 
     def watch(self, thing: object, label: str) -> None:
         with listening(None, None):

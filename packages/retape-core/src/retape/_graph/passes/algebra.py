@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,8 +17,9 @@ from retape._devices.spec import Spec
 from retape._graph.ir import Graph, Value
 from retape._graph.passes.cleaning import Sharing
 
-# For each scalar operation, its neutral element and the sides that it may be on.
-_NEUTRAL = {"add": (0, (0, 1)), "mul": (1, (0, 1)), "sub": (0, (1,)), "div": (1, (1,))}
+# For each scalar operation, its neutral element and the sides that it may be on. Adding 0.0 is
+# not neutral: it turns -0.0 into 0.0.
+_NEUTRAL = {"add": (-0.0, (0, 1)), "mul": (1.0, (0, 1)), "sub": (0.0, (1,)), "div": (1.0, (1,))}
 
 
 def simplify(graph: Graph) -> Graph:
@@ -113,15 +115,19 @@ def _forwarded(result: Scalar) -> Value | None:
         return result._detail if isinstance(result._detail, Value) else None
     if result._op in ("same", "detach"):
         return _forwarded(result._args[0])
-    neutral, sides = _NEUTRAL.get(result._op, (None, ()))
+    neutral, sides = _NEUTRAL.get(result._op, (0.0, ()))
     for side in sides:
         operand = result._args[side]
         known = operand._detail if operand._op == "literal" else None
         if (source := _forwarded(operand)) is not None:
             known = source.number
-        if known == neutral:
+        if known == neutral and (not result.dtype.is_floating_point or _same_sign(known, neutral)):
             return _forwarded(result._args[1 - side])
     return None
+
+
+def _same_sign(x: float, y: float) -> bool:
+    return math.copysign(1, x) == math.copysign(1, y)
 
 
 def _commutes(results: Sequence[Scalar], inputs: Sequence[Scalar | None]) -> bool:

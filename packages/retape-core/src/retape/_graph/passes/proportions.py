@@ -6,12 +6,17 @@ products, times a number for each row and with the factors in another order.
 Sums and products of values are compared by evaluating them modulo a large prime, at random values
 for everything else (Schwartz and Zippel). Each value gets a residue for each of two columns of one
 row, so scaling its rows keeps their ratio. A minus sign is one more random factor: nothing cancels,
-and what is taken for equal differs only by rounding.
+and what is taken for equal differs only by rounding, unless a factor overflows.
+
+So what users wrote is left as it is, since they may scale rows just to avoid that. Only products
+that autograd made are shared, and only with a scale that is computed from the earlier derivative.
 """
 
 from __future__ import annotations
 
+import functools
 import math
+import operator
 import random
 from collections import defaultdict
 from collections.abc import Sequence
@@ -117,25 +122,37 @@ class _Scaling(Builder):
         self._algebra = _Algebra()
         self._per_row: dict[tuple[object, int], Value] = {}  # by dtype and residue
         self._products: dict[object, list[tuple[int, Value]]] = defaultdict(list)
+        self._needs: dict[Value, int] = defaultdict(int)  # backward passes, one bit for each
 
     def emit(
         self, op: Op, inputs: Sequence[Any], attributes: Attributes, specs: Sequence[Spec] = ()
+    ) -> tuple[Value, ...]:
+        outputs = self._emit(op, inputs, attributes, specs)
+        needs = functools.reduce(
+            operator.or_, map(self._needs.__getitem__, inputs), 1 << self.backward
+        )
+        for output in outputs:
+            self._needs.setdefault(output, needs)
+        return outputs
+
+    def _emit(
+        self, op: Op, inputs: Sequence[Any], attributes: Attributes, specs: Sequence[Spec]
     ) -> tuple[Value, ...]:
         algebra = self._algebra
         for x in filter(None, inputs):
             if _is_per_row(x):
                 self._per_row.setdefault((x.spec.dtype, algebra.of(x)[0]), x)
-        if _pads_rows(op, inputs, attributes):
-            return (self._map_rows(op, inputs, attributes, specs, 1),)
-        if _is_product(op, inputs, attributes):
+        if self.backward and _is_product(op, inputs, attributes):
             turn = inputs[0].made_by(primitives.permute)
             if turn and turn.attributes["order"] == (1, 0):
                 return (self._sum_rows(op, inputs, attributes, specs, turn.inputs[0]),)
-            return (self._map_rows(op, inputs, attributes, specs, 0),)
+            return (self._map_rows(op, inputs, attributes, specs),)
         outputs = super().emit(op, inputs, attributes, specs)
         if op is primitives.expand:
             algebra.known[outputs[0]] = algebra.of(inputs[0])
-        elif is_elementwise(op):
+        elif self.backward and _pads_rows(op, inputs, attributes):
+            self._note_linear(outputs[0], *self._kind(op, inputs, attributes, 1))
+        elif self.backward and is_elementwise(op):
             scalars = [x and Scalar("input", x.spec.dtype, detail=x) for x in inputs]
             results = op._evaluate(loops.over((), ()), scalars, attributes)
             algebra.known.update(zip(outputs, algebra.evaluate(results)))
@@ -146,19 +163,26 @@ class _Scaling(Builder):
         size, other = self._algebra.of(rows)
         return size, (rows.spec.shape, other * pow(size, -1, _PRIME) % _PRIME)
 
-    def _map_rows(
-        self, op: Op, inputs: Sequence[Any], attributes: Attributes, specs: Any, position: int
-    ) -> Value:
-        """A call that applies one linear map to each row of the input at `position`."""
+    def _kind(
+        self, op: Op, inputs: Sequence[Any], attributes: Attributes, position: int
+    ) -> tuple[int, object]:
+        """The same for a call that maps each row of the input at `position` linearly."""
         size, direction = self._split(inputs[position])
-        kind = op, direction, inputs[1 - position], exact(tuple(attributes.items()))
+        return size, (op, direction, inputs[1 - position], exact(tuple(attributes.items())))
+
+    def _note_linear(self, result: Value, size: int, kind: object) -> None:
+        unit = self._algebra.unknown(kind, varies=not _is_per_row(result))
+        self._algebra.known[result] = _times(unit, (size, size))
+
+    def _map_rows(self, op: Op, inputs: Sequence[Any], attributes: Attributes, specs: Any) -> Value:
+        """`a @ b`, in which each row of `a` takes its scale with it."""
+        size, kind = self._kind(op, inputs, attributes, 0)
         for inverse, earlier in self._products[kind][:_MOST_EARLIER]:
             if scaled := self._scaled(earlier, size * inverse % _PRIME, self._per_row):
                 return scaled
         (product,) = super().emit(op, inputs, attributes, specs)
         self._products[kind].append((pow(size, -1, _PRIME), product))
-        unit = self._algebra.unknown(kind, varies=not _is_per_row(product))
-        self._algebra.known[product] = _times(unit, (size, size))
+        self._note_linear(product, size, kind)
         return product
 
     def _sum_rows(
@@ -166,7 +190,10 @@ class _Scaling(Builder):
     ) -> Value:
         """`a.T @ b`, a sum over rows in which it does not matter which side a row's scale is on."""
         (a_size, left), (b_size, right) = self._split(a), self._split(inputs[1])
-        size, settings = a_size * b_size % _PRIME, (op, a.spec.dtype, *attributes.items())
+        size, settings = (
+            a_size * b_size % _PRIME,
+            (op, a.spec.dtype, self.backward, *attributes.items()),
+        )
         for sides, order in ((left, right), None), ((right, left), (1, 0)):
             for inverse, earlier in self._products[sides, settings][:_MOST_EARLIER]:
                 if scaled := self._scaled(earlier, size * inverse % _PRIME, {}):
@@ -180,10 +207,17 @@ class _Scaling(Builder):
         for factor, inverse in _FACTORS:
             rest = ratio * inverse % _PRIME
             by = per_row.get((x.spec.dtype, rest))
-            if rest == 1 or (by and _broadcasts(by.spec.shape, x.spec.shape)):
+            if rest == 1 or (
+                by and self._follows(by, x) and _broadcasts(by.spec.shape, x.spec.shape)
+            ):
                 x = x if rest == 1 else self.call(scale, x, by)
                 return x if factor == 1 else self.call(scale, x, number(factor, x.spec))
         return None
+
+    def _follows(self, by: Value, product: Value) -> bool:
+        """Whether `by` is computed from the derivative that `product` is a part of."""
+        earlier = product.call.backward if product.call else 0
+        return earlier != self.backward and bool(self._needs[by] >> earlier & 1)
 
 
 def _broadcasts(shape: Sequence[int], target: Sequence[int]) -> bool:
