@@ -30,6 +30,25 @@ class RemovableHandle:
         self.remove()
 
 
+def add_hook(
+    hooks: dict[RemovableHandle, Any], hook: Callable[..., Any], prepend: bool = False
+) -> RemovableHandle:
+    """Put `hook` after the others, or before them."""
+    earlier, handle = list(hooks), RemovableHandle(hooks, hook)
+    for other in earlier if prepend else ():
+        hooks[other] = hooks.pop(other)
+    return handle
+
+
+def changed_arguments(name: str, returned: object) -> tuple[Any, Any]:
+    """The `(args, kwargs)` that a hook before the method `name` has returned."""
+    if not isinstance(returned, tuple) or len(returned) != 2:
+        raise RuntimeError(
+            f"{name}: a pre-hook returned {returned!r}; return None or a pair (args, kwargs)"
+        )
+    return returned
+
+
 class _GradientHandle(RemovableHandle):
     def __init__(self, owner: Hooks, hook: Callable[..., Any]) -> None:
         super().__init__(owner.functions, hook)
