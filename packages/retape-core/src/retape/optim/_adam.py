@@ -13,7 +13,7 @@ from retape._core.tensor import Tensor
 from retape._core.writes import in_place
 from retape._devices import scalar
 from retape._devices.scalar import Scalar
-from retape.optim._fused import FusedOptimizer, Options, slope
+from retape.optim._fused import FusedOptimizer, Options, moving_average, moving_square, slope
 from retape.optim._optimizer import Params, check_not_negative, check_options
 
 
@@ -31,11 +31,12 @@ def _stepped(
     gradient = slope(weight, gradient, None if decoupled else decay, maximize)
     if decoupled and decay is not None:
         weight = weight - lr * decay * weight
-    mean = moments[0] + rate1 * (gradient - moments[0])
-    square = moments[1] + rate2 * (gradient * gradient - moments[1])
+    mean = moving_average(moments[0], gradient, rate1)
+    square = moving_square(moments[1], gradient, rate2)
     updated = mean, square, *(scalar.maximum(peak, square) for peak in moments[2:])
     bias1, bias2 = (-scalar.expm1(step.to(log.dtype) * log) for log in (log1, log2))
-    return weight - lr / bias1 * mean / (scalar.sqrt(updated[-1] * (1 / bias2)) + eps), *updated
+    spread = scalar.sqrt(updated[-1]) * (1 / scalar.sqrt(bias2))  # the corrected square may not fit
+    return weight - lr / bias1 * (mean / (spread + eps)), *updated
 
 
 @elementwise(outputs=("new_weight", "new_mean", "new_square"))
@@ -126,3 +127,8 @@ class AdamW(Adam):
     ) -> None:
         flags: dict[str, Any] = {"maximize": maximize, "decoupled_weight_decay": True, **hints}
         super().__init__(params, lr, betas, eps, weight_decay, amsgrad, **flags)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        for group in self.param_groups:  # even those that Adam saved
+            group["decoupled_weight_decay"] = True

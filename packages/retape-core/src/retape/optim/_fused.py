@@ -8,13 +8,14 @@ from typing import Any
 
 from retape._core import host, primitives
 from retape._core.observed import observer_of
-from retape._core.state import GradMode
+from retape._core.state import GradMode, state
 from retape._core.tensor import Tensor
 from retape._core.writes import in_place
 from retape._devices import dtypes
 from retape._devices.scalar import Scalar
 from retape._devices.spec import Spec
-from retape._functions.creation import zeros, zeros_like
+from retape._functions.creation import full, zeros_like
+from retape.optim._groups import unwrapped
 from retape.optim._optimizer import Optimizer, Params
 
 _HINTS = ("foreach", "fused", "capturable")
@@ -24,15 +25,17 @@ class Options:
     """A group's options as 0-d tensors like `like`, which a graph refreshes before each replay."""
 
     def __init__(self, group: dict[str, Any], like: Spec) -> None:
-        self._group, self._like, self._observer = group, like, observer_of(group)
+        self._view, self._group, self._like = group, unwrapped(group), like
+        self._observer = None if self._group is group else state.observer
 
     def number(self, key: str, derive: Callable[[Any], float] = float) -> Tensor:
         group, like = self._group, self._like
-        if isinstance(value := dict.__getitem__(group, key), Tensor) and derive is float:
-            return group[key].to(like.device, like.dtype).reshape(())  # type: ignore[no-any-return]
+        if isinstance(value := group[key], Tensor) and derive is float:
+            rate: Tensor = self._view[key]
+            return rate.to(like.device, like.dtype).reshape(())
         if self._observer is None:
             return host.constant(derive(value), like.dtype, like.device)
-        return self._observer.number(lambda: derive(dict.__getitem__(group, key)), like)
+        return self._observer.number(lambda: derive(group[key]), like)
 
     def is_set(self, key: str) -> bool:
         """Whether an option is true or not zero. Only a change in that needs another graph."""
@@ -50,7 +53,7 @@ class _Truth:
         self._group = group
 
     def __getitem__(self, key: str) -> bool:
-        return bool(dict.__getitem__(self._group, key))
+        return bool(self._group[key])
 
 
 def slope(weight: Scalar, gradient: Scalar, decay: Scalar | None, maximize: bool) -> Scalar:
@@ -58,14 +61,24 @@ def slope(weight: Scalar, gradient: Scalar, decay: Scalar | None, maximize: bool
     return gradient if decay is None else gradient + decay * weight
 
 
-def _first_step(like: Tensor) -> Tensor:
-    return zeros((), dtype=dtypes.float32, device=like.device)
+def moving_average(average: Scalar, value: Scalar, rate: Scalar) -> Scalar:
+    """Not `average + rate * (value - average)`, which overflows sooner and turns inf into NaN."""
+    return (1 - rate) * average + rate * value
+
+
+def moving_square(average: Scalar, value: Scalar, rate: Scalar) -> Scalar:
+    """The moving average of `value ** 2`, which may fit where that square does not."""
+    return (1 - rate) * average + (rate * value) * value
+
+
+def _counter(like: Tensor, steps: float = 0) -> Tensor:
+    return full((), steps, dtype=dtypes.float32, device=like.device)
 
 
 class FusedOptimizer(Optimizer):
     """Subclasses define `_updater`."""
 
-    _unwatched = ("state",)  # `_state_of` reports what is used
+    _unwatched = (*Optimizer._unwatched, "state")  # `_state_of` reports what is used
 
     def __init__(self, params: Params, defaults: dict[str, Any], hints: dict[str, Any]) -> None:
         """`hints` choose among PyTorch's implementations. Ours is always fused and capturable."""
@@ -73,6 +86,16 @@ class FusedOptimizer(Optimizer):
             if name not in _HINTS and (name, value) != ("differentiable", False):
                 raise TypeError(f"{type(self).__name__}: {name}={value!r} is not supported")
         super().__init__(params, defaults)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Also takes states from before a flag existed, or from before steps were tensors."""
+        super().__setstate__(state)
+        for group in self.param_groups:
+            for option, default in self.defaults.items():
+                group.setdefault(option, False if isinstance(default, bool) else default)
+            for x in group["params"]:
+                if not isinstance(steps := self.state.get(x, {}).get("step"), Tensor | None):
+                    self.state[x]["step"] = _counter(x, float(steps))
 
     def _updater(self, options: Options) -> Callable[[Tensor, Tensor], None]:
         """A function that updates a parameter, given its gradient."""
@@ -95,10 +118,10 @@ class FusedOptimizer(Optimizer):
 
     def _count_step(self, x: Tensor, names: Sequence[str]) -> tuple[Tensor, tuple[Tensor, ...]]:
         """The number of this step, and `x` followed by its named state, which starts at zero."""
-        state = self._state_of(x, step=_first_step, **dict.fromkeys(names, zeros_like))
-        step = state["step"]
+        kept = self._state_of(x, step=_counter, **dict.fromkeys(names, zeros_like))
+        step = kept["step"]
         in_place(primitives.add, step, step, host.constant(1, step.dtype, step.device))
-        return step, (x, *[state[name] for name in names])
+        return step, (x, *[kept[name] for name in names])
 
     def _state_of(self, parameter: Tensor, **makers: Callable[[Tensor], Tensor]) -> dict[str, Any]:
         """The parameter's state. What it lacks is made outside any trace, to spare a second one."""

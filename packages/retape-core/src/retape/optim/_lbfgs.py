@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -45,7 +46,7 @@ class _History:
                 self.add(*pair)
 
     def add(self, step: Tensor, change: Tensor) -> None:
-        if not (curvature := float(step.dot(change))) > LEAST_CURVATURE:
+        if not (curvature := _dot(step, change)) > LEAST_CURVATURE:
             return
         kept, slot = self._kept, self._claim_slot()
         kept["pairs"][2 * slot].copy_(step)
@@ -75,7 +76,7 @@ class _History:
 
     def _products(self, vector: Tensor) -> NDArray[np.float64]:
         """Every s times `vector`, and every y."""
-        return host.as_array(self._kept["pairs"] @ vector).astype(np.float64).reshape(-1, 2).T
+        return _product(self._kept["pairs"], vector).reshape(-1, 2).T
 
     def _claim_slot(self) -> int:
         kept, slots = self._kept, self._kept["slots"]
@@ -91,6 +92,17 @@ class _History:
         slot = min(set(range(len(slots) + 1)).difference(slots))
         slots.append(slot)
         return slot
+
+
+def _dot(a: Tensor, b: Tensor) -> float:
+    """`a . b`, in float64 if float32 cannot hold it, as with gradients above 2e19."""
+    return found if math.isfinite(found := float(a.dot(b))) else float(a.double().dot(b.double()))
+
+
+def _product(matrix: Tensor, vector: Tensor) -> NDArray[np.float64]:
+    """`matrix @ vector`, with the same range as `_dot`."""
+    found = host.as_array(matrix @ vector).astype(np.float64)
+    return found if np.isfinite(found).all() else host.as_array(matrix.double() @ vector.double())
 
 
 def _joined(tensors: Iterable[Tensor]) -> Tensor:
@@ -133,7 +145,7 @@ class _Objective:
     def probe(self, direction: Tensor, length: float) -> Point:
         self.write(self.position.add(direction, alpha=length))
         loss, gradient = self.evaluate()
-        return Point(length, float(loss), float(gradient.dot(direction)), gradient)
+        return Point(length, float(loss), _dot(gradient, direction), gradient)
 
 
 class LBFGS(Optimizer):
@@ -220,7 +232,7 @@ def _descend(
         direction = history.descent(gradient)
         kept.update(d=direction, t=length, prev_flat_grad=gradient, prev_loss=loss)
         kept["n_iter"] += 1
-        origin = Point(0, loss, float(gradient.dot(direction)), gradient)
+        origin = Point(0, loss, _dot(gradient, direction), gradient)
         if origin.slope > -tolerance:
             return
 

@@ -3,42 +3,36 @@
 from __future__ import annotations
 
 import copy
+import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ClassVar
 
+from retape._core.hooks import RemovableHandle, add_hook, changed_arguments
 from retape._core.observed import Observed, observer_of, report_use
+from retape._core.origins import warn
 from retape._core.state import state
 from retape._core.tensor import Tensor
+from retape.optim._groups import released, unwrapped, watched_groups
 
 Params = Iterable[Tensor] | Iterable[dict[str, Any]] | Iterable[tuple[str, Tensor]]
-
-
-class Group(Observed, dict[str, Any]):
-    """A parameter group. A trace depends on just the options that it reads or sets."""
-
-    _watches_itself = True
-
-    def __getitem__(self, key: str) -> Any:
-        self._report(key)
-        return super().__getitem__(key)
-
-    def __setitem__(self, key: str, value: Any) -> None:
-        self._report(key)
-        super().__setitem__(key, value)
-
-    def get(self, key: str, default: Any = None) -> Any:
-        return self[key] if key in self else default  # noqa: SIM401
-
-    def _report(self, key: str) -> None:
-        if (observer := observer_of(self)) and key in self:
-            observer.watch_item(self, key, f"the optimizer's {key!r}")
+_Hook = Callable[..., Any]
+_STEP_HOOKS = frozenset({"_optimizer_step_pre_hooks", "_optimizer_step_post_hooks"})
 
 
 class Optimizer(Observed):
-    """Holds `param_groups` and each parameter's `state`. Subclasses define `step`."""
+    """The parameters in `param_groups`, and each one's `state`. Subclasses define `step`."""
 
-    _unwatched: ClassVar[tuple[str, ...]] = ()  # a trace depends on every other attribute
+    # A trace depends on every other attribute, and on what it uses of the groups.
+    _unwatched: ClassVar[tuple[str, ...]] = ("param_groups",)
+    _hooked_step: ClassVar[Any] = None  # the class's own `step`, as opposed to those of its bases
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        step: Any = cls.step
+        if not any(step is getattr(base, "_hooked_step", None) for base in cls.__mro__):
+            cls.step = step = _with_hooks(step)  # type: ignore[method-assign]
+        cls._hooked_step = step
 
     def __init__(self, params: Params, defaults: dict[str, Any]) -> None:
         name = type(self).__name__
@@ -46,47 +40,46 @@ class Optimizer(Observed):
             raise TypeError(f"{name}: params must be an iterable of tensors; pass [tensor]")
         self.defaults = defaults
         self.state: dict[Tensor, Any] = defaultdict(dict)
-        self._groups: list[Any] = []
+        self.param_groups = []
         given: list[Any] = list(params)
         if not given:
             raise ValueError(f"{name}: the optimizer got an empty parameter list")
-        for group in given if isinstance(given[0], dict) else [{"params": given}]:
+        for group in given if isinstance(unwrapped(given[0]), dict) else [{"params": given}]:
             self.add_param_group(group)
+
+    # Groups
 
     @property
     def param_groups(self) -> list[dict[str, Any]]:
+        """Dicts of "params" and their options, which may be edited at any time."""
+        attributes = self.__dict__
+        if "param_groups" not in attributes:
+            raise AttributeError(f"{type(self).__name__}: call super().__init__() in its __init__")
+        groups: Any = attributes["param_groups"]
         if state.observer is not None:
             report_use(self)
             state.observer.watch(type(self).step, "step")  # which nn.Graph calls unseen
-        return self._groups
+            groups = watched_groups(attributes) if observer_of(self) else groups
+        return groups  # type: ignore[no-any-return]
 
     @param_groups.setter
     def param_groups(self, groups: list[dict[str, Any]]) -> None:
-        self._groups = groups
+        if observer_of(self) and "param_groups" in vars(self):
+            watched_groups(vars(self))  # so that a trace sees the change, and can undo it
+        vars(self)["param_groups"] = released(groups)
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
-        """Add `param_group["params"]`, with options that override the defaults."""
+        """Add this very dict of "params" and options, and fill in the defaults that it lacks."""
         name = type(self).__name__
-        if not isinstance(param_group, dict) or "params" not in param_group:
+        if not isinstance(unwrapped(param_group), dict) or "params" not in param_group:
             raise TypeError(f"{name}: a group must be a dict with 'params', got {param_group!r}")
-        if isinstance(given := param_group["params"], set):
-            raise TypeError(f"{name}: a set's order changes between runs; pass a list of tensors")
-        listed = [given] if isinstance(given, Tensor) else list(given)
-        named = all(isinstance(x, tuple) and len(x) == 2 for x in listed)
-        group = Group(param_group, params=[x[1] for x in listed] if named else listed)
-        if named and listed:
-            group["param_names"] = [x[0] for x in listed]
-        known = {id(x) for other in self._groups for x in other["params"]}
-        for x in group["params"]:
-            if not isinstance(x, Tensor):
-                raise TypeError(f"{name}: can only optimize tensors, got {type(x).__name__}")
-            if not x.is_leaf:
-                raise ValueError(f"{name}: can't optimize a non-leaf tensor; detach() it first")
-            if id(x) in known:
-                raise ValueError(f"{name}: a parameter is in more than one group; list it once")
+        param_group.update(_listed(name, param_group["params"]))
+        _check_group(self, param_group)
         for option, default in self.defaults.items():
-            group.setdefault(option, default)
-        self._groups.append(group)
+            param_group.setdefault(option, default)
+        self.param_groups.append(param_group)
+
+    # Stepping
 
     def step(self, closure: Any = None) -> Any:
         """Update the parameters. `closure`, if given, computes the loss and its gradients."""
@@ -99,38 +92,88 @@ class Optimizer(Observed):
                 grad = None if set_to_none else parameter.grad
                 parameter.grad = grad if grad is None else grad.detach().zero_()
 
-    def _parameters(self) -> list[Tensor]:
-        return [parameter for group in self.param_groups for parameter in group["params"]]
+    def register_step_pre_hook(self, hook: _Hook) -> RemovableHandle:
+        """Call `hook(optimizer, args, kwargs)` before `step`; it may return other arguments.
+
+        `args` starts with the optimizer.
+        """
+        return _add_hook(self, "step_pre", hook)
+
+    def register_step_post_hook(self, hook: _Hook) -> RemovableHandle:
+        """Call `hook(optimizer, args, kwargs)` after `step`."""
+        return _add_hook(self, "step_post", hook)
+
+    # Saving and loading
 
     def state_dict(self) -> dict[str, Any]:
         """The state and the groups, with each parameter replaced by its number."""
-        numbers = {parameter: number for number, parameter in enumerate(self._parameters())}
-        return {
+        for hook in _hooks(self, "state_dict_pre"):
+            hook(self)
+        numbers: dict[Any, int] = {}
+        for number, parameter in enumerate(_parameters_of(self.param_groups)):
+            numbers.setdefault(parameter, number)
+        saved = {
             "state": {numbers.get(key, key): value for key, value in self.state.items()},
             "param_groups": [
                 {**group, "params": [numbers[parameter] for parameter in group["params"]]}
                 for group in self.param_groups
             ],
         }
+        return _through_hooks(self, "state_dict_post", saved)
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Take a copy of what `state_dict` gave, moved to the parameters' devices and dtypes."""
-        saved = state_dict["param_groups"]
-        found, wanted = ([len(group["params"]) for group in x] for x in (saved, self.param_groups))
+        """Replace the state and the groups by copies of what `state_dict` gave.
+
+        The copies are on the parameters' devices and in their dtypes, and go to `__setstate__`.
+        """
+        state_dict = _through_hooks(self, "load_state_dict_pre", dict(state_dict))
+        saved, groups = copy.deepcopy(state_dict["param_groups"]), self.param_groups
+        found, wanted = ([len(group["params"]) for group in x] for x in (saved, groups))
         if found != wanted:
             raise ValueError(
                 f"load_state_dict: the saved groups have {found} parameters, but this optimizer's "
                 f"have {wanted}; build it with the same groups"
             )
-        owners = dict(zip((n for group in saved for n in group["params"]), self._parameters()))
+        owners = dict(zip(_parameters_of(saved), _parameters_of(groups)))
         loaded = {
             owners.get(key, key): _moved(value, owners.get(key))
             for key, value in state_dict["state"].items()
         }
-        self.state.clear()
-        self.state.update(loaded)
-        for group, options in zip(self.param_groups, saved):
-            group.update(copy.deepcopy({k: v for k, v in options.items() if k != "params"}))
+        for new, old in zip(saved, groups):
+            new["params"] = old["params"]
+            if "param_names" in old:
+                new.setdefault("param_names", old["param_names"])
+        self.__setstate__({"state": defaultdict(dict, loaded), "param_groups": saved})
+        for hook in _hooks(self, "load_state_dict_post"):
+            hook(self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """What a copy or a pickle keeps. A subclass with attributes of its own adds them."""
+        groups = released(self.param_groups)
+        return {"defaults": self.defaults, "state": self.state, "param_groups": groups}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+
+    def register_state_dict_pre_hook(self, hook: _Hook, prepend: bool = False) -> RemovableHandle:
+        """Call `hook(optimizer)` before `state_dict`."""
+        return _add_hook(self, "state_dict_pre", hook, prepend)
+
+    def register_state_dict_post_hook(self, hook: _Hook, prepend: bool = False) -> RemovableHandle:
+        """Call `hook(optimizer, state_dict)` after `state_dict`; it may return another."""
+        return _add_hook(self, "state_dict_post", hook, prepend)
+
+    def register_load_state_dict_pre_hook(
+        self, hook: _Hook, prepend: bool = False
+    ) -> RemovableHandle:
+        """Call `hook(optimizer, state_dict)` before loading; it may return another to load."""
+        return _add_hook(self, "load_state_dict_pre", hook, prepend)
+
+    def register_load_state_dict_post_hook(
+        self, hook: _Hook, prepend: bool = False
+    ) -> RemovableHandle:
+        """Call `hook(optimizer)` after loading."""
+        return _add_hook(self, "load_state_dict_post", hook, prepend)
 
     def __repr__(self) -> str:
         lines = [f"{type(self).__name__} ("]
@@ -138,6 +181,39 @@ class Optimizer(Observed):
             lines.append(f"Parameter Group {number}")
             lines += [f"    {key}: {group[key]}" for key in sorted(group) if key != "params"]
         return "\n".join([*lines, ")"])
+
+
+def _parameters_of(groups: Iterable[dict[str, Any]]) -> list[Any]:
+    return [parameter for group in groups for parameter in group["params"]]
+
+
+def _listed(name: str, params: Any) -> dict[str, list[Any]]:
+    """A group's "params" as a list, and its "param_names" if they came as pairs."""
+    if isinstance(params, set):
+        raise TypeError(f"{name}: a set's order changes between runs; pass a list of tensors")
+    listed = [params] if isinstance(params, Tensor) else list(params)
+    pairs = [x for x in listed if isinstance(x, tuple) and len(x) == 2]
+    if not pairs:
+        return {"params": listed}
+    if len(pairs) < len(listed):
+        raise ValueError(f"{name}: only some parameters have names; name all of them, or none")
+    return {"params": [x for _, x in pairs], "param_names": [key for key, _ in pairs]}
+
+
+def _check_group(optimizer: Optimizer, group: dict[str, Any]) -> None:
+    name, others = type(optimizer).__name__, optimizer.param_groups
+    known = set(map(id, _parameters_of(others)))
+    for x in group["params"]:
+        if not isinstance(x, Tensor):
+            raise TypeError(f"{name}: can only optimize tensors, got {type(x).__name__}")
+        if not (x.is_leaf or x.retains_grad or optimizer.defaults.get("differentiable")):
+            raise ValueError(f"{name}: can't optimize a non-leaf tensor; detach() it first")
+        if id(x) in known:
+            raise ValueError(f"{name}: a parameter is in more than one group; list it once")
+    if any(("param_names" in other) != ("param_names" in group) for other in others):
+        raise ValueError(f"{name}: only some groups have names; name all parameters, or none")
+    if len(set(group["params"])) < len(group["params"]):
+        warn(f"{name}: a group has duplicate parameters, which each step updates twice")
 
 
 def _moved(value: Any, like: Tensor | None, key: object = None) -> Any:
@@ -149,6 +225,43 @@ def _moved(value: Any, like: Tensor | None, key: object = None) -> Any:
         return copy.deepcopy(value)
     kind = like.dtype if value.is_floating_point() and key != "step" else value.dtype
     return value.detach().to(like.device, kind, copy=True)
+
+
+def _add_hook(
+    optimizer: Optimizer, event: str, hook: _Hook, prepend: bool = False
+) -> RemovableHandle:
+    """A table is made on first use: a subclass that wraps an optimizer may skip `__init__`."""
+    return add_hook(vars(optimizer).setdefault(f"_optimizer_{event}_hooks", {}), hook, prepend)
+
+
+def _hooks(optimizer: Optimizer, event: str) -> list[_Hook]:
+    return list(vars(optimizer).get(f"_optimizer_{event}_hooks", {}).values())
+
+
+def _through_hooks(optimizer: Optimizer, event: str, state_dict: dict[str, Any]) -> dict[str, Any]:
+    for hook in _hooks(optimizer, event):
+        if (changed := hook(optimizer, state_dict)) is not None:
+            state_dict = changed
+    return state_dict
+
+
+def _with_hooks(step: Callable[..., Any]) -> Any:
+    """`step` between the step hooks. They run once, even if it calls `super().step`."""
+
+    @functools.wraps(step)
+    def hooked(*args: Any, **kwargs: Any) -> Any:
+        optimizer = args[0]
+        if _STEP_HOOKS.isdisjoint(optimizer.__dict__) or type(optimizer)._hooked_step is not hooked:
+            return step(*args, **kwargs)
+        for hook in _hooks(optimizer, "step_pre"):
+            if (changed := hook(optimizer, args, kwargs)) is not None:
+                args, kwargs = changed_arguments("step", changed)
+        result = step(*args, **kwargs)
+        for hook in _hooks(optimizer, "step_post"):
+            hook(optimizer, args, kwargs)
+        return result
+
+    return hooked
 
 
 def check_optimizer(name: str, optimizer: object) -> None:

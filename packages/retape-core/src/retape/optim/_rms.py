@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable
 
 from retape._core.diagnosis import explained
@@ -12,8 +13,13 @@ from retape._core.tensor import Tensor
 from retape._core.writes import in_place
 from retape._devices import scalar
 from retape._devices.scalar import Scalar
-from retape.optim._fused import FusedOptimizer, Options, slope
+from retape.optim._fused import FusedOptimizer, Options, moving_average, moving_square, slope
 from retape.optim._optimizer import Params, check_not_negative, check_options
+
+
+def _centered(square: Scalar, mean: Scalar) -> Scalar:
+    """The variance, which neither rounding makes negative nor overflow NaN."""
+    return scalar.where(square == math.inf, square, scalar.maximum(square - mean * mean, 0))
 
 
 @functools.cache
@@ -25,11 +31,10 @@ def _rmsprop_op(names: tuple[str, ...]) -> Op:
         state = dict(zip(names, rest))
         gradient, lr, rate, eps, decay, momentum = rest[len(names) :]
         gradient = slope(weight, gradient, decay, maximize)
-        state["square_avg"] += rate * (gradient * gradient - state["square_avg"])
-        variance = state["square_avg"]
+        variance = state["square_avg"] = moving_square(state["square_avg"], gradient, rate)
         if "grad_avg" in state:
-            state["grad_avg"] += rate * (gradient - state["grad_avg"])
-            variance -= state["grad_avg"] * state["grad_avg"]
+            state["grad_avg"] = moving_average(state["grad_avg"], gradient, rate)
+            variance = _centered(variance, state["grad_avg"])
         change = gradient / (scalar.sqrt(variance) + eps)
         if "momentum_buffer" in state:
             change = state["momentum_buffer"] = momentum * state["momentum_buffer"] + change
@@ -89,9 +94,9 @@ def adadelta_step(
     maximize: bool,
 ) -> tuple[Scalar, ...]:
     gradient = slope(weight, gradient, decay, maximize)
-    square += rate * (gradient * gradient - square)
+    square = moving_square(square, gradient, rate)
     change = scalar.sqrt(change_square + eps) / scalar.sqrt(square + eps) * gradient
-    return weight - lr * change, square, change_square + rate * (change * change - change_square)
+    return weight - lr * change, square, moving_square(change_square, change, rate)
 
 
 class Adadelta(FusedOptimizer):
