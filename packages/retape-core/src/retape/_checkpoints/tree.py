@@ -25,7 +25,7 @@ from retape._devices import dtypes
 from retape._devices.device import CPU, device
 from retape._devices.layout import Size, dense_strides
 from retape._devices.spec import Spec
-from retape.nn.parameter import Parameter
+from retape.nn.parameter import Buffer, Parameter
 
 VERSION = 2
 
@@ -66,11 +66,14 @@ class Encoder:
             return [self.encode(item, (*trail, at)) for at, item in enumerate(x)]
         if kind in _COLLECTIONS.values():
             return {_TAGS[kind]: self.encode(list(x), trail)}
+        if kind is OrderedDict and hasattr(x, "_metadata"):  # the versions of a module's parts
+            pairs = self._pairs(x, trail)
+            return {"state_dict": [pairs, self.encode(x._metadata, (*trail, "_metadata"))]}
         if kind in _MAPPINGS.values():
             return {_TAGS[kind]: self._pairs(x, trail)}
         if kind is defaultdict and x.default_factory in _FACTORIES.values():
             return {"defaultdict": [_FACTORY_TAGS[x.default_factory], self._pairs(x, trail)]}
-        if kind in (Tensor, Parameter):
+        if kind in (Tensor, Parameter, Buffer):
             return self._tensor(x, trail)
         numeric = kind in (np.ndarray, np.memmap) or isinstance(x, np.generic)
         if numeric and x.dtype.name in container.CODES.keys() - {"bfloat16"}:
@@ -189,6 +192,10 @@ class Decoder:
                 return self._arrays.pop(body)
             case "numpy_scalar":
                 return self._arrays.pop(body)[()]
+            case "state_dict":
+                state_dict: Any = OrderedDict(self.decode(body[0]))
+                state_dict._metadata = self.decode(body[1])
+                return state_dict
             case "defaultdict":
                 return defaultdict(_FACTORIES[body[0]], self.decode(body[1]))
             case "int":

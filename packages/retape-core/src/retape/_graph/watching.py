@@ -31,7 +31,7 @@ MOST_ARRAY_BYTES = 1 << 16
 _CONTAINERS = (dict, list, collections.deque)
 _CALLED_UNNAMED = (
     "forward", "build", "__call__", "__getattr__", "__getitem__", "__contains__", "__iter__",
-    "__len__", "__bool__", "__enter__", "backward", "setup_context",
+    "__len__", "__bool__", "__enter__", "backward", "setup_context", "_conv_forward",
 )  # fmt: skip
 
 Assignments = list[tuple[Slot, Any]]

@@ -94,7 +94,7 @@ from retape.nn._weighted import (
     ConvTranspose3d,
     Linear,
 )
-from retape.nn.parameter import Parameter
+from retape.nn.parameter import Buffer, Parameter
 
 __all__ = [
     "ELU",
@@ -113,6 +113,7 @@ __all__ = [
     "BatchNorm1d",
     "BatchNorm2d",
     "BatchNorm3d",
+    "Buffer",
     "CircularPad1d",
     "CircularPad2d",
     "CircularPad3d",

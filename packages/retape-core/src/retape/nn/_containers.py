@@ -17,7 +17,7 @@ _T = TypeVar("_T")
 
 
 def _as_parameter(item: Any) -> Any:
-    return Parameter(item) if type(item) is Tensor else item
+    return Parameter(item) if isinstance(item, Tensor) and not isinstance(item, Parameter) else item
 
 
 def _summary(items: Iterable[tuple[object, Tensor | None]]) -> str:
@@ -41,7 +41,7 @@ class _List(Module, Generic[_T]):
         self._items().clear()
         self.extend(items)
 
-    def _name(self, index: int) -> str:
+    def _name_at(self, index: int) -> str:
         if not -len(self) <= operator.index(index) < len(self):
             raise IndexError(f"{type(self).__name__}: index {index} is not in {len(self)} items")
         return list(self._items())[index]
@@ -60,10 +60,12 @@ class _List(Module, Generic[_T]):
     @overload
     def __getitem__(self, index: slice) -> Self: ...
     def __getitem__(self, index: int | slice) -> Any:
-        return self._slice(index) if isinstance(index, slice) else self._items()[self._name(index)]
+        return (
+            self._slice(index) if isinstance(index, slice) else self._items()[self._name_at(index)]
+        )
 
     def __setitem__(self, index: int, item: _T) -> None:
-        self._store(self._name(index), item)
+        self._store(self._name_at(index), item)
 
     def __delitem__(self, index: int | slice) -> None:
         items = list(self)
@@ -114,8 +116,11 @@ class Sequential(_List[Module]):
     def _slice(self, part: slice) -> Self:
         return type(self)(OrderedDict(list(self._modules.items())[part]))
 
+    def __iter__(self) -> Iterator[Module]:
+        return iter(self._modules.values())
+
     def forward(self, input: Any) -> Any:
-        for module in self._modules.values():
+        for module in self:
             if module is None:
                 raise TypeError("Sequential: cannot call None; use nn.Identity() to do nothing")
             input = module(input)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
+import inspect
 import textwrap
-from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, ClassVar, Self, TypeVar
 
 from retape._core.diagnosis import explain
-from retape._core.hooks import RemovableHandle
+from retape._core.hooks import RemovableHandle, add_hook, changed_arguments
 from retape._core.observed import Observed, report_use
 from retape._core.origins import is_retape
 from retape._core.state import no_grad, state
@@ -16,20 +17,24 @@ from retape._core.tensor import Tensor
 from retape._devices import dtypes
 from retape._devices.device import DeviceLike
 from retape._functions import conversion
-from retape.nn._loading import IncompatibleKeys, load
-from retape.nn.parameter import Parameter
+from retape.nn import _state_dict
+from retape.nn._state_dict import IncompatibleKeys, State
+from retape.nn.parameter import Buffer, Parameter
 
 _T = TypeVar("_T")
-_Hooks = dict[RemovableHandle, tuple[Callable[..., Any], bool]]  # whether each takes kwargs
+_Hook = Callable[..., Any]
+_Hooks = dict[RemovableHandle, _Hook]
 _TABLES = ("_parameters", "_buffers", "_modules")
+_HOOK_TABLES = ("_forward_pre_hooks", "_forward_hooks", *_state_dict.HOOK_TABLES)
 
 
-def _add_hook(hooks: _Hooks, hook: Any, prepend: bool, with_kwargs: bool) -> RemovableHandle:
-    earlier, entry = list(hooks), (hook, bool(with_kwargs))
-    handle = RemovableHandle(hooks, entry)  # type: ignore[arg-type]
-    for other in earlier if prepend else ():
-        hooks[other] = hooks.pop(other)
-    return handle
+class _WithKwargs(functools.partial[Any]):
+    """A forward hook that also takes the call's keyword arguments."""
+
+
+def _new_attributes() -> dict[str, Any]:
+    tables: dict[str, Any] = {table: {} for table in (*_TABLES, *_HOOK_TABLES)}
+    return {**tables, "training": True, "_non_persistent_buffers_set": set()}
 
 
 def _joined(prefix: str, name: str) -> str:
@@ -44,6 +49,54 @@ def _distinct(named: Iterable[tuple[str, _T]]) -> Iterator[tuple[str, _T]]:
             yield name, value
 
 
+def _named_tensors(module: Module, table: str, *options: Any) -> Iterator[tuple[str, Any]]:
+    return module._named_members(lambda owner: getattr(owner, table).items(), *options)
+
+
+def _check_member(module: Module, table: str, kind: type, name: str, value: object) -> None:
+    owner = type(module).__name__
+    if table not in vars(module):
+        raise AttributeError(f"{owner}: call super().__init__() before assigning {name!r}")
+    if value is not None and not isinstance(value, kind):
+        raise TypeError(
+            f"{owner}: cannot assign {type(value).__name__} as {name!r}; "
+            f"assign a {kind.__name__} or None"
+        )
+
+
+def _register(module: Module, table: str, kind: type, name: str, value: object) -> None:
+    _check_member(module, table, kind, name, value)
+    owner, members = type(module).__name__, vars(module)[table]
+    if not isinstance(name, str):
+        raise TypeError(f"{owner}: a member's name must be a string, not {name!r}")
+    if not name or "." in name:
+        raise KeyError(f"{owner}: a member's name cannot be empty or hold '.', got {name!r}")
+    if name not in members and hasattr(module, name):
+        raise KeyError(f"{owner}: attribute {name!r} already exists; choose another name")
+    members[name] = value
+
+
+def _make_way(module: Module, table: str, kind: type, name: str, value: object) -> None:
+    """Take `name` away from every other kind of attribute, for a value that `table` accepts."""
+    _check_member(module, table, kind, name, value)
+    attributes = vars(module)
+    for holder in attributes, *(attributes[other] for other in _TABLES if other != table):
+        holder.pop(name, None)
+    module._non_persistent_buffers_set.discard(name)
+
+
+def _assign_buffer(module: Module, name: str, value: Any) -> None:
+    _check_member(module, "_buffers", Tensor, name, value)
+    unsaved = module._non_persistent_buffers_set
+    persistent = value.persistent if isinstance(value, Buffer) else name not in unsaved
+    register = module.register_buffer
+    overridden = getattr(register, "__func__", None) is not Module.register_buffer
+    if overridden and persistent and "persistent" not in inspect.signature(register).parameters:
+        register(name, value)
+    else:
+        register(name, value, persistent)
+
+
 class Module(Observed):
     """A function with state. Subclasses assign parameters and modules, and define `forward`."""
 
@@ -54,14 +107,33 @@ class Module(Observed):
     _non_persistent_buffers_set: set[str]
     _forward_pre_hooks: _Hooks
     _forward_hooks: _Hooks
+    _state_dict_pre_hooks: _Hooks
+    _state_dict_hooks: _Hooks
+    _load_state_dict_pre_hooks: _Hooks
+    _load_state_dict_post_hooks: _Hooks
 
+    call_super_init = False  # whether `__init__` goes on to the next base class's
+    _version = 1  # of the state's layout; `_load_from_state_dict` is told the one that was saved
+    _optional_state: ClassVar[tuple[str, ...]] = ()  # what an earlier version may lack
     _printed_attributes: ClassVar[tuple[str, ...]] = ()
-    _optional_state: ClassVar[tuple[str, ...]] = ()  # what a checkpoint may leave out
-    _unwatched = ("_non_persistent_buffers_set",)  # a trace depends on every other attribute
+    # A trace depends on every other attribute.
+    _unwatched = ("_non_persistent_buffers_set", *_state_dict.HOOK_TABLES)
 
-    def __init__(self) -> None:
-        tables: dict[str, Any] = {t: {} for t in (*_TABLES, "_forward_pre_hooks", "_forward_hooks")}
-        vars(self).update(tables, training=True, _non_persistent_buffers_set=set())
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        vars(self).update(_new_attributes())
+        if self.call_super_init:
+            super().__init__(*args, **kwargs)
+        elif args or kwargs:
+            raise TypeError(
+                f"{type(self).__name__}: Module.__init__ takes no arguments, but got "
+                f"{[*args, *kwargs]}; leave them out"
+            )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(_new_attributes() | vars(self) | state)
 
     # Calling
 
@@ -80,14 +152,16 @@ class Module(Observed):
                 if is_retape(type(self).__module__):  # others' annotations may be loose
                     explain(error, type(self).__name__, self.forward, args, kwargs)
                 raise
-        for hook, with_kwargs in list(self._forward_pre_hooks.values()):
-            if with_kwargs:
-                args, kwargs = hook(self, args, kwargs) or (args, kwargs)
+        for hook in list(self._forward_pre_hooks.values()):
+            if isinstance(hook, _WithKwargs):
+                if (changed := hook(self, args, kwargs)) is not None:
+                    args, kwargs = changed_arguments("forward", changed)
             elif (changed := hook(self, args)) is not None:
                 args = changed if isinstance(changed, tuple) else (changed,)
         output = self.forward(*args, **kwargs)
-        for hook, with_kwargs in list(self._forward_hooks.values()):
-            if (changed := hook(self, args, *[kwargs] * with_kwargs, output)) is not None:
+        for hook in list(self._forward_hooks.values()):
+            inputs = (args, kwargs) if isinstance(hook, _WithKwargs) else (args,)
+            if (changed := hook(self, *inputs, output)) is not None:
                 output = changed
         return output
 
@@ -98,49 +172,41 @@ class Module(Observed):
 
         `with_kwargs`, it takes those too, and may return both.
         """
-        return _add_hook(self._forward_pre_hooks, hook, prepend, with_kwargs)
+        return add_hook(
+            self._forward_pre_hooks, _WithKwargs(hook) if with_kwargs else hook, prepend
+        )
 
     def register_forward_hook(
         self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
     ) -> RemovableHandle:
         """Call `hook(module, args, [kwargs,] output)` after `forward`; it may return an output."""
-        return _add_hook(self._forward_hooks, hook, prepend, with_kwargs)
+        return add_hook(self._forward_hooks, _WithKwargs(hook) if with_kwargs else hook, prepend)
 
     # Members
 
     def register_parameter(self, name: str, param: Parameter | None) -> None:
         """Add a parameter; None reserves the name."""
-        self._register("_parameters", Parameter, name, param)
+        if isinstance(param, Parameter) and not param.is_leaf:
+            raise ValueError(
+                f"{type(self).__name__}: cannot assign a non-leaf tensor as {name!r}; compute it "
+                "in forward, or make a new Parameter of it"
+            )
+        _register(self, "_parameters", Parameter, name, param)
 
     def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
         """Add a tensor that moves with the module, and is saved with it if `persistent`."""
-        self._register("_buffers", Tensor, name, tensor)
+        _register(self, "_buffers", Tensor, name, tensor)
         self._non_persistent_buffers_set.discard(name)
         if not persistent:
             self._non_persistent_buffers_set.add(name)
 
     def add_module(self, name: str, module: Module | None) -> None:
         """Add a child module."""
-        self._register("_modules", Module, name, module)
+        _register(self, "_modules", Module, name, module)
 
-    register_module = add_module
-
-    def _register(self, table: str, kind: type, name: str, value: Any) -> None:
-        owner = type(self).__name__
-        if table not in vars(self):
-            raise AttributeError(f"{owner}: call super().__init__() before assigning {name!r}")
-        if not isinstance(name, str):
-            raise TypeError(f"{owner}: a member's name must be a string, not {name!r}")
-        if not name or "." in name:
-            raise KeyError(f"{owner}: a member's name cannot be empty or hold '.', got {name!r}")
-        if name not in vars(self)[table] and hasattr(self, name):
-            raise KeyError(f"{owner}: attribute {name!r} already exists; choose another name")
-        if value is not None and not isinstance(value, kind):
-            raise TypeError(
-                f"{owner}: cannot assign {type(value).__name__} as {name!r}; "
-                f"assign a {kind.__name__} or None"
-            )
-        vars(self)[table][name] = value
+    def register_module(self, name: str, module: Module | None) -> None:
+        """Another name for `add_module`."""
+        self.add_module(name, module)
 
     def __getattr__(self, name: str) -> Any:
         attributes = self.__dict__
@@ -157,24 +223,21 @@ class Module(Observed):
     def __setattr__(self, name: str, value: Any) -> None:
         attributes = vars(self)
         if isinstance(value, Parameter) or name in attributes.get("_parameters", ()):
-            table, kind = "_parameters", Parameter
+            _make_way(self, "_parameters", Parameter, name, value)
+            self.register_parameter(name, value)
         elif isinstance(value, Module) or name in attributes.get("_modules", ()):
-            table, kind = "_modules", Module  # type: ignore[assignment]
-        elif name in attributes.get("_buffers", ()):
-            table, kind = "_buffers", Tensor  # type: ignore[assignment]
+            _make_way(self, "_modules", Module, name, value)
+            self._modules[name] = value  # unchecked: `hasattr` may run a subclass's forwarding
+        elif isinstance(value, Buffer) or name in attributes.get("_buffers", ()):
+            _assign_buffer(self, name, value)
         else:
             super().__setattr__(name, value)
-            return
-        attributes.pop(name, None)
-        for other in _TABLES:
-            if other != table:
-                attributes.get(other, {}).pop(name, None)
-        self._register(table, kind, name, value)
 
     def __delattr__(self, name: str) -> None:
         for table in _TABLES:
-            if name in vars(self)[table]:
+            if name in vars(self).get(table, ()):
                 del vars(self)[table][name]
+                self._non_persistent_buffers_set.discard(name)
                 return
         super().__delattr__(name)
 
@@ -200,15 +263,21 @@ class Module(Observed):
             if child is not None:
                 yield from child.named_modules(memo, _joined(prefix, name), remove_duplicate)
 
-    def _named_tensors(
-        self, table: str, prefix: str, recurse: bool, remove_duplicate: bool
+    def _named_members(
+        self,
+        get_members_fn: Callable[[Module], Iterable[tuple[str, Any]]],
+        prefix: str = "",
+        recurse: bool = True,
+        remove_duplicate: bool = True,
     ) -> Iterator[tuple[str, Any]]:
-        owners = self.named_modules(None, prefix, remove_duplicate) if recurse else [(prefix, self)]
+        owners: Iterable[tuple[str, Module]] = [(prefix, self)]
+        if recurse:
+            owners = self.named_modules(prefix=prefix, remove_duplicate=remove_duplicate)
         named = (
-            (_joined(path, name), tensor)
+            (_joined(path, name), member)
             for path, module in owners
-            for name, tensor in getattr(module, table).items()
-            if tensor is not None
+            for name, member in get_members_fn(module)
+            if member is not None
         )
         return _distinct(named) if remove_duplicate else named
 
@@ -216,19 +285,19 @@ class Module(Observed):
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Parameter]]:
         """The parameters with their dotted names. A tied one comes once, under its first name."""
-        return self._named_tensors("_parameters", prefix, recurse, remove_duplicate)
+        return _named_tensors(self, "_parameters", prefix, recurse, remove_duplicate)
 
     def named_buffers(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Tensor]]:
         """The buffers with their dotted names."""
-        return self._named_tensors("_buffers", prefix, recurse, remove_duplicate)
+        return _named_tensors(self, "_buffers", prefix, recurse, remove_duplicate)
 
     def children(self) -> Iterator[Module]:
         return (module for _, module in self.named_children())
 
-    def modules(self) -> Iterator[Module]:
-        return (module for _, module in self.named_modules())
+    def modules(self, remove_duplicate: bool = True) -> Iterator[Module]:
+        return (module for _, module in self.named_modules(remove_duplicate=remove_duplicate))
 
     def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
         return (parameter for _, parameter in self.named_parameters(recurse=recurse))
@@ -244,51 +313,104 @@ class Module(Observed):
                 raise AttributeError(f"get_submodule: {name!r} in {target!r} is not a Module")
         return module
 
+    def set_submodule(self, target: str, module: Module, strict: bool = False) -> None:
+        """Put `module` at this dotted name. If `strict`, it must replace another."""
+        if not target or not isinstance(module, Module):
+            raise ValueError(
+                f"set_submodule: expected a name and a Module, got {target!r} and "
+                f"{type(module).__name__}"
+            )
+        path, _, name = target.rpartition(".")
+        if hasattr(parent := self.get_submodule(path), name) or strict:
+            self.get_submodule(target)  # raises unless there is a module to replace
+        setattr(parent, name, module)
+
     def get_parameter(self, target: str) -> Parameter:
         """The parameter with this dotted name."""
-        return self._member("_parameters", target)  # type: ignore[no-any-return]
+        path, _, name = target.rpartition(".")
+        if not isinstance(found := getattr(owner := self.get_submodule(path), name), Parameter):
+            raise AttributeError(f"get_parameter: {target!r} is not among {[*owner._parameters]}")
+        return found
 
     def get_buffer(self, target: str) -> Tensor:
         """The buffer with this dotted name."""
-        return self._member("_buffers", target)  # type: ignore[no-any-return]
-
-    def _member(self, table: str, target: str) -> Any:
         path, _, name = target.rpartition(".")
-        if name not in (members := getattr(self.get_submodule(path), table)):
-            raise AttributeError(f"get{table[:-1]}: {target!r} is not among {list(members)}")
-        return members[name]
+        if name not in (owner := self.get_submodule(path))._buffers:
+            raise AttributeError(f"get_buffer: {target!r} is not among {[*owner._buffers]}")
+        return getattr(owner, name)  # type: ignore[no-any-return]
 
     # Saving and loading
 
     def state_dict(
-        self,
-        *,
-        destination: dict[str, Tensor] | None = None,
-        prefix: str = "",
-        keep_vars: bool = False,
-    ) -> dict[str, Tensor]:
-        """The parameters and persistent buffers by dotted name, sharing this module's memory."""
-        found = OrderedDict() if destination is None else destination
-        for name, tensor in (*self._parameters.items(), *self._buffers.items()):
-            unsaved = name in self._buffers and name in self._non_persistent_buffers_set
-            if tensor is not None and not unsaved:
-                found[prefix + name] = tensor if keep_vars else tensor.detach()
-        for name, child in self._modules.items():
-            if child is not None:
-                child.state_dict(destination=found, prefix=f"{prefix}{name}.", keep_vars=keep_vars)
-        return found
+        self, destination: State | None = None, prefix: str = "", keep_vars: bool = False
+    ) -> State:
+        """The parameters, persistent buffers and extra state by dotted name.
+
+        The tensors share this module's memory. The dict's `_metadata` has each module's version.
+        """
+        return _state_dict.save(self, destination, prefix, keep_vars)
 
     def load_state_dict(
-        self, state_dict: Mapping[str, Tensor], strict: bool = True
+        self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
     ) -> IncompatibleKeys:
-        """Copy values into the parameters and buffers. Nothing changes if there is an error."""
-        optional = {
-            _joined(path, name)
-            for path, module in self.named_modules(remove_duplicate=False)
-            for name in module._optional_state
-        }
-        owner, own = type(self).__name__, Module.state_dict(self)
-        return load(owner, own, state_dict, optional=optional, strict=strict)
+        """Copy values into the parameters and buffers or, if `assign`, put them in their place.
+
+        A wrong key or shape changes nothing, unless a hook or an override takes part in loading.
+        """
+        return _state_dict.load(self, state_dict, strict, assign)
+
+    def get_extra_state(self) -> Any:
+        """Override this and `set_extra_state` to save more than parameters and buffers."""
+        raise NotImplementedError(f"{type(self).__name__} has no get_extra_state; define one")
+
+    def set_extra_state(self, state: Any) -> None:
+        """Override this to take back what `get_extra_state` gave."""
+        raise NotImplementedError(f"{type(self).__name__} has no set_extra_state; define one")
+
+    def _save_to_state_dict(self, destination: State, prefix: str, keep_vars: bool) -> None:
+        """Save this module's own state, and not its children's."""
+        _state_dict.save_own(self, destination, prefix, keep_vars)
+
+    def _load_from_state_dict(
+        self,
+        state_dict: State,
+        prefix: str,
+        local_metadata: dict[str, Any],
+        strict: bool,
+        missing_keys: list[str],
+        unexpected_keys: list[str],
+        error_msgs: list[str],
+    ) -> None:
+        """Load this module's own state, and add what does not fit to the three lists."""
+        problems = missing_keys, unexpected_keys, error_msgs
+        request = _state_dict.Request(state_dict, prefix, local_metadata, strict, *problems)
+        _state_dict.load_own(self, request)
+
+    def register_state_dict_pre_hook(self, hook: _Hook) -> RemovableHandle:
+        """Call `hook(module, prefix, keep_vars)` before this module is saved."""
+        return add_hook(self._state_dict_pre_hooks, hook)
+
+    def register_state_dict_post_hook(self, hook: _Hook) -> RemovableHandle:
+        """Let `hook(module, state_dict, prefix, local_metadata)` edit what was saved, in place."""
+        return self._register_state_dict_hook(functools.partial(_state_dict.call_in_place, hook))
+
+    def _register_state_dict_hook(self, hook: _Hook) -> RemovableHandle:
+        """The same, for a hook that may return another dict."""
+        return add_hook(self._state_dict_hooks, hook)
+
+    def register_load_state_dict_pre_hook(self, hook: _Hook) -> RemovableHandle:
+        """Call `hook` with the module and the arguments of `_load_from_state_dict`, before that."""
+        return self._register_load_state_dict_pre_hook(hook, with_module=True)
+
+    def _register_load_state_dict_pre_hook(
+        self, hook: _Hook, with_module: bool = False
+    ) -> RemovableHandle:
+        bound = functools.partial(hook, self) if with_module else hook
+        return add_hook(self._load_state_dict_pre_hooks, bound)
+
+    def register_load_state_dict_post_hook(self, hook: _Hook) -> RemovableHandle:
+        """Call `hook(module, incompatible_keys)` after loading; it may edit those in place."""
+        return add_hook(self._load_state_dict_post_hooks, hook)
 
     # Changing the whole tree
 
@@ -297,6 +419,20 @@ class Module(Observed):
         for child in self.children():
             child.apply(fn)
         fn(self)
+        return self
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """Replace each tensor by `fn` of it. Every move and cast comes through here."""
+        for child in self.children() if recurse else ():
+            child._apply(fn)
+        for parameter in self._parameters.values():
+            for x in () if parameter is None else (parameter, parameter.grad):
+                with no_grad():
+                    if x is not None and (converted := fn(x)) is not x:
+                        x.data = converted
+        for name, buffer in self._buffers.items():
+            if buffer is not None:
+                self._buffers[name] = fn(buffer)
         return self
 
     def train(self, mode: bool = True) -> Self:
@@ -336,6 +472,7 @@ class Module(Observed):
         if kind is not None and not kind.is_floating_point:
             raise TypeError(f"to: a module takes only floating-point dtypes, not {kind}")
 
+        @functools.cache  # a buffer that several modules share stays shared
         def converted(x: Tensor) -> Tensor:
             return conversion.to(
                 x,
@@ -344,36 +481,36 @@ class Module(Observed):
                 memory_format=memory_format if x.ndim in (4, 5) else conversion.preserve_format,
             )
 
-        with no_grad():
-            for parameter in self.parameters():
-                parameter.data = converted(parameter)
-                if parameter.grad is not None:
-                    parameter.grad = converted(parameter.grad)
-        buffers = {buffer: converted(buffer) for buffer in self.buffers()}
-        for module in self.modules():
-            for name, buffer in module._buffers.items():
-                module._buffers[name] = None if buffer is None else buffers[buffer]
-        return self
+        return self._apply(converted)
+
+    # These do not call `self.to`, which a subclass may have written in terms of them.
 
     def cpu(self) -> Self:
-        return self.to("cpu")
+        return Module.to(self, "cpu")
 
     def cuda(self, device: DeviceLike | None = None) -> Self:
-        return self.to("cuda" if device is None else device)
+        return Module.to(self, "cuda" if device is None else device)
 
     def float(self) -> Self:
-        return self.to(dtypes.float32)
+        return Module.to(self, dtypes.float32)
 
     def double(self) -> Self:
-        return self.to(dtypes.float64)
+        return Module.to(self, dtypes.float64)
 
     def half(self) -> Self:
-        return self.to(dtypes.float16)
+        return Module.to(self, dtypes.float16)
 
     def bfloat16(self) -> Self:
-        return self.to(dtypes.bfloat16)
+        return Module.to(self, dtypes.bfloat16)
+
+    def type(self, dst_type: dtypes.dtype | str) -> Self:
+        """Cast every tensor, even the integer ones."""
+        return self._apply(functools.cache(lambda x: x.type(dst_type)))
 
     # Printing
+
+    def _get_name(self) -> str:
+        return type(self).__name__
 
     def extra_repr(self) -> str:
         """The settings that `repr` shows between the parentheses."""
@@ -385,7 +522,7 @@ class Module(Observed):
     def __repr__(self) -> str:
         lines = self.extra_repr().splitlines()
         if not self._modules and len(lines) <= 1:
-            return f"{type(self).__name__}({''.join(lines)})"
+            return f"{self._get_name()}({''.join(lines)})"
         lines += self._child_lines()
         body = textwrap.indent("\n".join(lines), "  ")
-        return f"{type(self).__name__}(\n{body}\n)"
+        return f"{self._get_name()}(\n{body}\n)"

@@ -46,6 +46,7 @@ class _ChannelNorm(_Norm):
 
     _ranks: ClassVar[tuple[int, ...]]
     _printed_attributes = ("eps", "momentum", "affine")
+    _version = 2
     _optional_state = ("num_batches_tracked",)
     running_mean: Tensor | None
     running_var: Tensor | None
@@ -87,7 +88,7 @@ class _ChannelNorm(_Norm):
         self.reset_running_stats()
         super().reset_parameters()
 
-    def _check_rank(self, input: Tensor) -> None:
+    def _check_input_dim(self, input: Tensor) -> None:
         if input.ndim not in self._ranks:
             expected = " or ".join(f"{rank}D" for rank in self._ranks)
             raise ValueError(
@@ -102,7 +103,7 @@ class _ChannelNorm(_Norm):
 
 class _BatchNorm(_ChannelNorm):
     def forward(self, input: Tensor) -> Tensor:
-        self._check_rank(input)
+        self._check_input_dim(input)
         mean, var, count = self.running_mean, self.running_var, self.num_batches_tracked
         momentum: float | Tensor = self.momentum or 0.0
         if self.training and not self.track_running_stats:
@@ -152,7 +153,7 @@ class _InstanceNorm(_ChannelNorm):
         super().__init__(num_features, *options, device, dtype, bias=bias)
 
     def forward(self, input: Tensor) -> Tensor:
-        self._check_rank(input)
+        self._check_input_dim(input)
         batch = input.unsqueeze(0) if input.ndim == self._ranks[0] else input
         if batch.shape[1] != self.num_features:
             problem = (

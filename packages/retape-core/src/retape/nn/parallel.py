@@ -61,8 +61,8 @@ class DistributedDataParallel(Module):
             self._broadcast([*module.parameters(), *buffers], "initial state")
         listeners[next(_serials)] = self
 
-    def __setstate__(self, attributes: dict[str, Any]) -> None:
-        vars(self).update(attributes)
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
         listeners[next(_serials)] = self
 
     def forward(self, *inputs: Any, **kwargs: Any) -> Any:

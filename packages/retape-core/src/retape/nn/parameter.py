@@ -1,4 +1,4 @@
-"""The tensors that a module learns."""
+"""The tensors that a module registers when they are assigned to it."""
 
 from __future__ import annotations
 
@@ -24,3 +24,20 @@ class Parameter(Tensor):
 
     def __repr__(self) -> str:
         return f"Parameter containing:\n{super().__repr__()}"
+
+
+class Buffer(Tensor):
+    """A tensor that shares the memory of `data`, and that a module registers as a buffer."""
+
+    persistent = True
+
+    def __new__(cls, data: Tensor | None = None, *, persistent: bool = True) -> Self:
+        data = retape.empty(0) if data is None else data
+        check_tensors(cls.__name__, data)
+        self = super().__new__(cls)
+        self.data = data
+        return self.requires_grad_(data.requires_grad)
+
+    def __init__(self, data: Tensor | None = None, *, persistent: bool = True) -> None:
+        if not persistent:  # a trace pins any tensor that has attributes of its own
+            self.persistent = False
