@@ -129,9 +129,9 @@ def test_a_user_who_may_not_chown_saves_and_is_told(path, monkeypatch, member):
     os.chown(path, 1234, 2345)
     path.chmod(0o664)
     monkeypatch.setattr(os, "chown", restricted)
-    with pytest.warns(UserWarning, match="from user and group 1234:2345 to 0:"):
+    with pytest.warns(UserWarning, match="from user and group 1234:2345 to 0:") as caught:
         retape.save("new", path)
-    assert retape.load(path) == "new"
+    assert retape.load(path) == "new" and caught[0].filename == __file__
     assert access(path) == ((0, 2345, 0o664) if member else (0, os.getgid(), 0o644))
 
 

@@ -9,7 +9,7 @@ import shutil
 import stat
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import IO
 
@@ -18,21 +18,22 @@ from retape._core.origins import warn
 _DRAFT, _ABANDONED_AFTER = ".retape-partial-", 3600  # seconds
 
 
-@contextlib.contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
-    """A draft that takes the place of `path` once it is whole and on the disk."""
+def replace(path: str | os.PathLike[str], write: Callable[[IO[bytes]], None]) -> None:
+    """Have `write` fill a draft, which takes the place of `path` once it is on the disk."""
     target = Path(os.path.realpath(path))  # a link keeps pointing at the checkpoint
     try:
-        if target.exists() and not os.access(target, os.W_OK):
+        old = target.stat() if target.exists() else None
+        if old and not os.access(target, os.W_OK):
             raise OSError(errno.EACCES, os.strerror(errno.EACCES))
         _remove_abandoned_drafts(target.parent)
         with tempfile.TemporaryDirectory(prefix=_DRAFT, dir=target.parent) as folder:
             with open(draft := Path(folder, "draft"), "wb") as stream:
-                yield stream
+                write(stream)
                 stream.flush()
-                with contextlib.suppress(FileNotFoundError):
-                    _inherit_access(target, draft)
+                if old:
+                    _inherit_access(target, old, draft)
                 os.fsync(stream.fileno())
+            new = draft.stat()
             draft.replace(target)
     except OSError as error:
         remedy = (
@@ -42,25 +43,23 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
         raise OSError(error.errno, message) from None
     with contextlib.suppress(OSError):  # some file systems cannot do this for a folder
         _flush_folder(target.parent)
+    if old and (new.st_uid, new.st_gid) != (old.st_uid, old.st_gid):
+        warn(
+            f"save: {str(target)!r} has passed from user and group {old.st_uid}:{old.st_gid} to "
+            f"{new.st_uid}:{new.st_gid}, since this user may not give files away; chown it back"
+        )
 
 
-def _inherit_access(target: Path, draft: Path) -> None:
+def _inherit_access(target: Path, old: os.stat_result, draft: Path) -> None:
     """Give the draft the target's mode, access control list, group and owner."""
-    old = target.stat()
-    shutil.copystat(target, draft)
+    with contextlib.suppress(FileNotFoundError):  # it may have been deleted meanwhile
+        shutil.copystat(target, draft)
     os.utime(draft)
     for owner, group in (-1, old.st_gid), (old.st_uid, -1):  # a member may set the group alone
         with contextlib.suppress(OSError):
             os.chown(draft, owner, group)
-    new = draft.stat()
-    if new.st_gid != old.st_gid:  # the new group gets no more than everyone had
+    if draft.stat().st_gid != old.st_gid:  # the new group gets no more than everyone had
         draft.chmod(old.st_mode & ~stat.S_IRWXG | (old.st_mode & stat.S_IRWXO) << 3)
-    if (new.st_uid, new.st_gid) != (old.st_uid, old.st_gid):
-        warn(
-            f"save: {str(target)!r} passes from user and group {old.st_uid}:{old.st_gid} to "
-            f"{new.st_uid}:{new.st_gid}, since this user may not give files away; have its owner "
-            "save it, or chown it"
-        )
 
 
 def _flush_folder(folder: Path) -> None:

@@ -113,17 +113,20 @@ def write(file: Any, sources: Sources, document: str) -> None:
     # The widest types come first, so that every entry is aligned.
     sources = dict(sorted(sources.items(), key=lambda item: -item[0].stored_as.itemsize))
     blank = _header(sources, document, "0" * 8)
+
+    def write_draft(draft: IO[bytes]) -> None:
+        draft.write(blank)
+        checksum = _write_values(draft.write, sources, document)
+        draft.seek(0)
+        draft.write(_header(sources, document, checksum))
+
     if not is_path("save", file, "write"):
         _write_in_order(file, sources, document)
     elif os.path.exists(file) and not os.path.isfile(file):  # a device or a pipe must stay one
         with open(file, "wb") as stream:
             _write_in_order(stream, sources, document)
     else:
-        with atomic.replacing(file) as draft:
-            draft.write(blank)
-            checksum = _write_values(draft.write, sources, document)
-            draft.seek(0)
-            draft.write(_header(sources, document, checksum))
+        atomic.replace(file, write_draft)
 
 
 def _header(sources: Sources, document: str, checksum: str) -> bytes:
