@@ -12,7 +12,7 @@ DTYPES = ("bool", "uint8", "int32", "int64", "float16", "bfloat16", "float32", "
 
 
 def version_1():
-    """The contents of the files of versions 1 and 2, with every tag. None may ever change."""
+    """The contents of version-1.safetensors, which has every tag. Neither may ever change."""
     weight = retape.nn.Parameter(retape.tensor([[1.5, -0.0], [float("inf"), float("nan")]]))
     images = retape.tensor(np.arange(24, dtype=np.uint8).reshape(1, 2, 4, 3)).permute(0, 3, 1, 2)
     return {
@@ -30,6 +30,13 @@ def version_1():
     }
 
 
+def version_2():
+    """The contents of version-2.safetensors, likewise."""
+    state = version_1()
+    state["model"]._metadata = OrderedDict({"": {"version": 1}, "norm": {"version": 2}})
+    return state
+
+
 def exactly(x):
     """Equal for two states only if their types, orders, layouts and bits are."""
     if isinstance(x, retape.Tensor):
@@ -38,5 +45,6 @@ def exactly(x):
     if isinstance(x, np.ndarray | np.generic):
         return type(x), x.dtype, x.shape, x.tobytes()
     if isinstance(x, dict):
-        return type(x), getattr(x, "default_factory", None), exactly(list(x.items()))
+        attributes = getattr(x, "default_factory", None), getattr(x, "_metadata", None)
+        return type(x), attributes, exactly(list(x.items()))
     return type(x), list(map(exactly, x)) if isinstance(x, list | tuple) else repr(x)
