@@ -53,7 +53,14 @@ class Cuts(NamedTuple):
 def over(shape: Shape, dims: Shape) -> Over:
     sizes = tuple(size if dim in dims else 1 for dim, size in enumerate(shape))
     position = Buffer(POSITION, sizes, layout.dense_strides(sizes), dtypes.int64)
-    return Over(math.prod(sizes), element(position, len(shape), dims))
+
+    def first_of(x: Scalar) -> Scalar:
+        source = x._detail
+        if isinstance(source, Buffer):  # a shape rule has only a spec, and reads nothing
+            source = source.strided(_collapsed(shape, dims), source.expand(shape).strides)
+        return Scalar("input", x.dtype, detail=source, varies=False)
+
+    return Over(math.prod(sizes), element(position, len(shape), dims), first_of)
 
 
 def element(source: Any, rank: int, dims: Shape) -> Scalar:

@@ -188,8 +188,23 @@ class Over:
     `size` is how many elements they hold, and `position` numbers those in row-major order.
     """
 
-    def __init__(self, size: int, position: Scalar) -> None:
-        self.size, self.position = size, position
+    def __init__(self, size: int, position: Scalar, first_of: Callable[[Scalar], Scalar]) -> None:
+        self.size, self.position, self._first_of = size, position, first_of
+
+    def first(self, x: Scalar) -> Scalar:
+        """`x` at position 0, or 0 if there is none. It takes no sweep, and counts as a constant."""
+        if not self.size:
+            return Scalar.of(0, x.dtype)
+        made: dict[Scalar, Scalar] = {}
+        for node in topological((x,), {n for n in topological((x,)) if not n._varies}):
+            if not node._varies:
+                made[node] = node
+            elif node._op == "input":
+                made[node] = self._first_of(node)
+            else:
+                args = tuple(made[arg] for arg in node._args)
+                made[node] = Scalar(node._op, node.dtype, args, node._detail)
+        return detach(made[x])
 
     def reduce(
         self, x: Scalar, *, start: Number, combine: Callable[[Scalar, Scalar], Scalar]
