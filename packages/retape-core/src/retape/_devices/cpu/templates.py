@@ -126,7 +126,8 @@ class _Generator:
         self.vectors = Vectors(self.builder, kernel.lanes, faults[0] if faults else None)
         self.vector_axis = -1 if kernel.along_rows else len(self.kept) - 1
         # Masks cost almost nothing with AVX-512, so a long body is not worth compiling twice.
-        long = len(self.program.instructions) > 24 or (self.reduced and not kernel.along_rows)
+        body = [x for x in self.program.instructions if x.varies or not self.reduced]
+        long = len(body) > 24 or (self.reduced and not kernel.along_rows)
         self.peel = not (long and target.VECTOR_BYTES == 64)
 
     def emit(self) -> str:
