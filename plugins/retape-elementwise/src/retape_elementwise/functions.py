@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, overload
-
-import numpy as np
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+from typing import Any, NamedTuple, overload
 
 import retape
 from retape import Tensor, plugin
 from retape.plugin import Op, TensorOrNumber, check_tensors, export, in_place, promote
 from retape_elementwise import ops
+from retape_elementwise.ranges import promote_or_refuse, widened
 
-_Call = tuple[Op, Sequence[Tensor | None], dict[str, Any]]
 _SMALL_POWERS = range(-4, 9)
 _REFUSED = {
     **dict.fromkeys((ops.sub, ops.neg, ops.remainder, ops.floor_divide), (retape.bool,)),
@@ -21,14 +20,29 @@ _REFUSED = {
         (retape.float32, retape.float64),
     ),
 }
+_PREDICATES = {
+    *(ops.eq, ops.ne, ops.lt, ops.le, ops.gt, ops.ge),
+    *(ops.logical_and, ops.logical_or, ops.logical_xor),
+}
+_MODULAR = {ops.mul, ops.bitwise_and, ops.bitwise_or, ops.bitwise_xor}
+
+
+class _Call(NamedTuple):
+    """An op with its arguments. If they were widened, its result is cast back to `dtype`."""
+
+    op: Op
+    operands: Sequence[Tensor | None]
+    attributes: Mapping[str, Any] = MappingProxyType({})
+    dtype: retape.dtype | None = None
 
 
 def _run(call: _Call) -> Tensor:
-    return call[0](*call[1], **call[2])
+    result: Tensor = call.op(*call.operands, **call.attributes)
+    return result if call.dtype in (None, result.dtype) else result.to(call.dtype)
 
 
 def _write(target: Tensor, call: _Call) -> Tensor:
-    in_place(call[0], target, *call[1], **call[2])
+    in_place(call.op, target, *call.operands, **call.attributes)
     return target
 
 
@@ -52,7 +66,7 @@ def _unary(op: Op, *aliases: str, floating: bool = False) -> tuple[Any, Any]:
         return op(*_operands(op, (_tensor(op.name, input),), floating))
 
     def method(input: Tensor) -> Tensor:
-        return _write(input, (op, _operands(op, (_tensor(op.name, input),), floating), {}))
+        return _write(input, _Call(op, _operands(op, (_tensor(op.name, input),), floating)))
 
     homes = ["Tensor"] if op in (ops.bitwise_not, ops.logical_not) else ["Tensor", "retape"]
     return (
@@ -61,27 +75,25 @@ def _unary(op: Op, *aliases: str, floating: bool = False) -> tuple[Any, Any]:
     )
 
 
+def _pairwise(op: Op, values: Sequence[Any], operands: Sequence[Tensor]) -> _Call:
+    dtype = None if op in _PREDICATES else operands[0].dtype
+    return _Call(op, widened(op.name, values, operands), dtype=dtype)
+
+
 def _binary(op: Op, *, floating: bool = False) -> tuple[Any, Any]:
     def function(input: TensorOrNumber, other: TensorOrNumber) -> Tensor:
-        return op(*_operands(op, (input, other), floating))
+        operands = _operands(op, (input, other), floating)
+        return op(*operands) if op in _MODULAR else _run(_pairwise(op, (input, other), operands))
 
     def method(self: Tensor, other: TensorOrNumber) -> Tensor:
-        return _write(self, (op, _operands(op, (self, other), floating), {}))
+        operands = _operands(op, (self, other), floating)
+        call = _Call(op, operands) if op in _MODULAR else _pairwise(op, (self, other), operands)
+        return _write(self, call)
 
     return (
         _named(function, op.name, f"`{op.name}` of each pair of elements.", "retape", "Tensor"),
         _named(method, f"{op.name}_", f"`{op.name}`, in place.", "Tensor"),
     )
-
-
-def _unwrapped(name: str, *values: Any) -> Sequence[Tensor]:
-    """`promote`, for numbers that would change their meaning if they wrapped around."""
-    operands = promote(name, *values)
-    if not (kind := operands[0].dtype).is_floating_point:
-        for value in values:
-            if isinstance(value, int | np.integer):
-                plugin.number(name, value, stored_as=kind)
-    return operands
 
 
 def _tensor(name: str, x: Tensor) -> Tensor:
@@ -142,13 +154,13 @@ bitwise_xor, bitwise_xor_ = _binary(ops.bitwise_xor)
 def _scaled_sum(op: Op, x: Any, y: Any, alpha: Any) -> _Call:
     operands = _operands(op, (x, y), False)
     if not isinstance(alpha, Tensor) and plugin.number(op.name, alpha) == 1:
-        return op, operands, {}
+        return _Call(op, operands)
     if operands[0].dtype is retape.bool and isinstance(alpha, int):
         alpha = bool(alpha)  # alpha does not widen the result
-    scaled = _unwrapped(op.name, *operands, -alpha if op is ops.sub else alpha)
+    scaled = promote_or_refuse(op.name, *operands, -alpha if op is ops.sub else alpha)
     if not operands[0].is_floating_point() and scaled[0].is_floating_point():
         raise RuntimeError(f"{op.name}: alpha={alpha} must be an integer for integer tensors")
-    return ops.multiply_add, scaled, {}
+    return _Call(ops.multiply_add, scaled)
 
 
 @export("retape", "Tensor")
@@ -179,7 +191,9 @@ def _division(x: Any, y: Any, rounding_mode: str | None) -> _Call:
     modes = {None: ops.div, "trunc": ops.trunc_divide, "floor": ops.floor_divide}
     if rounding_mode not in modes:
         raise RuntimeError(f"div: rounding_mode={rounding_mode!r} is not one of {list(modes)}")
-    return modes[rounding_mode], promote("div", x, y, floating=rounding_mode is None), {}
+    if rounding_mode is None:
+        return _Call(ops.div, promote("div", x, y, floating=True))
+    return _pairwise(modes[rounding_mode], (x, y), promote("div", x, y))
 
 
 @export("retape", "Tensor")
@@ -197,17 +211,17 @@ def div_(self: Tensor, other: TensorOrNumber, *, rounding_mode: str | None = Non
 
 
 def _power(x: Any, exponent: Any) -> _Call:
-    base, power = _unwrapped("pow", x, exponent)
+    base, power = promote_or_refuse("pow", x, exponent)
     if isinstance(exponent, int | float):
         if exponent < 0 and not base.is_floating_point():
             raise RuntimeError(
                 f"pow: integers cannot take the power {exponent}; use .float() first"
             )
         if special := {2: ops.square, 0.5: ops.sqrt, -0.5: ops.rsqrt}.get(exponent):
-            return special, [base], {}
+            return _Call(special, [base])
         if exponent in _SMALL_POWERS:
-            return ops.whole_power, [base], {"exponent": int(exponent)}
-    return ops.pow, [base, power], {}
+            return _Call(ops.whole_power, [base], {"exponent": int(exponent)})
+    return _pairwise(ops.pow, (x, exponent), [base, power])
 
 
 @export("retape", "Tensor")
@@ -237,13 +251,13 @@ def square_(input: Tensor) -> Tensor:
 @export("retape", "Tensor")
 def lerp(input: Tensor, end: Tensor, weight: TensorOrNumber) -> Tensor:
     """`input + weight * (end - input)`"""
-    return _run((ops.lerp, promote("lerp", input, end, weight, floating=True), {}))
+    return _run(_Call(ops.lerp, promote("lerp", input, end, weight, floating=True)))
 
 
 @export("Tensor")
 def lerp_(self: Tensor, end: Tensor, weight: TensorOrNumber) -> Tensor:
     """`lerp`, in place."""
-    return _write(self, (ops.lerp, promote("lerp", self, end, weight, floating=True), {}))
+    return _write(self, _Call(ops.lerp, promote("lerp", self, end, weight, floating=True)))
 
 
 def _scaled_term(op: Op, x: Tensor, y: Tensor, z: Tensor, value: TensorOrNumber) -> _Call:
@@ -252,9 +266,9 @@ def _scaled_term(op: Op, x: Tensor, y: Tensor, z: Tensor, value: TensorOrNumber)
         raise RuntimeError("addcdiv: cannot divide two integer tensors; convert one with .float()")
     like = plugin.spec_of(operands[0]).like(())
     if isinstance(value, Tensor):
-        return op, [*operands, value.reshape(()).to(like.device, like.dtype)], {}
+        return _Call(op, [*operands, value.reshape(()).to(like.device, like.dtype)])
     factor = plugin.number(op.name, value, stored_as=like.dtype)
-    return op, [*operands, plugin.filled(like, factor)], {}
+    return _Call(op, [*operands, plugin.filled(like, factor)])
 
 
 @export("retape", "Tensor")
@@ -291,13 +305,13 @@ def addcdiv_(
 
 def _rounding(x: Tensor, decimals: int) -> _Call:
     if not plugin.integer("round", decimals):
-        return ops.round, [_tensor("round", x)], {}
+        return _Call(ops.round, [_tensor("round", x)])
     plugin.check_floating("round", x)
     if not -(most := 38 if x.dtype is retape.float32 else 308) <= int(decimals) <= most:
         raise RuntimeError(
             f"round: {x.dtype.name} takes -{most} to {most} decimals, not {decimals}"
         )
-    return ops.round_decimals, [x], {"decimals": int(decimals)}
+    return _Call(ops.round_decimals, [x], {"decimals": int(decimals)})
 
 
 @export("retape", "Tensor")
@@ -315,7 +329,7 @@ def round_(input: Tensor, *, decimals: int = 0) -> Tensor:
 def _replacing(x: Tensor, nan: float | None, posinf: float | None, neginf: float | None) -> _Call:
     given = {"nan": 0 if nan is None else nan, "posinf": posinf, "neginf": neginf}
     numbers = {k: v if v is None else plugin.number("nan_to_num", v) for k, v in given.items()}
-    return ops.nan_to_num, promote("nan_to_num", _tensor("nan_to_num", x)), numbers
+    return _Call(ops.nan_to_num, promote("nan_to_num", _tensor("nan_to_num", x)), numbers)
 
 
 @export("retape", "Tensor")
@@ -337,8 +351,11 @@ def nan_to_num_(
 def _clamping(x: Tensor, low: Any, high: Any) -> _Call:
     if low is None and high is None:
         raise RuntimeError("clamp: at least one of 'min' or 'max' must not be None")
-    given = iter(_unwrapped("clamp", *(value for value in (x, low, high) if value is not None)))
-    return ops.clamp, [None if value is None else next(given) for value in (x, low, high)], {}
+    values = [value for value in (x, low, high) if value is not None]
+    promoted = promote_or_refuse("clamp", *values)
+    given = iter(widened("clamp", values, promoted))
+    operands = [None if value is None else next(given) for value in (x, low, high)]
+    return _Call(ops.clamp, operands, dtype=promoted[0].dtype)
 
 
 @export("retape", "Tensor", "retape.clip", "Tensor.clip")
@@ -384,10 +401,10 @@ def clamp_max_(input: Tensor, max: TensorOrNumber) -> Tensor:
 def _choice(name: str, condition: Tensor, x: Any, y: Any) -> _Call:
     if _tensor(name, condition).dtype is not retape.bool:
         raise RuntimeError(f"{name}: expected a bool mask, got {condition.dtype.name}; use .bool()")
-    branches = _unwrapped(name, x, y)
+    branches = promote_or_refuse(name, x, y)
     if branches[0].ndim == 0 and branches[0].device.type == "cpu":
         branches = [branch.to(condition.device) for branch in branches]
-    return ops.where, [condition, *branches], {}
+    return _Call(ops.where, [condition, *branches])
 
 
 @overload
