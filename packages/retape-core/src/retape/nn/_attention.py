@@ -35,6 +35,14 @@ def _additive(role: str, mask: Tensor, like: Tensor, *shapes: tuple[int, ...]) -
     return mask.to(like.dtype)
 
 
+def _masked_softmax(scores: Tensor, mask: Tensor | None) -> Tensor:
+    """A query that the mask leaves with no key gets zeros, as in `scaled_dot_product_attention`."""
+    if mask is None:
+        return scores.softmax(-1)
+    blind = (mask == -math.inf).all(-1, keepdim=True)
+    return (scores + mask.masked_fill(blind, 0)).softmax(-1).masked_fill(blind, 0)
+
+
 class MultiheadAttention(Module):
     """Attention in `num_heads` projections of (length, batch, embedding) or of one sequence."""
 
@@ -167,7 +175,7 @@ class MultiheadAttention(Module):
         weights = None
         if need_weights:
             scores = (q * self.head_dim**-0.5) @ k.transpose(2, 3)
-            weights = F.dropout((scores if mask is None else scores + mask).softmax(-1), dropout)
+            weights = F.dropout(_masked_softmax(scores, mask), dropout)
             mixed = weights @ v
             weights = weights.mean(1) if average_attn_weights else weights
             weights = weights if batched else weights.squeeze(0)
