@@ -34,7 +34,8 @@ def gelu(x: Scalar) -> Scalar:
 
 @elementwise()
 def tanh_gelu(x: Scalar) -> Scalar:
-    return 0.5 * x * (1 + s.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * (x * x * x))))
+    near = s.where(abs(x) > 10, s.copysign(10, x), x)  # tanh is flat there, and x**3 may overflow
+    return 0.5 * x * (1 + s.tanh(math.sqrt(2 / math.pi) * near * s.fma(0.044715 * near, near, 1)))
 
 
 @elementwise()

@@ -58,9 +58,13 @@ reciprocal = _unary("reciprocal", lambda x: 1 / x)
 reciprocal.gradients(x=lambda grad, out: -grad * square(out))
 
 
+def _plus_product(x: Scalar, y: Scalar, z: Scalar) -> Scalar:
+    return s.fma(y, z, x) if x.dtype.is_floating_point else x + y * z
+
+
 @elementwise()
 def multiply_add(x: Scalar, y: Scalar, z: Scalar) -> Scalar:
-    return x + y * z
+    return _plus_product(x, y, z)
 
 
 multiply_add.gradients(x=lambda grad: grad, y=lambda grad, z: grad * z, z=lambda grad, y: grad * y)
@@ -68,7 +72,7 @@ multiply_add.gradients(x=lambda grad: grad, y=lambda grad, z: grad * z, z=lambda
 
 @elementwise()
 def addcmul(x: Scalar, y: Scalar, z: Scalar, scale: Scalar) -> Scalar:
-    return x + scale * y * z
+    return _plus_product(x, scale * y, z)
 
 
 @elementwise()
@@ -84,15 +88,16 @@ addcmul.gradients(
 addcdiv.gradients(
     x=lambda grad: grad,
     y=lambda grad, z, scale: grad * (scale / z),
-    z=lambda grad, y, z, scale: grad * -scale * (y / z / z),
+    z=lambda grad, y, z, scale: grad * (y * -scale / z / z),
 )
 
 
 @elementwise()
 def lerp(start: Scalar, end: Scalar, weight: Scalar) -> Scalar:
-    """Measured from the nearer end, so that both ends are exact."""
-    gap = end - start
-    return s.where(abs(weight) < 0.5, start + weight * gap, end - gap * (1 - weight))
+    """Measured from the nearer end, so that both are exact, unless the gap is not finite."""
+    gap, early = end - start, abs(weight) < 0.5
+    measured = s.fma(s.where(early, weight, weight - 1), gap, s.where(early, start, end))
+    return s.where(abs(gap) < math.inf, measured, s.fma(weight, end, (1 - weight) * start))
 
 
 lerp.gradients(
@@ -125,7 +130,9 @@ def remainder(x: Scalar, y: Scalar) -> Scalar:
 def floor_divide(x: Scalar, y: Scalar) -> Scalar:
     rest = _truncated_remainder(x, y)
     quotient = (x - rest) / y - _wraps(rest, y).to(x.dtype)
-    return s.where(y == 0, x / y, s.rint(quotient)) if x.dtype.is_floating_point else quotient
+    if not x.dtype.is_floating_point:
+        return quotient
+    return s.where(y == 0, x / y, s.copysign(s.rint(quotient), x / y))
 
 
 @elementwise()
@@ -175,7 +182,10 @@ trunc, round = _rounding("trunc", s.trunc), _rounding("round", s.rint)
 @elementwise()
 def round_decimals(x: Scalar, *, decimals: int) -> Scalar:
     scale = 10.0 ** abs(decimals)
-    return s.rint(x / scale) * scale if decimals < 0 else s.rint(x * scale) / scale
+    if decimals < 0:
+        return s.rint(x / scale) * scale
+    scaled = x * scale
+    return s.where(abs(scaled) < math.inf, s.rint(scaled) / scale, x)
 
 
 round_decimals.gradients(x=_zero)
@@ -186,16 +196,24 @@ sign.gradients(x=_zero)
 absolute = _unary("abs", abs)
 absolute.gradients(x=lambda grad, x: grad * sign(x))
 
-
-def _shared_on_ties(extreme: Scalar, x: Scalar, y: Scalar) -> Scalar:
-    """`extreme` itself, written so that on a tie each operand gets half of the gradient."""
-    if not x.dtype.is_floating_point:
-        return extreme
-    return s.where((x == y) & (abs(x) < math.inf), x + (y - x) * 0.5, extreme)
+maximum, minimum = _binary("maximum", s.maximum), _binary("minimum", s.minimum)
 
 
-maximum = _binary("maximum", lambda x, y: _shared_on_ties(s.maximum(x, y), x, y))
-minimum = _binary("minimum", lambda x, y: _shared_on_ties(s.minimum(x, y), x, y))
+@elementwise()
+def maximum_backward(g: Scalar, x: Scalar, y: Scalar) -> Scalar:
+    """What `x` gets from `maximum(x, y)`, and `y` from `minimum(x, y)`: half of `g` on a tie."""
+    return s.where(x < y, 0, s.where(x == y, g * 0.5, g))
+
+
+maximum.gradients(
+    x=lambda grad, x, y: maximum_backward(grad, x, y),
+    y=lambda grad, x, y: maximum_backward(grad, y, x),
+)
+minimum.gradients(
+    x=lambda grad, x, y: maximum_backward(grad, y, x),
+    y=lambda grad, x, y: maximum_backward(grad, x, y),
+)
+maximum_backward.gradients(g=lambda grad, x, y: maximum_backward(grad, x, y), x=_zero, y=_zero)
 
 
 @elementwise()
@@ -253,7 +271,7 @@ exp = _unary("exp", s.exp)
 exp.gradients(x=lambda grad, out: grad * out)
 
 expm1 = _unary("expm1", s.expm1)
-expm1.gradients(x=lambda grad, out: grad * (out + 1))
+expm1.gradients(x=lambda grad, x: grad * exp(x))
 
 log = _unary("log", s.log)
 log.gradients(x=lambda grad, x: grad / x)

@@ -134,8 +134,9 @@ def binary_loss(x: Scalar, target: Scalar, pos_weight: Scalar | None) -> Scalar:
     """Choosing a side at zero, which `abs` would not, keeps every derivative right there."""
     below, above = s.where(x < 0, x, 0), s.where(x < 0, 0, x)
     tail = s.log1p(s.exp(below - above))
-    positive = target if pos_weight is None else target * pos_weight
-    return positive * (tail - below) + (1 - target) * (tail + above)
+    positive, negative = target if pos_weight is None else target * pos_weight, 1 - target
+    tails = tail if pos_weight is None else (positive + negative) * tail
+    return negative * above - positive * below + tails
 
 
 def _if_probabilities(p: Scalar, target: Scalar, result: Scalar) -> Scalar:

@@ -9,6 +9,16 @@ from typing import Any
 from retape._devices import scalar as s
 from retape._devices.scalar import Over, Scalar, topological, where
 
+
+def _atan2_rule(g: Scalar, y: Scalar, a: Scalar, b: Scalar) -> tuple[Scalar, Scalar]:
+    """Zero at the origin and at infinity. Scaling keeps the squares in range everywhere else."""
+    size = s.detach(s.maximum(abs(a), abs(b)))
+    flat = (size == 0) | (size == math.inf)
+    a, b = (where(flat, 1, x) / where(flat, 1, size) for x in (a, b))
+    slope, size = where(flat, 0, g) / (a * a + b * b), where(flat, 1, size)
+    return slope * b / size, -slope * a / size
+
+
 # From the gradient g of a result y, and the arguments, to the gradient of each argument.
 _RULES: dict[str, Callable[..., tuple[Scalar | None, ...]]] = {
     "same": lambda g, y, x: (g,),
@@ -25,7 +35,7 @@ _RULES: dict[str, Callable[..., tuple[Scalar | None, ...]]] = {
     "fmod": lambda g, y, a, b: (g, -g * s.trunc(a / b)),
     "sqrt": lambda g, y, x: (g / (2 * y),),
     "exp": lambda g, y, x: (g * y,),
-    "expm1": lambda g, y, x: (g * (y + 1),),
+    "expm1": lambda g, y, x: (g * s.exp(x),),
     "log": lambda g, y, x: (g / x,),
     "log1p": lambda g, y, x: (g / (x + 1),),
     "erf": lambda g, y, x: (g * (2 / math.sqrt(math.pi)) * s.exp(-x * x),),
@@ -35,10 +45,10 @@ _RULES: dict[str, Callable[..., tuple[Scalar | None, ...]]] = {
     "sinh": lambda g, y, x: (g * s.cosh(x),),
     "cosh": lambda g, y, x: (g * s.sinh(x),),
     "tanh": lambda g, y, x: (g * (1 - y * y),),
-    "asin": lambda g, y, x: (g / s.sqrt(1 - x * x),),
-    "acos": lambda g, y, x: (-g / s.sqrt(1 - x * x),),
+    "asin": lambda g, y, x: (g / s.sqrt(s.fma(-x, x, 1)),),
+    "acos": lambda g, y, x: (-g / s.sqrt(s.fma(-x, x, 1)),),
     "atan": lambda g, y, x: (g / (1 + x * x),),
-    "atan2": lambda g, y, a, b: (g * b / (a * a + b * b), -g * a / (a * a + b * b)),
+    "atan2": _atan2_rule,
     # Both are zero, not NaN, where a zero base meets a zero or positive exponent.
     "pow": lambda g, y, a, b: (
         g * b * s.pow(where((b == 0) & (a == 0), 1, a), b - 1),
