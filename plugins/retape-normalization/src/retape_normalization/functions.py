@@ -118,7 +118,7 @@ def _channel_norm(
             f"{name}: expected more than 1 value per channel when training, got input of shape "
             f"{list(input.shape)}; use a larger input, or eval()"
         )
-    out, mean, var = ops.batch_norm(input, *per_channel(weight, bias), eps=eps, dims=dims)
+    out, mean, _, var = ops.batch_norm(input, *per_channel(weight, bias), eps=eps, dims=dims)
     if running_mean is not None and running_var is not None:
         with retape.no_grad():
             if not across_batch:
@@ -198,11 +198,11 @@ def group_norm(
 
 @export("F")
 def normalize(
-    input: Tensor, p: float = 2.0, dim: int | Sequence[int] = 1, eps: float = 1e-12
+    input: Tensor, p: float = 2.0, dim: int | Sequence[int] | None = 1, eps: float = 1e-12
 ) -> Tensor:
-    """Divide by the `p`-norm along `dim`, or by `eps` if that is larger."""
+    """Divide by the `p`-norm along `dim` or of all elements, or by `eps` if that is larger."""
     check_floating("normalize", input)
-    dim = dimensions("normalize", dim, input.ndim)
+    dim = None if dim is None else dimensions("normalize", dim, input.ndim)
     return input / input.norm(p, dim, keepdim=True).clamp(min=eps)
 
 

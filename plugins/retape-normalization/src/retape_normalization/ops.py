@@ -8,6 +8,7 @@ import retape
 from retape import Tensor
 from retape.plugin import Over, Scalar, Spec, elementwise, reduction
 from retape.plugin import scalar as s
+from retape_reductions.moments import moments, scaled_deviation
 
 _Optional = Scalar | None
 
@@ -28,50 +29,47 @@ def _shifted(x: Scalar, bias: _Optional) -> Scalar:
     return x if bias is None else x + bias
 
 
-def _moments(over: Over, x: Scalar) -> tuple[Scalar, Scalar]:
-    mean = over.mean(x)
-    centred = x - mean
-    return mean, over.mean(centred * centred)
+def _affine(x: Scalar, weight: _Optional, bias: _Optional) -> Scalar:
+    if weight is None:
+        return _shifted(x, bias)
+    return x * weight if bias is None else s.fma(x, weight, bias)
 
 
-def _moments_in_one_pass(over: Over, x: Scalar) -> tuple[Scalar, Scalar]:
-    """For float32. In float64, cancellation costs less than rounding the mean to float32 does."""
-    wide = x.to(retape.float64)
-    mean = over.mean(wide)
-    var = s.maximum(over.mean(wide * wide) - mean * mean, 0)
-    return mean.to(x.dtype), var.to(x.dtype)
+def _standardized(over: Over, x: Scalar, eps: float) -> tuple[Scalar, Scalar, Scalar]:
+    """`(x - mean) * scale`, `mean` and `scale`, which is `1 / sqrt(var + eps)`."""
+    mean, residue, squares = moments(over, x)
+    scale = _scale(squares / over.size, None, eps).to(x.dtype)
+    return scaled_deviation(x, mean, scale, -residue * scale), mean, scale
 
 
 # Batch norm with the batch's statistics
 
 
-@reduction(outputs=("out", "mean", "var"), order=_like_image)
+@reduction(outputs=("out", "mean", "scale", "var"), order=_like_image)
 def batch_norm(
     over: Over, x: Scalar, weight: _Optional, bias: _Optional, *, eps: float
 ) -> tuple[Scalar, ...]:
-    mean, var = (_moments_in_one_pass if x.dtype is retape.float32 else _moments)(over, x)
-    return _shifted((x - mean) * _scale(var, weight, eps), bias), mean, var
+    """`var` is only for the running statistics, and counts as a constant."""
+    mean, residue, squares = moments(over, x)
+    var = squares / over.size
+    scale = _scale(var, None, eps).to(x.dtype)
+    gain = _affine(scale, weight, None)
+    out = scaled_deviation(x, mean, gain, _shifted(-residue * gain, bias))
+    return out, mean, scale, var.to(x.dtype)
 
 
 @batch_norm.gradient("x", "weight", "bias")
 def _(
     grad: Tensor | None,
     grad_mean: Tensor | None,
-    grad_var: Tensor | None,
+    grad_scale: Tensor | None,
     x: Tensor,
     weight: Tensor | None,
     mean: Tensor,
-    var: Tensor,
-    eps: float,
+    scale: Tensor,
     dims: tuple[int, ...],
 ) -> Any:
-    return batch_norm_backward(x, weight, mean, var, grad, grad_mean, grad_var, eps=eps, dims=dims)
-
-
-def _affine_gradients(
-    over: Over, g: Scalar, centred: Scalar, var: Scalar, eps: float
-) -> tuple[Scalar, Scalar]:
-    return over.sum(g * centred) * _scale(var, None, eps), over.sum(g)
+    return batch_norm_backward(x, weight, mean, scale, grad, grad_mean, grad_scale, dims=dims)
 
 
 @reduction(outputs=("dx", "dweight", "dbias"), order=_like_image)
@@ -80,20 +78,18 @@ def batch_norm_backward(
     x: Scalar,
     weight: _Optional,
     mean: Scalar,
-    var: Scalar,
+    scale: Scalar,
     g: _Optional,
     g_mean: _Optional,
-    g_var: _Optional,
-    *,
-    eps: float,
+    g_scale: _Optional,
 ) -> tuple[Scalar, ...]:
-    """Higher derivatives reach `x` through the saved statistics too, as `g_mean` and `g_var`."""
+    """Higher derivatives reach `x` through the saved statistics too, as `g_mean` and `g_scale`."""
     g = Scalar.of(0, x.dtype) if g is None else g
-    centred, scale = x - mean, _scale(var, weight, eps)
-    dweight, dbias = _affine_gradients(over, g, centred, var, eps)
-    dmean = _shifted(-scale * dbias, g_mean)
-    dvar = _shifted(-0.5 * scale * dweight * _scale(var, None, eps), g_var)
-    return g * scale + centred * (2 * dvar / over.size) + dmean / over.size, dweight, dbias
+    unit, gain = scaled_deviation(x, mean, scale), _affine(scale, weight, None)
+    dweight, dbias = over.sum(g * unit), over.sum(g)
+    offset = _shifted(-gain * dbias, g_mean) / over.size
+    slope = -_shifted(gain * dweight, None if g_scale is None else g_scale * scale * scale)
+    return s.fma(g, gain, s.fma(unit, slope / over.size, offset)), dweight, dbias
 
 
 @elementwise(outputs=("new_mean", "new_var"))
@@ -112,14 +108,14 @@ def running_statistics(
 def frozen_batch_norm(
     x: Scalar, weight: _Optional, bias: _Optional, mean: _Optional, var: Scalar, *, eps: float
 ) -> Scalar:
-    return _shifted((x if mean is None else x - mean) * _scale(var, weight, eps), bias)
+    return _affine(x if mean is None else x - mean, _scale(var, weight, eps), bias)
 
 
 @reduction(outputs=("dweight", "dbias"))
 def frozen_batch_norm_affine_backward(
     over: Over, x: Scalar, mean: _Optional, var: Scalar, g: Scalar, *, eps: float
 ) -> tuple[Scalar, Scalar]:
-    return _affine_gradients(over, g, x if mean is None else x - mean, var, eps)
+    return over.sum(g * (x if mean is None else x - mean)) * _scale(var, None, eps), over.sum(g)
 
 
 @frozen_batch_norm.gradient("x")
@@ -139,26 +135,29 @@ def _(grad: Tensor, x: Tensor, mean: Tensor | None, var: Tensor, eps: float) -> 
 @reduction(order=row_major)
 def layer_norm(over: Over, x: Scalar, weight: _Optional, bias: _Optional, *, eps: float) -> Scalar:
     """A row stays in the cache, so its gradient recomputes the statistics rather than save them."""
-    mean, var = _moments(over, x)
-    unit = (x - mean) * _scale(var, None, eps)
-    return _shifted(unit if weight is None else unit * weight, bias)
+    return _affine(_standardized(over, x, eps)[0], weight, bias)
 
 
 @reduction(outputs=("dx", "mean", "scale"), order=row_major)
 def layer_norm_backward(
     over: Over, x: Scalar, weight: _Optional, g: Scalar, *, eps: float
 ) -> tuple[Scalar, ...]:
-    mean, var = _moments(over, x)
-    centred, scale, g = x - mean, _scale(var, None, eps), g if weight is None else g * weight
-    slope = over.mean(g * centred) * (scale * scale)
-    return (g - over.mean(g) - centred * slope) * scale, mean, scale
+    unit, mean, scale = _standardized(over, x, eps)
+    g = _affine(g, weight, None)
+    return s.fma(unit, -over.mean(g * unit), g - over.mean(g)) * scale, mean, scale
 
 
 @reduction(outputs=("dweight", "dbias"))
 def layer_norm_affine_backward(
-    over: Over, x: Scalar, mean: Scalar, scale: Scalar, g: Scalar
+    over: Over, x: Scalar, mean: _Optional, scale: Scalar, g: Scalar
 ) -> tuple[Scalar, Scalar]:
-    return over.sum(g * ((x - mean) * scale)), over.sum(g)
+    unit = x * scale if mean is None else scaled_deviation(x, mean, scale)
+    return over.sum(g * unit), over.sum(g)
+
+
+def _shared_dims(x: Tensor, weight: Tensor) -> tuple[int, ...]:
+    sizes = (1,) * (x.ndim - weight.ndim) + weight.shape
+    return tuple(dim for dim, size in enumerate(sizes) if size == 1)
 
 
 @layer_norm.gradient("x", "weight", "bias")
@@ -175,12 +174,38 @@ def _(
     dx, mean, scale = layer_norm_backward(x, weight, grad, eps=eps, dims=dims)
     if weight is None or not wanted[1]:
         return dx, None, grad
-    sizes = (1,) * (x.ndim - weight.ndim) + weight.shape
-    shared = tuple(dim for dim, size in enumerate(sizes) if size == 1)
-    return dx, *layer_norm_affine_backward(x, mean, scale, grad, dims=shared)
+    return dx, *layer_norm_affine_backward(x, mean, scale, grad, dims=_shared_dims(x, weight))
+
+
+def _rms_scale(over: Over, x: Scalar, eps: float) -> Scalar:
+    wide = x.to(retape.float64)
+    return _scale(over.mean(wide * wide), None, eps).to(x.dtype)
 
 
 @reduction(order=row_major)
 def rms_norm(over: Over, x: Scalar, weight: _Optional, *, eps: float) -> Scalar:
-    unit = x * _scale(over.mean(x * x), None, eps)
-    return unit if weight is None else unit * weight
+    return _affine(x * _rms_scale(over, x, eps), weight, None)
+
+
+@reduction(outputs=("dx", "scale"), order=row_major)
+def rms_norm_backward(
+    over: Over, x: Scalar, weight: _Optional, g: Scalar, *, eps: float
+) -> tuple[Scalar, Scalar]:
+    scale = _rms_scale(over, x, eps)
+    unit, g = x * scale, _affine(g, weight, None)
+    return s.fma(unit, -over.mean(g * unit), g) * scale, scale
+
+
+@rms_norm.gradient("x", "weight")
+def _(
+    grad: Tensor,
+    x: Tensor,
+    weight: Tensor | None,
+    wanted: tuple[bool, ...],
+    eps: float,
+    dims: tuple[int, ...],
+) -> tuple[Tensor, Tensor | None]:
+    dx, scale = rms_norm_backward(x, weight, grad, eps=eps, dims=dims)
+    if weight is None or not wanted[1]:
+        return dx, None
+    return dx, layer_norm_affine_backward(x, None, scale, grad, dims=_shared_dims(x, weight))[0]

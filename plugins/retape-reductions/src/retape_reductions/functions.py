@@ -91,10 +91,12 @@ def _running_products(x: Tensor, dim: int) -> Tensor:
 
     out, pairs, rest = x.clone(), x.shape[dim] // 2, (x.shape[dim] - 1) // 2
     if pairs:
-        odd = _running_products(alternate(x, 0, pairs) * alternate(x, 1, pairs), dim)
+        odd = _running_products(products.times(alternate(x, 0, pairs), alternate(x, 1, pairs)), dim)
         alternate(out, 1, pairs).copy_(odd)
         if rest:
-            alternate(out, 2, rest).copy_(odd.narrow(dim, 0, rest) * alternate(x, 2, rest))
+            alternate(out, 2, rest).copy_(
+                products.times(odd.narrow(dim, 0, rest), alternate(x, 2, rest))
+            )
     return out
 
 
@@ -102,7 +104,13 @@ def _running_products(x: Tensor, dim: int) -> Tensor:
 def cumprod(input: Tensor, dim: int, *, dtype: retape.dtype | None = None) -> Tensor:
     """Running products along `dim`."""
     dim, x = dimension("cumprod", dim, input.ndim), input.to(total_dtype(input, dtype))
-    return _running_products(x, dim) if x.ndim else x.clone()
+    if not x.ndim:
+        return x.clone()
+    if not x.is_floating_point():
+        return _running_products(x, dim)
+    check_floating("cumprod", x)
+    # A stretch of factors can leave the range of float32 though no running product does.
+    return products.finish_cumprod(_running_products(x.double(), dim), x.detach(), dims=(dim,))
 
 
 def _own_dtype(name: str, x: Tensor, dtype: retape.dtype | None) -> retape.dtype:
@@ -190,7 +198,12 @@ def allclose(
 
 
 def _variance(
-    name: str, x: Tensor, dim: Axes, unbiased: bool | None, correction: float | None
+    name: str,
+    x: Tensor,
+    dim: Axes,
+    unbiased: bool | None,
+    correction: float | None,
+    dtype: retape.dtype,
 ) -> tuple[Tensor, Dims]:
     check_floating(name, x)
     if isinstance(dim, bool) and unbiased is None:  # var(x, False)
@@ -206,7 +219,7 @@ def _variance(
             f"{name}: degrees of freedom is <= 0; correction={correction} should be less than "
             f"the number of elements reduced, {count}"
         )
-    return ops.var(x, freedom=max(freedom, 0.0), dims=dims), dims
+    return ops.var(x, freedom=max(freedom, 0.0), dtype=dtype, dims=dims), dims
 
 
 @public()
@@ -219,7 +232,7 @@ def var(
     correction: float | None = None,
 ) -> Tensor:
     """The variance, which divides by the count less `correction`, by default 1."""
-    return dropped(*_variance("var", input, dim, unbiased, correction), keepdim)
+    return dropped(*_variance("var", input, dim, unbiased, correction, input.dtype), keepdim)
 
 
 @public()
@@ -232,8 +245,8 @@ def std(
     correction: float | None = None,
 ) -> Tensor:
     """The square root of `var`."""
-    variance, dims = _variance("std", input, dim, unbiased, correction)
-    return dropped(ops.std(variance), dims, keepdim)
+    variance, dims = _variance("std", input, dim, unbiased, correction, retape.float64)
+    return dropped(ops.std(variance, dtype=input.dtype), dims, keepdim)
 
 
 @public("retape")
@@ -246,8 +259,9 @@ def var_mean(
     correction: float | None = None,
 ) -> tuple[Tensor, Tensor]:
     """`var` and `mean`."""
-    variance, dims = _variance("var_mean", input, dim, unbiased, correction)
-    return dropped(variance, dims, keepdim), mean(input, dims, keepdim)
+    variance, dims = _variance("var_mean", input, dim, unbiased, correction, input.dtype)
+    centre = mean(input, dims, keepdim, dtype=retape.float64)
+    return dropped(variance, dims, keepdim), centre.to(input.dtype)
 
 
 def _vector_norm(
@@ -334,7 +348,8 @@ def linalg_norm(
 def logsumexp(input: Tensor, dim: int | tuple[int, ...], keepdim: bool = False) -> Tensor:
     """`log(sum(exp(input)))` along `dim`, without overflow."""
     (x,) = promote("logsumexp", input, floating=True)
-    return reduce(ops.logsumexp, x, some_dims("logsumexp", x, dim), keepdim)
+    dims = some_dims("logsumexp", x, dim)
+    return dropped(ops.logsumexp(x, dims=dims)[0], dims, keepdim)
 
 
 def _normalized(op: Op, x: Tensor, dim: int | None, dtype: retape.dtype | None) -> Tensor:

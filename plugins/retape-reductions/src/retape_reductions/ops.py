@@ -14,6 +14,7 @@ import retape
 from retape import Tensor
 from retape.plugin import Over, Scalar, Spec, elementwise, filled, reduction
 from retape.plugin import scalar as s
+from retape_reductions.moments import moments, scaled_deviation
 
 Dims = tuple[int, ...]
 
@@ -24,6 +25,10 @@ def _zero() -> None:
 
 def _row_major(*specs: Spec, **attributes: Any) -> None:
     return None
+
+
+def _wide(x: Scalar) -> Scalar:
+    return x.to(retape.float64)
 
 
 # Sums
@@ -76,20 +81,24 @@ def isclose(x: Scalar, y: Scalar, *, rtol: float, atol: float, equal_nan: bool) 
 
 
 @reduction()
-def var(over: Over, x: Scalar, *, freedom: float) -> Scalar:
-    """The second sum takes out the error that rounding the mean has put into the first."""
-    gap = x - over.mean(x)
-    return s.maximum(over.sum(gap * gap) - over.sum(gap) * over.mean(gap), 0) / freedom
+def var(over: Over, x: Scalar, *, freedom: float, dtype: retape.dtype) -> Scalar:
+    return (moments(over, x).squares / freedom).to(dtype)
 
 
 @reduction()
 def var_backward(over: Over, g: Scalar, x: Scalar, *, freedom: float) -> Scalar:
-    return (g * 2 / freedom) * (x - over.mean(x))
+    """In the dtype of `g`, which is float64 if it comes from `std`."""
+    mean, residue = (y.to(g.dtype) for y in moments(over, x)[:2])
+    slope = g * (2 / freedom if freedom else math.inf)
+    return scaled_deviation(x.to(g.dtype), mean, slope, -residue * slope).to(x.dtype)
 
 
 @reduction()
 def var_double_backward(over: Over, h: Scalar, x: Scalar, *, freedom: float) -> Scalar:
-    return over.sum(h * (x - over.mean(x))) * 2 / freedom
+    """In float64, as `std` needs it."""
+    mean, residue, _ = moments(over, x)
+    total = over.sum(_wide(h) * (_wide(x) - _wide(mean))) - _wide(residue) * over.sum(_wide(h))
+    return total * 2 / freedom
 
 
 var.gradients(x=lambda grad, x, freedom, dims: var_backward(grad, x, freedom=freedom, dims=dims))
@@ -109,14 +118,14 @@ def _ratio(x: Scalar, y: Scalar) -> Scalar:
 
 
 @elementwise()
-def std(variance: Scalar) -> Scalar:
-    """A square root whose slope at zero is zero."""
-    return s.sqrt(variance)
+def std(variance: Scalar, *, dtype: retape.dtype) -> Scalar:
+    """A square root whose slope at zero is zero. The variance is float64, which can hold it."""
+    return s.sqrt(variance).to(dtype)
 
 
 @elementwise()
 def std_backward(g: Scalar, y: Scalar) -> Scalar:
-    return _ratio(g, y * 2)
+    return _ratio(_wide(g), _wide(y) * 2)
 
 
 std.gradients(variance=lambda grad, out: std_backward(grad, out))
@@ -125,29 +134,38 @@ std.gradients(variance=lambda grad, out: std_backward(grad, out))
 @reduction()
 def vector_norm(over: Over, x: Scalar, *, power: float) -> Scalar:
     if power == 2:
-        return s.sqrt(over.sum(x * x))
+        return s.sqrt(over.sum(_wide(x) * _wide(x))).to(x.dtype)
     if power == 1:
         return over.sum(abs(x))
     if power == 0:
         return over.sum((x != 0).to(x.dtype))
     if math.isinf(power):
         return over.max(abs(x)) if power > 0 else over.min(abs(x))
-    return s.pow(over.sum(s.pow(abs(x), power)), 1 / power)
+    if 0 < power < 1:
+        return s.pow(over.sum(s.pow(abs(x), power)), 1 / power)
+    # In units of the element that counts most, no power overflows.
+    extreme = over.max(abs(x)) if power > 0 else over.min(abs(x))
+    unit = s.where((extreme > 0) & (extreme < math.inf), extreme, 1)
+    return unit * s.pow(over.sum(s.pow(abs(x) / unit, power)), 1 / power)
 
 
 @reduction()
 def vector_norm_backward(over: Over, g: Scalar, x: Scalar, y: Scalar, *, power: float) -> Scalar:
     if power == 2:
-        return x * _ratio(g, y)
+        return g * _ratio(x, y)
     sign = (x > 0).to(x.dtype) - (x < 0).to(x.dtype)
     if power == 1:
         return g * sign
     if math.isinf(power):
         wins = _wins(abs(x), y, nan_wins=True)
         return g / over.sum(wins) * wins * sign
-    flat = (x == 0) | (y == 0)
-    share = s.where(flat, 1, abs(x)) / s.where(flat, 1, y)
-    return s.where(flat, 0, g * sign * s.pow(share, power - 1))
+    flat = (x == 0) | (y == 0) | ((abs(x) == math.inf) & (power < 0))
+    size, norm = s.where(flat, 1, abs(x)), s.where(flat, 1, y)
+    if 0 < power < 1:  # the least elements have the steepest slopes, so no ratio may underflow
+        slope = s.pow(size, power - 1) * s.pow(norm, 1 - power)
+    else:
+        slope = s.pow(size / norm, power - 1)
+    return s.where(flat, 0, g * sign * slope)
 
 
 @vector_norm.gradient("x")
@@ -254,34 +272,44 @@ choice_double_backward.gradients(
 # Exponentials
 
 
-@reduction()
-def logsumexp(over: Over, x: Scalar) -> Scalar:
-    largest = over.max(x)
-    shift = s.where(abs(largest) == math.inf, 0, largest)
-    return s.log(over.sum(s.exp(x - shift))) + shift
+@reduction(outputs=("out", "peak", "total"))
+def logsumexp(over: Over, x: Scalar) -> tuple[Scalar, ...]:
+    """`total` is the sum of `exp(x - peak)`, in which `peak` counts as a constant.
+
+    Gradients use these two, since adding a large `peak` rounds `log(total)` away.
+    """
+    peak = over.max(x)
+    total = s.where(abs(peak) == math.inf, 1, over.sum(s.exp(x - peak)))
+    return s.log(total) + peak, peak, total
 
 
 @elementwise()
-def logsumexp_backward(g: Scalar, x: Scalar, y: Scalar) -> Scalar:
-    return g * s.exp(x - y)
+def logsumexp_backward(g: Scalar, x: Scalar, peak: Scalar) -> Scalar:
+    """`g` is the gradient of `total`."""
+    return g * s.exp(x - peak)
 
 
-@reduction(outputs=("of_g", "of_x", "of_y"))
+@reduction(outputs=("of_g", "of_x"))
 def logsumexp_double_backward(
-    over: Over, h: Scalar, g: Scalar, x: Scalar, y: Scalar
+    over: Over, h: Scalar, g: Scalar, x: Scalar, peak: Scalar
 ) -> tuple[Scalar, ...]:
-    weighted = h * s.exp(x - y)
-    total = over.sum(weighted)
-    return total, weighted * g, -total * g
+    weighted = h * s.exp(x - peak)
+    return over.sum(weighted), weighted * g
 
 
-logsumexp.gradients(x=lambda grad, x, out: logsumexp_backward(grad, x, out))
+@logsumexp.gradient("x")
+def _(
+    grad: Tensor | None, grad_total: Tensor | None, x: Tensor, peak: Tensor, total: Tensor
+) -> Any:
+    if grad is not None:
+        grad_total = grad / total if grad_total is None else grad / total + grad_total
+    return None if grad_total is None else logsumexp_backward(grad_total, x, peak.detach())
 
 
-@logsumexp_backward.gradient("g", "x", "y")
-def _(grad: Tensor, g: Tensor, x: Tensor, y: Tensor) -> Any:
-    dims = tuple(dim for dim in range(x.ndim) if x.shape[dim] != y.shape[dim])
-    return logsumexp_double_backward(grad, g, x, y, dims=dims)
+@logsumexp_backward.gradient("g", "x")
+def _(grad: Tensor, g: Tensor, x: Tensor, peak: Tensor) -> Any:
+    dims = tuple(dim for dim in range(x.ndim) if x.shape[dim] != peak.shape[dim])
+    return logsumexp_double_backward(grad, g, x, peak, dims=dims)
 
 
 @reduction(order=_row_major)

@@ -8,20 +8,57 @@ for each subset of the directions, and a part's index is that subset as a bit ma
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from collections.abc import Sequence
 from typing import Any
 
 import retape
 from retape import Tensor
-from retape.plugin import Buffer, Over, Plan, Scalar, Spec, filled, op, reduction
+from retape.plugin import Buffer, Over, Plan, Scalar, Spec, elementwise, filled, op, reduction
+from retape.plugin import scalar as s
+from retape_reductions.ops import first_position
 
 _Parts = Sequence[Buffer]
 
 
+def _partial_product(x: Scalar, y: Scalar) -> Scalar:
+    """`x * y`, where an infinity stands for factors that overflowed, and so yields to a zero."""
+    if not x.dtype.is_floating_point:
+        return x * y
+    finite_x = s.where((y == 0) & (abs(x) == math.inf), s.copysign(1, x), x)
+    return finite_x * s.where((x == 0) & (abs(y) == math.inf), s.copysign(1, y), y)
+
+
+@elementwise()
+def times(x: Scalar, y: Scalar) -> Scalar:
+    """The product of two partial products."""
+    return _partial_product(x, y)
+
+
+times.gradients(x=lambda grad, y: times(grad, y), y=lambda grad, x: times(grad, x))
+
+
+@reduction()
+def finish_cumprod(over: Over, product: Scalar, x: Scalar) -> Scalar:
+    """Running products by `times`, in the dtype of `x`, with NaN where 0 met a true infinity."""
+    after_infinity = over.position >= first_position(over, abs(x) == math.inf)
+    return s.where(after_infinity & (product == 0), math.nan, product.to(x.dtype))
+
+
+finish_cumprod.gradients(product=lambda grad: grad)
+
+
 @reduction()
 def prod(over: Over, x: Scalar, *, dtype: retape.dtype) -> Scalar:
-    return over.prod(x.to(dtype))
+    """Floats are multiplied in float64, since some factors can leave a range that all do not."""
+    x = x.to(dtype)
+    if not dtype.is_floating_point:
+        return over.prod(x)
+    # Overflow cannot turn the product of a zero and finite numbers into NaN.
+    vanishes = over.max(x == 0) & over.min(abs(x) < math.inf)
+    product = over.prod(x.to(retape.float64))
+    return s.where(vanishes & s.isnan(product), 0, product).to(dtype)
 
 
 @op()
@@ -37,7 +74,7 @@ def prod_double_backward(over: Over, h: Scalar, slope: Scalar) -> Scalar:
 
 @prod.gradient("x")
 def _(grad: Tensor, x: Tensor, dims: tuple[int, ...]) -> Any:
-    return prod_backward(grad, x.to(grad.dtype), dim=dims[0]) if dims else grad
+    return prod_backward(grad.double(), x.to(grad.dtype).double(), dim=dims[0]) if dims else grad
 
 
 @prod_backward.gradient("g")
@@ -106,5 +143,8 @@ def _times(*parts: Scalar) -> tuple[Scalar, ...]:
     """The parts of a product, from the parts of one factor and then those of the other."""
     subsets = range(len(parts) // 2)
     a, b = parts[: len(subsets)], parts[len(subsets) :]
-    terms = [[a[i] * b[whole ^ i] for i in subsets if i & whole == i] for whole in subsets]
+    terms = [
+        [_partial_product(a[i], b[whole ^ i]) for i in subsets if i & whole == i]
+        for whole in subsets
+    ]
     return tuple(functools.reduce(operator.add, products) for products in terms)

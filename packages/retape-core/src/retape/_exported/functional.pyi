@@ -102,8 +102,8 @@ def mse_loss(input: Tensor, target: Tensor, *, reduction: str = 'mean', weight: 
     """The squared error."""
 def nll_loss(input: Tensor, target: Tensor, weight: Tensor | None = None, *, ignore_index: int = -100, reduction: str = 'mean') -> Tensor:
     """Minus the log-probability that `input` gives to each label."""
-def normalize(input: Tensor, p: float = 2.0, dim: int | Sequence[int] = 1, eps: float = 1e-12) -> Tensor:
-    """Divide by the `p`-norm along `dim`, or by `eps` if that is larger."""
+def normalize(input: Tensor, p: float = 2.0, dim: int | Sequence[int] | None = 1, eps: float = 1e-12) -> Tensor:
+    """Divide by the `p`-norm along `dim` or of all elements, or by `eps` if that is larger."""
 def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
     """A new last dimension that is 1 at each index. By default the largest index sets its size."""
 def pad(input: Tensor, pad: Sequence[int], mode: str = 'constant', value: bool | int | float | None = None) -> Tensor:
