@@ -67,7 +67,7 @@ def test_lbfgs_minimises_a_hugely_scaled_loss(scale, search):
 
 
 @pytest.mark.parametrize("order", [1, 2, np.inf])
-@pytest.mark.parametrize("size", [0, 1e-40, 1e-25, 1, 1e18, np.inf, np.nan])
+@pytest.mark.parametrize("size", [0, 1e-40, 1e-25, 1, 3e19, 1e30, 1e36, np.inf, np.nan])
 def test_clipping_follows_torch_in_float64(size, order, device):
     def clipped(fw, dtype, device):
         weights = [fw.zeros(n, dtype=dtype, device=device) for n in (3, 2)]
