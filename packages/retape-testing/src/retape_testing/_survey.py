@@ -85,7 +85,7 @@ def _gradient(roots: Sequence[Tensor], seeds: Sequence[Tensor], x: Tensor) -> li
     edges = [edge for root in roots if (edge := root._gradient_edge())]
     goal, (nodes, _) = _engine.key((x, 0)), _engine.history(edges)
     found = _engine.propagate(list(zip(edges, seeds)), nodes, {goal}, retain_graph=True)
-    return [grad for grad in found.values() if grad is not None]
+    return [grad for grad in found.values() if isinstance(grad, Tensor)]
 
 
 def _sampled_calls() -> list[_OpCall]:

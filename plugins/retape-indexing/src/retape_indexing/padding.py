@@ -60,9 +60,11 @@ def _(plan: Plan, x: Buffer, out: Buffer, *, before: Shape, after: Shape, mode: 
     plan.copy(inside(whole, before, after), out)
 
 
-extend.gradients(
-    x=lambda grad, before, after, mode: fold_margins(grad, before=before, after=after, mode=mode)
-)
+@extend.gradient("x", depends_on=["x"])
+def _(grad: Tensor, before: Shape, after: Shape, mode: str) -> Tensor:
+    return fold_margins(grad, before=before, after=after, mode=mode)
+
+
 fold_margins.gradients(
     x=lambda grad, before, after, mode: extend(grad, before=before, after=after, mode=mode)
 )

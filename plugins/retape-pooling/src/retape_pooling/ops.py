@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 import retape
+from retape import Tensor
 from retape.plugin import Over, Scalar, Spec, elementwise, op, reduction
 from retape_pooling.windows import Axes, Divisor
 
@@ -42,12 +43,12 @@ def max_pool_double_grad(x: Spec, indices: Spec, *, axes: Axes) -> Spec:
     return indices.like(dtype=x.dtype, order=indices.order)
 
 
-for _choosing in max_pool, max_pool_double_grad:
-    _choosing.gradients(
-        x=lambda grad, indices, x_spec, axes: max_pool_backward(
-            grad, indices, axes=axes, order=_order(x_spec, axes)
-        )
-    )
+@max_pool.gradient("x", depends_on=["x"])
+@max_pool_double_grad.gradient("x")
+def _(grad: Tensor, indices: Tensor, x_spec: Spec, axes: Axes) -> Tensor:
+    return max_pool_backward(grad, indices, axes=axes, order=_order(x_spec, axes))
+
+
 max_pool_backward.gradients(
     pooled=lambda grad, indices, axes: max_pool_double_grad(grad, indices, axes=axes)
 )
@@ -65,11 +66,11 @@ def avg_pool_backward(pooled: Spec, *, axes: Axes, divisor: Divisor, order: Orde
     return _unpooled(pooled, axes, order)
 
 
-avg_pool.gradients(
-    x=lambda grad, x_spec, axes, divisor: avg_pool_backward(
-        grad, axes=axes, divisor=divisor, order=_order(x_spec, axes)
-    )
-)
+@avg_pool.gradient("x", depends_on=["x"])
+def _(grad: Tensor, x_spec: Spec, axes: Axes, divisor: Divisor) -> Tensor:
+    return avg_pool_backward(grad, axes=axes, divisor=divisor, order=_order(x_spec, axes))
+
+
 avg_pool_backward.gradients(
     pooled=lambda grad, axes, divisor: avg_pool(grad, axes=axes, divisor=divisor)
 )

@@ -121,7 +121,9 @@ class Op:
 
     # Declaring
 
-    def gradient(self, *inputs: str, zeros: bool = False) -> Callable[[_F], _F]:
+    def gradient(
+        self, *inputs: str, zeros: bool = False, depends_on: Sequence[str] = ()
+    ) -> Callable[[_F], _F]:
         """Declare the rule for one input's gradient, or for several inputs' as a tuple.
 
         A rule calls ops, and returns None for a gradient that is zero. It gets what its
@@ -133,11 +135,13 @@ class Op:
         - any input, output or attribute, or `<input>_spec`;
         - `wanted`, which tells for each of `inputs` whether its gradient will be used.
 
-        The engine broadcasts or sums the result to its input's shape, and casts it.
+        The engine broadcasts or sums the result to its input's shape, and casts it. The result also
+        counts as computed from the inputs in `depends_on`, which are not saved: its derivative by
+        one of them is zero, rather than an error that says the input is unused.
         """
 
         def declare(rule: _F) -> _F:
-            self._rules.add(inputs, rule, zeros=zeros)
+            self._rules.add(inputs, rule, zeros=zeros, depends_on=depends_on)
             self._recipes.clear()
             return rule
 
@@ -214,8 +218,10 @@ class Op:
             return self._definition(*inputs, **attributes)
         else:
             outputs = self._run(inputs, attributes)
-            if any(output._spec.dtype.is_floating_point for output in outputs):
-                Node(self, inputs, attributes, edges).attach(outputs)
+            for output in outputs:
+                if output._spec.dtype.is_floating_point:
+                    Node(self, inputs, attributes, edges).attach(outputs)
+                    break
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     def _edges(self, inputs: Inputs) -> list[Edge | None] | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from retape._core import host
 from retape._core.fusable import elementwise, reduction
@@ -135,6 +135,23 @@ def _plan_paste(plan: Plan, base: Buffer, part: Buffer, out: Buffer, **window: i
     plan.copy(part, out.narrow(**window))
 
 
+class Window(NamedTuple):
+    """The attributes of `narrow`."""
+
+    dim: int
+    start: int
+    length: int
+    step: int
+
+
+class Slice(NamedTuple):
+    """A gradient like `whole` that is zero outside one window. The engine adds many at once."""
+
+    part: Tensor
+    window: Window
+    whole: Spec
+
+
 def inverted(order: Sequence[int]) -> Shape:
     """The permutation that undoes `order`."""
     return tuple(sorted(range(len(order)), key=order.__getitem__))
@@ -144,8 +161,8 @@ reshape.gradients(x=lambda grad, x_spec: reshape(grad, shape=tuple(x_spec.shape)
 permute.gradients(x=lambda grad, order: permute(grad, order=inverted(order)))
 expand.gradients(x=lambda grad: grad)
 narrow.gradients(
-    x=lambda grad, x_spec, dim, start, length, step: paste(
-        filled(x_spec, 0), grad, dim=dim, start=start, length=length, step=step
+    x=lambda grad, x_spec, dim, start, length, step: Slice(
+        grad, Window(dim, start, length, step), x_spec
     )
 )
 paste.gradients(

@@ -29,13 +29,19 @@ class Source(Enum):
 class Rule(NamedTuple):
     """`function` gives the gradients of the inputs at `positions`, as a tuple if `joint`.
 
-    Each of `parameters` is a source and an index, slice or name within it.
+    Each of `parameters` is a source and an index, slice or name within it. The gradients
+    count as computed from the `tied` inputs too.
     """
 
     function: Callable[..., Any]
     positions: tuple[int, ...]
     joint: bool
     parameters: _Parameters
+    tied: tuple[int, ...] = ()
+
+    def reads(self, source: Source, count: int) -> tuple[int, ...]:
+        """Which of the `count` inputs or outputs it takes."""
+        return _positions([range(count)[at] for s, at in self.parameters if s is source])
 
 
 class Recipe(NamedTuple):
@@ -44,18 +50,17 @@ class Recipe(NamedTuple):
     rules: tuple[Rule, ...]
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
+    tied: bool
 
     @staticmethod
     def of(rules: Sequence[Rule], needed: Sequence[bool], outputs: int) -> Recipe:
         chosen = tuple(rule for rule in rules if any(needed[p] for p in rule.positions))
 
         def read(source: Source, count: int) -> tuple[int, ...]:
-            places = [
-                range(count)[at] for rule in chosen for s, at in rule.parameters if s is source
-            ]
-            return tuple(set(_positions(places)))
+            return tuple({at for rule in chosen for at in rule.reads(source, count)})
 
-        return Recipe(chosen, read(Source.INPUT, len(needed)), read(Source.OUTPUT, outputs))
+        tied = any(needed[at] for rule in chosen for at in rule.tied)
+        return Recipe(chosen, read(Source.INPUT, len(needed)), read(Source.OUTPUT, outputs), tied)
 
 
 class Declared:
@@ -63,23 +68,31 @@ class Declared:
 
     def __init__(self, op: Op) -> None:
         self._op = op
-        self._rules: list[tuple[Sequence[str], Callable[..., Any], _Parameters]] = []
+        self._rules: list[tuple[Sequence[str], Callable[..., Any], _Parameters, Sequence[str]]] = []
 
-    def add(self, inputs: Sequence[str], rule: Callable[..., Any], *, zeros: bool) -> None:
+    def add(
+        self,
+        inputs: Sequence[str],
+        rule: Callable[..., Any],
+        *,
+        zeros: bool,
+        depends_on: Sequence[str],
+    ) -> None:
         op = self._op
-        if unknown := set(inputs) - set(op._inputs):
+        if unknown := {*inputs, *depends_on} - set(op._inputs):
             raise TypeError(f"{op.name} has no input {unknown}; it has {list(op._inputs)}")
         parameters = tuple(map(self._source, inspect.signature(rule).parameters))
         if zeros:
             rule, parameters = self._given_zeros(rule, parameters)
-        self._rules.append((inputs, rule, parameters))
+        self._rules.append((inputs, rule, parameters, depends_on))
 
     def for_inputs(self, count: int) -> list[Rule]:
         rules = []
-        for names, function, parameters in self._rules:
+        for names, function, parameters, depends_on in self._rules:
             places = [range(count)[self._op._inputs[name]] for name in names]
             joint = len(places) > 1 or isinstance(places[0], range)
-            rules.append(Rule(function, _positions(places), joint, parameters))
+            tied = _positions([range(count)[self._op._inputs[name]] for name in depends_on])
+            rules.append(Rule(function, _positions(places), joint, parameters, tied))
         return rules
 
     def lacking(self, needed: Sequence[object]) -> tuple[int, ...]:

@@ -67,7 +67,7 @@ class Observer(Protocol):
         goals: Collection[Any],
         *,
         retain_graph: bool,
-    ) -> dict[Any, Tensor | None]:
+    ) -> dict[Any, Any]:
         """Make a backward pass, in place of the engine."""
 
     def watch(self, thing: object, label: str) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from retape._core.origins import user_line
@@ -41,7 +41,7 @@ class Node:
 
     __slots__ = (
         "__weakref__", "_hooks", "attributes", "edges", "input_specs", "inputs", "op", "origin",
-        "output_count", "outputs", "recipe", "sequence",
+        "output_count", "outputs", "recipe", "sequence", "tied",
     )  # fmt: skip
     custom = False  # whether `backward` is the user's code
 
@@ -51,6 +51,7 @@ class Node:
         self._begin(edges)
         self.op, self.attributes = op, attributes
         self.recipe = op._recipe(tuple([edge is not None for edge in edges]))
+        self.tied = self.recipe.tied
         self.input_specs = [None if x is None else x._spec for x in inputs]
         self.inputs: dict[int, Saved | None] = {}
         self.outputs: dict[int, Saved] = {}
@@ -60,6 +61,7 @@ class Node:
     def _begin(self, edges: Sequence[Edge | None]) -> None:
         self.edges = edges
         self.sequence = next_sequence()  # inputs are always older than their consumers
+        self.tied = False  # whether it has `ties` even when no gradient is zero
         self._hooks: dict[int, Hooks] | None = None
         self.origin = _origin() if anomaly.enabled else ""
 
@@ -86,13 +88,34 @@ class Node:
     def backward(self, grads: Sequence[Tensor | None], wanted: Sequence[bool]) -> list[Any]:
         """The gradient of each wanted input; None stands for zero, both ways."""
         results = [None] * len(wanted)
-        for function, positions, joint, parameters in self.recipe.rules:
+        for function, positions, joint, parameters, _ in self.recipe.rules:
             mask = tuple([wanted[position] for position in positions])
-            if any(mask):
+            if True in mask:
                 found = function(*[self._argument(s, at, grads, mask) for s, at in parameters])
                 for position, grad in zip(positions, found if joint else (found,), strict=True):
                     results[position] = grad
         return results
+
+    def ties(self, zeros: Collection[int]) -> dict[int, list[Edge]]:
+        """By input, the edges that its gradient depends on with a derivative of zero.
+
+        `zeros` lists the outputs that got a gradient of zero. No rule has computed with those, so
+        what it would have read is among the edges.
+        """
+        found: dict[int, list[Edge]] = {}
+        for rule in self.recipe.rules:
+            inputs, outputs = rule.tied, []
+            if zeros:
+                inputs += rule.reads(Source.INPUT, len(self.edges))
+                outputs = self._output_edges(rule.reads(Source.OUTPUT, self.output_count))
+            if inputs or outputs:
+                edges = [*filter(None, [self.edges[at] for at in inputs]), *outputs]
+                found.update(dict.fromkeys(rule.positions, edges))
+        return found
+
+    def _output_edges(self, indices: Sequence[int]) -> list[Edge]:
+        saved = ((at, self.outputs[at].alias) for at in indices if at in self.outputs)
+        return [(self, at) for at, output in saved if output.is_floating_point()]
 
     def _argument(self, source: Source, at: Any, grads: Sequence[Any], wanted: Any) -> Any:
         if source is Source.GRAD:
@@ -134,7 +157,7 @@ class Node:
         return self.op.name
 
     def name(self) -> str:
-        return f"{self.op.name.title().replace('_', '')}Backward0"
+        return f"{self.title.title().replace('_', '')}Backward0"
 
     def __repr__(self) -> str:
         return f"<{self.name()}>"

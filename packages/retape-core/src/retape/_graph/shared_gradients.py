@@ -40,7 +40,7 @@ class SharedGradients:
         goals: Collection[Any],
         *,
         retain_graph: bool,
-    ) -> dict[Any, Tensor | None]:
+    ) -> dict[Any, Any]:
         numbers = [self._number(seed) for _, seed in seeds]
         if (
             not (state.grad_enabled and retain_graph)
@@ -56,7 +56,7 @@ class SharedGradients:
         start = next_sequence()
         found = walk(constants, nodes, goals, release=None, call=self._once)
         self._spans += start, next_sequence()
-        return {at: x if x is None else self._own(x) for at, x in found.items()}
+        return {at: self._own(x) if isinstance(x, Tensor) else x for at, x in found.items()}
 
     def note_write(self, target: Tensor) -> None:
         """A step is recorded anew once its saved tensors may have changed, as through `.data`."""
@@ -96,7 +96,7 @@ class SharedGradients:
 
 def _meets_user(seeds: Sequence[tuple[Edge, Tensor]], nodes: Sequence[Node]) -> bool:
     edges = [*(edge for edge, _ in seeds), *(edge for node in nodes for edge in node.edges if edge)]
-    seen = any(node.custom or isinstance(node.op, Effect) for node in nodes)
+    seen = any(node.custom or isinstance(getattr(node, "op", None), Effect) for node in nodes)
     return seen or any(owner._hooks for owner, _ in edges)
 
 

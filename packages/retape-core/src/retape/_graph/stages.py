@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import dataclasses
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 from retape._core.state import GradMode, state
@@ -22,6 +22,7 @@ from retape._graph.program import Program
 from retape._graph.recording import Place, Recorder, listening
 from retape._graph.tapes import End, saved_by
 from retape.autograd._engine import history, key, walk
+from retape.autograd._zeros import ZERO, Tie, Zero
 
 
 @dataclasses.dataclass(eq=False)
@@ -38,6 +39,7 @@ class _Level:
     reaches: list[int]
     custom: Node | None
     backwards: dict[Any, _Backward] = dataclasses.field(default_factory=dict)
+    ties: dict[Any, dict[int, list[int]]] = dataclasses.field(default_factory=dict)
 
 
 class _Backward(NamedTuple):
@@ -170,15 +172,14 @@ class Stage:
             nodes, _ = history([edge for edge, _ in roots], set(stops))
             goals = {stop for stop, want in zip(stops, wanted) if want}
             found = walk(roots, nodes, goals, release=None, stops=set(stops))
-            grads = [found.get(stop) for stop in stops]
+            grads = [found.get(stop, ZERO) for stop in stops]
             results = [
-                None if x is None else (recorder.read(x), x._spec.like(order=x._spec.order))
+                None
+                if isinstance(x, Zero)
+                else (recorder.read(x), x._spec.like(order=x._spec.order))
                 for x in grads
             ]
-            ends = [
-                End(edge, x._spec) if x is not None and (edge := x._gradient_edge()) else None
-                for x in grads
-            ]
+            ends = [_end_of(x, self.ends[at].spec) for x, at in zip(grads, level.terminals)]
         terminals = [End((x, 0), x._spec) for x in tensors if x._requires_grad]
         return [value for _, value, _ in given], terminals, results, ends
 
@@ -209,6 +210,26 @@ class Stage:
             )
         return level.backwards[pattern]
 
+    def _ties(self, level: _Level, zeros: tuple[int, ...]) -> dict[int, list[int]]:
+        """For terminals, what their gradients depend on when these results' gradients are zero.
+
+        Those are positions among the level's terminals and then its results.
+        """
+        if zeros not in level.ties:
+            known = {
+                key(self.ends[at].edge): i for i, at in enumerate(level.terminals + level.results)
+            }
+            stops = set(list(known)[: len(level.terminals)])
+            roots = [self.ends[level.results[index]].edge for index in zeros]
+            seeds, nodes = [(edge, ZERO) for edge in roots], history(roots, stops)[0]
+            found = walk(seeds, nodes, stops, release=None, stops=stops)
+            level.ties[zeros] = {
+                known[stop]: _first_behind(x.edge, known)
+                for stop, x in found.items()
+                if isinstance(x, Zero) and x.edge
+            }
+        return level.ties[zeros]
+
     def join_tape(
         self,
         inputs: Sequence[Any],
@@ -237,6 +258,19 @@ class Stage:
                     for index, at in enumerate(level.results):
                         edges[at] = node, index
         return edges
+
+
+def _end_of(grad: Tensor | Zero, spec: Spec) -> End | None:
+    if isinstance(grad, Zero):
+        return grad.edge and End((Tie([None, grad.edge]), 0), spec)
+    edge = grad._gradient_edge()
+    return edge and End(edge, grad._spec)
+
+
+def _first_behind(root: Edge, known: dict[Any, int]) -> list[int]:
+    """The numbers of the `known` edges that lie behind `root` and behind no other."""
+    edges = [root, *(edge for node in history([root], known)[0] for edge in node.edges if edge)]
+    return sorted({known[at] for at in map(key, edges) if at in known})
 
 
 class _Kept(NamedTuple):
@@ -281,10 +315,18 @@ class _GraphNode(Node):
         own = [(self, index) for index in range(self.output_count)]
         seeded = [x._gradient_edge() for x in given if create_graph and x.requires_grad]
         edges = stage.join_tape(inputs, outputs, [*self.edges, *own, *seeded])
-        for place, end in zip(places, ends):
-            if place is not None and end is not None:
-                outputs[place]._set_edge(edges[end])
-        return [None if place is None else outputs[place] for place in places]
+        results: list[Any] = [None if place is None else outputs[place] for place in places]
+        for at, end in enumerate(ends):
+            if end is not None and results[at] is None:
+                results[at] = Zero(edges[end])
+            elif end is not None:
+                results[at]._set_edge(edges[end])
+        return results
+
+    def ties(self, zeros: Collection[int]) -> dict[int, list[Edge]]:
+        edges = [*self.edges, *((self, index) for index in range(self.output_count))]
+        found = self._stage._ties(self._level, tuple(zeros))
+        return {at: [edge for i in behind if (edge := edges[i])] for at, behind in found.items()}
 
     def _unpacked(self, backward: Stage, name: str) -> list[Tensor]:
         if self._saved is None:

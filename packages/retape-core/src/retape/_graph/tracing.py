@@ -192,7 +192,7 @@ class Trace(Recorder):
         goals: Collection[Any],
         *,
         retain_graph: bool,
-    ) -> dict[Any, Tensor | None]:
+    ) -> dict[Any, Any]:
         outside = [node for node in nodes if node.sequence < self.start]
         if any(key(edge) in goals for node in outside for edge in node.edges if edge):
             refuse(

@@ -71,7 +71,12 @@ def _checked_backward(node: Node, grads: Sequence[Tensor | None], wanted: Any) -
     finally:
         state.differentiating = outer
     for index, (grad, want) in enumerate(zip(results, wanted)):
-        if anomaly.check_nan and want and grad is not None and np.isnan(readable(grad)).any():
+        if (
+            anomaly.check_nan
+            and want
+            and isinstance(grad, Tensor)
+            and np.isnan(readable(grad)).any()
+        ):
             raise RuntimeError(
                 f"Function '{node.name()}' returned nan values in its {index}th output. "
                 f"Its forward call is at {origin}"

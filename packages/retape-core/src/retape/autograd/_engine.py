@@ -13,8 +13,11 @@ from retape._core.tape import Node
 from retape._core.tensor import Edge, Tensor
 from retape._devices.spec import Spec
 from retape.autograd._anomaly import backward_of
+from retape.autograd._sums import Sums
+from retape.autograd._zeros import ZERO, Zero, tied
 
 _Key = tuple[int, int]
+_Call = Callable[..., Any]
 _sequence = operator.attrgetter("sequence")
 _release = operator.methodcaller("release")
 
@@ -23,8 +26,13 @@ def key(edge: Edge) -> _Key:
     return id(edge[0]), edge[1]
 
 
-def history(roots: Sequence[Edge], stops: Collection[_Key] = ()) -> tuple[list[Node], list[Edge]]:
-    """The nodes behind `roots` and before `stops`, oldest first, and the edges to leaves."""
+def history(
+    roots: Sequence[Edge], stops: Collection[_Key] = (), *, since: int = 0
+) -> tuple[list[Node], list[Edge]]:
+    """The nodes behind `roots` and before `stops`, oldest first, and the edges to leaves.
+
+    Nodes with a sequence number below `since` are left out.
+    """
     nodes: set[Node] = set()
     leaves: dict[_Key, Edge] = {}
     pending: list[Edge | None] = list(roots)
@@ -34,10 +42,17 @@ def history(roots: Sequence[Edge], stops: Collection[_Key] = ()) -> tuple[list[N
         target = edge[0]
         if not isinstance(target, Node):
             leaves[key(edge)] = edge
-        elif target not in nodes:
+        elif target not in nodes and target.sequence >= since:
             nodes.add(target)
             pending += target.edges
     return sorted(nodes, key=_sequence), list(leaves.values())
+
+
+def oldest(goals: Sequence[Edge]) -> int:
+    """A sequence number below which no node leads to a goal. A trace has to see those too."""
+    if state.observer is not None:
+        return 0
+    return min(owner.sequence if isinstance(owner, Node) else 0 for owner, _ in goals)
 
 
 def propagate(
@@ -46,22 +61,22 @@ def propagate(
     goals: Collection[_Key],
     *,
     retain_graph: bool,
-) -> dict[_Key, Tensor | None]:
-    """The gradient at each goal that the seeds reach. None is a gradient known to be zero."""
+) -> dict[_Key, Tensor | Zero]:
+    """The gradient at each goal that the seeds reach."""
     if state.observer is not None:
         return state.observer.differentiate(seeds, nodes, goals, retain_graph=retain_graph)
     return walk(seeds, nodes, goals, release=None if retain_graph else _release)
 
 
 def walk(
-    seeds: Sequence[tuple[Edge, Tensor]],
+    seeds: Sequence[tuple[Edge, Tensor | Zero | None]],
     nodes: Sequence[Node],
     goals: Collection[_Key],
     *,
     release: Callable[[Node], None] | None,
     stops: Collection[_Key] = (),
-    call: Callable[..., Any] = operator.call,
-) -> dict[_Key, Tensor | None]:
+    call: _Call = operator.call,
+) -> dict[_Key, Tensor | Zero]:
     """`propagate`, which goes no further than `stops`, and computes each step through `call`."""
     wanted: dict[Node, list[bool]] = {}
     for node in nodes:
@@ -70,71 +85,100 @@ def walk(
             and ((at := key(edge)) in goals or (edge[0] in wanted and at not in stops))
             for edge in node.edges
         ]
-        if any(mask):
+        if True in mask:
             wanted[node] = mask
 
-    grads: dict[_Key, Tensor | None] = {}
+    sums, recording = Sums(call), state.grad_enabled
+    grads = sums.totals
     reached: dict[_Key, Edge] = {}  # the goals whose hooks have yet to run
-    # None from the user's backward is no gradient at all, rather than a zero one. It changes
-    # nothing on its way, except that the user's backwards behind it still run, as in PyTorch.
+    # None, as a seed or from the user's backward, is no gradient at all, rather than a zero one.
+    # It changes nothing on its way, but the user's backwards behind it still run, as in PyTorch.
     idle: set[_Key] = set()
 
-    def accumulate(edge: Edge, grad: Tensor | None) -> None:
-        earlier = grads.get(at := key(edge))
-        if earlier is None:
-            grads[at] = grad
-            if at in goals:
-                reached[at] = edge
-        elif grad is not None:
-            grads[at] = call(primitives.add, earlier, grad)
+    def accumulate(edge: Edge, grad: Any) -> None:
+        sums.add(at := key(edge), grad)
+        if at in goals:
+            reached[at] = edge
 
     for edge, seed in seeds:
-        accumulate(edge, seed)
+        if seed is None:
+            idle.add(key(edge))
+        else:
+            accumulate(edge, seed)
     for node, mask in reversed(wanted.items()):
         places = [(id(node), index) for index in range(node.output_count)]
         if stops:
             places = [(0, 0) if at in stops else at for at in places]
         arrived = [at in grads for at in places]
-        runs = any(arrived)
+        runs = True in arrived
         if idle and any(passing := [at in idle for at in places]):
             onwards = itertools.compress(node.edges, node.reaching(passing, mask))
             idle.update(map(key, filter(None, onwards)))
             runs = runs or node.custom
-        mask = node.reaching(arrived, mask) if runs else [False] * len(mask)
+        if not runs:
+            continue
+        mask = node.reaching(arrived, mask)
+        if sums.waiting:
+            sums.settle(places)
         if node._hooks:
             for index, at in enumerate(places):
                 if arrived[index]:
                     grads[at] = _hooked((node, index), grads[at])
                     reached.pop(at, None)
         arriving = [grads.get(at) if at in goals else grads.pop(at, None) for at in places]
-        if any(mask) and (node.custom or any(grad is not None for grad in arriving)):
+        zeros: dict[int, Zero] = {}  # by output. Only the user's backward computes with them
+        if Zero in map(type, arriving) and not node.custom:
+            zeros = {at: grad for at, grad in enumerate(arriving) if isinstance(grad, Zero)}
+            arriving = [None if at in zeros else grad for at, grad in enumerate(arriving)]
+        if True in mask and (node.custom or len(zeros) < sum(arrived)):
             leaving = call(backward_of(node), arriving, mask)
         else:
             leaving = [None] * len(mask)
         del arriving
-        if release and runs:
+        if recording and (zeros or node.tied):
+            leaving = _with_ties(node, zeros, mask, leaving, call)
+        if release:
             release(node)
         for onward, spec, want, grad in zip(node.edges, node.input_specs, mask, leaving):
-            if want and onward and spec:
+            if want and onward:
                 if grad is None and node.custom:
                     idle.add(key(onward))
+                elif spec and isinstance(grad, Tensor) and grad._spec is not spec:
+                    accumulate(onward, call(_conform, grad, spec))
                 else:
-                    accumulate(onward, None if grad is None else call(_conform, grad, spec))
+                    accumulate(onward, ZERO if grad is None else grad)
+    sums.settle(reached)
     for at, edge in reached.items():
         grads[at] = _hooked(edge, grads[at])
     return {at: grads[at] for at in goals if at in grads}
 
 
-def presentable(grad: Tensor | None, spec: Spec) -> Tensor:
+def _with_ties(
+    node: Node, zeros: dict[int, Zero], mask: list[bool], leaving: Sequence[Any], call: _Call
+) -> Sequence[Any]:
+    """The gradients, with the history that computing with zeros would have given them."""
+    ties = node.ties(zeros.keys())
+    edges: list[list[Edge | None]] = [[*ties.get(at, ())] for at in range(len(mask))]
+    for index, zero in zeros.items():
+        reaches = node.reaching([at == index for at in range(node.output_count)], mask)
+        for behind in itertools.compress(edges, reaches):
+            behind.append(zero.edge)
+    return [
+        call(tied, ZERO if grad is None else grad, behind) if want else None
+        for grad, behind, want in zip(leaving, edges, mask)
+    ]
+
+
+def presentable(grad: Tensor | Zero, spec: Spec) -> Tensor:
     """A gradient as the user's code expects one: a tensor, in memory that can be written."""
-    if grad is None:
-        grad = primitives.filled(spec, 0)
+    if isinstance(grad, Zero):
+        grad = grad.like(spec)
     if grad._storage.writable:
         return grad
     return primitives.copy(grad, dtype=grad.dtype, order=spec.order)
 
 
-def _hooked(edge: Edge, grad: Tensor | None) -> Tensor | None:
+def _hooked(edge: Edge, grad: Tensor | Zero) -> Tensor | Zero:
     """What the edge's hooks make of its whole gradient."""
     owner, index = edge
     if not owner._hooks or (hooks := owner._hooks.get(index)) is None:
@@ -153,6 +197,4 @@ def _hooked(edge: Edge, grad: Tensor | None) -> Tensor | None:
 
 
 def _conform(grad: Tensor, spec: Spec) -> Tensor:
-    if grad._spec is spec:
-        return grad
     return primitives.cast(primitives.fit(grad, spec.shape), spec.dtype)

@@ -13,6 +13,7 @@ from retape._core.tensor import Edge, Tensor
 from retape._devices.scalar import as_tuple
 from retape._devices.spec import Spec
 from retape.autograd._engine import presentable
+from retape.autograd._zeros import ZERO, Zero
 
 if TYPE_CHECKING:
     from retape.autograd.function import Function, FunctionCtx
@@ -114,10 +115,12 @@ class FunctionNode(Node):
         index = self.produced[at]
         return with_edge(saved, saved._edge if index is None else (self, index))
 
-    def backward(self, grads: Sequence[Tensor | None], wanted: Sequence[bool]) -> list[Any]:
+    def backward(self, grads: Sequence[Tensor | Zero | None], wanted: Sequence[bool]) -> list[Any]:
         materialize = self.ctx._materialize_grads
         given = [
-            presentable(grad, spec) if spec and (grad is not None or materialize) else None
+            presentable(ZERO if grad is None else grad, spec)
+            if spec and (grad is not None or materialize)
+            else None
             for grad, spec in zip(grads, self.output_specs)
         ]
         results = list(as_tuple(method_of(self.function, "backward")(self.ctx, *given)))

@@ -16,7 +16,8 @@ from retape._core.tensor import Edge, Tensor
 from retape._core.writes import in_place
 from retape._devices.locks import process_lock
 from retape._devices.memory import Shared
-from retape.autograd._engine import history, key, propagate
+from retape.autograd._engine import history, key, oldest, propagate
+from retape.autograd._zeros import ZERO, Zero
 
 _Tensors = Tensor | Iterable[Tensor]
 _Seeds = Tensor | Iterable[Tensor | None] | None
@@ -51,19 +52,21 @@ def grad(
             FutureWarning,
         )
     targets = _tensors("grad", "inputs", inputs)
-    goals = [key(edge) for edge in _edges("grad", "inputs", targets)]
+    edges = _edges("grad", "inputs", targets)
+    goals = list(map(key, edges))
     with GradMode(create_graph):
         seeds = _seeds("grad", outputs, grad_outputs)
-        nodes, _ = history([edge for edge, _ in seeds])
+        nodes, _ = history([edge for edge, _ in seeds], since=oldest(edges))
         keep = create_graph if retain_graph is None else retain_graph
         found = propagate(seeds, nodes, set(goals), retain_graph=keep)
 
     def result(index: int, target: Tensor) -> Tensor | None:
-        if (value := found.get(goals[index])) is not None:
-            return value if value._storage.writable else _fresh(value, target, create_graph)
-        if goals[index] in found or materialize_grads:
-            zeros = _fresh(primitives.filled(target._spec, 0), target, False)
+        value = found.get(goals[index], ZERO if materialize_grads else None)
+        if isinstance(value, Zero):
+            zeros = _fresh(value.like(target._spec), target, create_graph)
             return zeros.requires_grad_(create_graph)
+        if value is not None:
+            return value if value._storage.writable else _fresh(value, target, create_graph)
         if not allow_unused:
             raise RuntimeError(
                 f"grad: the differentiated Tensor at index {index} appears to not have been used "
@@ -97,8 +100,8 @@ def backward(
         while found:
             at, value = found.popitem()
             target = targets[at]
-            if value is None:
-                value = primitives.filled(target._spec, 0)
+            if isinstance(value, Zero):
+                value = value.like(target._spec)
             # Dropping the tensor, but not its storage, shows whether anything else holds either.
             value = value if create_graph else value.detach()
             if target._requires_grad and not target._retains_grad:

@@ -267,7 +267,7 @@ def _check_zero_seeds(
         ]
         with GradMode(False):
             found = propagate(seeds, history(roots)[0], goals, retain_graph=True)
-        return not any(x is not None and _flat(x).any() for x in found.values())
+        return not any(isinstance(x, Tensor) and _flat(x).any() for x in found.values())
 
     if not gives_zeros(()):
         raise GradcheckError("backward not multiplied by grad_output: zeros do not give zeros")
