@@ -59,16 +59,20 @@ def _weights(x: Tensor, y: Tensor, like: Spec, window: Window) -> Tensor:
     return convolution_weights(x, y, window=window, order=like.image_order)
 
 
-# A bias has shape (channels, 1, ...), so the engine sums its gradient.
+@convolution.gradient("bias", depends_on=["x", "weight"])
+@convolution_transposed.gradient("bias", depends_on=["y", "weight"])
+def _(grad: Tensor) -> Tensor:
+    """A bias has shape (channels, 1, ...), so the engine sums its gradient."""
+    return grad
+
+
 convolution.gradients(
     x=lambda grad, weight, window: convolution_transposed(grad, weight, None, window=window),
     weight=lambda grad, x, weight_spec, window: _weights(x, grad, weight_spec, window),
-    bias=lambda grad: grad,
 )
 convolution_transposed.gradients(
     y=lambda grad, weight, window: convolution(grad, weight, None, window=window),
     weight=lambda grad, y, weight_spec, window: _weights(grad, y, weight_spec, window),
-    bias=lambda grad: grad,
 )
 convolution_weights.gradients(
     x=lambda grad, y, window: convolution_transposed(y, grad, None, window=window),
