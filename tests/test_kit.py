@@ -176,3 +176,19 @@ def test_the_suite_has_both_devices_or_says_why_not(monkeypatch):
     (only,) = [case for case in suite("conv") if case.device == "cuda"]
     with pytest.raises(Skipped, match="`cuda` extra"):
         only.run()
+
+
+def test_a_derivative_that_only_pytorch_has_is_caught(monkeypatch):
+    sample = Sample("F.avg_pool1d", X, 1)
+    assert failures(sample) == {}
+    monkeypatch.setattr(retape.nn.functional, "avg_pool1d", lambda x, size: x.clone())
+    found = failures(sample)
+    assert {"reachability", "outer_reachability"} <= set(found)
+    assert "a history for the gradient of the results by input 0" in found["reachability"]
+
+
+def test_without_pytorch_reachability_is_skipped_not_passed(monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    cases = cases_for("planted", Sample("exp", X), "cpu")
+    with pytest.raises(Skipped, match="PyTorch"):
+        next(case for case in cases if case.check.__name__ == "reachability").run()

@@ -12,6 +12,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import retape
 import retape_testing
+from retape_testing._reach import reach
 
 LINES = Path(__file__).with_name("operators.txt").read_text().splitlines()
 LISTED = [name for line in LINES if not line.startswith("#") for name in line.split()]
@@ -83,20 +84,30 @@ def copied(x, framework, leaves=None):
     return str(x) if isinstance(x, torch.device) else x
 
 
-def outcome(framework, path, sample):
-    """The results and the first two derivatives as arrays, or the exception."""
+def prepared(framework, path, sample):
+    """A function that gives the sample's results, and the leaves among its arguments."""
     leaves = []
     args, kwargs = copied([[sample.input, *sample.args], sample.kwargs], framework, leaves)
     if path.endswith(("embedding", "einsum")):  # their samples lead with the second argument
         args[:2] = args[1::-1]
-    if path.endswith("_") and not path.endswith("__"):
-        args[0] = framework.as_tensor(args[0]).clone()
+
+    def run():
+        in_place = path.endswith("_") and not path.endswith("__")
+        first = [framework.as_tensor(args[0]).clone()] if in_place else args[:1]
+        result = find(framework, path)(*first, *args[1:], **kwargs)
+        results = list(result) if isinstance(result, tuple | list) else [result]
+        return [framework.as_tensor(y) for y in results]
+
+    return run, leaves
+
+
+def outcome(framework, path, sample):
+    """The results and the first two derivatives as arrays, or the exception."""
+    run, leaves = prepared(framework, path, sample)
     try:
-        result = find(framework, path)(*args, **kwargs)
+        latest = results = run()
     except Exception as error:
         return error
-    results = list(result) if isinstance(result, tuple | list) else [result]
-    latest = results = [framework.as_tensor(y) for y in results]
     for _ in range(2):
         weighted = [(y * weights(framework, y)).sum() for y in latest if y.requires_grad]
         if not leaves:
@@ -202,3 +213,33 @@ def test_samples_and_errors_agree(name):
     others = [f"{p}\n    for {sample}" for p, sample in found.items() if p not in deliberate]
     assert not others, "\n".join(others[:4])
     assert deliberate or name not in DIFFERENCES, "the recorded difference is gone; remove it"
+
+
+def lacking_derivatives(path, sample):
+    """Of those that PyTorch gives. Under a trace no kernel has to be compiled for them."""
+    (theirs, their_leaves), (ours, leaves) = (prepared(x, path, sample) for x in (torch, retape))
+    try:
+        with sdpa_kernel(SDPBackend.MATH):
+            expected = reach(torch, theirs(), their_leaves)
+        found = set(retape.compile(lambda: reach(retape, ours(), leaves))())
+    except (IndexError, RuntimeError, TypeError, ValueError):  # the test above compares refusals
+        return None
+    return [phrase for phrase in expected if phrase not in found]
+
+
+@pytest.mark.full
+@pytest.mark.filterwarnings("ignore")
+def test_every_derivative_of_pytorch_exists():
+    compared, lacking = 0, {}
+    for name in [*NAMES, *ALSO]:
+        plain = name if find(torch, name) else f"Tensor.{name}"
+        samples = [s for r in records() if r.name == name for s in samples_of(r) if is_in_scope(s)]
+        samples = [s for s in samples if prepared(torch, plain, s)[1]]
+        for path in (path for path in (plain, f"Tensor.{name}_") if find(torch, path)):
+            for sample in samples[:: len(samples) // 8 + 1]:
+                found = lacking_derivatives(path, sample)
+                compared += found is not None
+                if found:
+                    lacking[f"{path}: {found[0]}"] = sample.summary()
+    assert not lacking, "\n".join(f"{key}\n    for {sample}" for key, sample in lacking.items())
+    assert compared > 500

@@ -81,18 +81,29 @@ class Call:
         """What gives the expected results, if the sample has a reference that is installed."""
         if (given := self.sample._reference) is not None:
             return lambda: [np.asarray(x) for x in self._apply(given, self.arrays, protect=False)]
-        if callable(self.sample.function) or importlib.util.find_spec("torch") is None:
+        if (torch := self.pytorch()) is None:
             return None
-        torch = importlib.import_module("torch")
+        return lambda: [
+            np.asarray(x) for x in self.run_pytorch(torch, list(map(torch.tensor, self.arrays)))
+        ]
+
+    def pytorch(self) -> Any:
+        """The module `torch`, if it is installed and is the sample's reference."""
+        named = isinstance(self.sample.function, str) and self.sample._reference is None
+        return (
+            importlib.import_module("torch")
+            if named and importlib.util.find_spec("torch")
+            else None
+        )
+
+    def run_pytorch(self, torch: Any, tensors: Sequence[Any]) -> list[Any]:
         try:
             function = _resolved(torch, self.sample.function)
         except AttributeError:
             raise AssertionError(
                 f"PyTorch has no {self.sample.function}; give the sample a reference with .against"
             ) from None
-        return lambda: [
-            np.asarray(x) for x in self._apply(function, map(torch.tensor, self.arrays))
-        ]
+        return [torch.as_tensor(x) for x in self._apply(function, tensors)]
 
     def _apply(self, function: Any, operands: Any, *, protect: bool = True) -> list[Any]:
         args, values = _filled(

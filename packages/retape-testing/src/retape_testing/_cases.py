@@ -109,5 +109,8 @@ def _checks_for(sample: Sample, device: str) -> Iterator[tuple[_Check, str, bool
         yield _checks.degenerate, "float32", on_cpu
     if differentiable:
         yield _checks.gradients, "float64", on_cpu
+        if on_cpu and sample._reference is None and isinstance(sample.function, str):
+            yield _checks.reachability, "float64", True
+            yield _checks.outer_reachability, "float64", False
         yield _checks.precision, "float32", on_cpu
         yield _checks.definition, "float64", on_cpu

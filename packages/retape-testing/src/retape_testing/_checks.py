@@ -20,6 +20,7 @@ from retape._core.state import state
 from retape._core.tensor import allocate
 from retape.plugin import Sample
 from retape_testing._calls import Array, Call, host
+from retape_testing._reach import reach
 
 _TOLERANCES = {"float16": 1e-3, "float32": 2e-5, "float64": 1e-10}
 _TF32_TOLERANCE = 4e-3  # of the largest element; an operand keeps 11 bits
@@ -197,6 +198,63 @@ def gradients(sample: Sample, device: str, dtype: str) -> None:
         assert abs(measured - derived) <= _DIFFERENCE_TOLERANCE * scale, (
             f"derivative {order + 1} is {derived}, but finite differences give {measured}"
         )
+
+
+def _pytorch_reach(call: Call) -> tuple[list[int], list[str]]:
+    """The operands that PyTorch can differentiate by, and the derivatives that it gives."""
+    if (torch := call.pytorch()) is None:
+        raise Skipped("PyTorch, the reference, is not installed")
+
+    def run(chosen: Sequence[int]) -> Any:
+        tensors = [torch.tensor(x, requires_grad=at in chosen) for at, x in enumerate(call.arrays)]
+        return call.run_pytorch(torch, tensors), [tensors[at] for at in chosen]
+
+    varied = []
+    for at in call.varied:
+        with contextlib.suppress(RuntimeError):  # as for a running mean
+            run([at])
+            varied.append(at)
+    return varied, reach(torch, *run(varied))
+
+
+def _reach(call: Call, device: str, varied: Sequence[int], how: str) -> list[str]:
+    """`how` is "eagerly", "inside a graph", where no kernel runs, or "through a graph"."""
+    tensors = call.tensors(device)
+    inputs = [tensors[at].requires_grad_() for at in varied]
+
+    def explore(run: Any = call.run) -> list[str]:
+        return reach(retape, run(tensors), inputs)
+
+    try:
+        if how == "inside a graph":
+            return retape.compile(explore)()
+        return explore(call.run if how == "eagerly" else retape.compile(call.run))
+    except RuntimeError as error:
+        if "reads a tensor's value" in str(error):
+            return explore()
+        raise
+
+
+def _compare_reach(sample: Sample, device: str, dtype: str, *ways: str) -> None:
+    call = Call.of(sample, dtype)
+    varied, expected = _pytorch_reach(call)
+    for how in ways:
+        found = set(_reach(call, device, varied, how))
+        lacking = [phrase for phrase in expected if phrase not in found]
+        assert not lacking, (
+            f"{how}, only PyTorch has {lacking[0]}; if that derivative is zero, name the input in "
+            "the rule's depends_on"
+        )
+
+
+def reachability(sample: Sample, device: str, dtype: str) -> None:
+    """To third order, there is a gradient and a history wherever PyTorch has one."""
+    _compare_reach(sample, device, dtype, "inside a graph")
+
+
+def outer_reachability(sample: Sample, device: str, dtype: str) -> None:
+    """So there is in eager mode, and when a compiled function is differentiated from outside."""
+    _compare_reach(sample, device, dtype, "eagerly", "through a graph")
 
 
 def precision(sample: Sample, device: str, dtype: str) -> None:
