@@ -51,11 +51,11 @@ mul.gradients(x=lambda grad, y: mul(grad, y), y=lambda grad, x: mul(grad, x))
 div = _binary("div", lambda x, y: x / y)
 div.gradients(x=lambda grad, y: grad / y, y=lambda grad, x, y: -grad * (x / y / y))
 
+twice = _unary("twice", lambda x: x * 2)  # a square's slope, whose higher derivatives are zero
+twice.gradient("x", depends_on=["x"])(lambda grad: twice(grad))
+
 square = _unary("square", lambda x: x * x)
 square.gradients(x=lambda grad, x: grad * twice(x))
-
-twice = _unary("twice", lambda x: x * 2)  # as with any power, a higher derivative is zero
-twice.gradient("x", depends_on=["x"])(lambda grad: twice(grad))
 
 reciprocal = _unary("reciprocal", lambda x: 1 / x)
 reciprocal.gradients(x=lambda grad, out: -grad * square(out))
