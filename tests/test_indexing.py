@@ -238,3 +238,23 @@ def test_padding_in_any_layout_follows_torch(mode):
             return fw.nn.functional.pad(x.permute(*np.argsort(order)), widths, mode, **options)
 
         np.testing.assert_array_equal(host(padded(retape)), host(padded(torch)), strict=True)
+
+
+@pytest.mark.parametrize("jit", [lambda f: f, retape.compile], ids=["eager", "compiled"])
+def test_writes_by_index_go_straight_into_a_view_that_they_also_read(device, jit):
+    def run(t, jit, device):
+        @jit
+        def write(x, order):
+            view, seen = x.t()[1::2], x * 2
+            view[order] = view if t is retape else view.clone()  # PyTorch refuses the overlap
+            view.index_add_(0, order // 2, view if t is retape else view.clone())
+            view.scatter_(1, order.view(3, 1), seen[:3, :1])
+            x[0, 0].scatter_add_(0, order[1], x[3, 5] * 3)
+            return seen
+
+        leaf = t.arange(24.0, device=device).view(4, 6).requires_grad_()
+        x = leaf.clone()
+        seen = write(x, t.tensor([2, 0, 1], device=device))
+        return [y.tolist() for y in (x, seen, *t.autograd.grad((x * seen).sum(), leaf))]
+
+    assert run(retape, jit, device) == run(torch, lambda f: f, "cpu")

@@ -114,7 +114,10 @@ def long_chain(fw, jit, seed):
     base = first.permute(2, 0, 1) * 2
     if seed % 3 == 0:  # a base with gaps
         base = fw.zeros(8, 7, 9, dtype=fw.float64)[:, 1:, 1::2].detach().copy_(base)
-    view = chain(base)
+    view = base
+    for _ in range(20 * (seed % 2)):
+        view = view.permute(1, 2, 0)
+    view = chain(view)
     spread = view.expand(3, *view.shape)
     for _ in range(20):
         spread = spread.transpose(0, -1)
@@ -130,7 +133,7 @@ def long_chain(fw, jit, seed):
 
 @pytest.mark.parametrize(
     ("jit", "seeds"),
-    [(lambda f: f, range(18)), (retape.compile, range(1, 3))],
+    [(lambda f: f, range(18)), (retape.compile, range(3))],
     ids=["eager", "compiled"],
 )
 def test_long_chains_follow_pytorch(jit, seeds):

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Literal, overload
+import functools
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple, overload
 
 import retape
 from retape import Tensor
@@ -13,6 +15,7 @@ from retape.plugin import (
     dimension,
     export,
     filled,
+    in_place,
     integer,
     number,
     spec_of,
@@ -57,28 +60,61 @@ def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
     return ops.take(x, index, lookup=_along("gather", dim, x.ndim), shape=tuple(index.shape))
 
 
-def _put_along(name: str, x: Tensor, dim: int, index: Tensor, values: Tensor, adds: bool) -> Tensor:
-    base = _at_least_1d(x)
-    lookup, order = _along(name, dim, base.ndim), spec_of(base).order
-    written = ops.put(base, _at_least_1d(values), index, lookup=lookup, adds=adds, order=order)
-    return _shaped(written, x.shape)
+class _Put(NamedTuple):
+    """A call of `put` along one dimension of `x`, whose arguments have been checked."""
+
+    name: str
+    x: Tensor
+    dim: int
+    indices: Tensor
+    values: Tensor
+    adds: bool
+
+    def into_copy(self) -> Tensor:
+        return _shaped(self._apply(ops.put, _at_least_1d(self.x)), self.x.shape)
+
+    def in_place(self) -> Tensor:
+        base = _at_least_1d(self.x)
+        self._apply(functools.partial(in_place, ops.put, base), base)
+        return self.x
+
+    def _apply(self, put: Callable[..., Any], base: Tensor) -> Any:
+        lookup, order = _along(self.name, self.dim, base.ndim), spec_of(base).order
+        values = _at_least_1d(self.values)
+        return put(base, values, self.indices, lookup=lookup, adds=self.adds, order=order)
 
 
 def _scattered(
     name: str, x: Tensor, dim: int, index: Tensor, src: TensorOrNumber | None, adds: bool
-) -> Tensor:
+) -> _Put:
     check_indexing(name, x, index)
     dim = dimension(name, dim, x.ndim)
     if not isinstance(src, Tensor):
         src = filled(spec_of(x).like(index.shape), number(name, src, stored_as=x.dtype))
     check_source(name, x, src)
-    if not index.numel():
-        return x.clone()
+    if not index.numel():  # PyTorch allows it any shape
+        nothing = (0,) * max(x.ndim, 1)
+        return _Put(name, x, dim, index.view(nothing), x.new_empty(nothing), adds)
     _check_within(name, index, x, dim)
     _check_within(name, index, src)
     for axis, (size, available) in enumerate(zip(index.shape or (1,), src.shape)):
         src = src if size == available else src.narrow(axis, 0, size)
-    return _put_along(name, x, dim, index, src, adds)
+    return _Put(name, x, dim, index, src, adds)
+
+
+def _scatter(
+    x: Tensor,
+    dim: int,
+    index: Tensor,
+    src: TensorOrNumber | None,
+    value: Number | None,
+    reduce: str | None,
+) -> _Put:
+    if (src is None) == (value is None):
+        raise TypeError("scatter: give exactly one of src and value")
+    if reduce not in (None, "add"):
+        raise NotImplementedError(f"scatter: reduce={reduce!r} is not supported, only 'add'")
+    return _scattered("scatter", x, dim, index, value if src is None else src, bool(reduce))
 
 
 @export("retape", "Tensor")
@@ -92,11 +128,7 @@ def scatter(
     reduce: str | None = None,
 ) -> Tensor:
     """A copy with `src`, or one `value`, written or added where `gather` would read."""
-    if (src is None) == (value is None):
-        raise TypeError("scatter: give exactly one of src and value")
-    if reduce not in (None, "add"):
-        raise NotImplementedError(f"scatter: reduce={reduce!r} is not supported, only 'add'")
-    return _scattered("scatter", input, dim, index, value if src is None else src, bool(reduce))
+    return _scatter(input, dim, index, src, value, reduce).into_copy()
 
 
 @export("Tensor")
@@ -110,19 +142,19 @@ def scatter_(
     reduce: str | None = None,
 ) -> Tensor:
     """`scatter`, in place."""
-    return self.copy_(scatter(self, dim, index, src, value=value, reduce=reduce))
+    return _scatter(self, dim, index, src, value, reduce).in_place()
 
 
 @export("retape", "Tensor")
 def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     """A copy with `src` added where `gather` would read."""
-    return _scattered("scatter_add", input, dim, index, src, adds=True)
+    return _scattered("scatter_add", input, dim, index, src, adds=True).into_copy()
 
 
 @export("Tensor")
 def scatter_add_(self: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     """`scatter_add`, in place."""
-    return self.copy_(scatter_add(self, dim, index, src))
+    return _scattered("scatter_add", self, dim, index, src, adds=True).in_place()
 
 
 def _slices(name: str, x: Tensor, dim: int, index: Tensor) -> tuple[int, Tensor, Shape]:
@@ -147,11 +179,7 @@ def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
     return selected if input.ndim else selected.view(())
 
 
-@export("retape", "Tensor")
-def index_add(
-    input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Number = 1
-) -> Tensor:
-    """A copy with the slices of `alpha * source` added to those that `index` lists."""
+def _index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, alpha: Number) -> _Put:
     dim, index, shape = _slices("index_add", input, dim, index)
     check_source("index_add", input, source)
     if (source.shape or (1,)) != shape:
@@ -160,7 +188,15 @@ def index_add(
         )
     if number("index_add", alpha, stored_as=input.dtype) != 1:
         source = source * filled(spec_of(source), alpha)
-    return _put_along("index_add", input, dim, index, source, adds=True)
+    return _Put("index_add", input, dim, index, source, adds=True)
+
+
+@export("retape", "Tensor")
+def index_add(
+    input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Number = 1
+) -> Tensor:
+    """A copy with the slices of `alpha * source` added to those that `index` lists."""
+    return _index_add(input, dim, index, source, alpha).into_copy()
 
 
 @export("Tensor")
@@ -168,7 +204,7 @@ def index_add_(
     self: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Number = 1
 ) -> Tensor:
     """`index_add`, in place."""
-    return self.copy_(index_add(self, dim, index, source, alpha=alpha))
+    return _index_add(self, dim, index, source, alpha).in_place()
 
 
 @export("F")
@@ -183,7 +219,7 @@ def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
             f"{list(tensor.shape)}; give a positive num_classes"
         )
     zeros = filled(spec_of(tensor).like((*tensor.shape, num_classes), dtype=retape.int64), 0)
-    return _scattered("one_hot", zeros, -1, tensor.unsqueeze(-1), 1, adds=False)
+    return _scattered("one_hot", zeros, -1, tensor.unsqueeze(-1), 1, adds=False).into_copy()
 
 
 @overload

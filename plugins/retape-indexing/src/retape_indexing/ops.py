@@ -65,7 +65,7 @@ def take(x: Spec, *indices: Spec, lookup: Lookup, shape: Shape) -> Spec:
     return lookup.check(x, x.like(shape))
 
 
-@op()
+@op(updates=True)
 def put(
     base: Spec, values: Spec, *indices: Spec, lookup: Lookup, adds: bool, order: Shape | None
 ) -> Spec:

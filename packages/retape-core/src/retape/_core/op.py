@@ -94,11 +94,13 @@ class Op:
         shape_rule: Callable[..., Any],
         *,
         outputs: Sequence[str] = ("out",),
+        updates: bool = False,
         signature: inspect.Signature | None = None,
     ) -> None:
         self.name: str = shape_rule.__name__
         self.__doc__, self.__module__ = shape_rule.__doc__, shape_rule.__module__
         self._shape_rule, self._outputs = shape_rule, tuple(outputs)
+        self._updates = updates
         parameters = (signature or inspect.signature(shape_rule)).parameters.values()
         self._inputs: dict[str, int | slice] = {
             p.name: slice(index, None) if p.kind is p.VAR_POSITIONAL else index
@@ -319,6 +321,8 @@ class Op:
         operands = (*inputs, *outputs)
         slots = iter(range(len(operands)))
         buffers = [spec and Buffer._of(next(slots), spec) for spec in operands]
+        if self._updates and inputs[0] is None:  # as `in_place` leaves it, when it is the target
+            buffers[0] = buffers[-1]
         plan = Plan(self.name, backend, sum(spec is not None for spec in operands))
         planner = self._planner_for(backend.device.type)
         if planner and any(spec.numel for spec in outputs):
@@ -358,9 +362,15 @@ def timed(run: Callable[..., None], backend: Backend, label: str) -> Callable[..
     return run_and_log
 
 
-def op(*, outputs: Sequence[str] = ("out",)) -> Callable[[Callable[..., Any]], Op]:
-    """Declare an op by its shape rule, which maps a Spec per input to a Spec per output."""
-    return lambda shape_rule: Op(shape_rule, outputs=outputs)
+def op(
+    *, outputs: Sequence[str] = ("out",), updates: bool = False
+) -> Callable[[Callable[..., Any]], Op]:
+    """Declare an op by its shape rule, which maps a Spec per input to a Spec per output.
+
+    One that `updates` gives its first input with some elements changed. Its planners begin with
+    `plan.copy(first, out)`, and may get one buffer for both, so that only the changes cost time.
+    """
+    return lambda shape_rule: Op(shape_rule, outputs=outputs, updates=updates)
 
 
 class View(Op):
@@ -386,11 +396,13 @@ class View(Op):
         return view
 
     def _after(self, path: Path, attributes: Attributes) -> Path:
-        """A trace keeps every step, since a replay follows them to make a real view."""
-        if path.length >= _LONG_PATH and path.length.bit_count() == 1 and state.tracer is None:
+        """A path to this view of the end of `path`."""
+        if path.length >= _LONG_PATH and path.length.bit_count() == 1:
             from retape._core.shortcuts import shortened  # whose module is made of ops
 
-            path = shortened(path)
+            # A replay follows a trace's paths to make views, and across gaps a shortcut copies.
+            if state.tracer is None or path.source.is_dense(path.source.order):
+                path = shortened(path)
         return path.then(self, attributes)
 
     def _geometry(self, spec: Spec, attributes: Attributes) -> tuple[Spec, Spec, int]:

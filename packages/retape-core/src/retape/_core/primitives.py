@@ -123,7 +123,7 @@ def narrow(x: Spec, *, dim: int, start: int, length: int, step: int) -> _Geometr
     return part.shape, part.strides, part._offset
 
 
-@op()
+@op(updates=True)
 def paste(base: Spec, part: Spec, *, dim: int, start: int, length: int, step: int) -> Spec:
     """A copy of `base` with `part` where `narrow` would look."""
     return base.like(order=(part if base.nbytes <= base.dtype.itemsize else base).order)

@@ -54,21 +54,31 @@ paste_strided.gradients(
 def shortened(path: Path) -> Path:
     """At most four steps to the same elements, if strides over the base's elements can say so."""
     base, order = path.source, path.source.order
+    steps = path.steps()
+    if all(step.op is primitives.permute for step in steps):  # then gradients stay views
+        return Path(None, primitives.permute, {"order": _composed(steps)}, base)
     view = Buffer._of(0, base.like(order=order))
-    for step in path.steps():
+    for step in steps:
         if step.op is primitives.reshape and not _has_view(view, step.attributes["shape"]):
             return path  # only the gaps in the base allowed that reshape
         view = view.strided(*step.op._shape_rule(view, **step.attributes))
     distinct = tuple(n if stride else min(n, 1) for n, stride in zip(view.shape, view.strides))
-    steps: list[tuple[View, Attributes]] = [
+    rest: list[tuple[View, Attributes]] = [
         (primitives.reshape, {"shape": (base.numel,)}),
         (strided, {"geometry": (distinct, view.strides, view._offset)}),
         (primitives.expand, {"shape": view.shape}),
     ]
     path = Path(None, primitives.permute, {"order": order}, base)
-    for view_op, attributes in steps:
+    for view_op, attributes in rest:
         path = path.then(view_op, attributes)
     return path
+
+
+def _composed(permutations: list[Path]) -> Shape:
+    order = tuple(range(permutations[0].source.ndim))
+    for step in permutations:
+        order = tuple(order[dim] for dim in step.attributes["order"])
+    return order
 
 
 def _has_view(x: Buffer, shape: Shape) -> bool:

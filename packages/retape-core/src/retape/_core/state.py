@@ -33,6 +33,8 @@ class Tracer(Protocol):
 class Observer(Protocol):
     """Hears, during a trace, of everything besides ops that the trace depends on or changes."""
 
+    start: int  # nodes with a lower sequence number are from outside the trace
+
     def touch(self, tensor: Tensor) -> None:
         """The tensor's data, history or `requires_grad` is about to be replaced."""
 

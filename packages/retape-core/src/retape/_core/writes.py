@@ -46,7 +46,8 @@ def in_place(
     """Write the results of `op(*inputs, **attributes)` into `out`, which may hold its inputs."""
     targets = as_tuple(out)
     op._check_inputs((*targets, *inputs))
-    direct = _fits(op, targets, inputs, attributes)
+    updated = op._updates and inputs[0] is targets[0]
+    direct = _fits(op, targets, inputs, attributes) or updated
     edges = op._edges(inputs) if state.grad_enabled else None
     for target in targets:
         check_writable(op.name, target, recorded=edges is not None)
@@ -61,11 +62,13 @@ def in_place(
         for target in targets:
             if x is not None and x._storage.owner is target._storage.owner:
                 saved = node is not None and position in node.inputs
-                if _overlaps(op.name, x, target) or saved:
+                if (position > 0 if updated else _overlaps(op.name, x, target)) or saved:
                     sources[position] = _snapshot(x)
                 if node and saved:
                     node.save_input(position, sources[position])
                 break
+    if updated and state.tracer is None:
+        sources[0] = None
     try:
         op._run(sources, attributes, targets)
     finally:  # Ctrl-C and a kernel's fault are raised after the memory has changed

@@ -142,7 +142,8 @@ class Plan:
         loops.plan_loop(self, function, inputs, outputs, tuple(dims))
 
     def copy(self, source: Buffer, target: Buffer) -> None:
-        self.map(lambda x: x.to(target.dtype), [source], [target])
+        if source != target:
+            self.map(lambda x: x.to(target.dtype), [source], [target])
 
     def fill(self, target: Buffer, value: dtypes.Number) -> None:
         self.map(lambda: Scalar.of(value, target.dtype), [], [target])

@@ -9,8 +9,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from retape._core import primitives
-from retape._core.op import View
+from retape._core.op import Op, View
 from retape._devices import dtypes, layout
 from retape._devices.backend import Backend
 from retape._devices.buffer import Buffer
@@ -58,10 +57,6 @@ class GraphPlan(Plan):
             self._known_tables[key] = super().table(values)
         self._kernel_tables.append(self._known_tables[key]._slot)
         return self._known_tables[key]
-
-    def copy(self, source: Buffer, target: Buffer) -> None:
-        if source != target:
-            super().copy(source, target)
 
     def begin_kernel(self, name: str) -> None:
         self._name, self._done = name, len(self._launches)
@@ -137,7 +132,7 @@ class Lowering:
     def _reads_only_at(self, call: Call, root: Value, place: Buffer) -> bool:
         """Whether `call` may write to `place` while it reads `root`, whose memory that is."""
         reads = [x for x in call._operands if x._root is root]
-        if call.op is primitives.paste:
+        if isinstance(call.op, Op) and call.op._updates:
             in_order = reads == [call.inputs[0]]
         else:
             in_order = isinstance(call.op, Fused) and not (call.op.head or call.op.dims)

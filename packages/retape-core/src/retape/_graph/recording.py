@@ -204,7 +204,7 @@ class Recorder:
         unaligned, aligned, shift = op._geometry(parent._spec, attributes)
         value, above = self.builder.call(op, self.read(parent), **attributes), self.place_of(parent)
         before = above.path
-        path = before.then(op, attributes) if before else Path(None, op, attributes, parent._spec)
+        path = op._after(before, attributes) if before else Path(None, op, attributes, parent._spec)
         place = Place(above.cell, above.position + shift, path, value)
         return self._wrap(
             unaligned if place.position % ALIGNMENT else aligned, parent._storage, place

@@ -49,10 +49,12 @@ def history(
 
 
 def oldest(goals: Sequence[Edge]) -> int:
-    """A sequence number below which no node leads to a goal. A trace has to see those too."""
-    if state.observer is not None:
-        return 0
-    return min(owner.sequence if isinstance(owner, Node) else 0 for owner, _ in goals)
+    """A sequence number below which no node leads to a goal.
+
+    A trace cannot count on the ages of nodes from outside, which a later call may find otherwise.
+    """
+    age = min(owner.sequence if isinstance(owner, Node) else 0 for owner, _ in goals)
+    return age if state.observer is None or age > state.observer.start else 0
 
 
 def propagate(

@@ -35,14 +35,11 @@ def unrecorded(x: Tensor) -> Tensor:
     return _view_of(x) if x.requires_grad else x
 
 
-def _is_among(x: object, things: Sequence[object]) -> bool:
-    return any(x is thing for thing in things)
-
-
 def record(node: FunctionNode, inputs: Sequence[Any], outputs: list[Any]) -> None:
     """Make `node` the history of `outputs`, replacing those that have a history of their own."""
     ctx, name = node.ctx, node.title
-    if not all(_is_among(x, inputs) and _is_among(x, outputs) for x in ctx._dirty):
+    given, dirty, constant = (set(map(id, x)) for x in (inputs, ctx._dirty, ctx._constant))
+    if dirty and not dirty <= given.intersection(map(id, outputs)):
         raise RuntimeError(f"{name}: mark_dirty takes only inputs that forward also returns")
     for x in ctx._dirty:
         writes.check_writable(name, x, recorded=True)
@@ -54,14 +51,14 @@ def record(node: FunctionNode, inputs: Sequence[Any], outputs: list[Any]) -> Non
             continue
         if state.observer is not None:
             state.observer.touch(x)
-        if not x.is_floating_point() or _is_among(x, ctx._constant):
+        if not x.is_floating_point() or id(x) in constant:
             outputs[index] = unrecorded(x)
-        elif _is_among(x, ctx._dirty) and id(x) not in produced:
+        elif id(x) in dirty and id(x) not in produced:
             writes.set_history(x, (node, index))
             produced[id(x)] = index
         else:
             foreign = x.requires_grad and id(x) not in produced
-            if foreign or _is_among(x, inputs) or not x._storage.writable:
+            if foreign or id(x) in given or not x._storage.writable:
                 outputs[index] = x = _view_of(x)
             x._set_edge((node, index))
             produced[id(x)] = index

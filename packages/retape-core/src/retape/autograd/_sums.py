@@ -32,7 +32,7 @@ def add_slices(base: Spec | None, *parts: Spec, shape: Shape, windows: tuple[Win
 def _(plan: Plan, base: Buffer | None, *buffers: Buffer, shape: Shape, windows: Any) -> None:
     *parts, out = buffers
     places = [out.narrow(*window) for window in windows]
-    if base is None and _tile(windows, shape):
+    if base is None and _tile(windows, out.shape):
         for part, place in zip(parts, places):
             plan.copy(part, place)
         return

@@ -6,7 +6,7 @@ So a derivative of one is zero again, and not that of an input which was never u
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from retape._core import primitives
 from retape._core.state import state
@@ -26,6 +26,7 @@ class Zero(NamedTuple):
 
 
 ZERO = Zero()
+_Gradient = TypeVar("_Gradient", Tensor, Zero)
 
 
 class Tie(Node):
@@ -56,7 +57,7 @@ class Tie(Node):
         return "tie"
 
 
-def tied(grad: Any, edges: Sequence[Edge | None]) -> Any:
+def tied(grad: _Gradient, edges: Sequence[Edge | None]) -> _Gradient:
     """The same tensor or `Zero`, which also depends on `edges`, with a derivative of zero."""
     if not (others := list(filter(None, edges))):
         return grad

@@ -13,6 +13,7 @@ from retape._devices.spec import MAX_RANK
 from retape._graph.chunked import SUMMED, Axis
 from retape._graph.ir import Call, Value, holds
 from retape._graph.passes.fusion import loop_shape
+from retape.autograd._sums import add_slices
 
 
 class Split(NamedTuple):
@@ -62,6 +63,9 @@ def _splits(call: Call, axes: Sequence[Axis], rows: int) -> Iterator[Split]:
         yield Split([0, *others], 0)
     elif call.op is primitives.paste:
         yield from _broadcasting(call, call.outputs[0].spec.shape, [call.attributes["dim"]], rows)
+    elif call.op is add_slices:
+        dims = [window.dim for window in call.attributes["windows"]]
+        yield from _broadcasting(call, call.outputs[0].spec.shape, dims, rows)
     elif shape := loop_shape(call):
         yield from _broadcasting(call, shape, call.attributes.get("dims", ()), rows)
 
