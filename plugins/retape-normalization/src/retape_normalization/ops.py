@@ -118,7 +118,7 @@ def frozen_batch_norm_affine_backward(
     return over.sum(g * (x if mean is None else x - mean)) * _scale(var, None, eps), over.sum(g)
 
 
-@frozen_batch_norm.gradient("x")
+@frozen_batch_norm.gradient("x", depends_on=["x"])
 def _(grad: Tensor, weight: Tensor | None, var: Tensor, eps: float) -> Any:
     return frozen_batch_norm(grad, weight, None, None, var, eps=eps)
 
