@@ -141,3 +141,9 @@ def test_each_thread_has_a_grad_mode():
         thread.start()
         thread.join()
     assert seen == [True]
+
+
+def test_a_nan_that_arrives_at_a_slice_is_found():
+    x = retape.ones(3, requires_grad=True)
+    with retape.autograd.detect_anomaly(), pytest.raises(RuntimeError, match="NarrowBackward0"):
+        x[1:].backward(retape.full((2,), float("nan")))

@@ -123,6 +123,16 @@ def test_other_writes_are_still_noticed(program):
     fail_alike(program, "modified by an inplace operation")
 
 
+def test_results_that_come_from_one_data_share_a_version():
+    both = retape.compile(lambda x: (alias := x.data, alias.detach()))
+    for _ in range(2):
+        saved, written = both(retape.ones(3))
+        loss = (saved * retape.ones(3, requires_grad=True)).sum()
+        written.add_(1)
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            loss.backward()
+
+
 def test_an_overlap_with_data_is_still_noticed():
     x = retape.arange(6.0)
     with pytest.raises(RuntimeError, match="single memory location"):

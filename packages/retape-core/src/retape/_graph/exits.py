@@ -8,7 +8,7 @@ from retape._core.hooks import Hooks
 from retape._core.state import GradMode
 from retape._core.tape import Node
 from retape._core.tensor import Path, Tensor, wrap
-from retape._devices.memory import Shared
+from retape._devices.memory import Shared, Storage
 from retape._devices.spec import ALIGNMENT, Spec
 from retape._graph.ir import Value
 from retape._graph.recording import Place
@@ -21,17 +21,17 @@ class _Alias(NamedTuple):
     """A new tensor on the memory of the tensor or output at `position`.
 
     `geometry` has its specs off and on a vector boundary and its offset in bytes, if it is a view.
-    One that came from `.data` has its `own_version`.
+    Those that came from one `.data` have a version of their own, whose number is `version`.
     """
 
     position: int
     geometry: tuple[Spec, Spec, int] | None
     kind: type[Tensor]
-    own_version: bool
+    version: int | None
 
     @property
     def is_plain(self) -> bool:
-        return not self.geometry and self.kind is Tensor and not self.own_version
+        return not self.geometry and self.kind is Tensor and self.version is None
 
 
 def _geometry(spec: Spec, path: Path) -> tuple[Spec, Spec, int]:
@@ -57,6 +57,7 @@ class Exits:
         self._numbers, self.given = dict(roster.positions), len(roster.tensors)
         self._memories = {cell: at for at, cell in roster.cells().items()}
         self._storages = roster.storages()
+        self._versions: dict[Shared, int] = {}
         self._recipes: list[_Alias | _View] = []
         self._sources: list[int] = []  # for each recipe, the memory that it starts from
         self._aliases: list[tuple[int, _Alias]] = []  # these two by number
@@ -101,8 +102,10 @@ class Exits:
             self._memories[place.cell] = self.given + len(self.outputs)
             self.outputs.append((place.cell.value, place.cell.spec))
         geometry = place.path and _geometry(place.cell.spec, place.path)
-        own_version = isinstance(tensor._storage, Shared) and tensor._storage not in self._storages
-        return self._add(_Alias(self._memories[place.cell], geometry, type(tensor), own_version))
+        storage, version = tensor._storage, None
+        if isinstance(storage, Shared) and storage not in self._storages:
+            version = self._versions.setdefault(storage, len(self._versions))
+        return self._add(_Alias(self._memories[place.cell], geometry, type(tensor), version))
 
     def _add(self, recipe: _Alias | _View) -> int:
         self._recipes.append(recipe)
@@ -124,7 +127,8 @@ class Exits:
 
     def finish(self) -> None:
         """No more numbers are given out. An output's first plain alias is the output itself."""
-        self._numbers, self._memories, self._chains, self._storages = {}, {}, {}, set()
+        self._numbers, self._memories, self._chains = {}, {}, {}
+        self._storages, self._versions = set(), {}
         taken = set(range(self.given))
         for number, recipe in enumerate(self._recipes, self.given):
             if isinstance(recipe, _View):
@@ -139,14 +143,17 @@ class Exits:
         """A tensor for each number, except for views, which wait for their bases' histories."""
         memories = [*tensors, *outputs, None]
         made = tensors + [memories[at] for at in self._sources]
-        for number, (_, geometry, kind, own_version) in self._aliases:
+        shared: dict[int, Storage] = {}
+        for number, (_, geometry, kind, version) in self._aliases:
             memory = made[number]
             spec, address = memory._spec, memory._address
             if geometry:
                 unaligned, aligned, offset = geometry
                 address += offset
                 spec = unaligned if address % ALIGNMENT else aligned
-            storage = Shared.of(memory._storage) if own_version else memory._storage
+            storage = memory._storage
+            if version is not None:
+                storage = shared.setdefault(version, Shared.of(storage))
             tensor = wrap(spec, storage, address)
             if kind is not Tensor:
                 tensor.__class__ = kind

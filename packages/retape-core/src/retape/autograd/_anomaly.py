@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from retape._core.primitives import Slice
 from retape._core.state import anomaly, state
 from retape._core.tape import Node
 from retape._core.tensor import Tensor
@@ -71,14 +72,14 @@ def _checked_backward(node: Node, grads: Sequence[Tensor | None], wanted: Any) -
     finally:
         state.differentiating = outer
     for index, (grad, want) in enumerate(zip(results, wanted)):
-        if (
-            anomaly.check_nan
-            and want
-            and isinstance(grad, Tensor)
-            and np.isnan(readable(grad)).any()
-        ):
+        if anomaly.check_nan and want and _has_nan(grad):
             raise RuntimeError(
                 f"Function '{node.name()}' returned nan values in its {index}th output. "
                 f"Its forward call is at {origin}"
             )
     return results
+
+
+def _has_nan(grad: object) -> bool:
+    values = grad.part if isinstance(grad, Slice) else grad
+    return isinstance(values, Tensor) and bool(np.isnan(readable(values)).any())

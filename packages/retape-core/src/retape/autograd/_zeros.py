@@ -59,7 +59,8 @@ class Tie(Node):
 
 def tied(grad: _Gradient, edges: Sequence[Edge | None]) -> _Gradient:
     """The same tensor or `Zero`, which also depends on `edges`, with a derivative of zero."""
-    if not (others := list(filter(None, edges))):
+    others: list[Edge] = list(filter(None, edges))
+    if not others:
         return grad
     if isinstance(grad, Zero):
         if grad.edge is None and len(others) == 1:
