@@ -236,7 +236,7 @@ def test_every_derivative_of_pytorch_exists():
         samples = [s for r in records() if r.name == name for s in samples_of(r) if is_in_scope(s)]
         samples = [s for s in samples if prepared(torch, plain, s)[1]]
         for path in (path for path in (plain, f"Tensor.{name}_") if find(torch, path)):
-            for sample in samples[:: len(samples) // 8 + 1]:
+            for sample in samples[:: len(samples) // 40 + 1]:
                 found = lacking_derivatives(path, sample)
                 compared += found is not None
                 if found:

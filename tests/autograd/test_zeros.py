@@ -151,3 +151,9 @@ def test_a_graph_spends_no_kernel_on_a_zero(monkeypatch):
     retape.compile(penalty)(data(retape, 6, 4), data(retape, 4, 8))
     heavy = [getattr(call.op, "head", None) or call for call in segments[0].graph.calls]
     assert [call.op.name for call in heavy].count("matmul") == 3
+
+
+@like_pytorch
+def test_an_empty_vector_among_matrices_has_a_gradient(t, jit):
+    empty, x = data(t, 0), data(t, 2, 3)
+    yield t.autograd.grad(jit(lambda *parts: t.cat(parts, 1))(empty, x).sum(), (empty, x))

@@ -41,8 +41,11 @@ def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     if any(not x.ndim for x in tensors):
         raise RuntimeError("cat: a zero-dimensional tensor cannot be concatenated; use stack")
     # PyTorch lets an empty vector join tensors of any shape.
-    parts = [x for x in tensors if x.shape != (0,)] or tensors
-    first, dim = parts[0].shape, dimension("cat", dim, parts[0].ndim)
+    first = next((x.shape for x in tensors if x.shape != (0,)), tensors[0].shape)
+    dim = dimension("cat", dim, len(first))
+    nothing = (*first[:dim], 0, *first[dim + 1 :])
+    kept = [x for x in tensors if x.shape != (0,) or x.requires_grad] or tensors
+    parts = [x.view(nothing) if x.shape == (0,) else x for x in kept]
     for x in parts:
         shape = x.shape
         if len(shape) != len(first) or (*shape[:dim], first[dim], *shape[dim + 1 :]) != first:
