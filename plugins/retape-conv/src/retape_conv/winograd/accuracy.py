@@ -45,7 +45,8 @@ class Scale:
         for weight, total in zip(np.outer(reach, reach).flat, sums):
             by_weight[np.float32(weight)].append(total)
         peaks = [
-            builder.fmul(_peak(simd, x), simd.number(weight)) for weight, x in by_weight.items()
+            builder.fmul(_peak(simd, x), simd.number(float(weight)))
+            for weight, x in by_weight.items()
         ]
         scale = widest = _peak(simd, [root, *peaks])
         for bit in range(simd.lanes.bit_length() - 1):
