@@ -419,7 +419,8 @@ class View(Op):
     def _run(
         self, inputs: Any, attributes: Attributes, targets: tuple[Tensor, ...] = ()
     ) -> Sequence[Tensor]:
-        self._check_inputs(inputs)
+        if type(inputs[0]) is not Tensor:
+            self._check_inputs(inputs)
         if state.tracer is not None:
             return state.tracer.call(self, inputs, attributes, targets)
         return [self._alias(inputs[0], attributes)]

@@ -50,7 +50,7 @@ class Node:
     ) -> None:
         self._begin(edges)
         self.op, self.attributes = op, attributes
-        self.recipe = op._recipe(tuple([edge is not None for edge in edges]))
+        self.recipe = op._recipe(tuple(map(bool, edges)))
         self.tied = self.recipe.tied
         self.input_specs = [None if x is None else x._spec for x in inputs]
         self.inputs: dict[int, Saved | None] = {}
@@ -89,7 +89,7 @@ class Node:
         """The gradient of each wanted input; None stands for zero, both ways."""
         results = [None] * len(wanted)
         for function, positions, joint, parameters, _ in self.recipe.rules:
-            mask = tuple([wanted[position] for position in positions])
+            mask = tuple(map(wanted.__getitem__, positions))
             if True in mask:
                 found = function(*[self._argument(s, at, grads, mask) for s, at in parameters])
                 for position, grad in zip(positions, found if joint else (found,), strict=True):

@@ -180,6 +180,8 @@ def check_writable(name: str, target: Tensor, *, recorded: bool) -> None:
 
 def _overlaps(name: str, x: Tensor, target: Tensor) -> bool:
     """Whether writing `target` could change an element of `x` before it is read."""
+    if x is target:
+        return False
     a, b = x._spec, target._spec
     gap = x._address - target._address
     if (gap == 0 and a is b) or gap >= b.nbytes or -gap >= a.nbytes:

@@ -111,7 +111,7 @@ def walk(
         places = [(id(node), index) for index in range(node.output_count)]
         if stops:
             places = [(0, 0) if at in stops else at for at in places]
-        arrived = [at in grads for at in places]
+        arrived = list(map(grads.__contains__, places))
         runs = True in arrived
         if idle and any(passing := [at in idle for at in places]):
             onwards = itertools.compress(node.edges, node.reaching(passing, mask))
