@@ -317,7 +317,7 @@ tanh = _unary("tanh", s.tanh)
 
 @elementwise()
 def tanh_backward(g: Scalar, y: Scalar) -> Scalar:
-    return g * (1 - y * y)
+    return g * s.fma(-y, y, 1)
 
 
 tanh.gradients(x=lambda grad, out: tanh_backward(grad, out))
