@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from retape._graph.compiled import MOST_GRAPHS
 
 import retape
 from graph.scenarios import (
@@ -21,7 +22,6 @@ from graph.scenarios import (
     network,
 )
 from retape import autograd, nn, optim
-from retape._graph.compiled import MOST_GRAPHS
 
 Pair = collections.namedtuple("Pair", "left right")
 

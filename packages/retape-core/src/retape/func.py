@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from retape._core.observed import report_use
 from retape._core.tensor import Tensor
 from retape.nn._module import Module
 
@@ -29,7 +28,6 @@ def functional_call(
     A tensor that `forward` assigns to one of these names is handed back through a single dict.
     """
     given = _merged(parameter_and_buffer_dicts)
-    report_use(module)  # a trace is to see the module's own tensors, not their stand-ins
     own = dict(module.named_parameters(remove_duplicate=False))
     members: dict[str, Tensor] = {**own, **dict(module.named_buffers(remove_duplicate=False))}
     stand_ins = _with_ties(given, members) if tie_weights else given

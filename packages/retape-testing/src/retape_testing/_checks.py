@@ -16,7 +16,7 @@ import retape
 from retape import Tensor
 from retape._core import primitives
 from retape._core.op import Op
-from retape._core.state import state
+from retape._core.state import EAGER, Tracer, intercepted, state
 from retape._core.tensor import allocate
 from retape.plugin import Sample
 from retape_testing._calls import Array, Call, host
@@ -313,35 +313,25 @@ def compiled(sample: Sample, device: str, dtype: str) -> None:
         pulled = [function(operands) for function, operands, _ in levels]
         return [[y.detach() for y in results] for results in (call.run(tensors), *pulled)]
 
-    try:
-        found = retape.compile(everything)()
-    except RuntimeError as error:
-        if "reads a tensor's value" in str(error):  # so the refusal is the right answer
-            return
-        raise
+    found = retape.compile(everything)()
     ours, eager = ([[host(y) for y in level] for level in x] for x in (found, everything()))
     _compare_orders("compiled against eager", ours, eager)
 
 
-class _Diversion:
+class _Diversion(Tracer):
     """A tracer that has `run(op, inputs, attributes, targets)` execute each op."""
 
     def __init__(self, run: Callable[..., Sequence[Tensor]]) -> None:
         self._run = run
 
     def call(self, op: Op, inputs: Any, attributes: Any, targets: Any) -> tuple[Tensor, ...]:
-        state.tracer = None
-        try:
+        with intercepted(EAGER):
             return tuple(self._run(op, inputs, attributes, targets))
-        finally:
-            state.tracer = self
 
     def derivatives(self, call: Call, device: str) -> list[list[Array]]:
-        state.tracer = self
-        try:
+        state.tracer.settle(None)
+        with intercepted(self):
             return _derivatives(call, call.tensors(device), 2)
-        finally:
-            state.tracer = None
 
 
 def definition(sample: Sample, device: str, dtype: str) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 from retape import Tensor
 from retape._core.op import Attributes, Inputs, Op, View
 from retape._core.registry import registry
-from retape._core.state import GradMode, state
+from retape._core.state import GradMode, Tracer, intercepted
 from retape._core.tensor import wrap
 from retape._devices.memory import Borrowed
 from retape._devices.scalar import as_tuple
@@ -30,10 +30,10 @@ class _OpCall(NamedTuple):
 def _placeholder(spec: Spec) -> Tensor:
     """Holds zeros, for the few functions whose shapes depend on values."""
     memory = np.zeros(spec.nbytes + 1, np.uint8)
-    return wrap(spec, Borrowed(memory.ctypes.data, memory), memory.ctypes.data)
+    return wrap(spec, Borrowed(memory.ctypes.data, memory))
 
 
-class _ShapesOnly:
+class _ShapesOnly(Tracer):
     """A tracer that notes each call, and runs only its shape rule."""
 
     def __init__(self) -> None:
@@ -51,12 +51,8 @@ class _ShapesOnly:
 
 @contextmanager
 def _noting() -> Iterator[list[_OpCall]]:
-    previous, tracer = state.tracer, _ShapesOnly()
-    state.tracer = tracer
-    try:
+    with intercepted(tracer := _ShapesOnly()):
         yield tracer.calls
-    finally:
-        state.tracer = previous
 
 
 def _leaf(spec: Spec) -> Tensor:

@@ -51,6 +51,11 @@ class Lookup(NamedTuple):
         where = f"dimension {dim} with size {{limit}}"
         return f"{self.name}: index {{value}} is out of bounds for {where}"
 
+    def ranges(self, x: Spec, first: int) -> dict[int, list[range]]:
+        """The valid values of each index tensor, the first of which is input `first`."""
+        sizes = (x.shape[dim] for dim in self.indexed)
+        return {at: [range(-size * self.wraps, size)] for at, size in enumerate(sizes, first)}
+
     def check(self, x: Spec, selection: Spec) -> Spec:
         if selection.numel and not x.numel:
             raise OutOfBoundsError(
@@ -74,6 +79,10 @@ def put(
     if adds and base.dtype in (retape.float16, retape.bfloat16):
         raise NotImplementedError(f"{lookup.name}: cannot add in {base.dtype.name}; use .float()")
     return base.like(order=order)
+
+
+take.valid_indices(lambda x, *indices, lookup, **_: lookup.ranges(x, 1))
+put.valid_indices(lambda base, *others, lookup, **_: lookup.ranges(base, 2))
 
 
 @take.gradient("x")

@@ -6,11 +6,12 @@ Gradients with no rule are derived from these functions, and keep only the input
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import retape
 from retape import Tensor
-from retape.plugin import Over, Scalar, elementwise, reduction
+from retape.plugin import Over, Scalar, Spec, elementwise, reduction
 from retape.plugin import scalar as s
 
 
@@ -98,6 +99,13 @@ def label_loss_backward(
         slope = odds * (mass / total) - target
     dx = s.where(label != ignore_index, g * slope, 0)
     return dx + odds * g_total if from_logits and g_total is not None else dx
+
+
+@label_loss.valid_indices
+def _(x: Spec, *_: Spec, dims: Sequence[int], ignore_index: int, **__: Any) -> Any:
+    return {
+        1: [range(math.prod(x.shape[dim] for dim in dims)), range(ignore_index, ignore_index + 1)]
+    }
 
 
 @label_loss.gradient("x")

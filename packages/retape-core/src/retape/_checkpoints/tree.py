@@ -19,7 +19,6 @@ from numpy.typing import NDArray
 from retape._checkpoints import container
 from retape._checkpoints.container import Entry
 from retape._core import host
-from retape._core.state import state
 from retape._core.tensor import Tensor, allocate
 from retape._devices import dtypes
 from retape._devices.device import CPU, device
@@ -222,8 +221,6 @@ class Decoder:
     ) -> Tensor:
         if entry not in self._placed:
             x = self._unplaced.pop(entry)
-            if state.observer is not None:
-                state.observer.adopt(x)
             self._placed[entry] = self._place(x, device)
         x = self._placed[entry].detach()
         return Parameter(x, requires_grad) if parameter else x.requires_grad_(requires_grad)

@@ -6,8 +6,6 @@ import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self
 
-from retape._core.state import state
-
 if TYPE_CHECKING:
     from retape._core.tensor import Edge, Tensor
     from retape._devices.spec import Spec
@@ -49,17 +47,6 @@ def changed_arguments(name: str, returned: object) -> tuple[Any, Any]:
     return returned
 
 
-class _GradientHandle(RemovableHandle):
-    def __init__(self, owner: Hooks, hook: Callable[..., Any]) -> None:
-        super().__init__(owner.functions, hook)
-        self._owner = owner
-
-    def remove(self) -> None:
-        if state.observer is not None and self in self._hooks:
-            state.observer.remove_hook(self._owner)
-        super().remove()
-
-
 class Hooks:
     """What waits for the gradient at one edge, which is like `spec`."""
 
@@ -79,18 +66,11 @@ class Hooks:
 
     @staticmethod
     def of(tensor: Tensor) -> Hooks:
-        """Those of a tensor that requires grad, which are about to be added to."""
-        hooks = Hooks.at(tensor._edge or (tensor, 0), tensor._spec)
-        if state.observer is not None:
-            state.observer.add_hook(tensor, hooks)
-        return hooks
+        """Those of a tensor that requires grad."""
+        return Hooks.at(tensor._edge or (tensor, 0), tensor._spec)
 
     def add(self, hook: Callable[..., Any]) -> RemovableHandle:
-        return _GradientHandle(self, hook)
-
-    def stand_at(self, edge: Edge) -> None:
-        """Have these functions run at another edge too."""
-        RemovableHandle(Hooks.at(edge, self.spec).functions, self.run)
+        return RemovableHandle(self.functions, hook)
 
     def run(self, grad: Tensor) -> Tensor:
         for hook in list(self.functions.values()):
@@ -109,11 +89,6 @@ def _check_replacement(hook: Any, grad: Tensor, changed: Any) -> None:
             f"{name} has changed a gradient of {grad._spec} to {changed._spec}; "
             "keep its shape, dtype and device"
         )
-
-
-def hook_functions(edge: Edge | None) -> tuple[Callable[..., Any], ...]:
-    hooks = edge[0]._hooks.get(edge[1]) if edge and edge[0]._hooks else None
-    return tuple(hooks.functions.values()) if hooks else ()
 
 
 def retain(tensor: Tensor) -> None:

@@ -4,39 +4,69 @@ from __future__ import annotations
 
 import functools
 import math
+import weakref
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from retape._core.state import state
+from retape._core.state import EAGER, intercepted
 from retape._core.tensor import Tensor, allocate, wrap
 from retape._devices import dtypes, layout
 from retape._devices.device import CPU, backend_of, device
 from retape._devices.dtypes import Number, dtype
-from retape._devices.memory import Borrowed
+from retape._devices.memory import Borrowed, Storage
 from retape._devices.spec import ALIGNMENT, Spec
 
 
 class Constant(Borrowed):
     """The storage of a 0-d tensor that stands for a Python number, and is never written."""
 
-    __slots__ = ("value",)
+    __slots__ = ("name", "value")
+    exposed = False
     value: Number
+    name: str  # of 0 or 1, which change what a graph can leave out; otherwise empty
+
+
+class _Option(Borrowed):
+    """The same for a number that is expected to change."""
+
+    __slots__ = ()
+    exposed = False
+
+
+class _Loan:
+    """Lives for as long as another library can see the memory of `storage`."""
+
+    def __init__(self, storage: Storage) -> None:
+        self.storage = storage
+
+
+_loans = weakref.WeakValueDictionary[int, _Loan]()  # by the id of the memory's owner
+
+
+def lend(storage: Storage) -> object:
+    """An object that keeps the memory alive and exposed."""
+    return _loans.setdefault(id(storage.owner), _Loan(storage))
+
+
+def is_exposed(storage: Storage) -> bool:
+    """Whether another library may read or write the memory at any time."""
+    return storage.exposed or id(storage.owner) in _loans
 
 
 class Exported:
     """Lends a tensor's memory to NumPy, and keeps it alive for as long as the array."""
 
-    def __init__(self, tensor: Tensor) -> None:
+    def __init__(self, tensor: Tensor, *, briefly: bool = False) -> None:
         spec = tensor._spec
-        self.owner: object = tensor._storage
+        self.owner: object = tensor._storage if briefly else lend(tensor._storage)
         self.__array_interface__: dict[str, Any] = {
             "version": 3,
             "shape": tuple(spec.shape),
             "strides": tuple(stride * spec.dtype.itemsize for stride in spec.strides),
             "typestr": spec.dtype._numpy.str,
-            "data": (int(tensor._address), not tensor._storage.writable),
+            "data": (tensor._address, not tensor._storage.writable),
         }
 
 
@@ -61,38 +91,36 @@ def borrow(name: str, array: NDArray[Any]) -> Tensor:
         )
     strides = tuple(abs(step) // kind.itemsize for step in array.strides)
     spec = Spec(array.shape, strides, kind, CPU, address % ALIGNMENT == 0)
-    # A graph cannot tell whether each call would have brought a new array to write to.
-    writable = array.flags.writeable and state.observer is None
-    return wrap(spec, Borrowed(address, array, writable=writable), address)
+    return wrap(spec, Borrowed(address, array, writable=array.flags.writeable))
 
 
 def upload(array: NDArray[Any], kind: dtype, place: device) -> Tensor:
     """A new row-major tensor with the array's values, which `kind` can store as they are."""
-    tensor = _uploaded(array, kind, place)
-    if state.observer is not None:
-        state.observer.adopt(tensor)
-    return tensor
-
-
-def _uploaded(array: NDArray[Any], kind: dtype, place: device) -> Tensor:
     tensor = allocate(Spec(array.shape, layout.dense_strides(array.shape), kind, place))
     if array.size:
-        backend_of(place).upload(tensor._address, np.ascontiguousarray(array, kind._numpy))
+        backend_of(place).upload(tensor._storage.address, np.ascontiguousarray(array, kind._numpy))
     return tensor
 
 
-def as_array(tensor: Tensor) -> NDArray[Any]:
-    """The tensor's elements as they are stored: shared on the CPU, otherwise a copy."""
-    if state.observer is not None:
-        state.observer.refuse_reading()
+def as_array(tensor: Tensor, *, briefly: bool = False) -> NDArray[Any]:
+    """The tensor's elements as they are stored: shared on the CPU, otherwise a copy.
+
+    `briefly` promises that the array is dropped before the next op.
+    """
     spec = tensor._spec
     if spec.device is CPU:
-        return np.asarray(Exported(tensor))
+        return np.asarray(Exported(tensor, briefly=briefly))
     span = np.empty(layout.extent(spec.shape, spec.strides), spec.dtype._numpy)
     if span.size:
-        backend_of(spec.device).download(span, int(tensor._address))
+        backend_of(spec.device).download(span, tensor._address)
     strides = [stride * span.itemsize for stride in spec.strides]
     return np.lib.stride_tricks.as_strided(span, spec.shape, strides)
+
+
+def peek(tensor: Tensor) -> NDArray[Any]:
+    """A brief look at values that no deferred call is going to write."""
+    with intercepted(EAGER):
+        return as_array(tensor, briefly=True)
 
 
 def constant(value: Number, kind: dtype, place: device) -> Tensor:
@@ -107,7 +135,15 @@ def _constant(value: Number, sign_of_zero: float, kind: dtype, place: device) ->
         raise OverflowError(f"the number {value} does not fit in {kind.name}; use a float dtype")
     with np.errstate(over="ignore"):
         array = np.array(float(value) if kind.is_floating_point else value).astype(kind._numpy)
-    holder = _uploaded(array, kind, place)
-    storage = Constant(holder._address, holder._storage, writable=False)
-    storage.value = array.item()
-    return wrap(holder._spec, storage, holder._address)
+    holder = upload(array, kind, place)
+    storage = Constant(holder._storage.address, holder._storage, writable=False)
+    storage.value = value = array.item()
+    storage.name = repr(value) if value in (0, 1) else ""
+    return wrap(holder._spec, storage)
+
+
+def option(value: Number, kind: dtype, place: device) -> Tensor:
+    """A `constant` that no graph compiles in."""
+    number = constant(value, kind, place)
+    owner = [number._storage]  # its own, so that equal options are not taken for one input
+    return wrap(number._spec, _Option(number._storage.address, owner, writable=False))

@@ -71,7 +71,9 @@ def exact(value: Any) -> Any:
     """A cache key that tells 2 from 2.0 and 0.0 from -0.0, and finds NaN again."""
     if isinstance(value, float):
         return float, value.hex()
-    return tuple(map(exact, value)) if isinstance(value, tuple) else value
+    if isinstance(value, tuple):
+        return tuple(map(exact, value))
+    return exact(tuple(value.items())) if isinstance(value, dict) else value
 
 
 def _remember(cache: dict[Any, Any], key: Any, value: Any) -> Any:
@@ -113,6 +115,7 @@ class Op:
         self._rewrites: list[Callable[..., Any]] = []
         self._is_product: Callable[..., bool] | None = None
         self._is_rowwise: Callable[..., bool] | None = None
+        self._valid_indices: Callable[..., dict[int, Sequence[range]]] | None = None
         self._planners: dict[str | None, Callable[..., None]] = {}
         self._load_kernels: Callable[[str], object] = lambda device_type: None
         self._recipes: dict[tuple[bool, ...], Recipe] = {}
@@ -183,6 +186,15 @@ class Op:
         self._is_rowwise = test
         return test
 
+    def valid_indices(self, rule: _F) -> _F:
+        """Declare `rule(*specs, **attributes)`, which gives the ranges of valid values for each
+        input that holds indices, by its position. The kernels must report no other fault.
+
+        A call whose indices are known and valid can then be deferred, as it cannot fail.
+        """
+        self._valid_indices = rule
+        return rule
+
     def planner(
         self, device_type: str | None = None, *, epilogue: bool = False, dense: bool = False
     ) -> Callable[[_F], _F]:
@@ -247,24 +259,25 @@ class Op:
         self, inputs: Inputs, attributes: Attributes, targets: tuple[Tensor, ...] = ()
     ) -> Sequence[Tensor]:
         """Execute below autograd, into `targets` or into new tensors."""
-        if state.tracer is not None:
-            self._check_inputs(inputs)
-            return state.tracer.call(self, inputs, attributes, targets)
         signature: list[Any] = []
         addresses = []
         try:
+            if (results := state.tracer.call(self, inputs, attributes, targets)) is not None:
+                return results
+            if targets and self._updates and inputs[0] is targets[0]:
+                inputs = None, *inputs[1:]
             for x in inputs:
                 if x is None:
                     signature.append(None)
                 else:
                     signature.append(x._spec)
-                    addresses.append(x._address)
+                    addresses.append(x._storage.address + x._offset)
         except AttributeError:
             self._check_inputs(inputs)
             raise
         for target in targets:
             signature.append((target._spec,))
-            addresses.append(target._address)
+            addresses.append(target._storage.address + target._offset)
         if attributes:
             signature += attributes
             signature += map(exact, attributes.values())
@@ -272,12 +285,12 @@ class Op:
         step: _Step | None = self._steps.get(key)
         if step is None:
             specs = key[: len(inputs)]
-            results = tuple(t._spec for t in targets) or self._infer(specs, attributes)
-            if not self._planner_for(results[0].device.type):
-                return self._run_definition(inputs, attributes, results)
-            for spec in () if targets else results:  # a result too large to hold is slow to plan
+            made = tuple(t._spec for t in targets) or self._infer(specs, attributes)
+            if not self._planner_for(made[0].device.type):
+                return self._run_definition(inputs, attributes, made)
+            for spec in () if targets else made:  # a result too large to hold is slow to plan
                 backend_of(spec.device).supplier(spec.nbytes)()
-            step = _remember(self._steps, key, self._link(specs, results, attributes))
+            step = _remember(self._steps, key, self._link(specs, made, attributes))
         if targets:
             step.run(*addresses)
             return targets
@@ -285,7 +298,7 @@ class Op:
         for spec, allocate in step.outputs:
             storage = allocate()
             addresses.append(storage.address)
-            outputs.append(wrap(spec, storage, storage.address))
+            outputs.append(wrap(spec, storage))
         step.run(*addresses)
         return outputs
 
@@ -314,20 +327,26 @@ class Op:
             self._load_kernels(device_type)
         return self._planners.get(device_type) or self._planners.get(None)
 
-    def _link(
+    def _planned(
         self, inputs: Sequence[Spec | None], outputs: Sequence[Spec], attributes: Attributes
-    ) -> _Step:
+    ) -> Plan:
         backend = backend_of(outputs[0].device)
         operands = (*inputs, *outputs)
         slots = iter(range(len(operands)))
         buffers = [spec and Buffer._of(next(slots), spec) for spec in operands]
-        if self._updates and inputs[0] is None:  # as `in_place` leaves it, when it is the target
+        if self._updates and inputs[0] is None:  # it is the target itself
             buffers[0] = buffers[-1]
         plan = Plan(self.name, backend, sum(spec is not None for spec in operands))
         planner = self._planner_for(backend.device.type)
         if planner and any(spec.numel for spec in outputs):
             planner(plan, *buffers, **attributes)
-        run = backend.link(plan)
+        return plan
+
+    def _link(
+        self, inputs: Sequence[Spec | None], outputs: Sequence[Spec], attributes: Attributes
+    ) -> _Step:
+        backend = backend_of(outputs[0].device)
+        run = backend.link(self._planned(inputs, outputs, attributes))
         if debug.LEVEL >= debug.TIMINGS:
             run = timed(run, backend, f"{self.name} {[list(s.shape) for s in inputs if s]}")
         return _Step(run, tuple((spec, backend.supplier(spec.nbytes)) for spec in outputs))
@@ -396,13 +415,10 @@ class View(Op):
         return view
 
     def _after(self, path: Path, attributes: Attributes) -> Path:
-        """A path to this view of the end of `path`."""
         if path.length >= _LONG_PATH and path.length.bit_count() == 1:
             from retape._core.shortcuts import shortened  # whose module is made of ops
 
-            # A replay follows a trace's paths to make views, and across gaps a shortcut copies.
-            if state.tracer is None or path.source.is_dense(path.source.order):
-                path = shortened(path)
+            path = shortened(path)
         return path.then(self, attributes)
 
     def _geometry(self, spec: Spec, attributes: Attributes) -> tuple[Spec, Spec, int]:
@@ -421,11 +437,10 @@ class View(Op):
     ) -> Sequence[Tensor]:
         if type(inputs[0]) is not Tensor:
             self._check_inputs(inputs)
-        if state.tracer is not None:
-            return state.tracer.call(self, inputs, attributes, targets)
-        return [self._alias(inputs[0], attributes)]
+        deferred = state.tracer.call(self, inputs, attributes, ())
+        return deferred or [self._alias(inputs[0], attributes)]
 
     def _alias(self, parent: Tensor, attributes: Attributes) -> Tensor:
         unaligned, aligned, shift = self._geometry(parent._spec, attributes)
-        address = parent._address + shift
-        return wrap(unaligned if address % ALIGNMENT else aligned, parent._storage, address)
+        storage, offset = parent._storage, parent._offset + shift
+        return wrap(unaligned if (storage.phase + offset) % ALIGNMENT else aligned, storage, offset)

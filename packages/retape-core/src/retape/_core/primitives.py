@@ -175,9 +175,13 @@ paste.gradients(
 )
 
 
+class NoInverseError(RuntimeError):
+    """A write through a view cannot be told as a new value of its base."""
+
+
 def _unexpand(parent: Tensor, value: Tensor, *, shape: Shape) -> Tensor:
     if value.numel() != parent.numel():
-        raise RuntimeError(
+        raise NoInverseError(
             f"cannot follow an in-place write through an expansion of {list(parent.shape)} to "
             f"{list(shape)}; clone() the expanded tensor before writing to it"
         )
@@ -206,11 +210,11 @@ class _Transfer(Op):
     def _run(
         self, inputs: Any, attributes: Attributes, targets: tuple[Tensor, ...] = ()
     ) -> Sequence[Tensor]:
-        if state.tracer is not None:
-            return state.tracer.call(self, inputs, attributes, targets)
+        if (results := state.tracer.call(self, inputs, attributes, targets)) is not None:
+            return results
         (x,) = inputs
         (spec,) = self._infer([x._spec], attributes)
-        moved = host.upload(host.as_array(x).transpose(x._spec.order), x.dtype, spec.device)
+        moved = host.upload(host.peek(x).transpose(x._spec.order), x.dtype, spec.device)
         moved._spec = spec
         return [moved]
 

@@ -1,4 +1,4 @@
-"""What each thread is doing: whether it records gradients, and whether it is tracing."""
+"""What each thread is doing: whether it records gradients, and who intercepts its calls."""
 
 from __future__ import annotations
 
@@ -6,61 +6,31 @@ import dataclasses
 import functools
 import inspect
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Collection, Generator, Sequence
-from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any, NoReturn, ParamSpec, Protocol, Self, TypeVar, overload
+from typing import TYPE_CHECKING, Any, ParamSpec, Self, TypeVar, overload
 
 if TYPE_CHECKING:
-    from retape._core.hooks import Hooks
     from retape._core.op import Attributes, Inputs, Op
     from retape._core.tape import Node
     from retape._core.tensor import Edge, Tensor
-    from retape._devices.spec import Spec
+    from retape._devices.memory import Storage
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
 
 
-class Tracer(Protocol):
-    """Stands in for execution, below autograd."""
+class Tracer:
+    """Intercepts a thread's calls, below autograd. This one lets them all run at once."""
+
+    builds_graph = False  # whether calls only go into a graph, and never run as they are
+    watches = False  # whether `watch` does anything
 
     def call(
         self, op: Op, inputs: Inputs, attributes: Attributes, targets: tuple[Tensor, ...]
-    ) -> tuple[Tensor, ...]:
-        """Note a call whose results go to `targets`, or to new tensors if there are none."""
-
-
-class Observer(Protocol):
-    """Hears, during a trace, of everything besides ops that the trace depends on or changes."""
-
-    start: int  # nodes with a lower sequence number are from outside the trace
-
-    def touch(self, tensor: Tensor) -> None:
-        """The tensor's data, history or `requires_grad` is about to be replaced."""
-
-    def touch_grad(self, tensor: Tensor, *, reading: bool) -> None:
-        """The tensor's `.grad` is about to be read or replaced."""
-
-    def address_of(self, tensor: Tensor) -> Any:
-        """What an alias of the tensor has in place of an address."""
-
-    def adopt(self, tensor: Tensor) -> None:
-        """The tensor was just filled from the host, and each call would make its own."""
-
-    def refuse_reading(self) -> NoReturn:
-        """Values are about to be read back."""
-
-    def refuse_anomaly_mode(self) -> NoReturn:
-        """Gradients are about to be checked for NaN."""
-
-    def add_hook(self, tensor: Tensor, hooks: Hooks) -> None:
-        """The tensor's `hooks` are about to get a function, or to retain its gradient."""
-
-    def remove_hook(self, hooks: Hooks) -> None:
-        """One of the functions of `hooks` is about to be removed."""
-
-    def add_function(self, node: Node) -> None:
-        """A node whose backward is the user's was just recorded."""
+    ) -> Sequence[Tensor] | None:
+        """The call's results, which are `targets` if there are any; or None, to have it run."""
+        return None
 
     def differentiate(
         self,
@@ -69,30 +39,27 @@ class Observer(Protocol):
         goals: Collection[Any],
         *,
         retain_graph: bool,
-    ) -> dict[Any, Any]:
-        """Make a backward pass, in place of the engine."""
+    ) -> dict[Any, Any] | None:
+        """The gradients of a whole backward pass; or None, to have the engine make it."""
+        return None
 
-    def watch(self, thing: object, label: str) -> None:
-        """The object's Python state is about to be used."""
+    def settle(self, storage: Storage | None) -> None:
+        """Something other than an op is about to use this memory, or with None any memory."""
 
-    def watch_item(self, holder: Any, key: Any, label: str, *, deep: bool = True) -> None:
-        """`holder[key]` is about to be read or replaced; if `deep`, what it holds may be too."""
+    def end_step(self) -> None:
+        """An optimizer has stepped."""
 
-    def ask(self, question: Callable[[int], Any], label: str) -> Any:
-        """`question(how many were asked before)`, an answer that each later call must also get."""
-
-    def number(self, compute: Callable[[], float], like: Spec) -> Tensor:
-        """A 0-d tensor that holds `compute()`, evaluated afresh for each call."""
-
-    def aside(self, undo: Callable[[], object]) -> AbstractContextManager[None]:
-        """Run a block eagerly, once. `undo` is called if the trace fails."""
+    def watch(self, compute: Callable[[], _R]) -> _R:
+        """Python state that decides which calls are made, or a tensor that holds such state."""
+        return compute()
 
 
 class _ThreadState(threading.local):
+    new_tracer: Callable[[], Tracer] = Tracer
+
     def __init__(self) -> None:
         self.grad_enabled = True
-        self.tracer: Tracer | None = None
-        self.observer: Observer | None = None
+        self.tracer = _ThreadState.new_tracer()
         self.differentiating = ""  # under detect_anomaly, the origin of the node being walked
 
 
@@ -105,6 +72,12 @@ class _Anomaly:
 
 
 state, anomaly = _ThreadState(), _Anomaly()
+EAGER = Tracer()
+
+
+def install_tracers(new_tracer: Callable[[], Tracer]) -> None:
+    """Give this thread a tracer, and each later one too."""
+    _ThreadState.new_tracer, state.tracer = new_tracer, new_tracer()
 
 
 def is_grad_enabled() -> bool:
@@ -112,24 +85,52 @@ def is_grad_enabled() -> bool:
     return state.grad_enabled
 
 
-class GradMode:
+class _Exit:
+    """A `_Scope.__exit__` made of built-ins: Ctrl-C can stop a Python one before its first line."""
+
+    def __get__(self, scope: _Scope | None, owner: type) -> Callable[..., Any]:
+        if scope is None:
+            return lambda scope, *exception: scope.__exit__(*exception)
+        restore = map(functools.partial(setattr, state, scope._name), iter(scope._saved.pop, self))
+        # Formatting asks for a missing key, which restores; it ignores the exception, and gives "".
+        return functools.partial("{0[0]!s:.0}".format, defaultdict(restore.__next__))
+
+
+class _Scope:
+    """Sets one attribute of this thread's state inside a `with` block."""
+
+    def __init__(self, name: str, value: Any) -> None:
+        self._name, self._value = name, value
+        self._saved: list[Any] = []
+
+    def __enter__(self) -> None:
+        attributes = vars(state)  # Ctrl-C comes only at calls, so none follows
+        self._saved += [attributes[self._name]]
+        attributes[self._name] = self._value
+
+    if TYPE_CHECKING:
+
+        def __exit__(self, *exception: object) -> None: ...
+
+    else:
+        __exit__ = _Exit()
+
+
+def intercepted(tracer: Tracer) -> _Scope:
+    """A `with` block whose calls go to `tracer`."""
+    return _Scope("tracer", tracer)
+
+
+class GradMode(_Scope):
     """Sets this thread's grad mode inside a `with` block or a decorated function."""
 
     def __init__(self, enabled: bool) -> None:
-        self._enabled = enabled
-        self._previous: list[bool] = []
-
-    def __enter__(self) -> None:
-        self._previous.append(state.grad_enabled)
-        state.grad_enabled = self._enabled
-
-    def __exit__(self, *exception: object) -> None:
-        state.grad_enabled = self._previous.pop()
+        self._name, self._value, self._saved = "grad_enabled", enabled, []
 
     def __call__(self, function: Callable[_P, _R]) -> Callable[_P, _R]:
         @functools.wraps(function)
         def decorated(*args: _P.args, **kwargs: _P.kwargs) -> _R:
-            with GradMode(self._enabled):
+            with GradMode(self._value):
                 return function(*args, **kwargs)
 
         @functools.wraps(function)
@@ -143,7 +144,7 @@ class GradMode:
         resume, message = generator.send, None
         while True:
             try:
-                with GradMode(self._enabled):
+                with GradMode(self._value):
                     item = resume(message)
             except StopIteration as stop:
                 return stop.value
@@ -200,7 +201,7 @@ class set_grad_enabled(GradMode):
         super().__enter__()
 
     def __enter__(self) -> None:
-        if not self._previous:
+        if not self._saved:
             super().__enter__()
 
     def __call__(self, function: Callable[_P, _R]) -> Callable[_P, _R]:

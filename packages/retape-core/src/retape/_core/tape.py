@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from retape._core.origins import user_line
 from retape._core.rules import Source
 from retape._core.state import anomaly, state
-from retape._core.tensor import Edge, Tensor, alias
+from retape._core.tensor import Edge, Tensor
 
 if TYPE_CHECKING:
     from retape._core.hooks import Hooks
@@ -26,9 +26,23 @@ class Saved(NamedTuple):
 
     @staticmethod
     def of(tensor: Tensor, edge: Edge | None) -> Saved:
-        twin = alias(tensor)
+        twin = tensor.detach()
         twin._set_edge(edge)
         return Saved(twin, tensor._storage.version)
+
+    @property
+    def is_current(self) -> bool:
+        return self.alias._storage.version == self.version
+
+
+_RELEASED: Any = {}
+
+
+def already_freed(title: str) -> str:
+    return (
+        f"{title}: trying to backward through the graph a second time, but its saved tensors were "
+        "freed by the first; pass retain_graph=True to the first call"
+    )
 
 
 def _origin() -> str:
@@ -77,9 +91,21 @@ class Node:
         for index in self.recipe.outputs:
             self.outputs[index] = Saved.of(outputs[index], None)
 
+    @property
+    def saved(self) -> Any:
+        """All that `release` drops."""
+        return self.inputs, self.outputs
+
+    @saved.setter
+    def saved(self, contents: Any) -> None:
+        self.inputs, self.outputs = contents
+
     def release(self) -> None:
-        self.inputs.clear()
-        self.outputs.clear()
+        self.inputs = self.outputs = _RELEASED
+
+    @property
+    def released(self) -> bool:
+        return self.inputs is _RELEASED
 
     def reaching(self, arrived: Sequence[bool], wanted: list[bool]) -> list[bool]:
         """Which of the wanted inputs the outputs depend on that a gradient has `arrived` at."""
@@ -137,10 +163,7 @@ class Node:
 
     def _unpack(self, saved: dict[int, Any], index: int) -> Any:
         if index not in saved:
-            raise RuntimeError(
-                f"{self.title}: trying to backward through the graph a second time, but its "
-                "saved tensors were freed by the first; pass retain_graph=True to the first call"
-            )
+            raise RuntimeError(already_freed(self.title))
         if saved[index] is None:
             return None
         twin, version = saved[index]

@@ -74,7 +74,7 @@ class Tensor(_Methods):
 
     _spec: Spec
     _storage: Storage
-    _address: int
+    _offset: int  # in bytes
     _requires_grad = False
     _edge: Edge | None = None
     _viewing: Viewing | None = None
@@ -167,11 +167,17 @@ class Tensor(_Methods):
         """The index of the GPU, or -1 on the CPU."""
         return -1 if self.device.index is None else self.device.index
 
+    @property
+    def _address(self) -> int:
+        """Where the values are, for use by anything but an op. Deferred calls on them run first."""
+        state.tracer.settle(self._storage)
+        return self._storage.address + self._offset
+
     def data_ptr(self) -> int:
         return self._address
 
     def storage_offset(self) -> int:
-        return (self._address - self._storage.address) // self.element_size()
+        return self._offset // self.element_size()
 
     def __len__(self) -> int:
         if not self._spec.shape:
@@ -187,8 +193,6 @@ class Tensor(_Methods):
         self.requires_grad_(value)
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
-        if state.observer is not None:
-            state.observer.touch(self)
         if not self.is_leaf:
             if not requires_grad:
                 raise RuntimeError(
@@ -222,8 +226,6 @@ class Tensor(_Methods):
 
     @property
     def grad(self) -> Tensor | None:
-        if state.observer is not None:
-            state.observer.touch_grad(self, reading=True)
         return self._grad
 
     @grad.setter
@@ -236,8 +238,6 @@ class Tensor(_Methods):
                 f"grad: cannot assign {found} to a tensor of {self._spec}; "
                 "assign None, or a tensor of the same shape, dtype and device"
             )
-        if state.observer is not None:
-            state.observer.touch_grad(self, reading=False)
         self._grad = value
 
     @property
@@ -255,10 +255,7 @@ class Tensor(_Methods):
             raise RuntimeError(
                 f"data: a tensor that requires grad must stay floating point, not {value.dtype}"
             )
-        if state.observer is not None:
-            state.observer.touch(self)
-        value = alias(value)
-        self._spec, self._address, self._viewing = value._spec, value._address, None
+        self._spec, self._offset, self._viewing = value._spec, value._offset, None
         if not hasattr(self, "_storage"):  # a constructor's call, which acts as `detach`
             self._storage = value._storage
         elif not self._storage.holds(value._storage):  # else `x.data -= y` would reset the version
@@ -266,17 +263,12 @@ class Tensor(_Methods):
 
     def detach(self) -> Tensor:
         """The same memory, with no history."""
-        if state.observer is None:
-            return wrap(self._spec, self._storage, self._address)
-        state.observer.touch(detached := alias(self))
-        return detached
+        return wrap(self._spec, self._storage, self._offset)
 
     def detach_(self) -> Self:
         """Drop this tensor's history."""
         if self._viewing is not None:
             raise RuntimeError("detach_: can't detach a view in place; use detach() instead")
-        if state.observer is not None:
-            state.observer.touch(self)
         self._set_edge(None)
         return self
 
@@ -310,23 +302,16 @@ class Tensor(_Methods):
 _new: Callable[[type[Tensor]], Any] = object.__new__
 
 
-def wrap(spec: Spec, storage: Storage, address: int) -> Tensor:
+def wrap(spec: Spec, storage: Storage, offset: int = 0) -> Tensor:
     tensor: Tensor = _new(Tensor)
     tensor._spec = spec
     tensor._storage = storage
-    tensor._address = address
+    tensor._offset = offset
     return tensor
 
 
-def alias(tensor: Tensor) -> Tensor:
-    """`detach`, for a tensor that no user will get to see."""
-    address = tensor._address if state.observer is None else state.observer.address_of(tensor)
-    return wrap(tensor._spec, tensor._storage, address)
-
-
 def allocate(spec: Spec) -> Tensor:
-    storage = _device.backend_of(spec.device).supplier(spec.nbytes)()
-    return wrap(spec, storage, storage.address)
+    return wrap(spec, _device.backend_of(spec.device).supplier(spec.nbytes)())
 
 
 def not_a_tensor(name: str, value: object) -> TypeError:

@@ -67,8 +67,6 @@ def in_place(
                 if node and saved:
                     node.save_input(position, sources[position])
                 break
-    if updated and state.tracer is None:
-        sources[0] = None
     try:
         op._run(sources, attributes, targets)
     finally:  # Ctrl-C and a kernel's fault are raised after the memory has changed
@@ -102,11 +100,6 @@ def set_history(target: Tensor, edge: Edge) -> None:
 
 def become_view(name: str, target: Tensor, look: Callable[[Tensor], Tensor]) -> Tensor:
     """Turn `target` into the view that `look` takes of its former self."""
-    if state.tracer is not None:
-        raise RuntimeError(
-            f"{name}: a compiled function cannot change a tensor's shape in place; "
-            f"use x = x.{name[:-1]}(...)"
-        )
     is_variable = target.requires_grad and target.is_leaf
     if is_variable:
         check_writable(name, target, recorded=True)
@@ -183,7 +176,9 @@ def _overlaps(name: str, x: Tensor, target: Tensor) -> bool:
     if x is target:
         return False
     a, b = x._spec, target._spec
-    gap = x._address - target._address
+    gap = x._offset - target._offset
+    if x._storage.source is not target._storage.source:  # one array, borrowed twice
+        gap += x._storage.address - target._storage.address
     if (gap == 0 and a is b) or gap >= b.nbytes or -gap >= a.nbytes:
         return False
     steps = layout.broadcast_strides(a.shape, a.strides, b.shape)

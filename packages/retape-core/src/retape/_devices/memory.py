@@ -8,6 +8,7 @@ from typing import Protocol
 
 from retape._devices.layout import ceil_div
 from retape._devices.locks import process_lock
+from retape._devices.spec import ALIGNMENT
 
 _ALWAYS_CACHED = 256 << 20
 
@@ -33,31 +34,44 @@ class Storage:
     owner: object
     version: int
     writable = True
+    exposed = False  # whether another library may read or write it at any time
+    phase = 0  # bytes past a vector boundary
+
+    @property
+    def source(self) -> Storage:
+        return self
 
     def holds(self, other: Storage) -> bool:
         """Whether both stand for the same memory."""
-        same = self.owner is other.owner and self.address == other.address
-        return same and self.writable == other.writable
+        if self.owner is not other.owner or self.writable != other.writable:
+            return False
+        return self.source is other.source or self.address == other.address
 
 
 class Borrowed(Storage):
     """Memory that belongs to another object, such as a NumPy array."""
 
-    __slots__ = ("writable",)
+    __slots__ = ("phase", "writable")
+    exposed = True
 
     def __init__(self, address: int, owner: object, *, writable: bool = True) -> None:
         self.address, self.owner, self.version, self.writable = address, owner, 0, writable
+        self.phase = address % ALIGNMENT
 
 
-class Shared(Borrowed):
+class Shared(Storage):
     """Another storage's memory under a version of its own, as `Tensor.data` gives it."""
 
-    __slots__ = ("_source",)
-    _source: Storage
+    __slots__ = ("exposed", "phase", "source")
+    source: Storage
 
-    def __init__(self, source: Storage) -> None:
-        super().__init__(source.address, source.owner)
-        self._source = source._source if isinstance(source, Shared) else source
+    def __init__(self, other: Storage) -> None:
+        self.source, self.owner, self.version = other.source, other.owner, 0
+        self.exposed, self.phase = other.exposed, other.phase
+
+    @property
+    def address(self) -> int:  # type: ignore[override]
+        return self.source.address
 
     @staticmethod
     def of(source: Storage) -> Storage:

@@ -184,7 +184,7 @@ def zero_(self: Tensor) -> Tensor:
 
 def attached(x: Tensor) -> dict[str, Any]:
     """What a user or a subclass has attached to a tensor."""
-    own = ("_spec", "_storage", "_address")
+    own = ("_spec", "_storage", "_offset")
     return {k: v for k, v in vars(x).items() if k not in own and not hasattr(Tensor, k)}
 
 

@@ -59,15 +59,10 @@ class _Loan:
             self._give_back()
 
 
-def _refuse_tracing() -> None:
-    if state.observer is not None:
-        state.observer.refuse_reading()
-
-
 def _prepare_to_lend(name: str, x: Tensor, refusal: type[Exception]) -> None:
-    _refuse_tracing()
     if x.requires_grad:
         raise refusal(f"{name}: this tensor requires grad; use tensor.detach() instead")
+    state.tracer.settle(x._storage)
     backend_of(x.device).synchronize()
 
 
@@ -86,7 +81,7 @@ def _borrow(
     strides = layout.dense_strides(shape) if strides is None else strides
     backwards = any(step < 0 and size > 1 for size, step in zip(shape, strides))
     if 0 in shape:  # its address may be null
-        address = allocate(Spec(shape, layout.dense_strides(shape), kind, place))._address
+        address = allocate(Spec(shape, layout.dense_strides(shape), kind, place))._storage.address
     elif backwards or not address or address % kind.itemsize:
         raise BufferError(
             f"{name}: cannot share memory with negative strides or unaligned elements (strides "
@@ -96,7 +91,7 @@ def _borrow(
     if place is not CPU:
         _gpu(place).refuse_forked()
         _gpu(place).driver.synchronize_device()
-    return wrap(spec, Borrowed(address, None, writable=writable), address)
+    return wrap(spec, Borrowed(address, None, writable=writable))
 
 
 @export("Tensor.__dlpack_device__")
@@ -120,7 +115,7 @@ def _dlpack(
     _prepare_to_lend("__dlpack__", x, BufferError)
     # NumPy makes the capsule and its destructors, and never looks at the memory.
     exported = host.Exported(x)
-    exported.owner = _Loan(place, x._storage)
+    exported.owner = _Loan(place, exported.owner)
     options: Any = {"max_version": max_version} if _NUMPY_HAS_VERSIONS else {}
     capsule = np.asarray(exported).__dlpack__(**options)
     capsules.relabel(capsule, _dlpack_device(x), x.dtype, copied=x is not self)
@@ -162,7 +157,6 @@ def from_dlpack(
     ext_tensor: Any, *, device: DeviceLike | None = None, copy: bool | None = None
 ) -> Tensor:
     """A tensor that shares the memory of another library's array, or of a DLPack capsule."""
-    _refuse_tracing()
     capsule = _capsule_of(ext_tensor)
     managed = capsules.contents(capsule)
     found = managed.tensor
@@ -181,15 +175,15 @@ def _cuda_array_interface(self: Tensor) -> dict[str, Any]:
     if not self.is_cuda or self.dtype is dtypes.bfloat16:  # so that hasattr says no
         raise AttributeError(f"{name}: {self.dtype.name} on {self.device} has none; use DLPack")
     _prepare_to_lend(name, self, RuntimeError)
-    if not any(loan.owner is self._storage for loan in self._loans):
-        self._loans = (*self._loans, _Loan(self.device, self._storage))  # consumers keep `self`
-    interface = host.Exported(self).__array_interface__
+    exported = host.Exported(self)
+    if not any(loan.owner is exported.owner for loan in self._loans):
+        self._loans = (*self._loans, _Loan(self.device, exported.owner))  # consumers keep `self`
+    interface = exported.__array_interface__
     return interface if self.numel() else interface | {"data": (0, False)}
 
 
 def from_cuda_array(name: str, source: Any) -> Tensor:
     """A tensor on the memory of an object that has `__cuda_array_interface__`."""
-    _refuse_tracing()
     interface = source.__cuda_array_interface__
     stored, (address, read_only) = np.dtype(interface["typestr"]), interface["data"]
     kind, shape = host.dtype_of(name, np.empty(0, stored)), interface["shape"]

@@ -15,7 +15,7 @@ from retape._devices.device import CPU
 
 def readable(x: Tensor) -> np.ndarray[Any, Any]:
     """The values as an array, from any device and of any dtype."""
-    return host.as_array(x.detach().float() if x.dtype is dtypes.bfloat16 else x)
+    return host.as_array(x.detach().float() if x.dtype is dtypes.bfloat16 else x, briefly=True)
 
 
 @export("Tensor")

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, cast
 
 from retape._core.arguments import integer
 from retape._core.registry import export
-from retape._core.state import state
 from retape._core.tensor import Tensor, wrap
 from retape._devices.device import CPU, backend_of, opened_backends, resolve
 
@@ -30,11 +29,9 @@ def set_num_threads(count: int, /) -> None:
 @export("Tensor")
 def is_pinned(self: Tensor) -> bool:
     """Whether this tensor is in page-locked memory of the host."""
-    if state.observer is not None:
-        state.observer.refuse_reading()
     gpus = [cast("CudaBackend", b) for b in opened_backends() if b.device is not CPU]
     usable = [gpu for gpu in gpus if self.is_cpu and not gpu.forked]
-    return any(gpu.driver.is_pinned(self._storage.address) for gpu in usable)
+    return any(gpu.driver.is_pinned(self._address - self._offset) for gpu in usable)
 
 
 @export("Tensor")
@@ -47,4 +44,4 @@ def pin_memory(self: Tensor) -> Tensor:
     spec = self._spec.like(order=self._spec.order)
     gpu = next((b for b in opened_backends() if b.device is not CPU), None)
     storage = cast("CudaBackend", gpu or backend_of(resolve("cuda"))).pinned(spec.nbytes)
-    return wrap(spec, storage, storage.address).copy_(self)
+    return wrap(spec, storage).copy_(self)

@@ -50,12 +50,10 @@ class Segment:
         operands = [*inputs, *self._constants]
         # Gradients are dropped from first to last, and the block freed last is the next to be used.
         # So in this order each keeps its address from call to call, and a CUDA graph its nodes.
-        outputs = [
-            wrap(spec, storage := allocate(), storage.address)
-            for spec, allocate in reversed(self._outputs)
-        ]
+        outputs = [wrap(spec, allocate()) for spec, allocate in reversed(self._outputs)]
         outputs.reverse()
-        self._run(*[operands[at]._address for at in self._sources], *[x._address for x in outputs])
+        tensors = [*map(operands.__getitem__, self._sources), *outputs]
+        self._run(*[x._storage.address + x._offset for x in tensors])
         return outputs
 
 

@@ -22,8 +22,6 @@ def is_anomaly_enabled() -> bool:
 
 def _switch(enabled: bool, check_nan: bool) -> tuple[bool, bool]:
     previous = anomaly.enabled, anomaly.check_nan
-    if state.observer is not None and enabled:
-        state.observer.refuse_anomaly_mode()
     anomaly.enabled, anomaly.check_nan = bool(enabled), bool(check_nan)
     return previous
 
@@ -56,9 +54,7 @@ class set_detect_anomaly:
 
 
 def backward_of(node: Node) -> Callable[..., list[Any]]:
-    """A compiled gradient has no values while it is traced, so it is checked as a whole."""
-    checked = anomaly.enabled and state.tracer is None
-    return functools.partial(_checked_backward, node) if checked else node.backward
+    return functools.partial(_checked_backward, node) if anomaly.enabled else node.backward
 
 
 def _checked_backward(node: Node, grads: Sequence[Tensor | None], wanted: Any) -> list[Any]:

@@ -19,7 +19,7 @@ from retape.autograd._zeros import ZERO, Zero, tied
 _Key = tuple[int, int]
 _Call = Callable[..., Any]
 _sequence = operator.attrgetter("sequence")
-_release = operator.methodcaller("release")
+release_all = operator.methodcaller("release")
 
 
 def key(edge: Edge) -> _Key:
@@ -49,12 +49,8 @@ def history(
 
 
 def oldest(goals: Sequence[Edge]) -> int:
-    """A sequence number below which no node leads to a goal.
-
-    A trace cannot count on the ages of nodes from outside, which a later call may find otherwise.
-    """
-    age = min(owner.sequence if isinstance(owner, Node) else 0 for owner, _ in goals)
-    return age if state.observer is None or age > state.observer.start else 0
+    """A sequence number below which no node leads to a goal."""
+    return min(owner.sequence if isinstance(owner, Node) else 0 for owner, _ in goals)
 
 
 def propagate(
@@ -65,9 +61,10 @@ def propagate(
     retain_graph: bool,
 ) -> dict[_Key, Tensor | Zero]:
     """The gradient at each goal that the seeds reach."""
-    if state.observer is not None:
-        return state.observer.differentiate(seeds, nodes, goals, retain_graph=retain_graph)
-    return walk(seeds, nodes, goals, release=None if retain_graph else _release)
+    found = state.tracer.differentiate(seeds, nodes, goals, retain_graph=retain_graph)
+    if found is None:
+        found = walk(seeds, nodes, goals, release=None if retain_graph else release_all)
+    return found
 
 
 def walk(
@@ -78,6 +75,7 @@ def walk(
     release: Callable[[Node], None] | None,
     stops: Collection[_Key] = (),
     call: _Call = operator.call,
+    hooks: bool = True,
 ) -> dict[_Key, Tensor | Zero]:
     """`propagate`, which goes no further than `stops`, and computes each step through `call`."""
     wanted: dict[Node, list[bool]] = {}
@@ -122,7 +120,7 @@ def walk(
         mask = node.reaching(arrived, mask)
         if sums.waiting:
             sums.settle(places)
-        if node._hooks:
+        if node._hooks and hooks:
             for index, at in enumerate(places):
                 if arrived[index]:
                     grads[at] = _hooked((node, index), grads[at])
@@ -150,7 +148,7 @@ def walk(
                 else:
                     accumulate(onward, ZERO if grad is None else grad)
     sums.settle(reached)
-    for at, edge in reached.items():
+    for at, edge in reached.items() if hooks else ():
         grads[at] = _hooked(edge, grads[at])
     return {at: grads[at] for at in goals if at in grads}
 

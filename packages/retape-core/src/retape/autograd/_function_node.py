@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from retape._core import primitives, writes
-from retape._core.state import GradMode, state
+from retape._core.state import GradMode
 from retape._core.tape import Node, Saved
 from retape._core.tensor import Edge, Tensor
 from retape._devices.scalar import as_tuple
@@ -49,8 +49,6 @@ def record(node: FunctionNode, inputs: Sequence[Any], outputs: list[Any]) -> Non
     for index, x in enumerate(outputs):
         if not isinstance(x, Tensor):
             continue
-        if state.observer is not None:
-            state.observer.touch(x)
         if not x.is_floating_point() or id(x) in constant:
             outputs[index] = unrecorded(x)
         elif id(x) in dirty and id(x) not in produced:
@@ -64,8 +62,6 @@ def record(node: FunctionNode, inputs: Sequence[Any], outputs: list[Any]) -> Non
             produced[id(x)] = index
     node.save(ctx._to_save, produced)
     ctx._to_save = ctx._dirty = ctx._constant = ()
-    if state.observer is not None:
-        state.observer.add_function(node)
 
 
 class FunctionNode(Node):

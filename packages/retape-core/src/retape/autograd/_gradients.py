@@ -11,7 +11,7 @@ from retape._core import primitives
 from retape._core.hooks import Hooks, RemovableHandle, retain
 from retape._core.origins import warn
 from retape._core.registry import export
-from retape._core.state import GradMode, state
+from retape._core.state import GradMode
 from retape._core.tensor import Edge, Tensor
 from retape._core.writes import in_place
 from retape._devices.locks import process_lock
@@ -141,8 +141,6 @@ def retain_grad(self: Tensor) -> None:
 
 
 def _check_requires_grad(name: str, x: Tensor) -> None:
-    if state.observer is not None:
-        state.observer.touch(x)
     if not x.requires_grad:
         raise RuntimeError(
             f"{name}: this tensor does not require grad, so it gets no gradient; call "
@@ -184,8 +182,6 @@ def _tensors(name: str, role: str, given: _Tensors) -> list[Tensor]:
 def _edges(name: str, role: str, tensors: list[Tensor]) -> list[Edge]:
     edges = []
     for index, x in enumerate(tensors):
-        if state.observer is not None:
-            state.observer.touch(x)
         if (edge := x._gradient_edge()) is None:
             raise RuntimeError(
                 f"{name}: element {index} of {role} does not require grad and does not have a "

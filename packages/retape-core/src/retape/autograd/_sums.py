@@ -65,7 +65,7 @@ add_slices.gradients(
 
 def _plus_slices(total: Tensor | None, slices: Sequence[Slice]) -> Any:
     spec = slices[0].whole
-    if len(slices) > (1 if state.tracer is None else _FEW_SLICES):
+    if len(slices) > (_FEW_SLICES if state.tracer.builds_graph else 1):
         parts, windows, _ = zip(*slices)
         return add_slices(total, *parts, shape=tuple(spec.shape), windows=windows)
     for part, window, _ in slices:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, cast
 
+from retape._core.state import state as _state
 from retape._devices import device as _device
 from retape._devices import dtypes as _dtypes
 from retape._devices.cuda import driver as _driver
@@ -71,6 +72,7 @@ def get_device_name(device: DeviceLike | None = None) -> str:
 
 def synchronize(device: DeviceLike | None = None) -> None:
     """Wait for all work on the device, and raise any error that a kernel has reported."""
+    _state.tracer.settle(None)
     _backend(device).synchronize()
 
 

@@ -5,15 +5,13 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from retape._graph.compiled import Compiled
+from retape._trace.compiled import Compiled
 from retape.optim._optimizer import Optimizer, check_optimizer
 from retape.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
 
 class Graph:
     """Subclasses assign modules and define `build`. A call runs `build` as one compiled graph."""
-
-    _unwatched = ("_compiled", "_schedules")
 
     def __init__(self) -> None:
         self._optimizers: list[Optimizer] = []

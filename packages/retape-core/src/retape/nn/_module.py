@@ -10,7 +10,6 @@ from typing import Any, ClassVar, Self, TypeVar
 
 from retape._core.diagnosis import explain
 from retape._core.hooks import RemovableHandle, add_hook, changed_arguments
-from retape._core.observed import Observed, report_use
 from retape._core.origins import is_retape
 from retape._core.state import no_grad, state
 from retape._core.tensor import Tensor
@@ -97,7 +96,7 @@ def _assign_buffer(module: Module, name: str, value: Any) -> None:
         register(name, value, persistent)
 
 
-class Module(Observed):
+class Module:
     """A function with state. Subclasses assign parameters and modules, and define `forward`."""
 
     training: bool
@@ -116,8 +115,6 @@ class Module(Observed):
     _version = 1  # of the state's layout; `_load_from_state_dict` is told the one that was saved
     _optional_state: ClassVar[tuple[str, ...]] = ()  # what an earlier version may lack
     _printed_attributes: ClassVar[tuple[str, ...]] = ()
-    # A trace depends on every other attribute.
-    _unwatched = ("_non_persistent_buffers_set", *_state_dict.HOOK_TABLES)
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         vars(self).update(_new_attributes())
@@ -143,8 +140,8 @@ class Module(Observed):
     forward: Callable[..., Any] = _missing_forward
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if state.observer is not None:
-            report_use(self)
+        if state.tracer.watches:
+            state.tracer.watch(lambda: self.training)
         if not (self._forward_pre_hooks or self._forward_hooks):
             try:
                 return self.forward(*args, **kwargs)

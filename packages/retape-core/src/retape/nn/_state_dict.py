@@ -10,7 +10,6 @@ from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from retape._core.observed import observer_of
 from retape._core.state import no_grad
 from retape._core.tensor import Tensor
 from retape._functions import conversion
@@ -56,8 +55,6 @@ class Request(NamedTuple):
 
 
 def _hooks(module: Module, table: str) -> list[Callable[..., Any]]:
-    if observer := observer_of(module):  # a trace that only calls the module ignores these
-        observer.watch_item(vars(module), table, f"{type(module).__name__}.{table}")
     return list(getattr(module, table).values())
 
 

@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from retape import distributed
-from retape._core.observed import report_use
 from retape._core.state import state
 from retape._core.tensor import Tensor
 from retape._devices.device import DeviceLike, resolve
 from retape._functions.conversion import to
 from retape._functions.creation import zeros_like
-from retape._graph import nests
+from retape._trace import pytree
 from retape.autograd._gradients import listeners
 from retape.nn._module import Module
 
@@ -66,21 +64,21 @@ class DistributedDataParallel(Module):
         listeners[next(_serials)] = self
 
     def forward(self, *inputs: Any, **kwargs: Any) -> Any:
+        state.tracer.watch(lambda: (self.require_backward_grad_sync, self._buffers_differ))
         if self.broadcast_buffers and self._buffers_differ:
             self._broadcast([*self.module.buffers()], "buffers")
         self._buffers_differ = state.grad_enabled and self.require_backward_grad_sync
         if state.grad_enabled:
             self._averages = self.require_backward_grad_sync
         if self._device is not None:
-            structure = nests.flatten((inputs, kwargs), leaves := list[Any]())
+            structure = pytree.flatten((inputs, kwargs), leaves := list[Any]())
             moved = (to(x, self._device) if isinstance(x, Tensor) else x for x in leaves)
-            inputs, kwargs = nests.unflatten(structure, moved)
+            inputs, kwargs = pytree.unflatten(structure, moved)
         return self.module(*inputs, **kwargs)
 
     @contextlib.contextmanager
     def no_sync(self) -> Iterator[None]:
         """Let gradients add up on each rank; the first pass after the block averages the sums."""
-        report_use(self)
         before, self.require_backward_grad_sync = self.require_backward_grad_sync, False
         try:
             yield
@@ -95,25 +93,17 @@ class DistributedDataParallel(Module):
         parameters = [] if self._alone else list(self.module.parameters())
         if filled.isdisjoint(map(id, parameters)):
             return
-        report_use(self)
         if not (self._averages and self.require_backward_grad_sync):
             return
         used = tuple(p.requires_grad and p.grad is not None for p in parameters)
         if self.find_unused_parameters:
-            used = _used_anywhere(used)
+            state.tracer.watch(object)  # other ranks' answers may differ on any call
+            used = distributed._agree(used, None)
         chosen = {at: p for at, p in enumerate(parameters) if used[at]}
         for parameter in chosen.values():
             if parameter.grad is None:
                 parameter.grad = zeros_like(parameter)
         distributed._average_all(chosen, f"{_NAME}'s gradients", self._bucket_bytes)
-
-
-def _used_anywhere(used: tuple[bool, ...]) -> Any:
-    """Optimizers skip a parameter with no gradient, so a graph depends on the answer."""
-    question, trace = functools.partial(distributed._agree, used), state.observer
-    if trace is None:
-        return question(None)
-    return trace.ask(question, "the parameters that other ranks use")
 
 
 def _check(

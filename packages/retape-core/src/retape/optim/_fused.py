@@ -2,58 +2,43 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from retape._core import host, primitives
-from retape._core.observed import observer_of
-from retape._core.state import GradMode, state
+from retape._core.state import EAGER, GradMode, intercepted, state
 from retape._core.tensor import Tensor
 from retape._core.writes import in_place
 from retape._devices import dtypes
+from retape._devices.locks import uninterrupted
 from retape._devices.scalar import Scalar
 from retape._devices.spec import Spec
 from retape._functions.creation import full, zeros_like
-from retape.optim._groups import unwrapped
 from retape.optim._optimizer import Optimizer, Params
 
 _HINTS = ("foreach", "fused", "capturable")
 
 
 class Options:
-    """A group's options as 0-d tensors like `like`, which a graph refreshes before each replay."""
+    """A group's options as 0-d tensors like `like`, which no graph compiles in."""
 
     def __init__(self, group: dict[str, Any], like: Spec) -> None:
-        self._view, self._group, self._like = group, unwrapped(group), like
-        self._observer = None if self._group is group else state.observer
+        self._group, self._like = group, like
 
     def number(self, key: str, derive: Callable[[Any], float] = float) -> Tensor:
         group, like = self._group, self._like
-        if isinstance(value := group[key], Tensor) and derive is float:
-            rate: Tensor = self._view[key]
+        if isinstance(group[key], Tensor) and derive is float:
+            rate: Tensor = state.tracer.watch(lambda: (group[key],))[0]
             return rate.to(like.device, like.dtype).reshape(())
-        if self._observer is None:
-            return host.constant(derive(value), like.dtype, like.device)
-        return self._observer.number(lambda: derive(group[key]), like)
+        return state.tracer.watch(lambda: host.option(derive(group[key]), like.dtype, like.device))
 
     def is_set(self, key: str) -> bool:
-        """Whether an option is true or not zero. Only a change in that needs another graph."""
-        truth = _Truth(self._group)
-        if self._observer is not None:
-            self._observer.watch_item(truth, key, f"whether the optimizer's {key!r} is set")
-        return truth[key]
+        """Whether an option is true or not zero."""
+        group = self._group
+        return state.tracer.watch(lambda: bool(group[key]))
 
     def unless_zero(self, key: str) -> Tensor | None:
         return self.number(key) if self.is_set(key) else None
-
-
-class _Truth:
-    def __init__(self, group: dict[str, Any]) -> None:
-        self._group = group
-
-    def __getitem__(self, key: str) -> bool:
-        return bool(self._group[key])
 
 
 def slope(weight: Scalar, gradient: Scalar, decay: Scalar | None, maximize: bool) -> Scalar:
@@ -77,8 +62,6 @@ def _counter(like: Tensor, steps: float = 0) -> Tensor:
 
 class FusedOptimizer(Optimizer):
     """Subclasses define `_updater`."""
-
-    _unwatched = (*Optimizer._unwatched, "state")  # `_state_of` reports what is used
 
     def __init__(self, params: Params, defaults: dict[str, Any], hints: dict[str, Any]) -> None:
         """`hints` choose among PyTorch's implementations. Ours is always fused and capturable."""
@@ -105,7 +88,8 @@ class FusedOptimizer(Optimizer):
         """Update the parameters. `closure`, if given, first computes the loss and its gradients."""
         with GradMode(True):
             loss = None if closure is None else closure()
-        with GradMode(False):
+        state.tracer.watch(self._outline)
+        with GradMode(False), uninterrupted():
             for group in self.param_groups:
                 updaters: dict[object, Callable[[Tensor, Tensor], None]] = {}
                 for parameter in group["params"]:
@@ -116,6 +100,10 @@ class FusedOptimizer(Optimizer):
                         updaters[kind](parameter, grad)
         return loss
 
+    def _outline(self) -> tuple[object, ...]:
+        """What changes when state is loaded or cleared, or a group is added."""
+        return self.state, len(self.state), self.param_groups, len(self.param_groups)
+
     def _count_step(self, x: Tensor, names: Sequence[str]) -> tuple[Tensor, tuple[Tensor, ...]]:
         """The number of this step, and `x` followed by its named state, which starts at zero."""
         kept = self._state_of(x, step=_counter, **dict.fromkeys(names, zeros_like))
@@ -124,19 +112,9 @@ class FusedOptimizer(Optimizer):
         return step, (x, *[kept[name] for name in names])
 
     def _state_of(self, parameter: Tensor, **makers: Callable[[Tensor], Tensor]) -> dict[str, Any]:
-        """The parameter's state. What it lacks is made outside any trace, to spare a second one."""
-        observer, known = observer_of(self), self.state.get(parameter, {})
-        if parameter not in self.state or not known.keys() >= makers.keys():
-
-            def undo() -> None:
-                self.state[parameter] = known
-                if not known:
-                    del self.state[parameter]
-
-            with observer.aside(undo) if observer else contextlib.nullcontext():
-                made = {key: make(parameter) for key, make in makers.items() if key not in known}
-            self.state[parameter] = known | made
-        if observer:
-            observer.watch_item(vars(self), "state", "the optimizer's state", deep=False)
-            observer.watch_item(self.state, parameter, "a parameter's optimizer state")
-        return self.state[parameter]  # type: ignore[no-any-return]
+        """The parameter's state. What it lacks is made at once, so the first step is like the rest."""
+        kept: dict[str, Any] = self.state[parameter]
+        if not kept.keys() >= makers.keys():
+            with intercepted(EAGER):
+                kept |= {key: make(parameter) for key, make in makers.items() if key not in kept}
+        return kept

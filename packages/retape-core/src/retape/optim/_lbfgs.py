@@ -14,9 +14,8 @@ import retape
 from retape._core import host
 from retape._core.arguments import integers, number
 from retape._core.diagnosis import explained
-from retape._core.state import GradMode, state
+from retape._core.state import GradMode
 from retape._core.tensor import Tensor
-from retape._graph.tracing import refuse
 from retape.optim._line_search import Point, strong_wolfe
 from retape.optim._optimizer import Optimizer, Params, check_not_negative, check_options
 
@@ -151,8 +150,6 @@ class _Objective:
 class LBFGS(Optimizer):
     """Quasi-Newton steps on all the parameters at once. Compile the closure, not the step."""
 
-    _unwatched = (*Optimizer._unwatched, "state")  # a closure's graph does not depend on it
-
     @explained
     def __init__(
         self,
@@ -191,8 +188,6 @@ class LBFGS(Optimizer):
 
         `closure` clears the gradients, computes the loss and its gradients, and returns the loss.
         """
-        if state.observer is not None:
-            refuse("calls LBFGS.step, which branches on values", "compile only its closure")
         (group,) = self.param_groups
         if (search := group["line_search_fn"]) not in (None, "strong_wolfe"):
             raise RuntimeError(

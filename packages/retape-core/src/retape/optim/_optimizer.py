@@ -9,22 +9,18 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ClassVar
 
 from retape._core.hooks import RemovableHandle, add_hook, changed_arguments
-from retape._core.observed import Observed, observer_of, report_use
 from retape._core.origins import warn
 from retape._core.state import state
 from retape._core.tensor import Tensor
-from retape.optim._groups import released, unwrapped, watched_groups
 
 Params = Iterable[Tensor] | Iterable[dict[str, Any]] | Iterable[tuple[str, Tensor]]
 _Hook = Callable[..., Any]
-_STEP_HOOKS = frozenset({"_optimizer_step_pre_hooks", "_optimizer_step_post_hooks"})
 
 
-class Optimizer(Observed):
+class Optimizer:
     """The parameters in `param_groups`, and each one's `state`. Subclasses define `step`."""
 
-    # A trace depends on every other attribute, and on what it uses of the groups.
-    _unwatched: ClassVar[tuple[str, ...]] = ("param_groups",)
+    param_groups: list[dict[str, Any]]  # dicts of "params" and options, to be edited at any time
     _hooked_step: ClassVar[Any] = None  # the class's own `step`, as opposed to those of its bases
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -44,34 +40,15 @@ class Optimizer(Observed):
         given: list[Any] = list(params)
         if not given:
             raise ValueError(f"{name}: the optimizer got an empty parameter list")
-        for group in given if isinstance(unwrapped(given[0]), dict) else [{"params": given}]:
+        for group in given if isinstance(given[0], dict) else [{"params": given}]:
             self.add_param_group(group)
 
     # Groups
 
-    @property
-    def param_groups(self) -> list[dict[str, Any]]:
-        """Dicts of "params" and their options, which may be edited at any time."""
-        attributes = self.__dict__
-        if "param_groups" not in attributes:
-            raise AttributeError(f"{type(self).__name__}: call super().__init__() in its __init__")
-        groups: Any = attributes["param_groups"]
-        if state.observer is not None:
-            report_use(self)
-            state.observer.watch(type(self).step, "step")  # which nn.Graph calls unseen
-            groups = watched_groups(attributes) if observer_of(self) else groups
-        return groups  # type: ignore[no-any-return]
-
-    @param_groups.setter
-    def param_groups(self, groups: list[dict[str, Any]]) -> None:
-        if observer_of(self) and "param_groups" in vars(self):
-            watched_groups(vars(self))  # so that a trace sees the change, and can undo it
-        vars(self)["param_groups"] = released(groups)
-
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         """Add this very dict of "params" and options, and fill in the defaults that it lacks."""
         name = type(self).__name__
-        if not isinstance(unwrapped(param_group), dict) or "params" not in param_group:
+        if not isinstance(param_group, dict) or "params" not in param_group:
             raise TypeError(f"{name}: a group must be a dict with 'params', got {param_group!r}")
         param_group.update(_listed(name, param_group["params"]))
         _check_group(self, param_group)
@@ -149,8 +126,7 @@ class Optimizer(Observed):
 
     def __getstate__(self) -> dict[str, Any]:
         """What a copy or a pickle keeps. A subclass with attributes of its own adds them."""
-        groups = released(self.param_groups)
-        return {"defaults": self.defaults, "state": self.state, "param_groups": groups}
+        return {"defaults": self.defaults, "state": self.state, "param_groups": self.param_groups}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -251,12 +227,13 @@ def _with_hooks(step: Callable[..., Any]) -> Any:
     @functools.wraps(step)
     def hooked(*args: Any, **kwargs: Any) -> Any:
         optimizer = args[0]
-        if _STEP_HOOKS.isdisjoint(optimizer.__dict__) or type(optimizer)._hooked_step is not hooked:
+        if type(optimizer)._hooked_step is not hooked:
             return step(*args, **kwargs)
         for hook in _hooks(optimizer, "step_pre"):
             if (changed := hook(optimizer, args, kwargs)) is not None:
                 args, kwargs = changed_arguments("step", changed)
         result = step(*args, **kwargs)
+        state.tracer.end_step()
         for hook in _hooks(optimizer, "step_post"):
             hook(optimizer, args, kwargs)
         return result

@@ -8,7 +8,6 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, SupportsFloat
 
-from retape._core.observed import Observed, observer_of
 from retape._core.tensor import Tensor
 from retape.optim._optimizer import Optimizer, check_optimizer, check_options
 
@@ -48,13 +47,7 @@ def _set_rate(group: dict[str, Any], rate: _Rate) -> None:
         held.detach().fill_(rate)
 
 
-def _report_step(schedule: LRScheduler) -> None:
-    """Have a trace see that the schedule moves on, which a replay would not make it do."""
-    if observer := observer_of(schedule):
-        observer.watch(vars(schedule), type(schedule).__name__)
-
-
-class LRScheduler(Observed):
+class LRScheduler:
     """A schedule of rates.
 
     Subclasses define `get_lr`, from `last_epoch` and either `base_lrs` or the current rates.
@@ -90,13 +83,10 @@ class LRScheduler(Observed):
 
     def get_last_lr(self) -> list[_Rate]:
         """The rates that the latest `step` set."""
-        if observer := observer_of(self):
-            observer.watch_item(vars(self), "_last_lr", "the schedule's last rates")
         return self._last_lr
 
     def step(self, epoch: int | None = None) -> None:
         """Move on to the next epoch, or jump to `epoch`."""
-        _report_step(self)
         self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
         self._step_count += 1
         self._get_lr_called_within_step = True
@@ -317,7 +307,6 @@ class ReduceLROnPlateau(LRScheduler):
 
     def step(self, metrics: SupportsFloat, epoch: int | None = None) -> None:  # type: ignore[override]
         """Move on to the next epoch, given the metric of the one that has ended."""
-        _report_step(self)
         metric = float(metrics)
         self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
         self.num_bad_epochs += 1

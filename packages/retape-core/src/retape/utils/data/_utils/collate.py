@@ -94,7 +94,7 @@ def _blank(shape: Sequence[int], kind: dtypes.dtype) -> Tensor:
     if worker.lender is None or spec.nbytes < worker.lender.SMALLEST:
         return allocate(spec)
     memory = worker.lender.allocate(spec.nbytes)
-    return wrap(spec, Borrowed(memory.ctypes.data, memory), memory.ctypes.data)
+    return wrap(spec, Borrowed(memory.ctypes.data, memory))
 
 
 def _stacked_tensors(samples: list[Tensor]) -> Tensor:
@@ -106,7 +106,7 @@ def _stacked_tensors(samples: list[Tensor]) -> Tensor:
     first, specs = samples[0], {x._spec for x in samples}
     _check_shapes({tuple(spec.shape) for spec in specs})
     mixed = any(spec.dtype is not first.dtype or spec.device is not CPU for spec in specs)
-    if mixed or state.observer is not None or any(x.requires_grad for x in samples):
+    if mixed or state.tracer.watches or any(x.requires_grad for x in samples):
         return retape.stack(samples)
     batch = _blank((len(samples), *first.shape), first.dtype)
     dense, nbytes = {s for s in specs if s.is_dense()}, first.numel() * first.element_size()

@@ -50,7 +50,7 @@ def _rebuilt(values: NDArray[Any], order: Shape, kind: dtype) -> Tensor:
     array = values.transpose(primitives.inverted(order))
     x = host.borrow("DataLoader", array.view("float16") if array.dtype == "uint16" else array)
     spec = Spec(array.shape, x._spec.strides, kind, x.device, x._spec.aligned)
-    return wrap(spec, x._storage, x._address)
+    return wrap(spec, x._storage)
 
 
 def pack(make: Callable[[], Any], lender: Lender) -> tuple[bytes, list[Loan]]:

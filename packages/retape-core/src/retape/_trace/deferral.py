@@ -1,0 +1,244 @@
+"""Decides, call by call, whether to defer or to run, and when to flush."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable, Collection, Hashable, Sequence
+from typing import Any
+
+from retape._core import host, primitives
+from retape._core.op import Attributes, Inputs, Op, View, exact
+from retape._core.origins import user_line
+from retape._core.state import EAGER, Tracer, anomaly, intercepted, state
+from retape._core.tape import Node
+from retape._core.tensor import Edge, Tensor
+from retape._devices import debug
+from retape._devices.locks import uninterrupted
+from retape._devices.memory import Storage
+from retape._trace import steps
+from retape._trace.backward import BackwardPass, Tape, meets_user
+from retape._trace.deferred_pass import DeferredPass, Seed, expand
+from retape._trace.flush import Flush
+from retape._trace.recorder import UntraceableError
+from retape._trace.trace import Trace
+from retape._trace.tree import Step, Tree
+from retape.autograd._engine import history, release_all, walk
+
+_UNKNOWN: Any = object()
+_waiting: set[Deferrer] = set()  # those that have calls to run, on any thread
+
+
+class Deferrer(Tracer):
+    """Defers one thread's calls for as long as they follow a path in `tree`.
+
+    At a call that leaves the tree it flushes, and stays `cold` until the next boundary.
+    """
+
+    def __init__(self, tree: Tree) -> None:
+        self.tree = tree
+        self.cold = self._learning = False  # while learning, every call gets an edge
+        self._lock = threading.RLock()  # other threads flush too
+        self._trace = self._new_trace()
+        self._restart()
+
+    def _new_trace(self) -> Trace:
+        return Trace(self.tree)
+
+    # Calls
+
+    def call(
+        self, op: Op, inputs: Inputs, attributes: Attributes, targets: tuple[Tensor, ...]
+    ) -> Sequence[Tensor] | None:
+        if _waiting and (len(_waiting) > 1 or self not in _waiting):
+            make_way(inputs, targets, self)
+        if self.cold:
+            return None
+        if isinstance(op, View):
+            if not self._records_view(inputs[0]):  # type: ignore[arg-type]
+                return None
+        elif op._definition and not op._planner_for(_device_type(inputs)):
+            return None
+        for target in targets:
+            if self._trace._is_exposed(target._storage):
+                self.flush("a write to memory that another library can see")
+                return None
+        settings = (len(targets), *attributes, *map(exact, attributes.values()))
+        with self._lock:
+            return self._defer(op, settings, inputs, attributes, targets)[1]
+
+    def _records_view(self, parent: Tensor) -> bool:
+        """Other views are taken at once, so that a batch's place in its data set is in no key."""
+        if parent._requires_grad:
+            return not host.is_exposed(parent._storage)
+        return self._trace.knows(parent)
+
+    def _defer(
+        self,
+        what: Op | Callable[[], BackwardPass],
+        settings: Hashable,
+        inputs: Inputs,
+        attributes: Attributes,
+        targets: tuple[Tensor, ...],
+    ) -> tuple[Any, Sequence[Tensor] | None]:
+        """The call's op and its results, which are None if it has to be made at once."""
+        trace, is_op = self._trace, isinstance(what, Op)
+        try:
+            described = trace.describe((*inputs, *targets))
+            last, key = trace.steps[-1], (is_op and what, settings, *described)
+            if (step := last.children.get(key, _UNKNOWN)) is _UNKNOWN:
+                if not (self._learning or self.tree.learns(last, key)):
+                    return None, self._go_cold()
+                self._learning = True
+                step = self._new_step(what, inputs, attributes, targets, described)
+                self.tree.grow(last, key, step)
+            if step is None:
+                return None, trace.retreat()
+            if (step.reports_faults or trace.reads_exposed) and not self._may_wait(step, inputs):
+                return None, self.flush(f"{step.op.name} cannot wait")
+            _waiting.add(self)
+            if isinstance(what, View):
+                outputs: Sequence[Any] = [what._alias(inputs[0], attributes)]  # type: ignore[arg-type]
+                trace.advance_by_view(step, outputs[0])
+            else:
+                outputs = trace.advance(step, targets, self.flush)
+        except BaseException:
+            trace.retreat()
+            raise
+        if step.ends_trace:
+            self._end_long_trace(step)
+        return step.op, outputs
+
+    def _new_step(self, what: Any, *call: Any) -> Step | None:
+        with intercepted(EAGER):
+            try:
+                return steps.new_step(self._trace, what if isinstance(what, Op) else what(), *call)
+            except UntraceableError as reason:
+                self._explain(f"a backward pass is made op by op, since {reason}")
+                return None
+
+    def _may_wait(self, step: Step, inputs: Inputs) -> bool:
+        """A kernel's fault is raised at its call, and others' writes come after its reads."""
+        sound = not step.reports_faults or steps.cannot_fail(step, inputs, self._trace)
+        return sound and self._trace.copy_exposed(step)
+
+    def _go_cold(self) -> None:
+        self.flush("this call differs from those that came here before")
+        self.cold = True
+
+    def _end_long_trace(self, step: Step) -> None:
+        self.flush(f"a trace ends with {step.op.name}")
+
+    # Backward passes
+
+    def differentiate(
+        self,
+        seeds: Sequence[tuple[Edge, Tensor]],
+        nodes: Sequence[Node],
+        goals: Collection[Any],
+        *,
+        retain_graph: bool,
+    ) -> dict[Any, Any]:
+        roots = [edge for edge, _ in seeds]
+        if has_deferred := DeferredPass in map(type, nodes):
+            nodes, _ = history(roots)  # the engine leaves out what is older than every goal
+        found = None
+        if not (self.cold or anomaly.enabled) and (retain_graph or not state.grad_enabled):
+            found = self._defer_pass(seeds, nodes, goals, retain_graph)
+        if found is None:
+            if has_deferred:
+                expand(nodes)
+                nodes, _ = history(roots)
+            found = walk(seeds, nodes, goals, release=None if retain_graph else release_all)
+        return found
+
+    def _defer_pass(
+        self, seeds: Any, nodes: Sequence[Node], goals: Collection[Any], retain_graph: bool
+    ) -> dict[Any, Any] | None:
+        if meets_user(nodes) or any(gradient is None for _, gradient in seeds):
+            return None
+        tape = Tape([self._seed(*seed) for seed in seeds], nodes, goals, retain_graph)
+        if self.cold or any(owner._hooks for owner in tape.owners[len(nodes) :]):
+            return None
+        if _waiting and (len(_waiting) > 1 or self not in _waiting):
+            make_way(tape.operands, (), self)
+        with self._lock:
+            op, outputs = self._defer(lambda: BackwardPass(tape), tape.key, tape.operands, {}, ())
+        return None if outputs is None else op.finish(tape, outputs)
+
+    def _seed(self, edge: Edge, gradient: Tensor) -> Seed:
+        storage, spec = gradient._storage, gradient._spec.like()
+        number = self._trace.changed.get(id(storage.owner))
+        if isinstance(storage, host.Constant) and storage.name:
+            number = storage.value
+        if number is not None and not gradient.requires_grad:
+            return Seed(edge, spec, number)
+        if not state.grad_enabled:
+            return Seed(edge, spec, gradient.detach())
+        # The pass may be made again later, when the user has written to the seed.
+        copied = primitives.copy(gradient, dtype=spec.dtype, order=gradient._spec.order)
+        return Seed(edge, spec, copied)
+
+    # Flushing
+
+    def settle(self, storage: Storage | None) -> None:
+        for deferrer in tuple(_waiting):
+            if storage is None or deferrer._trace.uses(storage):
+                deferrer.flush("a value is read")
+        if self not in _waiting:
+            self._restart()
+
+    def _restart(self) -> None:
+        """A boundary: the next call may begin a trace."""
+        self.cold = self._learning = False
+
+    def flush(self, reason: str = "a value is read", *, may_compile: bool = True) -> None:
+        """Run the calls that wait. Ctrl-C during a compile leaves them waiting."""
+        with self._lock:
+            (trace := self._trace).retreat()
+            if len(trace.steps) == 1:
+                self._trace = self._new_trace()
+                _waiting.discard(self)
+                return
+            with intercepted(EAGER):
+                flush = Flush(trace)
+                run = flush.prepare(may_compile=may_compile and self._is_worth_compiling(trace))
+                with uninterrupted():
+                    try:
+                        run()
+                    finally:
+                        self._trace = self._new_trace()
+                        _waiting.discard(self)
+            self._after_flush(flush, reason)
+
+    def _is_worth_compiling(self, trace: Trace) -> bool:
+        return True
+
+    def _after_flush(self, flush: Flush, reason: str) -> None:
+        if debug.LEVEL and flush.ending.runs <= 1 and not flush.ending.replays:
+            self._explain(f"a trace is cut, since {reason}")
+
+    def _explain(self, event: str) -> None:
+        if debug.LEVEL >= debug.COMPILES:
+            debug.log(debug.COMPILES, f"{self.tree.name}: at {user_line()} {event}")
+
+
+def _device_type(inputs: Inputs) -> str:
+    return next(x for x in inputs if x is not None)._spec.device.type
+
+
+def make_way(inputs: Inputs, targets: Sequence[Tensor], own: Deferrer | None = None) -> None:
+    """Flush the other traces that write what a call reads, or that use what it writes."""
+    for other in _waiting - {own}:
+        trace = other._trace
+        written = any(id(x._storage.owner) in trace.changed for x in inputs if x is not None)
+        if written or any(trace.uses(x._storage) for x in targets):
+            other.flush("another thread or function needs a tensor")
+
+
+def _before_fork() -> None:
+    for deferrer in tuple(_waiting):
+        deferrer.flush("the process forks")
+
+
+os.register_at_fork(before=_before_fork, after_in_child=_waiting.clear)

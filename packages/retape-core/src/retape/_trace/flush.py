@@ -1,0 +1,156 @@
+"""Runs a trace: as one graph if it is hot, and otherwise call by call."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from retape._core import host
+from retape._core.state import intercepted
+from retape._core.tensor import Tensor
+from retape._devices import debug
+from retape._graph.ir import Graph
+from retape._graph.program import Program
+from retape._trace.recorder import Recorder, UntraceableError
+from retape._trace.trace import Pending, Trace
+from retape._trace.tree import Ending, Step
+
+_Overlaps = tuple[tuple[int, int, int], ...]
+
+
+class Flush:
+    """A trace that has ended. `alive` has the results that something still holds, by number."""
+
+    def __init__(self, trace: Trace) -> None:
+        self.trace = trace
+        self.alive = {n: x for n, _, held in trace.results if (x := held()) is not None}
+        self._overlaps = self._find_overlaps()
+        endings, key = trace.steps[-1].endings, (*self.alive, self._overlaps)
+        self.ending = endings.get(key) or endings.setdefault(key, self._new_ending())
+
+    def prepare(self, *, may_compile: bool) -> Callable[[], None]:
+        """A function that runs the trace. Until that is called, the trace is as it was."""
+        trace, ending = self.trace, self.ending
+        self._notice_changed_numbers(ending)
+        if (program := ending.program) is not None:
+            trace.tree.note_replay(ending)
+        elif may_compile and not ending.untraceable and trace.tree.is_hot(ending):
+            program = self._compile(ending)
+        return self._interpret if program is None else lambda: self._replay(program)
+
+    def _find_overlaps(self) -> _Overlaps:
+        """Each input that shares memory which is written, the first such input, and their gap."""
+        inputs, changed = self.trace.inputs, self.trace.changed
+        firsts, found = dict[int, int](), []
+        for at, x in enumerate(inputs):
+            if (memory := id(x._storage.owner)) in changed:
+                if (first := firsts.setdefault(memory, at)) != at:
+                    found.append((at, first, x._offset - inputs[first]._offset))
+        return tuple(found)
+
+    def _new_ending(self) -> Ending:
+        storages = enumerate(x._storage for x in self.trace.inputs)
+        return Ending({at: x.value for at, x in storages if isinstance(x, host.Constant)})
+
+    def _notice_changed_numbers(self, ending: Ending) -> None:
+        """A number is compiled in until it is seen to change, and is an input from then on."""
+        inputs: Any = self.trace.inputs
+        same = {
+            at: value
+            for at, value in ending.numbers.items()
+            if (new := inputs[at]._storage.value) is value or new == value
+        }
+        if len(same) < len(ending.numbers):
+            ending.program, ending.numbers = None, same
+
+    def _compile(self, ending: Ending) -> Program | None:
+        tree, steps = self.trace.tree, self.trace.steps
+        span = f"{len(steps) - 1} calls from {steps[1].origin} to {steps[-1].origin}"
+        try:
+            graph = self._functionalize(ending)
+        except UntraceableError as reason:
+            debug.log(debug.COMPILES, f"{tree.name}: cannot compile {span}, since {reason}")
+            ending.untraceable = True
+            return None
+        debug.log(debug.COMPILES, f"{tree.name}: compiling {span}")
+        tree.keep(ending, program := Program(tree.name, graph))
+        return program
+
+    def _functionalize(self, ending: Ending) -> Graph:
+        recorder, places = Recorder(), {at: (first, gap) for at, first, gap in self._overlaps}
+        inputs = [
+            recorder.input(x._spec, *places.get(at, (at, 0)))
+            for at, x in enumerate(self.trace.inputs)
+        ]
+        for at in ending.numbers:
+            inputs[at] = self.trace.inputs[at]
+        values: list[Tensor] = []
+        with intercepted(recorder):
+            for step in _supplied(self.trace.steps, inputs, values):
+                recorder.builder.origin = step.origin
+                values += _run(step, values)
+        return recorder.graph([(values[number], values[number]._spec) for number in self.alive])
+
+    def _replay(self, program: Program) -> None:
+        try:
+            outputs = program(self.trace.inputs)
+        except Exception as error:
+            _abandon(list(self.alive.values()), error)
+            raise
+        for pending, output in zip(self.alive.values(), outputs):
+            pending.become(output._storage)
+
+    def _interpret(self) -> None:
+        """After a call fails, nothing more is written, and only what needs no result of it is made."""
+        steps, values, failure = self.trace.steps, list[Any](), None
+        dying = _last_uses(steps, self.alive)
+        for step in _supplied(steps, self.trace.inputs, values):
+            lost = any(values[at] is None for at in step.operands if at is not None)
+            try:
+                if not (failure and (lost or step.targets)):
+                    values += _run(step, values)
+            except Exception as error:
+                error.add_note(f"This was deferred at {step.origin}")
+                failure = failure or error
+            values += [None] * (step.value_count - len(values))
+            for at in dying[step]:
+                values[at] = None
+        for number, pending in self.alive.items():
+            if values[number] is not None:
+                pending.become(values[number]._storage)
+        if failure:
+            _abandon([x for number, x in self.alive.items() if values[number] is None], failure)
+            raise failure
+
+
+def _supplied(steps: Sequence[Step], inputs: Sequence[Tensor], values: list[Any]) -> Iterator[Step]:
+    """Each call, once its new inputs have joined `values`."""
+    for before, step in zip(steps, steps[1:]):
+        values += inputs[before.input_count : step.input_count]
+        yield step
+
+
+def _run(step: Step, values: Sequence[Tensor]) -> Sequence[Tensor]:
+    """The call's new values, which a write in place has none of."""
+    operands = [None if at is None else values[at] for at in step.operands]
+    targets = tuple([values[at] for at in step.targets])
+    outputs: Sequence[Tensor] = step.op._run(operands, step.attributes, targets)
+    return () if targets else outputs
+
+
+def _last_uses(steps: Sequence[Step], kept: Any) -> dict[Step, list[int]]:
+    last: dict[Any, Step] = {}
+    for step in steps:
+        made = range(step.first_result, step.value_count)
+        last.update(dict.fromkeys((*made, *step.operands, *step.targets), step))
+    dying = defaultdict(list)
+    for number, step in last.items():
+        if number is not None and number not in kept:
+            dying[step].append(number)
+    return dying
+
+
+def _abandon(results: Sequence[Pending], error: Exception) -> None:
+    for pending in results:
+        pending.abandon(f"{type(error).__name__}: {error}")

@@ -1,0 +1,87 @@
+"""Works out, once for each edge of the tree, what a deferred call must know at once."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from retape._core import host, primitives
+from retape._core.effects import Effect
+from retape._core.op import Attributes, Inputs, Op, View
+from retape._core.origins import user_line
+from retape._core.tensor import Tensor
+from retape._devices.device import CPU
+from retape._devices.spec import Spec
+from retape._trace.backward import BackwardPass
+from retape._trace.trace import Trace
+from retape._trace.tree import Step
+
+_MOST_CALLS = 1 << 13
+_MOST_BYTES = 1 << 30  # of inputs, which a trace keeps alive
+
+
+def new_step(
+    trace: Trace,
+    op: Op | BackwardPass,
+    inputs: Inputs,
+    attributes: Attributes,
+    targets: Sequence[Tensor],
+    described: Sequence[Hashable],
+) -> Step:
+    """The step for a call whose operands the trace has just `described`. It raises shape errors."""
+    last, numbers = trace.steps[-1], list[Any]()
+    count = last.value_count
+    for operand in described:
+        is_new = operand is not None and not isinstance(operand, int)
+        numbers.append(count if is_new else operand)
+        count += is_new
+    step = Step(op, numbers[: len(inputs)], attributes, numbers[len(inputs) :], origin=user_line())
+    if isinstance(op, BackwardPass):
+        step.specs = [spec for _, spec in op.graph.outputs]
+    elif isinstance(op, View):
+        op._alias(inputs[0], attributes)  # type: ignore[arg-type]
+    else:
+        specs = tuple(None if x is None else x._spec for x in inputs)
+        results = tuple(x._spec for x in targets) or op._infer(specs, attributes)
+        step.specs = () if targets else results
+        step.reports_faults = _reports_faults(op, specs, results, tuple(attributes.items()))
+        step.fill = _fill(op, inputs)
+    step.first_result, step.value_count = count, count + len(step.specs) + isinstance(op, View)
+    step.input_count = len(trace.inputs)
+    added = trace.inputs[last.input_count :]
+    step.input_bytes = last.input_bytes + sum(x._spec.nbytes for x in added)
+    too_large = len(trace.steps) >= _MOST_CALLS or step.input_bytes > _MOST_BYTES
+    step.ends_trace = too_large or isinstance(op, Effect)
+    return step
+
+
+@functools.lru_cache(maxsize=4096)
+def _reports_faults(op: Op, specs: Any, results: tuple[Spec, ...], attributes: Any) -> bool:
+    """Whether the call raises for bad values. On a GPU none does: its faults always come later."""
+    if op is primitives.transfer or isinstance(op, Effect) or results[0].device is not CPU:
+        return False
+    return op._planned(specs, results, dict(attributes))._faults is not None
+
+
+def _fill(op: Op, inputs: Any) -> Any:
+    storage = inputs[0]._storage if op is primitives.copy else None
+    return storage.value if isinstance(storage, host.Constant) and storage.name else None
+
+
+def cannot_fail(step: Step, inputs: Any, trace: Trace) -> bool:
+    """Whether a call that checks its indices is sure to pass, because they are known and valid."""
+    if (valid_indices := step.op._valid_indices) is None:
+        return False
+    specs = [None if x is None else x._spec for x in inputs]
+    for position, ranges in valid_indices(*specs, **step.attributes).items():
+        if id((index := inputs[position])._storage.owner) in trace.changed:
+            return False
+        values = host.peek(index)
+        if values.size and not (values.min() in ranges[0] and values.max() in ranges[0]):
+            inside = [(values >= valid.start) & (values < valid.stop) for valid in ranges]
+            if not np.any(inside, axis=0).all():
+                return False
+    return True

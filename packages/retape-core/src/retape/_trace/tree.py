@@ -1,0 +1,132 @@
+"""The trace tree: every sequence of calls that has been deferred, and the graphs compiled for them."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+from retape._core.op import Attributes
+from retape._devices import debug
+from retape._devices.dtypes import Number
+from retape._devices.spec import Spec
+from retape._graph.program import Program
+
+MISSES_TO_LEARN = 24  # how often a call must come at one point before it is deferred there
+RUNS_TO_COMPILE = 8  # how often a trace is then run call by call
+_MOST_GRAPHS, _MOST_STEPS, _MOST_MISSES = 64, 1 << 16, 256
+_MOST_UNUSED = 8  # graphs compiled at first sight and never run again
+
+_clock = itertools.count()
+
+
+@dataclasses.dataclass(eq=False, slots=True)
+class Step:
+    """One call in the tree. A trace numbers its values as they appear, inputs and results alike.
+
+    The counts are those of the whole trace, up to and including this call.
+    """
+
+    op: Any = None
+    operands: Sequence[int | None] = ()
+    attributes: Attributes = dataclasses.field(default_factory=dict)
+    targets: Sequence[int] = ()
+    specs: Sequence[Spec] = ()  # of the results that get memory of their own
+    origin: str = ""
+    first_result: int = 0
+    value_count: int = 0
+    input_count: int = 0
+    input_bytes: int = 0
+    fill: Number | None = None  # the number that fills the result, if it is always the same
+    reports_faults: bool = False
+    ends_trace: bool = False
+    children: dict[Hashable, Step | None] = dataclasses.field(default_factory=dict)
+    endings: dict[Hashable, Ending] = dataclasses.field(default_factory=dict)
+
+
+@dataclasses.dataclass(eq=False, slots=True)
+class Ending:
+    """One way for a trace to end at a step: which results are alive, and which inputs overlap.
+
+    `numbers` has each Python number that has never changed, by its input's position.
+    """
+
+    numbers: dict[int, Number]
+    runs: int = 0
+    program: Program | None = None
+    untraceable: bool = False
+    replays: int = 0
+    last_used: int = 0
+
+
+class Tree:
+    """The traces of one compiled function, or those of all other code.
+
+    Only counts decide what is deferred and compiled, so that a seed gives the same bits on each run.
+    """
+
+    def __init__(self, name: str, *, eager_to_compile: bool) -> None:
+        self.name, self.root = name, Step()
+        self._eager_to_compile = eager_to_compile
+        self._misses: dict[tuple[Step, Hashable], int] = {}
+        self._compiled: list[Ending] = []
+        self._step_count, self._patience = 0, 1
+
+    @property
+    def programs(self) -> list[Program]:
+        """The last used comes first."""
+        latest = sorted(self._compiled, key=lambda ending: -ending.last_used)
+        return [ending.program for ending in latest if ending.program]
+
+    @property
+    def _hurries(self) -> bool:
+        """Whether to compile at first sight, which stops while that keeps being wasted."""
+        unused = sum(not ending.replays for ending in self._compiled)
+        return self._eager_to_compile and self._patience == 1 and unused < _MOST_UNUSED
+
+    def learns(self, step: Step, call: Hashable) -> bool:
+        """Count a call that has no edge after `step`, and tell whether it should get one."""
+        misses = self._misses.pop((step, call), 0) + 1
+        if misses > MISSES_TO_LEARN * self._patience or self._hurries:
+            return True
+        if len(self._misses) >= _MOST_MISSES:  # the one that came longest ago
+            self._misses.pop(next(iter(self._misses), None), None)  # type: ignore[arg-type]
+        self._misses[step, call] = misses
+        return False
+
+    def grow(self, parent: Step, call: Hashable, step: Step | None) -> None:
+        """None marks a call that cannot be deferred as a whole."""
+        parent.children[call] = step
+        self._step_count += 1
+        if self._step_count > _MOST_STEPS:
+            debug.log(debug.COMPILES, f"{self.name}: forgetting all traces, as few repeat")
+            self.root, self._misses, self._compiled, self._step_count = Step(), {}, [], 0
+            self._patience *= 2
+
+    def prune(self, steps: Sequence[Step]) -> None:
+        """Stop deferring a trace that is not worth it, unless another begins in the same way."""
+        if steps[-1].children or any(len(step.children) > 1 for step in steps[1:]):
+            return
+        for call, first in list(steps[0].children.items()):
+            if first is steps[1] and steps[0].children.pop(call, None):
+                self._misses[steps[0], call] = -40 * MISSES_TO_LEARN
+                self._step_count -= len(steps) - 1
+
+    def is_hot(self, ending: Ending) -> bool:
+        """Count a run that has no graph, and tell whether it should get one."""
+        ending.runs += 1
+        return ending.runs > RUNS_TO_COMPILE * self._patience or self._hurries
+
+    def keep(self, ending: Ending, program: Program) -> None:
+        """Each graph that is dropped for lack of room makes the tree slower to compile another."""
+        self._compiled = [x for x in self._compiled if x.program and x is not ending]
+        if len(self._compiled) >= _MOST_GRAPHS:
+            oldest = min(self._compiled, key=lambda x: x.last_used)
+            oldest.program, oldest.runs, self._patience = None, 0, 2 * self._patience
+        ending.program, ending.replays, ending.last_used = program, 0, next(_clock)
+        self._compiled.append(ending)
+
+    @staticmethod
+    def note_replay(ending: Ending) -> None:
+        ending.replays, ending.last_used = ending.replays + 1, next(_clock)
