@@ -27,7 +27,7 @@ _KINDS = {
 
 def _calls(task: str) -> list[Any]:
     """The launches of a step, which is traced and planned but not run."""
-    from retape._devices.cuda import backend, calls
+    from retape._runtime.cuda import backend, calls
 
     plans: list[Any] = []
 
@@ -41,7 +41,7 @@ def _calls(task: str) -> list[Any]:
 
 
 def _instructions(variant: Any) -> list[str]:
-    from retape._devices.cuda.toolchain import compiler
+    from retape._runtime.cuda.toolchain import compiler
 
     lines = (line.strip() for line in compiler.ptx(variant).splitlines())
     return [line for line in lines if re.match(r"[a-z@$].*[;:]$", line)]
@@ -53,7 +53,7 @@ def _bytes(call: Any) -> int:
 
 
 def _longest_chain(calls: Sequence[Any]) -> int:
-    from retape._devices.cuda import ordering
+    from retape._runtime.cuda import ordering
 
     lengths: list[int] = []
     for waits in ordering.by_memory(calls):

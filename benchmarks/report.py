@@ -69,7 +69,7 @@ def _measure(task: str, options: argparse.Namespace) -> list[dict[str, Any]]:
 
 def _machine(device: str) -> str:
     import retape
-    from retape._devices.cpu import target
+    from retape._runtime.cpu import target
 
     cpu = f"{target.NAME}, {retape.get_num_threads()} threads"
     return cpu if device == "cpu" else retape.cuda.get_device_name(device)

@@ -34,7 +34,7 @@ PLUGIN = """
         def refuse(*arguments):
             raise RuntimeError("the context is lost")
 
-        backend = retape._devices.device.backend_of(x.device)
+        backend = retape._runtime.device.backend_of(x.device)
         backend.upload = backend.download = refuse
         return x.cpu()
 

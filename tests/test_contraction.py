@@ -12,7 +12,7 @@ import torch
 from llvmlite import ir
 
 import retape
-from retape._devices.cpu import target
+from retape._runtime.cpu import target
 from retape_matmul.cpu import simd
 
 
@@ -127,7 +127,7 @@ def test_results_are_channels_last_if_an_operand_is(last):
 def test_a_broadcast_weight_gets_its_gradient_with_no_temporary_per_batch(monkeypatch):
     x, weight = retape.ones(64, 2, 97), retape.ones(97, 101, requires_grad=True)
     y = x @ weight
-    allocator, sizes = retape._devices.device.backend_of(x.device).allocator, []
+    allocator, sizes = retape._runtime.device.backend_of(x.device).allocator, []
     supplier = allocator.supplier
     monkeypatch.setattr(allocator, "supplier", lambda size: sizes.append(size) or supplier(size))
     (grad,) = retape.autograd.grad(y, weight, y)

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import retape
-from retape._core.registry import CORE, registry
+from retape._api.registry import CORE, registry
 from tools import reference, stubs
 
 ROOT = Path(__file__).parents[1]

@@ -8,10 +8,10 @@ import pytest
 import retape
 import retape.nn.functional as F
 from benchmarks.workloads import WORKLOADS
+from retape._compiler.arena import Arena
+from retape._compiler.passes import rematerialization
 from retape._core.op import View
-from retape._devices.device import CPU, backend_of
-from retape._graph.arena import Arena
-from retape._graph.passes import recomputing
+from retape._runtime.device import CPU, backend_of
 
 
 def compiled(function, *inputs):
@@ -224,5 +224,5 @@ def test_a_large_cheap_value_is_made_again_and_not_kept(monkeypatch):
     x = noise(48, 64)
     weights = [(noise(64, 64).roll(i, 0) / 8).requires_grad_() for i in range(12)]
     keeping = compiled(function, x).arena_bytes
-    monkeypatch.setattr(recomputing, "_LEAST_BYTES", 4 * x.numel())
+    monkeypatch.setattr(rematerialization, "_LEAST_BYTES", 4 * x.numel())
     assert compiled(function, x).arena_bytes < 0.75 * keeping

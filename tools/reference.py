@@ -15,7 +15,7 @@ from types import ModuleType
 from typing import Any
 
 import retape
-from retape._core.registry import NAMESPACES
+from retape._api.registry import NAMESPACES
 
 PACKAGES = "retape", "retape_vision", "retape_testing"
 # Importing these takes the `cuda` extra, so their pages are read from their text.

@@ -16,7 +16,7 @@ from typing import Any
 
 import retape
 import retape_vision
-from retape._core.registry import CORE, NAMESPACES, registry
+from retape._api.registry import CORE, NAMESPACES, registry
 
 ROOT = Path(__file__).parents[1]
 FOLDER = ROOT / "packages/retape-core/src/retape/_exported"

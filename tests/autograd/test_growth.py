@@ -7,9 +7,9 @@ import pytest
 
 import retape
 from autograd.oracle import agree, assert_same, data, eagerly, plain
+from retape._compiler.executable import Segment
 from retape._core.op import Op
-from retape._devices.plan import Plan
-from retape._graph.program import Segment
+from retape._runtime.plan import Plan
 
 
 def pieces(t, x, rng):

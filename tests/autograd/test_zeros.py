@@ -9,8 +9,8 @@ import torch
 
 import retape
 from autograd.oracle import assert_same, data, eagerly, like_pytorch, plain
+from retape._compiler.executable import Segment
 from retape._core.op import Op
-from retape._graph.program import Segment
 from retape_testing._reach import reach
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import retape
-from retape._devices.device import CPU, backend_of
+from retape._runtime.device import CPU, backend_of
 
 SIZE = 16 << 20
 STATES = {

@@ -9,9 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from retape._devices import cache
-from retape._devices.cpu import target
-from retape._devices.fingerprints import fingerprint
+from retape._runtime import cache
+from retape._runtime.cpu import target
+from retape._runtime.fingerprints import fingerprint
 
 SCRIPT = """
     import retape
@@ -177,7 +177,7 @@ def test_a_read_only_cache_still_serves(folder, monkeypatch):
 def test_a_write_that_runs_out_of_room_leaves_nothing_behind(python, folder):
     script = """
         import resource
-        from retape._devices import cache
+        from retape._runtime import cache
         resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
         print(len(cache.cached("kernel", 1, lambda: bytes(100_000))))
     """
@@ -265,7 +265,7 @@ def test_a_bad_limit_is_explained(folder, monkeypatch):
 def test_processes_write_read_and_evict_at_once(python, folder):
     script = """
         import os, random
-        from retape._devices import cache
+        from retape._runtime import cache
         for child in range(4):
             if not os.fork():
                 for key in random.Random(child).choices(range(40), k=200):

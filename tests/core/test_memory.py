@@ -6,9 +6,9 @@ import weakref
 import pytest
 
 import retape
-from retape._devices.cpu.room import Room
-from retape._devices.device import CPU, backend_of
-from retape._devices.memory import Allocator
+from retape._runtime.cpu.available_memory import Room
+from retape._runtime.device import CPU, backend_of
+from retape._runtime.memory import Allocator
 
 MIB = 1 << 20
 

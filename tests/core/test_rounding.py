@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import retape
-from retape._devices.cpu import target
-from retape._devices.cuda import linking
-from retape._devices.cuda.toolchain import compiler
+from retape._runtime.cpu import target
+from retape._runtime.cuda import linking
+from retape._runtime.cuda.toolchain import compiler
 from retape.plugin import cpu, elementwise, op, scalar
 
 

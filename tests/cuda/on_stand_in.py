@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import retape
-from retape._devices.cuda import hardware
-from retape._devices.cuda.driver import Unavailable
+from retape._runtime.cuda import hardware
+from retape._runtime.cuda.driver import Unavailable
 from retape.plugin import cuda
 from tests.cuda import stand_in
 from tests.cuda.plans import cuda_backend, make_plan, run

@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 from numpy.typing import NDArray
 
-from retape._devices import dtypes
-from retape._devices.buffer import Buffer
-from retape._devices.cuda.backend import CudaBackend
-from retape._devices.device import backend_of, resolve
-from retape._devices.plan import Plan
+from retape._runtime import dtypes
+from retape._runtime.buffer import Buffer
+from retape._runtime.cuda.backend import CudaBackend
+from retape._runtime.device import backend_of, resolve
+from retape._runtime.plan import Plan
 
 Array = NDArray[Any]
 needs_emulator = pytest.mark.skipif(not os.environ.get("RETAPE_CUDA"), reason="needs the emulator")

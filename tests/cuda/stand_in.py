@@ -17,10 +17,10 @@ from pathlib import Path
 
 import numpy as np
 
-from retape._devices import dtypes
-from retape._devices.buffer import Buffer
-from retape._devices.cuda.calls import Call
-from retape._devices.cuda.toolchain import compiler
+from retape._runtime import dtypes
+from retape._runtime.buffer import Buffer
+from retape._runtime.cuda.calls import Call
+from retape._runtime.cuda.toolchain import compiler
 from retape_testing.emulator.driver import Emulator
 
 SOURCE = """

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import retape_testing
-from retape._devices.cuda.toolchain import compiler
+from retape._runtime.cuda.toolchain import compiler
 from retape.plugin import cuda
 from retape_testing import assembly
 from tests.cuda.plans import random, run

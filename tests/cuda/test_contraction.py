@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
-from retape._devices import dtypes
-from retape._devices.buffer import Buffer
-from retape._devices.cuda import trials
-from retape._devices.cuda.calls import calls_of
-from retape._devices.plan import Plan
+from retape._runtime import dtypes
+from retape._runtime.buffer import Buffer
+from retape._runtime.cuda import selftest as trials
+from retape._runtime.cuda.calls import calls_of
+from retape._runtime.plan import Plan
 from retape.plugin import Epilogue, scalar
 from retape_matmul import cuda as planning
 from retape_matmul.contraction import Contraction

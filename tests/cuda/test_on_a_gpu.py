@@ -8,7 +8,7 @@ import torch
 
 import retape
 from benchmarks import workloads
-from retape._devices.cuda import ordering
+from retape._runtime.cuda import ordering
 from retape_collectives import nccl
 from tests.cuda.plans import cuda_backend
 

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import retape
-from retape._devices import dtypes
-from retape._devices.buffer import Buffer
-from retape._devices.cuda import ordering
-from retape._devices.cuda.calls import Call
+from retape._runtime import dtypes
+from retape._runtime.buffer import Buffer
+from retape._runtime.cuda import ordering
+from retape._runtime.cuda.calls import Call
 
 
 def call(*buffers):

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
-from retape._devices import dtypes
-from retape._devices.buffer import Buffer
-from retape._devices.cuda.calls import calls_of
-from retape._devices.cuda.templates import addressing
-from retape._devices.plan import Plan
+from retape._codegen.cuda import addressing
+from retape._runtime import dtypes
+from retape._runtime.buffer import Buffer
+from retape._runtime.cuda.calls import calls_of
+from retape._runtime.plan import Plan
 from retape.plugin import scalar
 from tests.cuda.plans import cuda_backend, random, run
 

@@ -6,8 +6,8 @@ FIRST_KERNEL = """
     import numpy as np
 
     names = set(vars(np))
-    from retape._devices.cuda.calls import Variant
-    from retape._devices.cuda.toolchain import compiler
+    from retape._runtime.cuda.calls import Variant
+    from retape._runtime.cuda.toolchain import compiler
     from retape.plugin import cuda
 
     @cuda.jit(device=True)

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from retape._graph.compiled import MOST_GRAPHS
+from retape._compiler.compiled import MOST_GRAPHS
 
 import retape
 from graph.scenarios import (

@@ -7,7 +7,7 @@ import pytest
 
 import retape
 from retape import nn
-from retape._devices.device import CPU, backend_of
+from retape._runtime.device import CPU, backend_of
 from retape.nn import functional as F
 
 WIDTH = 6

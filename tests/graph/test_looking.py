@@ -10,8 +10,8 @@ import pytest
 import retape
 from graph.scenarios import data, network
 from retape import optim
-from retape._devices.device import backend_of
-from retape._graph import program
+from retape._compiler import executable as program
+from retape._runtime.device import backend_of
 from retape.compiler import graphs
 from retape.plugin import elementwise
 from tests.cuda.plans import needs_emulator

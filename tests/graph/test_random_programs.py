@@ -5,9 +5,9 @@ import pytest
 import retape
 from graph.programs import SHARP, STEPS, make_inputs, make_program
 from graph.scenarios import assert_same, snapshot
-from retape._devices.device import CPU, backend_of
-from retape._graph import passes
-from retape._graph.passes import chunking, recomputing
+from retape._compiler import passes
+from retape._compiler.passes import chunking, rematerialization
+from retape._runtime.device import CPU, backend_of
 
 CHOICES = {"no pass": (), **{p.__name__: (p,) for p in passes.PASSES}, "all": passes.PASSES}
 
@@ -82,8 +82,8 @@ def test_in_chunks_however_small(seed, monkeypatch):
 
 @pytest.mark.parametrize("seed", seeds(2, 30))
 def test_recomputing_values_however_small(seed, monkeypatch):
-    monkeypatch.setattr(recomputing, "_LEAST_BYTES", 64)
-    monkeypatch.setattr(recomputing, "_LEAST_WAIT", 2)
+    monkeypatch.setattr(rematerialization, "_LEAST_BYTES", 64)
+    monkeypatch.setattr(rematerialization, "_LEAST_WAIT", 2)
     check(100 + seed, "all", "cpu", monkeypatch, length=40)
 
 

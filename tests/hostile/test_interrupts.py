@@ -11,7 +11,7 @@ import pytest
 import retape
 from hostile.training import Training
 from retape._core.state import state
-from retape._devices import cache
+from retape._runtime import cache
 
 
 @pytest.fixture(autouse=True)

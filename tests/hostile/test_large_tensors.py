@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import retape
-from retape._devices.device import backend_of, resolve
+from retape._runtime.device import backend_of, resolve
 from retape.nn import functional as F
 
 ROWS, COLUMNS = 2**16 + 1, 2**15

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from hostile.training import Training
-from retape._devices.cpu import target
-from retape._devices.device import CPU, backend_of
+from retape._runtime.cpu import target
+from retape._runtime.device import CPU, backend_of
 
 full = pytest.mark.full
 
@@ -47,8 +47,8 @@ def test_ever_changing_shapes_fill_the_caches_and_then_take_no_more(python, comp
         sys.path.append("tests")
         from hostile.training import Training
         from retape._core import op
-        from retape._devices.spec import Spec
-        from retape._graph import compiled
+        from retape._runtime.spec import Spec
+        from retape._compiler import compiled
         op._CACHED_PLANS, compiled.MOST_GRAPHS = 8, 4  # so that they fill soon
         training, sizes = Training(compiled={compiled}), random.Random(0).sample(range(99, 299), 96)
         for _ in range(4):

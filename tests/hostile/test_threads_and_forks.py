@@ -139,7 +139,7 @@ FIRST_USES = {
     "retape_reductions.cpu": "retape.ones(3).cumsum(0).tolist()",
     "retape_matmul.cpu": "(retape.ones(40, 40) @ retape.ones(40, 40))[0, 0].item()",
     "retape_vision.transforms": "retape_vision.transforms.ToTensor()",
-    "retape._devices.cuda.hardware": "retape.cuda.is_available()",
+    "retape._runtime.cuda.hardware": "retape.cuda.is_available()",
 }
 
 
@@ -166,7 +166,7 @@ def test_no_import_of_a_training_run_is_open_to_a_fork(python, tmp_path):
     script = """
         import multiprocessing.popen_fork, os, sys, retape, retape_vision
         from retape import nn
-        from retape._devices import locks
+        from retape._runtime import locks
         class Spy:
             def find_spec(self, name, *_):
                 if not locks._building._is_owned():

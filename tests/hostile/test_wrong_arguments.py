@@ -25,10 +25,10 @@ import torch
 
 import retape
 from hostile.wrong_calls import NAMESPACES, public, spoilt, valid_calls
+from retape._api.registry import registry
 from retape._core.origins import is_retape
-from retape._core.registry import registry
-from retape._devices.cuda.driver import Unavailable
-from retape._devices.device import backend_of, resolve
+from retape._runtime.cuda.driver import Unavailable
+from retape._runtime.device import backend_of, resolve
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="caps memory as Linux does")
 

@@ -13,7 +13,7 @@ import types
 import numpy as np
 
 import retape
-from retape._devices.spec import MAX_RANK
+from retape._runtime.spec import MAX_RANK
 from retape_testing._calls import Call as SampleCall
 from retape_testing._calls import _filled
 from retape_testing._cases import plugin_names, samples_of

@@ -21,7 +21,7 @@ from retape import (
 )
 from retape._checkpoints import load as load, save as save
 from retape._core import primitives as _primitives
-from retape._core.registry import CORE as _CORE, registry as _registry
+from retape._api.registry import CORE as _CORE, registry as _registry
 from retape._core.state import (
     enable_grad as enable_grad,
     inference_mode as inference_mode,
@@ -30,8 +30,8 @@ from retape._core.state import (
     set_grad_enabled as set_grad_enabled,
 )
 from retape._core.tensor import Tensor as Tensor
-from retape._devices.device import device as device
-from retape._devices.dtypes import (
+from retape._runtime.device import device as device
+from retape._runtime.dtypes import (
     bfloat16 as bfloat16,
     bool as bool,
     dtype as dtype,
@@ -47,17 +47,17 @@ from retape._devices.dtypes import (
     set_default_dtype as set_default_dtype,
     uint8 as uint8,
 )
-from retape._devices.layout import Size as Size
-from retape._devices.memory import OutOfMemoryError as OutOfMemoryError
-from retape._functions import MODULES as _MODULES
-from retape._functions.conversion import (
+from retape._runtime.layout import Size as Size
+from retape._runtime.memory import OutOfMemoryError as OutOfMemoryError
+from retape._api.functions import MODULES as _MODULES
+from retape._api.functions.conversion import (
     channels_last as channels_last,
     channels_last_3d as channels_last_3d,
     contiguous_format as contiguous_format,
     memory_format as memory_format,
     preserve_format as preserve_format,
 )
-from retape._functions.legacy import (
+from retape._api.functions.legacy import (
     BFloat16Tensor as BFloat16Tensor,
     BoolTensor as BoolTensor,
     ByteTensor as ByteTensor,
@@ -80,3 +80,5 @@ half, float, double, int, long = float16, float32, float64, int32, int64
 
 _registry.install(_CORE, [_primitives, autograd._gradients, backends.cuda, *_MODULES])
 _registry.load_entry_points()
+
+from retape import _moved as _moved  # noqa: E402

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from retape import cuda
-from retape._devices import device as _device
+from retape._runtime import device as _device
 from retape.cuda import device_count, empty_cache, is_available
 
 __all__ = [

@@ -6,9 +6,9 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeVar, cast, overload
 
+from retape._compiler import printing
+from retape._compiler.executable import Program
 from retape._core.state import state
-from retape._graph import printing
-from retape._graph.program import Program
 from retape._trace.compiled import Compiled, Disabled, is_compiling, run_deferred
 from retape._trace.deferral import Deferrer
 from retape._trace.loops import TREE

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from retape import cuda
-from retape._core.registry import CORE, registry
+from retape._api.registry import CORE, registry
 from retape.plugin import Sample, Values
 from retape_testing import _checks, _core_samples
 from retape_testing._calls import describe, operands_of

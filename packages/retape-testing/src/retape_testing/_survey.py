@@ -9,12 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from retape import Tensor
+from retape._api.registry import registry
+from retape._codegen.scalar import as_tuple
 from retape._core.op import Attributes, Inputs, Op, View
-from retape._core.registry import registry
 from retape._core.state import GradMode, Tracer, intercepted
 from retape._core.tensor import wrap
-from retape._devices.memory import Borrowed
-from retape._devices.scalar import as_tuple
+from retape._runtime.memory import Borrowed
 from retape.autograd import _engine
 from retape.plugin import Spec
 from retape_testing._calls import Call

@@ -15,9 +15,9 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from retape._devices import cache
-from retape._devices.cuda import calls, linking
-from retape._devices.cuda.toolchain import compiler
+from retape._runtime import cache
+from retape._runtime.cuda import calls, linking
+from retape._runtime.cuda.toolchain import compiler
 from retape.plugin import Sample
 from retape_testing._calls import Call
 from retape_testing._checks import _derivatives

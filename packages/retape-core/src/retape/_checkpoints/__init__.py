@@ -11,9 +11,9 @@ from typing import Any
 
 from retape._checkpoints import container, tree
 from retape._core.tensor import Tensor
-from retape._devices.cuda.driver import Unavailable
-from retape._devices.device import DeviceLike, device, resolve
-from retape._devices.memory import OutOfMemoryError
+from retape._runtime.cuda.driver import Unavailable
+from retape._runtime.device import DeviceLike, device, resolve
+from retape._runtime.memory import OutOfMemoryError
 
 MapLocation = DeviceLike | Mapping[Any, DeviceLike] | Callable[[Tensor, str], Tensor | None] | None
 

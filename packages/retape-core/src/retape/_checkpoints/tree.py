@@ -20,10 +20,10 @@ from retape._checkpoints import container
 from retape._checkpoints.container import Entry
 from retape._core import host
 from retape._core.tensor import Tensor, allocate
-from retape._devices import dtypes
-from retape._devices.device import CPU, device
-from retape._devices.layout import Size, dense_strides
-from retape._devices.spec import Spec
+from retape._runtime import dtypes
+from retape._runtime.device import CPU, device
+from retape._runtime.layout import Size, dense_strides
+from retape._runtime.spec import Spec
 from retape.nn.parameter import Buffer, Parameter
 
 VERSION = 2

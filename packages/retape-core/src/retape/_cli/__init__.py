@@ -7,7 +7,7 @@ import importlib
 import importlib.util
 import os
 
-from retape._core.registry import CORE, registry
+from retape._api.registry import CORE, registry
 
 
 def _positive(text: str) -> int:

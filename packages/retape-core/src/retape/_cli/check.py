@@ -9,9 +9,9 @@ from collections import Counter
 from collections.abc import Sequence
 
 from retape import cuda
-from retape._core.registry import registry
-from retape._devices.cpu.pool import thread_count
-from retape._devices.device import resolve
+from retape._api.registry import registry
+from retape._runtime.cpu.pool import thread_count
+from retape._runtime.device import resolve
 from retape_testing._cases import plugin_names, samples_of
 from retape_testing._workers import Selection, Verdict, verdicts
 

@@ -10,10 +10,10 @@ from pathlib import Path
 
 import retape
 from retape import cuda
+from retape._api.registry import CORE, registry
 from retape._cli.table import print_table
-from retape._core.registry import CORE, registry
-from retape._devices import cache
-from retape._devices.cpu import pool, target
+from retape._runtime import cache
+from retape._runtime.cpu import pool, target
 
 _ABSENT = "not installed"
 

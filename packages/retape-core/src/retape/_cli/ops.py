@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 
+from retape._api.registry import registry
 from retape._cli.table import print_table
 from retape._core.op import Op, View
-from retape._core.registry import registry
 from retape_testing._survey import derivative_kernels
 
 _LEGEND = """

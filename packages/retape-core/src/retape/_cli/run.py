@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from types import ModuleType
 
+from retape._api.absent import AbsentPluginError
 from retape._cli import aliases
-from retape._core.absent import AbsentPluginError
 
 _THEIRS = {ours: theirs for theirs, ours in aliases.OURS.items()}
 

@@ -7,15 +7,16 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, TypeGuard
 
-from retape._core.derivatives import pull_back
+from retape._codegen import loops
+from retape._codegen.derivatives import pull_back
+from retape._codegen.scalar import Over, Scalar, as_tuple
 from retape._core.op import Attributes, Op
 from retape._core.rules import Rule, Source
-from retape._devices import layout, loops
-from retape._devices.buffer import Buffer
-from retape._devices.layout import Shape
-from retape._devices.plan import Plan
-from retape._devices.scalar import Over, Scalar, as_tuple
-from retape._devices.spec import Spec
+from retape._runtime import layout
+from retape._runtime.buffer import Buffer
+from retape._runtime.layout import Shape
+from retape._runtime.plan import Plan
+from retape._runtime.spec import Spec
 
 _Order = Callable[..., Sequence[int] | None]
 

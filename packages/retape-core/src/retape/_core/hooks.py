@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 if TYPE_CHECKING:
     from retape._core.tensor import Edge, Tensor
-    from retape._devices.spec import Spec
+    from retape._runtime.spec import Spec
 
 
 class RemovableHandle:

@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 
 from retape._core.state import EAGER, intercepted
 from retape._core.tensor import Tensor, allocate, wrap
-from retape._devices import dtypes, layout
-from retape._devices.device import CPU, backend_of, device
-from retape._devices.dtypes import Number, dtype
-from retape._devices.memory import Borrowed, Storage
-from retape._devices.spec import ALIGNMENT, Spec
+from retape._runtime import dtypes, layout
+from retape._runtime.device import CPU, backend_of, device
+from retape._runtime.dtypes import Number, dtype
+from retape._runtime.memory import Borrowed, Storage
+from retape._runtime.spec import ALIGNMENT, Spec
 
 
 class Constant(Borrowed):

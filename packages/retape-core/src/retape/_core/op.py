@@ -8,18 +8,18 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
+from retape._codegen.scalar import as_tuple
 from retape._core.rules import Declared, Recipe, Rule
 from retape._core.state import state
 from retape._core.tape import Node
 from retape._core.tensor import Edge, Path, Tensor, Viewing, not_a_tensor, wrap
-from retape._devices import debug
-from retape._devices.backend import Backend
-from retape._devices.buffer import Buffer
-from retape._devices.device import backend_of
-from retape._devices.memory import Storage
-from retape._devices.plan import Epilogue, Plan
-from retape._devices.scalar import as_tuple
-from retape._devices.spec import ALIGNMENT, Spec
+from retape._runtime import debug
+from retape._runtime.backend import Backend
+from retape._runtime.buffer import Buffer
+from retape._runtime.device import backend_of
+from retape._runtime.memory import Storage
+from retape._runtime.plan import Epilogue, Plan
+from retape._runtime.spec import ALIGNMENT, Spec
 
 Inputs = Sequence[Tensor | None]
 Attributes = dict[str, Any]

@@ -6,18 +6,18 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from retape._codegen.scalar import Over, Scalar
 from retape._core import host
 from retape._core.fusable import elementwise, reduction
 from retape._core.op import Attributes, Op, View, op
 from retape._core.state import state
 from retape._core.tensor import Tensor
-from retape._devices import dtypes, layout
-from retape._devices.buffer import Buffer
-from retape._devices.device import device
-from retape._devices.layout import Shape
-from retape._devices.plan import Plan
-from retape._devices.scalar import Over, Scalar
-from retape._devices.spec import Spec
+from retape._runtime import dtypes, layout
+from retape._runtime.buffer import Buffer
+from retape._runtime.device import device
+from retape._runtime.layout import Shape
+from retape._runtime.plan import Plan
+from retape._runtime.spec import Spec
 
 _Geometry = tuple[Shape, Shape, int]
 

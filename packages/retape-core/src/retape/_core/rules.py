@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
     from retape._core.op import Attributes, Op
-    from retape._devices.spec import Spec
+    from retape._runtime.spec import Spec
 
 _Parameters = tuple[tuple["Source", Any], ...]
 

@@ -9,11 +9,11 @@ from __future__ import annotations
 from retape._core import primitives
 from retape._core.op import Attributes, View, op
 from retape._core.tensor import Path
-from retape._devices import layout
-from retape._devices.buffer import Buffer
-from retape._devices.layout import Shape
-from retape._devices.plan import Plan
-from retape._devices.spec import Spec
+from retape._runtime import layout
+from retape._runtime.buffer import Buffer
+from retape._runtime.layout import Shape
+from retape._runtime.plan import Plan
+from retape._runtime.spec import Spec
 
 _Geometry = tuple[Shape, Shape, int]
 

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from retape._core.op import Attributes, Inputs, Op
     from retape._core.tape import Node
     from retape._core.tensor import Edge, Tensor
-    from retape._devices.memory import Storage
+    from retape._runtime.memory import Storage
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")

@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self, overload
 
 from retape._core.hooks import Hooks, retain
 from retape._core.state import GradMode, state
-from retape._devices import device as _device
-from retape._devices import dtypes
-from retape._devices.layout import Shape, Size
-from retape._devices.memory import Shared, Storage
-from retape._devices.spec import Spec
+from retape._runtime import device as _device
+from retape._runtime import dtypes
+from retape._runtime.layout import Shape, Size
+from retape._runtime.memory import Shared, Storage
+from retape._runtime.spec import Spec
 
 if TYPE_CHECKING:
     from retape._core.op import Attributes, View

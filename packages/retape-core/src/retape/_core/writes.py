@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from retape._codegen.scalar import as_tuple
 from retape._core import primitives
 from retape._core.fusable import is_elementwise
 from retape._core.op import Attributes, Inputs, Op, exact, op
 from retape._core.state import GradMode, state
 from retape._core.tape import Node
 from retape._core.tensor import Edge, Path, Tensor
-from retape._devices import layout
-from retape._devices.scalar import as_tuple
-from retape._devices.spec import Spec
+from retape._runtime import layout
+from retape._runtime.spec import Spec
 
 
 def write_back(base: Tensor, path: Path, value: Tensor) -> Tensor:

@@ -2,7 +2,7 @@
 # mypy: disable-error-code="misc, override, overload-overlap"
 
 from retape import Tensor
-from retape._devices.device import device
+from retape._runtime.device import device
 
 def get_rng_state(device: device | str | int = 'cuda') -> Tensor:
     """The state of a GPU's default generator."""

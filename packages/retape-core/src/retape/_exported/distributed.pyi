@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from collections.abc import Sequence
 from datetime import timedelta
 from retape import Tensor
-from retape._devices.device import device
+from retape._runtime.device import device
 from retape_collectives.differentiable import ReduceOp as _differentiable_ReduceOp
 from retape_collectives.functions import Work as _functions_Work
 from retape_collectives.groups import group as _groups_group

@@ -3,7 +3,7 @@
 
 from collections.abc import Sequence
 from retape import Tensor
-from retape._devices.dtypes import dtype
+from retape._runtime.dtypes import dtype
 from typing import Any
 
 def adaptive_avg_pool1d(input: Tensor, output_size: int | Sequence[int | None]) -> Tensor:

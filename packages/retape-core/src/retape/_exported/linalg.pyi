@@ -3,7 +3,7 @@
 
 from collections.abc import Sequence
 from retape import Tensor
-from retape._devices.dtypes import dtype
+from retape._runtime.dtypes import dtype
 
 def matmul(input: Tensor, other: Tensor) -> Tensor:
     """The matrix product. Leading dimensions broadcast, and a 1-D operand is a row or a column."""

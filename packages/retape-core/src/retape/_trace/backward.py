@@ -10,12 +10,12 @@ import copy
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
+from retape._compiler.interpreter import interpret
 from retape._core.effects import Effect
 from retape._core.op import Attributes, exact
 from retape._core.state import intercepted, state
 from retape._core.tape import Node, Saved
 from retape._core.tensor import Edge, Tensor
-from retape._graph.interpreter import interpret
 from retape._trace.deferred_pass import DeferredPass, Recipe, Seed, edge_of, expand
 from retape._trace.recorder import Recorder, UntraceableError
 from retape.autograd._engine import history, key, walk

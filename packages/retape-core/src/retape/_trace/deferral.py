@@ -13,9 +13,9 @@ from retape._core.origins import user_line
 from retape._core.state import EAGER, Tracer, anomaly, intercepted, state
 from retape._core.tape import Node
 from retape._core.tensor import Edge, Tensor
-from retape._devices import debug
-from retape._devices.locks import uninterrupted
-from retape._devices.memory import Storage
+from retape._runtime import debug
+from retape._runtime.locks import uninterrupted
+from retape._runtime.memory import Storage
 from retape._trace import steps
 from retape._trace.backward import BackwardPass, Tape, meets_user
 from retape._trace.deferred_pass import DeferredPass, Seed, expand

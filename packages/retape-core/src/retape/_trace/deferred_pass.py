@@ -11,14 +11,14 @@ from retape._core import primitives
 from retape._core.state import GradMode
 from retape._core.tape import Node, already_freed, next_sequence
 from retape._core.tensor import Edge, Tensor
-from retape._devices.dtypes import Number
-from retape._devices.spec import Spec
+from retape._runtime.dtypes import Number
+from retape._runtime.spec import Spec
 from retape.autograd._engine import history, key, walk
 from retape.autograd._zeros import Zero
 
 
 class Seed(NamedTuple):
-    """Where a pass starts, and its gradient there: a private tensor, or the number that fills it."""
+    """Where a pass starts, and its gradient there: a private tensor, or a number for all."""
 
     edge: Edge
     spec: Spec
@@ -30,7 +30,7 @@ class Seed(NamedTuple):
 
 
 class Recipe(NamedTuple):
-    """How to make a pass again. `saved` has what its nodes had saved, since they may be released."""
+    """How to make a pass again. `saved` has what its nodes held, as they may be released."""
 
     seeds: Sequence[Seed]
     goals: Sequence[Edge]

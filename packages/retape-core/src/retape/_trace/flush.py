@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from retape._compiler.executable import Program
+from retape._compiler.ir import Graph
 from retape._core import host
 from retape._core.state import intercepted
 from retape._core.tensor import Tensor
-from retape._devices import debug
-from retape._graph.ir import Graph
-from retape._graph.program import Program
+from retape._runtime import debug
 from retape._trace.recorder import Recorder, UntraceableError
 from retape._trace.trace import Pending, Trace
 from retape._trace.tree import Ending, Step
@@ -44,9 +45,9 @@ class Flush:
         inputs, changed = self.trace.inputs, self.trace.changed
         firsts, found = dict[int, int](), []
         for at, x in enumerate(inputs):
-            if (memory := id(x._storage.owner)) in changed:
-                if (first := firsts.setdefault(memory, at)) != at:
-                    found.append((at, first, x._offset - inputs[first]._offset))
+            memory = id(x._storage.owner)
+            if memory in changed and (first := firsts.setdefault(memory, at)) != at:
+                found.append((at, first, x._offset - inputs[first]._offset))
         return tuple(found)
 
     def _new_ending(self) -> Ending:
@@ -102,7 +103,7 @@ class Flush:
             pending.become(output._storage)
 
     def _interpret(self) -> None:
-        """After a call fails, nothing more is written, and only what needs no result of it is made."""
+        """After a call fails, nothing more is written, and what needs its result is not made."""
         steps, values, failure = self.trace.steps, list[Any](), None
         dying = _last_uses(steps, self.alive)
         for step in _supplied(steps, self.trace.inputs, values):
@@ -126,7 +127,7 @@ class Flush:
 
 def _supplied(steps: Sequence[Step], inputs: Sequence[Tensor], values: list[Any]) -> Iterator[Step]:
     """Each call, once its new inputs have joined `values`."""
-    for before, step in zip(steps, steps[1:]):
+    for before, step in itertools.pairwise(steps):
         values += inputs[before.input_count : step.input_count]
         yield step
 

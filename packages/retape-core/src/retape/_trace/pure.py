@@ -14,19 +14,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from retape._api.functions.defaults import or_default
+from retape._compiler.executable import Program
 from retape._core import host
 from retape._core.op import exact
 from retape._core.origins import user_line
 from retape._core.state import EAGER, intercepted, state
 from retape._core.tape import Node
 from retape._core.tensor import Edge, Tensor, wrap
-from retape._devices import dtypes
-from retape._devices.device import device
-from retape._devices.locks import uninterrupted
-from retape._devices.memory import Storage
-from retape._devices.spec import Spec
-from retape._functions.defaults import or_default
-from retape._graph.program import Program
+from retape._runtime import dtypes
+from retape._runtime.device import device
+from retape._runtime.locks import uninterrupted
+from retape._runtime.memory import Storage
+from retape._runtime.spec import Spec
 from retape._trace import pytree
 from retape._trace.compiled import Compiled, run_deferred
 from retape._trace.deferral import Deferrer, make_way

@@ -11,17 +11,17 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
+from retape._compiler.ir import Builder, Graph, Value, ancestry
 from retape._core.host import Constant
 from retape._core.op import Attributes, Inputs, Op, View, exact, op
 from retape._core.primitives import NoInverseError, expand, transfer
 from retape._core.state import GradMode, Tracer, intercepted
 from retape._core.tensor import Path, Tensor, wrap
 from retape._core.writes import write_back
-from retape._devices.buffer import Buffer
-from retape._devices.memory import Storage
-from retape._devices.plan import Plan
-from retape._devices.spec import Spec
-from retape._graph.ir import Builder, Graph, Value, ancestry
+from retape._runtime.buffer import Buffer
+from retape._runtime.memory import Storage
+from retape._runtime.plan import Plan
+from retape._runtime.spec import Spec
 
 
 class UntraceableError(Exception):

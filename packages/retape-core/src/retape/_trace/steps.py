@@ -13,8 +13,8 @@ from retape._core.effects import Effect
 from retape._core.op import Attributes, Inputs, Op, View
 from retape._core.origins import user_line
 from retape._core.tensor import Tensor
-from retape._devices.device import CPU
-from retape._devices.spec import Spec
+from retape._runtime.device import CPU
+from retape._runtime.spec import Spec
 from retape._trace.backward import BackwardPass
 from retape._trace.trace import Trace
 from retape._trace.tree import Step

@@ -9,10 +9,10 @@ from typing import Any
 
 from retape._core import host
 from retape._core.tensor import Tensor, wrap
-from retape._devices.device import CPU, backend_of
-from retape._devices.dtypes import Number
-from retape._devices.memory import Storage
-from retape._devices.spec import ALIGNMENT
+from retape._runtime.device import CPU, backend_of
+from retape._runtime.dtypes import Number
+from retape._runtime.memory import Storage
+from retape._runtime.spec import ALIGNMENT
 from retape._trace.tree import Step, Tree
 
 _ALWAYS_COPIED = 1 << 20  # bytes

@@ -1,4 +1,4 @@
-"""The trace tree: every sequence of calls that has been deferred, and the graphs compiled for them."""
+"""The trace tree: the sequences of calls that have been deferred, and their graphs."""
 
 from __future__ import annotations
 
@@ -7,11 +7,11 @@ import itertools
 from collections.abc import Hashable, Sequence
 from typing import Any
 
+from retape._compiler.executable import Program
 from retape._core.op import Attributes
-from retape._devices import debug
-from retape._devices.dtypes import Number
-from retape._devices.spec import Spec
-from retape._graph.program import Program
+from retape._runtime import debug
+from retape._runtime.dtypes import Number
+from retape._runtime.spec import Spec
 
 MISSES_TO_LEARN = 24  # how often a call must come at one point before it is deferred there
 RUNS_TO_COMPILE = 8  # how often a trace is then run call by call
@@ -63,7 +63,7 @@ class Ending:
 class Tree:
     """The traces of one compiled function, or those of all other code.
 
-    Only counts decide what is deferred and compiled, so that a seed gives the same bits on each run.
+    Only counts decide what is deferred and compiled, so a seed gives the same bits on each run.
     """
 
     def __init__(self, name: str, *, eager_to_compile: bool) -> None:

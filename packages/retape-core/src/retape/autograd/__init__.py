@@ -1,7 +1,7 @@
 """Gradients of any order."""
 
+from retape._api.functions.legacy import Variable
 from retape._core.state import enable_grad, inference_mode, no_grad, set_grad_enabled
-from retape._functions.legacy import Variable
 from retape.autograd import functional
 from retape.autograd._anomaly import detect_anomaly, set_detect_anomaly
 from retape.autograd._gradients import backward, grad

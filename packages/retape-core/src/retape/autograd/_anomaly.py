@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from retape._api.functions.reading import readable
 from retape._core.primitives import Slice
 from retape._core.state import anomaly, state
 from retape._core.tape import Node
 from retape._core.tensor import Tensor
-from retape._functions.reading import readable
 
 
 def is_anomaly_enabled() -> bool:

@@ -11,7 +11,7 @@ from retape._core import primitives
 from retape._core.state import state
 from retape._core.tape import Node
 from retape._core.tensor import Edge, Tensor
-from retape._devices.spec import Spec
+from retape._runtime.spec import Spec
 from retape.autograd._anomaly import backward_of
 from retape.autograd._sums import Sums
 from retape.autograd._zeros import ZERO, Zero, tied

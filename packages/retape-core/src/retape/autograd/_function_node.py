@@ -6,12 +6,12 @@ import weakref
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from retape._codegen.scalar import as_tuple
 from retape._core import primitives, writes
 from retape._core.state import GradMode
 from retape._core.tape import Node, Saved
 from retape._core.tensor import Edge, Tensor
-from retape._devices.scalar import as_tuple
-from retape._devices.spec import Spec
+from retape._runtime.spec import Spec
 from retape.autograd._engine import presentable
 from retape.autograd._zeros import ZERO, Zero
 

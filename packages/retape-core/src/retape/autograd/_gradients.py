@@ -7,15 +7,15 @@ import weakref
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from retape._api.registry import export
 from retape._core import primitives
 from retape._core.hooks import Hooks, RemovableHandle, retain
 from retape._core.origins import warn
-from retape._core.registry import export
 from retape._core.state import GradMode
 from retape._core.tensor import Edge, Tensor
 from retape._core.writes import in_place
-from retape._devices.locks import process_lock
-from retape._devices.memory import Shared
+from retape._runtime.locks import process_lock
+from retape._runtime.memory import Shared
 from retape.autograd._engine import history, key, oldest, propagate
 from retape.autograd._zeros import ZERO, Zero
 

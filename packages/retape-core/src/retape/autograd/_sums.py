@@ -12,10 +12,10 @@ from retape._core.op import op
 from retape._core.primitives import Slice, Window
 from retape._core.state import state
 from retape._core.tensor import Tensor
-from retape._devices.buffer import Buffer
-from retape._devices.layout import Shape
-from retape._devices.plan import Plan
-from retape._devices.spec import Spec
+from retape._runtime.buffer import Buffer
+from retape._runtime.layout import Shape
+from retape._runtime.plan import Plan
+from retape._runtime.spec import Spec
 from retape.autograd._zeros import ZERO, Zero, tied
 
 _FEW_SLICES = 8  # so many a graph pastes one by one, since its passes can see through that

@@ -12,7 +12,7 @@ from retape._core import primitives
 from retape._core.state import state
 from retape._core.tape import Node
 from retape._core.tensor import Edge, Tensor
-from retape._devices.spec import Spec
+from retape._runtime.spec import Spec
 
 
 class Zero(NamedTuple):

@@ -7,9 +7,9 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
+from retape._codegen.scalar import as_tuple
 from retape._core.state import GradMode, state
 from retape._core.tensor import Tensor
-from retape._devices.scalar import as_tuple
 from retape.autograd._function_node import FunctionNode, method_of, record, unrecorded
 
 __all__ = ["Function", "FunctionCtx", "once_differentiable"]

@@ -10,10 +10,10 @@ from collections.abc import Callable, Sequence
 from importlib import import_module
 from typing import Any
 
+from retape._api.functions.diagonals import eye
+from retape._codegen.scalar import as_tuple
 from retape._core.state import enable_grad
 from retape._core.tensor import Tensor
-from retape._devices.scalar import as_tuple
-from retape._functions.diagonals import eye
 from retape.autograd._gradients import grad
 
 __all__ = ["hessian", "hvp", "jacobian", "jvp", "vhp", "vjp"]

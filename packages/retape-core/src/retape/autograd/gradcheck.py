@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from retape._api.functions.reading import readable
 from retape._core.origins import warn
 from retape._core.state import GradMode, enable_grad
 from retape._core.tensor import Tensor
-from retape._devices import dtypes
-from retape._functions.reading import readable
+from retape._runtime import dtypes
 from retape.autograd._engine import history, key, propagate
 from retape.autograd._gradients import grad
 

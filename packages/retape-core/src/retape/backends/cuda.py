@@ -1,6 +1,6 @@
 """Settings for matrix products on a GPU."""
 
-from retape._core.registry import export
+from retape._api.registry import export
 
 _PRECISIONS = ("highest", "high", "medium")
 

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, cast
 
+from retape._api.functions.legacy import tensor_type as _tensor_type
 from retape._core.state import state as _state
-from retape._devices import device as _device
-from retape._devices import dtypes as _dtypes
-from retape._devices.cuda import driver as _driver
-from retape._devices.memory import OutOfMemoryError as OutOfMemoryError
-from retape._functions.legacy import tensor_type as _tensor_type
+from retape._runtime import device as _device
+from retape._runtime import dtypes as _dtypes
+from retape._runtime.cuda import driver as _driver
+from retape._runtime.memory import OutOfMemoryError as OutOfMemoryError
 from retape.cuda import amp as amp
 
 if TYPE_CHECKING:
-    from retape._devices.cuda.backend import CudaBackend
-    from retape._devices.device import DeviceLike
     from retape._exported.cuda import *
+    from retape._runtime.cuda.backend import CudaBackend
+    from retape._runtime.device import DeviceLike
 
 BoolTensor = _tensor_type("BoolTensor", _dtypes.bool, is_cuda=True)
 ByteTensor = _tensor_type("ByteTensor", _dtypes.uint8, is_cuda=True)

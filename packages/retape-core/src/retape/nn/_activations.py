@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from retape._core.diagnosis import explained
+from retape._api.diagnosis import explained
 from retape._core.tensor import Tensor
 from retape.nn import functional as F
 from retape.nn._module import Module

@@ -8,7 +8,7 @@ from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping
 from typing import Any, Generic, Self, TypeVar, overload
 
-from retape._core.diagnosis import explained
+from retape._api.diagnosis import explained
 from retape._core.tensor import Tensor
 from retape.nn._module import Module
 from retape.nn.parameter import Parameter

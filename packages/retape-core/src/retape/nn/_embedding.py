@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any, Self
 
 import retape
-from retape._core.diagnosis import explained
+from retape._api.diagnosis import explained
 from retape._core.tensor import Tensor
-from retape._devices.device import DeviceLike
-from retape._devices.dtypes import dtype
+from retape._runtime.device import DeviceLike
+from retape._runtime.dtypes import dtype
 from retape.nn import functional as F
 from retape.nn import init
 from retape.nn._module import Module

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from retape._core.conventions import taking_old_reductions
+from retape._api.conventions import taking_old_reductions
 from retape._core.tensor import Tensor
 from retape.nn import functional as F
 from retape.nn._module import Module

@@ -8,14 +8,14 @@ import textwrap
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, ClassVar, Self, TypeVar
 
-from retape._core.diagnosis import explain
+from retape._api.diagnosis import explain
+from retape._api.functions import conversion
 from retape._core.hooks import RemovableHandle, add_hook, changed_arguments
 from retape._core.origins import is_retape
 from retape._core.state import no_grad, state
 from retape._core.tensor import Tensor
-from retape._devices import dtypes
-from retape._devices.device import DeviceLike
-from retape._functions import conversion
+from retape._runtime import dtypes
+from retape._runtime.device import DeviceLike
 from retape.nn import _state_dict
 from retape.nn._state_dict import IncompatibleKeys, State
 from retape.nn.parameter import Buffer, Parameter

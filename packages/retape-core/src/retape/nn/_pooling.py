@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from retape._core.arguments import integers
+from retape._api.arguments import integers
 from retape._core.tensor import Tensor
 from retape.nn import functional as F
 from retape.nn._module import Module

@@ -10,9 +10,9 @@ from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from retape._api.functions import conversion
 from retape._core.state import no_grad
 from retape._core.tensor import Tensor
-from retape._functions import conversion
 from retape.nn.parameter import Parameter
 
 if TYPE_CHECKING:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from retape._core.arguments import number
-from retape._core.diagnosis import explained
+from retape._api.arguments import number
+from retape._api.diagnosis import explained
 from retape._core.tensor import Tensor
 from retape.nn import functional as F
 from retape.nn._module import Module

@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import retape
-from retape._core.arguments import integers
-from retape._core.diagnosis import explained
+from retape._api.arguments import integers
+from retape._api.diagnosis import explained
 from retape._core.tensor import Tensor
-from retape._devices.device import DeviceLike
-from retape._devices.dtypes import dtype
+from retape._runtime.device import DeviceLike
+from retape._runtime.dtypes import dtype
 from retape.nn import functional as F
 from retape.nn import init
 from retape.nn._module import Module

@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from retape._core.diagnosis import explained
+from retape._api.diagnosis import explained
 from retape._core.state import no_grad
 from retape._core.tensor import Tensor
-from retape._devices.dtypes import float64
+from retape._runtime.dtypes import float64
 
 _NEGLIGIBLE = 30  # minus the logarithm of a density, relative to the highest
 _GAINS = {

@@ -8,11 +8,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from retape import distributed
+from retape._api.functions.conversion import to
+from retape._api.functions.creation import zeros_like
 from retape._core.state import state
 from retape._core.tensor import Tensor
-from retape._devices.device import DeviceLike, resolve
-from retape._functions.conversion import to
-from retape._functions.creation import zeros_like
+from retape._runtime.device import DeviceLike, resolve
 from retape._trace import pytree
 from retape.autograd._gradients import listeners
 from retape.nn._module import Module

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Self
 
 import retape
-from retape._core.arguments import check_tensors
+from retape._api.arguments import check_tensors
 from retape._core.tensor import Tensor
 
 

@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from retape._api.functions.creation import full, zeros_like
+from retape._codegen.scalar import Scalar
 from retape._core import host, primitives
 from retape._core.state import EAGER, GradMode, intercepted, state
 from retape._core.tensor import Tensor
 from retape._core.writes import in_place
-from retape._devices import dtypes
-from retape._devices.locks import uninterrupted
-from retape._devices.scalar import Scalar
-from retape._devices.spec import Spec
-from retape._functions.creation import full, zeros_like
+from retape._runtime import dtypes
+from retape._runtime.locks import uninterrupted
+from retape._runtime.spec import Spec
 from retape.optim._optimizer import Optimizer, Params
 
 _HINTS = ("foreach", "fused", "capturable")
@@ -112,7 +112,7 @@ class FusedOptimizer(Optimizer):
         return step, (x, *[kept[name] for name in names])
 
     def _state_of(self, parameter: Tensor, **makers: Callable[[Tensor], Tensor]) -> dict[str, Any]:
-        """The parameter's state. What it lacks is made at once, so the first step is like the rest."""
+        """The parameter's state. What it lacks is made at once, to spare a second graph."""
         kept: dict[str, Any] = self.state[parameter]
         if not kept.keys() >= makers.keys():
             with intercepted(EAGER):

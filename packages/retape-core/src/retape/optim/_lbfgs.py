@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 import retape
+from retape._api.arguments import integers, number
+from retape._api.diagnosis import explained
 from retape._core import host
-from retape._core.arguments import integers, number
-from retape._core.diagnosis import explained
 from retape._core.state import GradMode
 from retape._core.tensor import Tensor
 from retape.optim._line_search import Point, strong_wolfe

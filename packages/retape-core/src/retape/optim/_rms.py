@@ -6,13 +6,13 @@ import functools
 import math
 from collections.abc import Callable
 
-from retape._core.diagnosis import explained
+from retape._api.diagnosis import explained
+from retape._codegen import scalar
+from retape._codegen.scalar import Scalar
 from retape._core.fusable import elementwise
 from retape._core.op import Op
 from retape._core.tensor import Tensor
 from retape._core.writes import in_place
-from retape._devices import scalar
-from retape._devices.scalar import Scalar
 from retape.optim._fused import FusedOptimizer, Options, moving_average, moving_square, slope
 from retape.optim._optimizer import Params, check_not_negative, check_options
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from retape._core.arguments import number
-from retape._core.diagnosis import explained
+from retape._api.arguments import number
+from retape._api.diagnosis import explained
+from retape._api.functions.creation import zeros_like
+from retape._codegen.scalar import Scalar
 from retape._core.fusable import elementwise
 from retape._core.tensor import Tensor
 from retape._core.writes import in_place
-from retape._devices.scalar import Scalar
-from retape._functions.creation import zeros_like
 from retape.optim._fused import FusedOptimizer, Options, slope
 from retape.optim._optimizer import Params, check_not_negative
 

@@ -1,6 +1,6 @@
 """Everything a plugin may use. Kernels also use `retape.plugin.cpu` or `retape.plugin.cuda`."""
 
-from retape._core.arguments import (
+from retape._api.arguments import (
     TensorOrNumber,
     bounds,
     check_floating,
@@ -13,24 +13,24 @@ from retape._core.arguments import (
     promote,
     sizes,
 )
+from retape._api.registry import export, hookimpl
+from retape._api.samples import Sample, Values
+from retape._codegen.scalar import Over, Scalar
 from retape._core.effects import Effect
 from retape._core.fusable import elementwise, reduction
 from retape._core.op import Op, op
 from retape._core.origins import warn
 from retape._core.primitives import add, filled, narrow, reshaped
-from retape._core.registry import export, hookimpl
-from retape._core.samples import Sample, Values
 from retape._core.tensor import spec_of
 from retape._core.writes import in_place
-from retape._devices.buffer import Buffer, Pointer
-from retape._devices.dtypes import Number
-from retape._devices.faults import fault_code
-from retape._devices.layout import broadcast_shapes, ceil_div, coalesce
-from retape._devices.locks import import_lazily
-from retape._devices.plan import Epilogue, Plan
-from retape._devices.scalar import Over, Scalar
-from retape._devices.spec import Spec
-from retape._devices.steps import Queue
+from retape._runtime.buffer import Buffer, Pointer
+from retape._runtime.dtypes import Number
+from retape._runtime.faults import fault_code
+from retape._runtime.layout import broadcast_shapes, ceil_div, coalesce
+from retape._runtime.locks import import_lazily
+from retape._runtime.plan import Epilogue, Plan
+from retape._runtime.spec import Spec
+from retape._runtime.steps import Queue
 from retape.plugin import scalar
 
 __all__ = [

@@ -14,15 +14,15 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
-from retape._devices import loops
-from retape._devices.buffer import Buffer, Pointer
-from retape._devices.cpu import templates
-from retape._devices.cpu.calling import Routine
-from retape._devices.cpu.jit import call, cast, inline, kernel, stack_memory
-from retape._devices.cpu.target import VECTOR_BYTES, VECTOR_REGISTERS
-from retape._devices.cpu.vectors import prefetch, settle
-from retape._devices.plan import Epilogue, Launch, Plan
-from retape._devices.scalar import as_tuple
+from retape._codegen import loops
+from retape._codegen.cpu import templates
+from retape._codegen.cpu.vectors import prefetch, settle
+from retape._codegen.scalar import as_tuple
+from retape._runtime.buffer import Buffer, Pointer
+from retape._runtime.cpu.calling import Routine
+from retape._runtime.cpu.jit import call, cast, inline, kernel, stack_memory
+from retape._runtime.cpu.target import VECTOR_BYTES, VECTOR_REGISTERS
+from retape._runtime.plan import Epilogue, Launch, Plan
 
 __all__ = [
     "VECTOR_BYTES",

@@ -19,9 +19,10 @@ Cast constants with `element_type`, and divide indices with `divmod32`. A kernel
 widen says so with `jit(widens=True)`. A product and a sum are one instruction only through `fma`.
 """
 
-from retape._devices.cuda.templates.addressing import offset_at, walk
-from retape._devices.cuda.templates.finishing import epilogue_routine
-from retape._devices.cuda.toolchain.intrinsics import (
+from retape._codegen.cuda.addressing import offset_at, walk
+from retape._codegen.cuda.finishing import epilogue_routine
+from retape._runtime.cuda.selftest import passes_trial
+from retape._runtime.cuda.toolchain.intrinsics import (
     atomic_add,
     divmod32,
     element_type,
@@ -32,7 +33,7 @@ from retape._devices.cuda.toolchain.intrinsics import (
     syncwarp,
     unroll,
 )
-from retape._devices.cuda.toolchain.language import (
+from retape._runtime.cuda.toolchain.language import (
     blockDim,
     blockIdx,
     gridDim,
@@ -46,14 +47,13 @@ from retape._devices.cuda.toolchain.language import (
     syncthreads,
     threadIdx,
 )
-from retape._devices.cuda.toolchain.tiles import (
+from retape._runtime.cuda.toolchain.tiles import (
     commit_copies,
     copy_async,
     keep,
     mma_tf32,
     wait_for_copies,
 )
-from retape._devices.cuda.trials import passes_trial
 
 __all__ = [
     "atomic_add",

@@ -1,6 +1,6 @@
 """The functions that a scalar function may call, besides Python's operators and `abs`."""
 
-from retape._devices.scalar import (
+from retape._codegen.scalar import (
     acos,
     asin,
     atan,

@@ -1,5 +1,5 @@
 """Sharing memory with other libraries."""
 
-from retape._functions.exchange import from_dlpack, to_dlpack
+from retape._api.functions.exchange import from_dlpack, to_dlpack
 
 __all__ = ["from_dlpack", "to_dlpack"]

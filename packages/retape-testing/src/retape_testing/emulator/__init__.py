@@ -8,10 +8,10 @@ from __future__ import annotations
 import platform
 from typing import TYPE_CHECKING
 
-from retape._devices.cuda.driver import Unavailable
+from retape._runtime.cuda.driver import Unavailable
 
 if TYPE_CHECKING:
-    from retape._devices.cuda.driver import Driver
+    from retape._runtime.cuda.driver import Driver
 
 
 class KernelFault(RuntimeError):

@@ -16,9 +16,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from retape._devices.buffer import Buffer
-from retape._devices.cuda.calls import Call
-from retape._devices.cuda.driver import Launcher, Node
+from retape._runtime.buffer import Buffer
+from retape._runtime.cuda.calls import Call
+from retape._runtime.cuda.driver import Launcher, Node
 from retape_testing.emulator import KernelFault, machine
 from retape_testing.emulator.runtime import Runtime, aligned_bytes
 from retape_testing.emulator.translation import Kernel

@@ -15,7 +15,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from retape._devices import cache
+from retape._runtime import cache
 from retape_testing.emulator.machine import SWITCH, SWITCH_CONSTRAINTS
 
 llvm.initialize_native_target()

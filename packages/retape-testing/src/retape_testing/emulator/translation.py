@@ -15,8 +15,8 @@ from typing import NamedTuple
 
 import llvmlite.binding as llvm
 
-from retape._devices.cuda.calls import Variant
-from retape._devices.cuda.toolchain import compiler
+from retape._runtime.cuda.calls import Variant
+from retape._runtime.cuda.toolchain import compiler
 from retape_testing.emulator import hardware_ops, machine, native
 
 _VALUE = r'(?:[%@](?:"[^"]*"|[\w.$-]+))'

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 import retape
 from retape._core.origins import warn
-from retape._devices.locks import import_lazily
+from retape._runtime.locks import import_lazily
 from retape.utils.data._utils.checks import count
 from retape.utils.data._utils.collate import default_collate, default_convert, pinned
 from retape.utils.data._utils.fetch import Exhausted, Fetcher

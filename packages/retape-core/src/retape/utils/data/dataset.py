@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
 import retape
-from retape._core.arguments import check_tensors
+from retape._api.arguments import check_tensors
 from retape._core.origins import warn
 from retape._core.tensor import Tensor
 from retape.utils.data._utils.seeds import permutation

@@ -14,10 +14,10 @@ import retape
 from retape._core import host
 from retape._core.state import state
 from retape._core.tensor import Tensor, allocate, wrap
-from retape._devices import dtypes, layout
-from retape._devices.device import CPU
-from retape._devices.memory import Borrowed
-from retape._devices.spec import Spec
+from retape._runtime import dtypes, layout
+from retape._runtime.device import CPU
+from retape._runtime.memory import Borrowed
+from retape._runtime.spec import Spec
 from retape.utils.data._utils import worker
 
 _TEXT = (str, bytes)

@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from retape._api.functions.conversion import attached
 from retape._core import host, primitives
 from retape._core.tensor import Tensor, wrap
-from retape._devices.dtypes import dtype
-from retape._devices.layout import Shape
-from retape._devices.spec import Spec
-from retape._functions.conversion import attached
+from retape._runtime.dtypes import dtype
+from retape._runtime.layout import Shape
+from retape._runtime.spec import Spec
 from retape.utils.data._utils.segments import Borrower, Bytes, Lender, Segment
 
 if TYPE_CHECKING:

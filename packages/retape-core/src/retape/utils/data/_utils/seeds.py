@@ -7,7 +7,7 @@ import random
 import numpy as np
 
 import retape
-from retape._devices.device import CPU, device, opened_backends
+from retape._runtime.device import CPU, device, opened_backends
 
 
 def device_of(generator: retape.Generator | None) -> device:

@@ -1,0 +1,1 @@
+"""PyTorch's surface: the registry, argument conventions, error messages and own functions."""

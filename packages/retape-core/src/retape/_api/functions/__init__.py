@@ -1,0 +1,27 @@
+"""The functions and methods that the core itself exports."""
+
+from retape._api.functions import (
+    conversion,
+    creation,
+    defaults,
+    diagonals,
+    exchange,
+    legacy,
+    printing,
+    reading,
+    resources,
+    views,
+)
+
+MODULES = (
+    conversion,
+    creation,
+    defaults,
+    diagonals,
+    exchange,
+    legacy,
+    printing,
+    reading,
+    resources,
+    views,
+)

@@ -1,0 +1,1 @@
+"""Scalar functions as kernels: their IR, its derivatives, and the loops of each device."""

@@ -1,0 +1,1 @@
+"""Scalar programs as SIMD loops."""

@@ -1,0 +1,145 @@
+"""Graphs that can be called: optimized, planned, and linked for each device that they use."""
+
+from __future__ import annotations
+
+import itertools
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from retape._compiler import passes, printing
+from retape._compiler.ir import Builder, Call, Graph, Value, ancestry
+from retape._compiler.lowering import Lowering
+from retape._core import primitives
+from retape._core.op import timed
+from retape._core.tensor import Tensor, wrap
+from retape._runtime import debug
+from retape._runtime.device import backend_of, device
+from retape._runtime.locks import import_lazily
+from retape._runtime.plan import Plan
+
+QUIET_SECONDS = 2  # before a progress bar shows
+
+
+class Segment:
+    """A graph on one device. A call of it is one native call, or one launch of a CUDA graph."""
+
+    def __init__(self, name: str, graph: Graph, place: device) -> None:
+        self.graph, backend = passes.optimize(graph), backend_of(place)
+        if debug.LEVEL >= debug.SOURCE:
+            debug.log(debug.SOURCE, f"{name}, optimized:\n{printing.text(self.graph)}")
+        lowering = Lowering(self.graph, backend)
+        # Linking a kernel compiles it, so doing that one by one is what shows the progress.
+        plans = _with_progress(lowering.steps(), f"compiling {name}", len(lowering.kernels) + 1)
+        kernels = [(plan._name, backend.link(plan)) for plan in plans]
+        self.launches, self.arena_bytes = len(lowering.plan._launches), lowering.plan.arena.size
+        positions = {value: position for position, value in enumerate(self.graph.inputs)}
+        self._constants = [x.constant for x in lowering.sources if x.constant is not None]
+        extra = itertools.count(len(graph.inputs))
+        self._sources = [
+            positions[x] if x.constant is None else next(extra) for x in lowering.sources
+        ]
+        self._outputs = [(spec, backend.supplier(spec.nbytes)) for _, spec in graph.outputs]
+        if debug.LEVEL < debug.TIMINGS:
+            self._run = backend.link_graph(lowering.plan.finished())
+        else:
+            runs = [timed(run, backend, f"{name}: {kernel}") for kernel, run in kernels]
+            self._run = _one_by_one(runs, backend.supplier(self.arena_bytes))
+
+    def __call__(self, inputs: Sequence[Any]) -> list[Tensor]:
+        operands = [*inputs, *self._constants]
+        # Gradients are dropped from first to last, and the block freed last is the next to be used.
+        # So in this order each keeps its address from call to call, and a CUDA graph its nodes.
+        outputs = [wrap(spec, allocate()) for spec, allocate in reversed(self._outputs)]
+        outputs.reverse()
+        tensors = [*map(operands.__getitem__, self._sources), *outputs]
+        self._run(*[x._storage.address + x._offset for x in tensors])
+        return outputs
+
+
+def _with_progress(plans: Iterable[Plan], title: str, count: int) -> Iterable[Plan]:
+    if sys.stderr and sys.stderr.isatty():
+        tqdm = import_lazily("tqdm").tqdm  # slow to import, and it starts a thread
+        plans = tqdm(plans, title, count, unit="kernel", delay=QUIET_SECONDS, leave=False)
+    return plans
+
+
+def _one_by_one(runs: Sequence[Callable[..., None]], supplier: Any) -> Callable[..., None]:
+    def run_all(*addresses: int) -> None:
+        arena = supplier()
+        for run in runs:
+            run(*addresses, arena.address)
+
+    return run_all
+
+
+def _device_of(call: Call) -> device | None:
+    return None if call.op is primitives.transfer else call.outputs[0].spec.device
+
+
+class Program:
+    """A graph, cut into segments wherever it moves a tensor between devices."""
+
+    def __init__(self, name: str, graph: Graph) -> None:
+        self.graph, self.segments = graph, list[Segment]()
+        if debug.LEVEL >= debug.SOURCE:
+            debug.log(debug.SOURCE, f"{name}, as traced:\n{printing.text(graph)}")
+        calls, self.used = ancestry(graph.needed)
+        devices = {*map(_device_of, calls), *(spec.device for _, spec in graph.results)}
+        self._steps: list[tuple[Callable[..., Any], Sequence[Value], Sequence[Value]]] = []
+        self._outputs = [Value(spec) for _, spec in graph.outputs]
+        if len(devices) == 1 and (place := devices.pop()):
+            self.segments.append(Segment(name, graph, place))
+        elif devices:
+            self._cut(name, calls)
+
+    def __call__(self, inputs: Sequence[Any]) -> list[Tensor]:
+        if not self._steps:
+            return self.segments[0](inputs) if self.segments else []
+        known = dict(zip(self.graph.inputs, inputs))
+        for run, takes, gives in self._steps:
+            known.update(zip(gives, run([known.get(x, x.constant) for x in takes])))
+        return [known[value] for value in self._outputs]
+
+    def _cut(self, name: str, calls: Sequence[Call]) -> None:
+        graph = self.graph
+        runs = [(place, list(run)) for place, run in itertools.groupby(calls, _device_of)]
+        # Each device's results leave from a last segment, after which nothing reads its inputs.
+        endings = {spec.device: 0 for _, spec in graph.results}
+        for home in endings:
+            if not runs or home is not runs[-1][0]:
+                runs.append((home, []))
+            endings[home] = len(runs) - 1
+        last_needed = {x: at for at, (_, run) in enumerate(runs) for c in run for x in c._operands}
+        last_needed.update((value, endings[spec.device]) for value, spec in graph.results)
+        passed = {value: value for value in graph.inputs}  # as later segments receive them
+
+        for at, (place, run) in enumerate(runs):
+            made = [x for call in run for x in call.outputs if last_needed.get(x, at) > at]
+            if place is None:
+                for call in run:
+                    self._add_transfer(call, passed)
+                continue
+            ending = endings.get(place) == at
+            outputs = [(x, x.spec.like(order=x.spec.order)) for x in made]
+            gives = [Value(spec) for _, spec in outputs]
+            for (value, spec), output in zip(graph.outputs, self._outputs):
+                if ending and spec.device is place:
+                    outputs.append((value, spec))
+                    gives.append(output)
+            writes = [w for w in graph.writes if ending and w[0].spec.device is place]
+            whole = Graph(list(passed), run, outputs, writes, graph.overlapping)
+            part = Builder().rebuild(whole, passed)
+            self.segments.append(Segment(name, part, place))
+            self._steps.append((self.segments[-1], part.inputs, gives))
+            passed.update(zip(made, gives))
+
+    def _add_transfer(self, call: Call, passed: dict[Value, Value]) -> None:
+        (source,), (result,) = call.inputs, call.outputs
+
+        def move(inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+            return primitives.transfer._run(inputs, call.attributes)
+
+        taken = passed.get(source, source)
+        passed[result] = Value(primitives.transfer._infer([taken.spec], call.attributes)[0])
+        self._steps.append((move, [taken], [passed[result]]))

@@ -1,0 +1,68 @@
+"""Several ops as one kernel: their scalar functions composed, perhaps after one heavy op."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from retape._codegen import loops
+from retape._codegen.scalar import Over, Scalar
+from retape._compiler.ir import Call, Value
+from retape._runtime.buffer import Buffer
+from retape._runtime.plan import Epilogue, Plan
+
+
+@dataclass(frozen=True, eq=False)
+class Fused:
+    """`body` runs along `dims` of one shape, or as the epilogue of `head`.
+
+    As an op, its inputs are the head's and then `operands`, and its outputs are `results`.
+    """
+
+    head: Call | None
+    body: Sequence[Call]
+    operands: Sequence[Value]
+    results: Sequence[Value]
+    dims: tuple[int, ...]
+
+    @property
+    def members(self) -> list[Call]:
+        return [self.head, *self.body] if self.head else list(self.body)
+
+    @property
+    def name(self) -> str:
+        names = list(dict.fromkeys(call.op.name for call in self.members))
+        return "+".join(names if len(names) <= 4 else [*names[:4], "..."])
+
+    def plan(self, plan: Plan, *buffers: Any) -> None:
+        inputs, outputs = buffers[: -len(self.results)], buffers[-len(self.results) :]
+        head = self.head
+        if head is None:
+            plan.reduce(self._compose, inputs, outputs, dims=self.dims)
+            return
+
+        def finish(result: Scalar, *values: Scalar) -> tuple[Scalar, ...]:
+            return self._compose(loops.over((), ()), *values, result)
+
+        own, rest = inputs[: len(head.inputs)], inputs[len(head.inputs) :]
+        operands: list[Buffer] = [buffer.expand(outputs[0].shape) for buffer in rest]
+        planner = head.op._planner_for(plan.device_type)
+        planner.function(plan, *own, Epilogue(finish, tuple(operands), outputs), **head.attributes)
+
+    def _compose(self, over: Over, *values: Scalar) -> tuple[Scalar, ...]:
+        known = dict(zip([*self.operands, *(self.head.outputs if self.head else ())], values))
+
+        def scalar(x: Value) -> Scalar:
+            return known[x] if x.number is None else Scalar.of(x.number, x.spec.dtype)
+
+        for call in self.body:
+            inputs = [x and scalar(x) for x in call.inputs]
+            results = call.op._evaluate(over, inputs, call.attributes)
+            known.update(zip(call.outputs, map(self._spread, results, call.outputs)))
+        return tuple(known[value] for value in self.results)
+
+    def _spread(self, x: Scalar, value: Value) -> Scalar:
+        """A full-sized value counts as varying along `dims` even if it is the same all along."""
+        full = any(value.spec.shape[dim] != 1 for dim in self.dims)
+        return Scalar("cast", x.dtype, (x,), varies=True) if full and not x._varies else x

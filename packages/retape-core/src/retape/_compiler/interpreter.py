@@ -1,0 +1,30 @@
+"""Runs a graph call by call, as eager mode would, with no passes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from retape._compiler.ir import Graph
+from retape._core import primitives
+from retape._core.tensor import Tensor
+
+
+def interpret(graph: Graph, inputs: Sequence[Tensor]) -> list[Tensor]:
+    """The outputs of a graph that writes to no input. Each value is freed after its last use."""
+    known: dict[Any, Any] = dict(zip(graph.inputs, inputs))
+    last_use = {x: call for call in graph.calls for x in call._operands}
+    for value, _ in graph.outputs:
+        last_use.pop(value, None)
+    for call in graph.calls:
+        operands = [x and known.get(x, x.constant) for x in call.inputs]
+        known.update(zip(call.outputs, call.op._run(operands, call.attributes)))
+        for x in call._operands:
+            if last_use.get(x) is call:
+                known.pop(x, None)
+    return [
+        primitives.copy._run(
+            [known.get(x, x.constant)], {"dtype": spec.dtype, "order": spec.order}
+        )[0]
+        for x, spec in graph.outputs
+    ]

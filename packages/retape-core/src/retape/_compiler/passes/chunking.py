@@ -1,0 +1,139 @@
+"""Runs a small network's whole chain of kernels on one chunk of the batch at a time.
+
+A chunk's values then stay in one core's cache, and threads meet once instead of at every kernel.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from retape._compiler.chunked import SUMMED, Axis, Chunked
+from retape._compiler.ir import Builder, Call, Graph, Value, ancestry, effects_among
+from retape._compiler.passes.cleaning import drop_dead_code
+from retape._compiler.passes.fusion import fuse
+from retape._compiler.passes.rows import Split, is_product, is_rowwise, split_of
+from retape._core import primitives
+from retape._core.effects import Effect
+from retape._core.op import View
+from retape._runtime.device import CPU, backend_of
+from retape._runtime.layout import Shape, ceil_div
+from retape._runtime.spec import Spec
+
+_VALUE_BYTES = 32 << 10  # of the widest value in a chunk
+_FEWEST_ROWS, _FEWEST_PRODUCTS = 32, 3
+_ROWS_OVER_WEIGHTS = 4  # in bytes: each chunk reads all weights, and writes all their gradients
+
+
+def run_in_chunks(graph: Graph) -> Graph:
+    products = [call for call in graph.calls if is_product(call) or is_rowwise(call)]
+    if len(products) < _FEWEST_PRODUCTS or products[0].outputs[0].spec.device is not CPU:
+        return graph
+    ((rows, _),) = Counter(max(call.outputs[0].spec.shape) for call in products).most_common(1)
+    if rows < 2 * _FEWEST_ROWS:
+        return graph
+    region = _Region(graph, rows)
+    if sum(call in region.splits for call in products) < _FEWEST_PRODUCTS:
+        return graph
+    size = region.chunk_size(backend_of(CPU).workers)
+    return region.replaced(size) if size < rows else graph
+
+
+class _Region:
+    """The calls that can be split by rows, and need no whole value that comes from one of them."""
+
+    def __init__(self, graph: Graph, rows: int) -> None:
+        self._graph, self._rows = graph, rows
+        self.splits: dict[Call, Split] = {}
+        self._axes: dict[Value | None, int] = {}
+        self._later: set[Call] = set()
+        effects_wait = False
+        for call in graph.calls:
+            axes, is_effect = [self._axes.get(x) for x in call.inputs], isinstance(call.op, Effect)
+            waits = any(x.call in self._later for x in call._operands)
+            waits |= is_effect and effects_wait
+            if not waits and (split := split_of(call, axes, rows)):
+                self.splits[call] = split
+                self._axes.update(dict.fromkeys(call.outputs, split.outputs))
+            elif waits or any(axis is not None for axis in axes):
+                self._later.add(call)
+                effects_wait |= is_effect
+        operands = (x for call, how in self.splits.items() for x in zip(call.inputs, how.inputs))
+        self._inputs = list(dict.fromkeys((x, a) for x, a in operands if x and x not in self._axes))
+        read = [x for call in graph.calls if call in self._later for x in call._operands]
+        leaving = (x._root for x in (*read, *graph.needed) if x in self._axes)
+        self._outputs = list(dict.fromkeys(leaving))
+
+    def chunk_size(self, workers: int) -> int:
+        """Rows in a chunk; all of them, if chunks would not pay."""
+        made = [x for call in self.splits if not isinstance(call.op, View) for x in call.outputs]
+        by_row = [x.spec.nbytes // self._rows for x in made if self._axes[x] != SUMMED]
+        whole = [x for x in made if self._axes[x] == SUMMED]
+        whole += [x for x, axis in self._inputs if axis is None]
+        if not any(by_row) or not self._outputs:
+            return self._rows
+        weights, cached = sum(x.spec.nbytes for x in whole), _VALUE_BYTES // max(by_row)
+        fewest = max(_FEWEST_ROWS, _ROWS_OVER_WEIGHTS * weights // sum(by_row))
+        most_chunks = self._rows // fewest
+        # Kernels that are large enough to share among all threads must not get fewer.
+        if fewest > 2 * cached or most_chunks < (workers if self._rows > cached else 1):
+            return self._rows
+        count = ceil_div(self._rows, cached * workers) * workers
+        return ceil_div(self._rows, min(count, most_chunks // workers * workers or most_chunks))
+
+    def replaced(self, size: int) -> Graph:
+        graph, builder, count = self._graph, Builder(), ceil_div(self._rows, size)
+        early = effects_among(call for call in graph.calls if call not in self._later)
+        before = set(ancestry([*(x for x, _ in self._inputs), *early])[0])
+        # The calls before stay as they are, and everything else is younger than they.
+        builder.calls = [call for call in graph.calls if call in before]
+        sizes = dict.fromkeys([size, self._rows - (count - 1) * size])
+        axes = [*(axis for _, axis in self._inputs), *map(self._axes.get, self._outputs)]
+        op: Any = Chunked([self._chunk(rows) for rows in sizes], axes, size, count)
+        specs = [
+            _stacked(x.spec, count) if self._axes[x] == SUMMED else x.spec for x in self._outputs
+        ]
+        builder.origin, results = next(iter(self.splits)).origin, {}
+        outputs = builder.emit(op, [x for x, _ in self._inputs], {}, specs)
+        for old, new in zip(self._outputs, outputs):
+            if self._axes[old] == SUMMED:
+                options, spec = {"dims": (0,)}, _stacked(old.spec, 1)
+                (total,) = builder.emit(primitives.unbroadcast, [new], options, [spec])
+                new = builder.call(primitives.reshape, total, shape=tuple(old.spec.shape))
+            results[old] = new
+        # Views are taken again outside, of what the chunks have left.
+        done = before | {call for call in self.splits if not isinstance(call.op, View)}
+        rest = dataclasses.replace(graph, calls=[c for c in graph.calls if c not in done])
+        return drop_dead_code(builder.rebuild(rest, results))
+
+    def _chunk(self, rows: int) -> Graph:
+        """The region for so many rows. Its operands keep the strides that they have outside."""
+
+        def cut(spec: Spec, axis: Axis) -> Spec:
+            return Spec(_resized(spec.shape, axis, rows), spec.strides, spec.dtype, CPU, False)
+
+        made = {(x, axis): Value(cut(x.spec, axis), number=x.number) for x, axis in self._inputs}
+        inputs, builder = list(made.values()), Builder()
+        for call, (axes, axis) in self.splits.items():
+            operands = [pair[0] and made[pair] for pair in zip(call.inputs, axes)]
+            attributes, builder.origin = dict(call.attributes), call.origin
+            if call.op in (primitives.reshape, primitives.expand):
+                attributes["shape"] = _resized(attributes["shape"], axis, rows)
+            specs = [
+                x.spec.like(_resized(x.spec.shape, axis, rows), order=x.spec.order)
+                for x in call.outputs
+            ]
+            outputs = builder.emit(call.op, operands, attributes, specs)
+            made.update(((old, axis), new) for old, new in zip(call.outputs, outputs))
+        ends = [(made[x, self._axes[x]], cut(x.spec, self._axes[x])) for x in self._outputs]
+        return fuse(drop_dead_code(Graph(inputs, builder.calls, ends)))
+
+
+def _resized(shape: Sequence[int], axis: Axis, size: int) -> Shape:
+    return tuple(size if at == axis else old for at, old in enumerate(shape))
+
+
+def _stacked(spec: Spec, count: int) -> Spec:
+    return spec.like((count, *spec.shape), order=(0, *(dim + 1 for dim in spec.order)))

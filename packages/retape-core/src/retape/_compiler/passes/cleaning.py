@@ -1,0 +1,41 @@
+"""Removes work that is never used, or done twice."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+from retape._compiler.ir import Builder, Graph, Value, ancestry
+from retape._core.effects import Effect
+from retape._core.op import Attributes, Op, exact
+from retape._runtime.spec import Spec
+
+
+def drop_dead_code(graph: Graph) -> Graph:
+    live = set(ancestry(graph.needed)[0])
+    return dataclasses.replace(graph, calls=[call for call in graph.calls if call in live])
+
+
+class Sharing(Builder):
+    """Answers a repeated call with the first one's outputs."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._seen: dict[Any, tuple[Value, ...]] = {}
+
+    def emit(
+        self, op: Op, inputs: Sequence[Any], attributes: Attributes, specs: Sequence[Spec] = ()
+    ) -> tuple[Value, ...]:
+        key = (op, *map(_identity, inputs), *attributes, *map(exact, attributes.values()))
+        if key not in self._seen or isinstance(op, Effect):
+            self._seen[key] = super().emit(op, inputs, attributes, specs)
+        return self._seen[key]
+
+
+def _identity(value: Value | None) -> object:
+    return value if value is None or value.number is None else (value.spec, exact(value.number))
+
+
+def share_subexpressions(graph: Graph) -> Graph:
+    return Sharing().rebuild(graph)

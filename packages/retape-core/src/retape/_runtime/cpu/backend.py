@@ -1,0 +1,146 @@
+"""The CPU backend: host memory, and plans linked into tables for the thread pool."""
+
+from __future__ import annotations
+
+import ctypes
+import struct
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from retape._codegen.cpu import templates
+from retape._codegen.loops import Cuts, Loop
+from retape._runtime import faults, settings, steps
+from retape._runtime.buffer import Buffer
+from retape._runtime.cpu import pool
+from retape._runtime.cpu.available_memory import Room
+from retape._runtime.cpu.calling import Nested, Routine, encode, kind_of
+from retape._runtime.device import device
+from retape._runtime.layout import ceil_div
+from retape._runtime.memory import Allocator, Storage
+from retape._runtime.plan import Plan
+
+_CACHE_LINE = 64
+_MIB = 1 << 20
+
+
+class _Block:
+    """NumPy asks for huge pages where that pays."""
+
+    def __init__(self, nbytes: int) -> None:
+        self._array = np.empty(nbytes + _CACHE_LINE, np.uint8)
+        self.address = ceil_div(self._array.ctypes.data, _CACHE_LINE) * _CACHE_LINE
+
+
+class _Table:
+    """A plan's launches as `runner.lead` reads them. Owns all the memory they point to."""
+
+    def __init__(self, plan: Plan, pool_address: int) -> None:
+        self._owned: list[object] = []
+        self._pool_address = pool_address
+        self._constants = {slot: self._own(values) for slot, values in plan._tables.items()}
+        after_operands = pool.FIRST_OPERAND_BASE + plan._operands
+        self._bases = {slot: base for base, slot in enumerate(plan._scratch, after_operands)}
+        if plan._faults is not None:
+            self._bases[plan._faults._slot] = pool.FAULTS_BASE
+        rows = [
+            (*self._locate(Routine(kernel, arguments)), *_range(**geometry))
+            for kernel, arguments, geometry in plan._launches
+            if geometry["count"]
+        ]
+        self.address = self._own(np.array([(pool_address, len(rows), 0, 0), *rows], np.int64))
+
+    def _own(self, array: NDArray[Any]) -> int:
+        self._owned.append(array)
+        return array.ctypes.data
+
+    def _locate(self, argument: Buffer | Routine | Nested) -> tuple[int, int]:
+        if isinstance(argument, Nested):
+            self._owned.append(table := _Table(argument.plan, self._pool_address))
+            places = encode((len(argument.places), argument.places), self._locate)
+            return table.address, self._own(np.fromiter(places, np.int64))
+        if isinstance(argument, Routine):
+            words = np.array(list(encode(argument.arguments, self._locate)), np.int64)
+            return argument.kernel.address(kind_of(argument.arguments)), self._own(words)
+        offset = argument._offset * argument.dtype.itemsize
+        if argument._slot in self._constants:
+            return pool.ABSOLUTE_BASE, self._constants[argument._slot] + offset
+        return self._bases.get(argument._slot, pool.FIRST_OPERAND_BASE + argument._slot), offset
+
+
+def _range(count: int, grain: int = 1) -> tuple[int, int]:
+    return count, max(grain, 1)
+
+
+class CpuBackend:
+    overlap = 0
+
+    def __init__(self, place: device) -> None:
+        self.device, self.workers = place, pool.thread_count()
+        self.allocator = Allocator("the CPU", self._reserve)
+        self._budget, self._room = settings.megabytes("RETAPE_MEMORY_MB"), Room()
+        self._pool = pool.Pool(self.workers)
+
+    def _reserve(self, nbytes: int) -> _Block:
+        reserved = self.allocator.reserved
+        if self._budget is not None:
+            fits = reserved + nbytes <= self._budget
+        else:  # asking the system takes time, so ask once for each new MiB
+            fits = reserved % _MIB + nbytes < _MIB or nbytes <= self._room.left(reserved)
+        if not fits:
+            raise MemoryError
+        return _Block(nbytes)
+
+    def set_threads(self, count: int) -> None:
+        if not 1 <= count <= pool.MOST_THREADS:
+            raise RuntimeError(f"set_num_threads: got {count}; use 1 to {pool.MOST_THREADS}")
+        self._pool.resize(count)
+        self.workers = count
+
+    def supplier(self, nbytes: int) -> Callable[[], Storage]:
+        return self.allocator.supplier(nbytes)
+
+    def stream(self) -> int | None:
+        return None
+
+    def upload(self, address: int, array: NDArray[Any]) -> None:
+        ctypes.memmove(address, array.ctypes.data, array.nbytes)
+
+    def download(self, array: NDArray[Any], address: int) -> None:
+        ctypes.memmove(array.ctypes.data, address, array.nbytes)
+
+    def synchronize(self) -> None:
+        """Every call has finished by the time it returns."""
+
+    def cuts(self, loop: Loop) -> Cuts:
+        return Cuts(templates.pieces(loop, self.workers), templates.strands(loop))
+
+    def launch_loop(self, plan: Plan, loop: Loop) -> None:
+        templates.launch(plan, loop)
+
+    def link(self, plan: Plan) -> Callable[..., None]:
+        if steps.has_host_steps(plan):
+            return steps.link_around_steps(self, plan, self.link)
+        table, lead = _Table(plan, self._pool.address), self._pool.lead
+        scratch = [self.supplier(nbytes) for nbytes in plan._scratch.values()]
+        pack = struct.Struct(f"{1 + pool.FIRST_OPERAND_BASE + plan._operands + len(scratch)}q").pack
+
+        def run(*addresses: int) -> None:
+            lead(pack(table.address, 0, 0, *addresses))
+
+        def run_with_scratch(*addresses: int) -> None:
+            storages, words = [allocate() for allocate in scratch], _FaultWords()
+            temporary = [storage.address for storage in storages]
+            lead(pack(table.address, 0, ctypes.addressof(words), *addresses, *temporary))
+            if words[0]:
+                raise faults.reported(list(words))
+
+        return run_with_scratch if scratch or plan._faults else run
+
+    link_graph = link
+
+
+_FaultWords = ctypes.c_int64 * faults.WORDS
+open_backend = CpuBackend

@@ -1,0 +1,96 @@
+"""The thread pool, and the layout of the memory that it shares with `runner`.
+
+A table is rows of four words. The first holds the pool's address and the number of launches;
+each other holds a kernel's address, the address of its words, a count and a grain.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import importlib
+import os
+import threading
+
+from llvmlite import ir
+
+from retape._codegen.emitter import I64, declare
+from retape._runtime.cpu import target
+
+# Words of the shared state; those that different threads write are on different cache lines.
+BUSY, THREADS, WANTED, ROW, BASES, CHUNKS, DONE, SEATS = 0, 8, 9, 16, 17, 18, 24, 32
+# Words of each thread's seat.
+UNCLAIMED, ASLEEP, BELL, POOL, NUMBER, SEAT_WORDS = 0, 8, 9, 10, 11, 16
+# The bases that come before a plan's operands.
+ABSOLUTE_BASE, FAULTS_BASE, FIRST_OPERAND_BASE = 0, 1, 2
+MOST_THREADS = 4096
+
+_api = ctypes.PyDLL(None)
+_api.PyThread_allocate_lock.restype = _api.PyMem_RawMalloc.restype = ctypes.c_void_p
+
+
+def thread_count() -> int:
+    setting = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
+    if not setting:
+        return (
+            len(os.sched_getaffinity(0))
+            if hasattr(os, "sched_getaffinity")
+            else os.cpu_count() or 1
+        )
+    if not setting.isdecimal() or not 1 <= int(setting) <= MOST_THREADS:
+        raise ValueError(f"OMP_NUM_THREADS={setting!r} is not a thread count; use 1 to 4096")
+    return int(setting)
+
+
+def _entry(name: str) -> int:
+    """`runner.lead` or `runner.work`, as a C function of one pointer."""
+
+    def build() -> list[str]:
+        jit = importlib.import_module("retape._runtime.cpu.jit")  # Numba loads only to compile
+        runner = importlib.import_module("retape._runtime.cpu.runner")
+        kernel, body = jit.modules(getattr(runner, name), ())
+        entry = ir.Function(ir.Module(), ir.FunctionType(ir.VoidType(), [I64]), target.ENTRY)
+        builder = ir.IRBuilder(entry.append_basic_block())
+        arguments = [entry.args[0], I64(0)]
+        if name == "work":
+            seat = builder.inttoptr(entry.args[0], I64.as_pointer())
+            arguments = [builder.load(builder.gep(seat, [I64(word)])) for word in (POOL, NUMBER)]
+        nothing = I64.as_pointer()(None)
+        declare(builder, name, ir.VoidType(), nothing, nothing, *arguments)
+        builder.ret_void()
+        return [str(builder.module), kernel.replace(f'@"{target.ENTRY}"', f'@"{name}"'), body]
+
+    return target.load(f"thread pool ({name})", name, build)
+
+
+class Pool:
+    """Workers are native threads, which never take the GIL and last as long as the process."""
+
+    def __init__(self, threads: int) -> None:
+        self.threads, size = threads, SEATS + MOST_THREADS * SEAT_WORDS
+        self.address = -(-_api.PyMem_RawMalloc(ctypes.c_size_t(8 * size + 64)) // 64) * 64
+        self._state = (ctypes.c_int64 * size).from_address(self.address)
+        self._work = ctypes.c_void_p(_entry("work"))
+        self.lead = ctypes.CFUNCTYPE(None, ctypes.c_char_p)(_entry("lead"))
+        self._start()
+        os.register_at_fork(after_in_child=self._start)
+
+    def _start(self) -> None:
+        ctypes.memset(self.address, 0, 8 * (SEATS + SEAT_WORDS))
+        self._seated, self._resizing = 1, threading.Lock()
+        self.resize(self.threads)
+
+    def resize(self, threads: int) -> None:
+        """Takes effect at the next launch. Threads that are no longer wanted fall asleep."""
+        with self._resizing:
+            while self._seated < threads:
+                self._seat(self._seated)
+                self._seated += 1
+            self.threads = self._state[WANTED] = threads
+
+    def _seat(self, number: int) -> None:
+        seat, bell = SEATS + number * SEAT_WORDS, _api.PyThread_allocate_lock()
+        ctypes.memset(self.address + 8 * seat, 0, 8 * SEAT_WORDS)
+        _api.PyThread_acquire_lock(ctypes.c_void_p(bell), 0)
+        for word, value in (BELL, bell), (POOL, self.address), (NUMBER, number):
+            self._state[seat + word] = value
+        _api.PyThread_start_new_thread(self._work, ctypes.c_void_p(self.address + 8 * seat))
