@@ -35,7 +35,7 @@ def peers_in(task: str, device: str) -> list[Contender]:
         names += ["torch.compile", *(["CUDA graphs"] if device != "cpu" else [])]
     formats = ("contiguous_format", "channels_last") if task in IMAGE_TASKS else ("",)
     found = [Contender(name, variant) for name in names for variant in formats]
-    if task not in PARALLEL_TASKS:
+    if task in tasks.JAX_TASKS - PARALLEL_TASKS.keys():
         found += [Contender("JAX", x) for x in (("",) if task in IMAGE_TASKS else _DIRECTIONS)]
     return found
 
@@ -57,6 +57,12 @@ def prepare(contender: Contender, task: str, device: str) -> list[float]:
         peer = "jax_steps" if contender.name == "JAX" else "torch_steps"
         _step = importlib.import_module(f"benchmarks.peers.{peer}").step_of(task, device, contender)
     return [_step().item() for _ in range(_CHECKED_STEPS)]
+
+
+def warm_up(mode: str) -> None:
+    """Take the steps after which a loop or a pure function is at its full speed."""
+    for _ in range(tasks.HOT_STEPS if mode in tasks.LOOP_MODES else _CHECKED_STEPS):
+        _step().item()
 
 
 def _join_ranks(framework: str) -> None:

@@ -31,8 +31,17 @@ from benchmarks.contender import (
     peers_in,
     prepare,
     seconds_per_step,
+    warm_up,
 )
-from benchmarks.tasks import MODES, PARALLEL_TASKS, TASKS, WORKLOADS, WORLD_SIZE
+from benchmarks.tasks import (
+    LOOP_MODES,
+    MODES,
+    PARALLEL_TASKS,
+    TASKS,
+    WORKLOADS,
+    WORLD_SIZE,
+    modes_of,
+)
 
 _ROWS = [*TASKS, *loader.WORKERS]
 _CACHES = "RETAPE_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR"
@@ -52,17 +61,20 @@ def _measure(task: str, options: argparse.Namespace) -> list[dict[str, Any]]:
         times = loader.measure(task, options.vision_python, options.rounds)
         return [{**c._asdict(), "seconds": seconds} for c, seconds in times.items()]
     peers = [c for c in peers_in(task, options.device) if c.name in ("PyTorch", *options.peers)]
-    ours = [Contender(mode) for mode in MODES if options.mode in (None, mode)]
+    ours = [Contender(mode) for mode in modes_of(task) if mode in options.mode]
     runs, records = {}, {}
     with contextlib.ExitStack() as stack:
         for c in (*peers, *ours):
             empty = stack.enter_context(tempfile.TemporaryDirectory())
             settings: Any = dict.fromkeys(_CACHES, empty) if options.cold else {}
+            settings["RETAPE_COMPILE"] = "0" if c.name == "eager" else "1"
             started, ranks = time.perf_counter(), WORLD_SIZE if task in PARALLEL_TASKS else 1
             runs[c] = stack.enter_context(processes.start(ranks, **settings))
             losses = runs[c](prepare, c, task, options.device)
             records[c] = {**c._asdict(), "losses": losses, "start": time.perf_counter() - started}
             check_losses(f"{task}, {c}", losses, records[peers[0]]["losses"])
+            if c.name in (*LOOP_MODES, "pure"):
+                runs[c](warm_up, c.name)
         times = processes.take_turns(runs, options.rounds, seconds_per_step, options.seconds)
         return [{**records[c], "seconds": times[c], "bytes": runs[c](peak_bytes)} for c in runs]
 
@@ -84,7 +96,7 @@ def _options() -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m benchmarks.report", description=__doc__)
     add = parser.add_argument
     add("rows", nargs="*", help=f"names or their first words: {', '.join(_ROWS)}")
-    add("--mode", choices=MODES, help="retape's mode; default: each")
+    add("--mode", nargs="+", choices=MODES, default=MODES, help="retape's modes; default: each")
     add("--device", default="cpu")
     add("--peers", nargs="*", choices=PEERS, help="besides eager PyTorch; default: all installed")
     add("--vision-python", metavar="PATH", help="a Python with torchvision, for the loader's rows")

@@ -32,8 +32,12 @@ class Steps(_OnDevice):
 
     def setup(self, task: str, mode: str, device: str) -> None:
         self.use(device)
+        if mode not in tasks.modes_of(task):
+            raise NotImplementedError("no loop")
         self.step = tasks.step_of(task, retape, device, mode)
-        for _ in range(3):
+        if mode == "eager":
+            self.step = retape.compiler.disable(self.step)
+        for _ in range(tasks.HOT_STEPS if mode in tasks.LOOP_MODES else 6):
             self.step().item()
 
     def time_step(self, task: str, mode: str, device: str) -> None:
@@ -52,7 +56,8 @@ class Kernels(_OnDevice):
 
     def setup(self, plugin: str, order: str, device: str) -> None:
         self.use(device)
-        self.call = operations.prepare(retape, device, operations.TYPICAL[plugin], order)
+        call = operations.prepare(retape, device, operations.TYPICAL[plugin], order)
+        self.call = retape.compiler.disable(call)
         self.time_kernels(plugin, order, device)
 
     def time_kernels(self, plugin: str, order: str, device: str) -> None:
@@ -94,6 +99,7 @@ class Tape:
         self.x = retape.ones(1, requires_grad=True)
         self.time_record_and_backward()
 
+    @retape.compiler.disable
     def time_record_and_backward(self) -> None:
         y = self.x
         for _ in range(1000):

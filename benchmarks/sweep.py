@@ -30,7 +30,7 @@ def main() -> None:
     timer = importlib.import_module("benchmarks.sweep").seconds
     print(tables.line("Plugin", "Op", "Pass", "retape", "PyTorch", "PyTorch / retape"))
     print(tables.line("---", "---", "---", "---:", "---:", "---:"))
-    with processes.start() as ours, processes.start() as theirs:
+    with processes.start(RETAPE_COMPILE="0") as ours, processes.start() as theirs:
         for index, operation in enumerate(operations.OPERATIONS):
             for order in operation.orders:
                 if options.pattern.search(f"{operation.plugin} {operation} {order}"):

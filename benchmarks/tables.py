@@ -43,7 +43,7 @@ def _fastest(row: _Record, names: Sequence[str]) -> list[_Record]:
 def speed_lines(row: _Record) -> Iterator[str]:
     (eager,), compiled = _fastest(row, PEERS[:1]), _fastest(row, PEERS[1:])
     for ours in _fastest(row, MODES):
-        times, peers = ours["seconds"], compiled if ours["name"] == "compiled" else []
+        times, peers = ours["seconds"], [] if ours["name"] == "eager" else compiled
         work = row.get("operations", 0) / np.median(times)
         yield line(
             row["task"],

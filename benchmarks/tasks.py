@@ -13,7 +13,11 @@ from benchmarks import workloads
 Step = Callable[[], Any]
 """Does the work once, and gives a one-element tensor that all contenders must agree on."""
 
-MODES = ("compiled", "eager")
+MODES = ("undecorated", "reading", "compiled", "pure", "eager")
+LOOP_MODES = MODES[:2]
+"""A plain loop once it is hot, and one that also reads the loss before `backward`."""
+
+HOT_STEPS = 40
 WORLD_SIZE = 2
 _BATCHES = (1, 2, 4, 8, 16)
 
@@ -27,11 +31,16 @@ WORKLOADS: dict[str, Callable[..., workloads.Workload]] = {
     "gradient_penalty": workloads.gradient_penalty,
     "burgers": workloads.burgers,
     "beam": workloads.beam,
+    "navier_stokes": workloads.navier_stokes,
+    "poisson": workloads.poisson,
+    "force_field": workloads.force_field,
+    "gpt": workloads.gpt,
     "long_burgers": partial(workloads.burgers, batch=20480),
     "deep_burgers": partial(workloads.burgers, depth=31),  # 30 square layers, not 3
     **PARALLEL_TASKS,
 }
-IMAGE_TASKS = {task for task in WORKLOADS if not task.endswith(("burgers", "beam"))}
+IMAGE_TASKS = {task for task in WORKLOADS if "resnet" in task or task == "gradient_penalty"}
+JAX_TASKS = IMAGE_TASKS | {task for task in WORKLOADS if task.endswith(("burgers", "beam"))}
 TASKS = ["add", *WORKLOADS]
 
 
@@ -42,4 +51,11 @@ def step_of(task: str, fw: ModuleType, device: str, mode: str) -> Step:
     else:
         workload = WORKLOADS[task](fw, device)
         function, batch = workload.step, workload.batch
-    return partial(fw.compile(function) if mode == "compiled" else function, *batch)
+    if mode in ("compiled", "pure"):
+        function = fw.compile(function, **({"pure": True} if mode == "pure" else {}))
+    return partial(function, *batch, **({"reads_loss": True} if mode == "reading" else {}))
+
+
+def modes_of(task: str) -> tuple[str, ...]:
+    """A loop would drop the sums of `add`, which nothing reads."""
+    return MODES if task in WORKLOADS else MODES[len(LOOP_MODES) :]

@@ -125,6 +125,7 @@ class CompiledGraph:
 def graphs(compiled: Callable[..., Any]) -> list[CompiledGraph]:
     """The graphs that a compiled function, module or `nn.Graph` has now, the last used first."""
     function = getattr(compiled, "_compiled", getattr(compiled, "__func__", compiled))
+    function = getattr(function, "_compiled_call_impl", None) or function
     if not isinstance(function, Compiled):
         raise TypeError(f"graphs: {type(compiled).__name__} is not compiled; use retape.compile")
     return list(map(CompiledGraph, function._tree.programs))

@@ -10,10 +10,10 @@ from collections.abc import Iterator
 from collections.abc import Sequence
 from numpy import ndarray
 from retape import Tensor
+from retape._api.functions.conversion import memory_format
 from retape._core.hooks import RemovableHandle
 from retape._runtime.device import device
 from retape._runtime.dtypes import dtype
-from retape._api.functions.conversion import memory_format
 from retape.return_types import max as _return_types_max
 from retape.return_types import median as _return_types_median
 from retape.return_types import min as _return_types_min

@@ -16,6 +16,8 @@ from retape._core.state import no_grad, state
 from retape._core.tensor import Tensor
 from retape._runtime import dtypes
 from retape._runtime.device import DeviceLike
+from retape._trace.compiled import Compiled
+from retape._trace.pure import PureCompiled
 from retape.nn import _state_dict
 from retape.nn._state_dict import IncompatibleKeys, State
 from retape.nn.parameter import Buffer, Parameter
@@ -111,6 +113,7 @@ class Module:
     _load_state_dict_pre_hooks: _Hooks
     _load_state_dict_post_hooks: _Hooks
 
+    _compiled_call_impl: Compiled | None = None
     call_super_init = False  # whether `__init__` goes on to the next base class's
     _version = 1  # of the state's layout; `_load_from_state_dict` is told the one that was saved
     _optional_state: ClassVar[tuple[str, ...]] = ()  # what an earlier version may lack
@@ -127,7 +130,7 @@ class Module:
             )
 
     def __getstate__(self) -> dict[str, Any]:
-        return dict(vars(self))
+        return {name: x for name, x in vars(self).items() if name != "_compiled_call_impl"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(_new_attributes() | vars(self) | state)
@@ -139,7 +142,17 @@ class Module:
 
     forward: Callable[..., Any] = _missing_forward
 
+    def compile(self, *, pure: bool = False, disable: bool = False, **hints: Any) -> None:
+        """Compile this module's calls from now on, as `retape.compile` would. Copies are not."""
+        if not disable:
+            kind, name = PureCompiled if pure else Compiled, type(self).__name__
+            self._compiled_call_impl = kind(self._call_impl, name)
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        call = self._compiled_call_impl or self._call_impl
+        return call(*args, **kwargs)
+
+    def _call_impl(self, *args: Any, **kwargs: Any) -> Any:
         if state.tracer.watches:
             state.tracer.watch(lambda: self.training)
         if not (self._forward_pre_hooks or self._forward_hooks):
