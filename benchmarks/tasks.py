@@ -17,7 +17,7 @@ MODES = ("undecorated", "reading", "compiled", "pure", "eager")
 LOOP_MODES = MODES[:2]
 """A plain loop once it is hot, and one that also reads the loss before `backward`."""
 
-HOT_STEPS = 40
+HOT_STEPS = 100
 WORLD_SIZE = 2
 _BATCHES = (1, 2, 4, 8, 16)
 

@@ -42,12 +42,15 @@ class _Loan:
         self.storage = storage
 
 
-_loans = weakref.WeakValueDictionary[int, _Loan]()  # by the id of the memory's owner
+_loans = dict[int, "weakref.ref[_Loan]"]()  # by the id of the memory's owner
 
 
 def lend(storage: Storage) -> object:
     """An object that keeps the memory alive and exposed."""
-    return _loans.setdefault(id(storage.owner), _Loan(storage))
+    memory = id(storage.owner)
+    if (held := _loans.get(memory)) is None or (loan := held()) is None:
+        _loans[memory] = weakref.ref(loan := _Loan(storage), functools.partial(_loans.pop, memory))
+    return loan
 
 
 def is_exposed(storage: Storage) -> bool:

@@ -55,7 +55,7 @@ class Node:
 
     __slots__ = (
         "__weakref__", "_hooks", "attributes", "edges", "input_specs", "inputs", "op", "origin",
-        "output_count", "outputs", "recipe", "sequence", "tied",
+        "output_count", "outputs", "recipe", "sequence", "signature", "tied",
     )  # fmt: skip
     custom = False  # whether `backward` is the user's code
 
@@ -76,6 +76,7 @@ class Node:
         self.edges = edges
         self.sequence = next_sequence()  # inputs are always older than their consumers
         self.tied = False  # whether it has `ties` even when no gradient is zero
+        self.signature: object = None  # what a tracer has made of all but its edges and tensors
         self._hooks: dict[int, Hooks] | None = None
         self.origin = _origin() if anomaly.enabled else ""
 

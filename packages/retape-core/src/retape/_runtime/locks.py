@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import _signal  # type: ignore[import-not-found]
 import contextlib
 import functools
 import importlib
 import logging  # noqa: F401 (compilers log, so a fork must take our lock before that of logging)
 import os
-import signal
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -19,21 +19,24 @@ os.register_at_fork(
 )
 
 
-@contextlib.contextmanager
-def uninterrupted() -> Iterator[None]:
-    """Put off Ctrl-C until the block ends."""
-    handler = signal.getsignal(signal.SIGINT)
-    if threading.current_thread() is not threading.main_thread() or not callable(handler):
-        yield
-        return
-    received: list[Any] = []
-    signal.signal(signal.SIGINT, lambda *arguments: received.append(arguments))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, handler)
-        if received:
-            handler(*received[0])
+class uninterrupted:
+    """Puts off Ctrl-C until the block ends.
+
+    Every training step has one, and `signal`'s own wrappers would cost it ten times as much.
+    """
+
+    def __enter__(self) -> None:
+        self._handler, self._received = _signal.getsignal(_signal.SIGINT), list[Any]()
+        if callable(self._handler) and threading.current_thread() is threading.main_thread():
+            _signal.signal(_signal.SIGINT, lambda *arguments: self._received.append(arguments))
+        else:
+            self._handler = None
+
+    def __exit__(self, *exception: object) -> None:
+        if self._handler is not None:
+            _signal.signal(_signal.SIGINT, self._handler)
+            if self._received:
+                self._handler(*self._received[0])
 
 
 @contextlib.contextmanager

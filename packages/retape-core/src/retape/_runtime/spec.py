@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 import weakref
-from collections.abc import Sequence
-from typing import ClassVar
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, Generic, TypeVar
 
 from retape._runtime import device as devices
 from retape._runtime import dtypes, layout
@@ -13,6 +13,19 @@ from retape._runtime.layout import Shape, Size
 
 MAX_RANK = 16
 ALIGNMENT = 16  # bytes in the widest access that needs an aligned address
+_T = TypeVar("_T")
+
+
+class _cached(Generic[_T]):
+    """`functools.cached_property`, without the lock that a fork could inherit in Python 3.11."""
+
+    def __init__(self, compute: Callable[[Spec], _T]) -> None:
+        self._compute, self.__doc__ = compute, compute.__doc__
+
+    def __get__(self, spec: Any, owner: type) -> _T:
+        if spec is None:
+            return self  # type: ignore[return-value]
+        return vars(spec).setdefault(self._compute.__name__, self._compute(spec))  # type: ignore[no-any-return]
 
 
 class Spec:
@@ -21,7 +34,7 @@ class Spec:
     Equal specs are one object, so looking up a plan hashes only addresses.
     """
 
-    __slots__ = ("__weakref__", "aligned", "device", "dtype", "shape", "strides")
+    __slots__ = ("__dict__", "__weakref__", "aligned", "device", "dtype", "shape", "strides")
     _interned: ClassVar[weakref.WeakValueDictionary[object, Spec]] = weakref.WeakValueDictionary()
     shape: Size
     strides: Shape
@@ -59,8 +72,14 @@ class Spec:
         order: Sequence[int] | None = None,
     ) -> Spec:
         """A fresh tensor on this device; `order` lists its dimensions from outermost inwards."""
+        if shape is dtype is order is None and self._is_plain:
+            return self
         sizes = self.shape if shape is None else tuple(shape)
         return Spec(sizes, layout.dense_strides(sizes, order), dtype or self.dtype, self.device)
+
+    @_cached
+    def _is_plain(self) -> bool:
+        return self.aligned and self.strides == layout.dense_strides(self.shape)
 
     @property
     def ndim(self) -> int:
@@ -70,12 +89,12 @@ class Spec:
     def numel(self) -> int:
         return math.prod(self.shape)
 
-    @property
+    @_cached
     def nbytes(self) -> int:
         """Bytes from the first element to just past the last."""
         return layout.extent(self.shape, self.strides) * self.dtype.itemsize
 
-    @property
+    @_cached
     def order(self) -> Shape:
         """The dimensions from outermost to innermost in memory."""
         return layout.memory_order(self.shape, [self.strides])

@@ -7,6 +7,7 @@ the tape, and what they leave is a graph.
 from __future__ import annotations
 
 import copy
+import weakref
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
@@ -29,6 +30,22 @@ def meets_user(nodes: Sequence[Node]) -> bool:
     return any(x.custom or x._hooks or isinstance(getattr(x, "op", None), Effect) for x in nodes)
 
 
+class _Signature:
+    """Stands for all that a node is, but its edges and tensors, so that a key is quick to hash."""
+
+
+_signatures = weakref.WeakValueDictionary[object, _Signature]()
+
+
+def _signature(node: Node) -> object:
+    traits: object = type(node), node.output_count
+    if type(node) is Node:
+        attributes = node.attributes
+        traits = node.op, *node.input_specs, *attributes, *map(exact, attributes.values())
+    node.signature = _signatures.get(traits) or _signatures.setdefault(traits, _Signature())
+    return node.signature
+
+
 class Tape:
     """A pass over `nodes`, described without any tensor's identity."""
 
@@ -38,45 +55,50 @@ class Tape:
         self.seeds, self.nodes, self.retains = seeds, nodes, retains
         self.owners: list[Any] = list(nodes)  # and then whatever else their edges lead to
         self.operands: list[Tensor] = []
-        self._positions = {id(node): position for position, node in enumerate(nodes)}
-        structure = (*map(self._describe, nodes), *map(self._describe_seed, seeds))
-        positions = self._positions
+        self._positions = positions = {id(node): at for at, node in enumerate(nodes)}
+        self._key: list[Any] = [retains, state.grad_enabled]
+        for node in nodes:
+            self._describe(node)
+        self._describe_seeds(seeds)
         self.goals = sorted([(positions[at], index) for at, index in goals if at in positions])
-        self.key = structure, tuple(self.goals), retains, state.grad_enabled
+        self.key = *self._key, *self.goals
 
-    def _link(self, edge: Edge | None) -> _Link | None:
-        if edge is None:
-            return None
-        if (position := self._positions.get(id(edge[0]))) is None:
-            position = self._positions[id(edge[0])] = len(self.owners)
-            self.owners.append(edge[0])
-        return position, edge[1]
+    def _describe(self, node: Node) -> None:
+        self._key.append(node.signature or _signature(node))
+        if type(node) is DeferredPass and node.plan is not None:
+            self._describe_seeds(node.plan.seeds)
+            self._describe_edges(node.plan.goals)
+            return
+        self._describe_edges(node.edges)
+        usable = 1  # and then a bit for each saved tensor
+        for saved in node.inputs, node.outputs:
+            for item in saved.values():
+                usable *= 2
+                if item is not None and item[0]._storage.version == item[1]:
+                    self.operands.append(item[0])
+                    usable += 1
+        self._key.append(usable if type(node) is Node else getattr(node, "expanded", None))
 
-    def _describe(self, node: Node) -> object:
-        links = tuple(map(self._link, node.edges))
-        if type(node) is Node:
-            values = map(exact, node.attributes.values())
-            saved = self._describe_saved(node.inputs), self._describe_saved(node.outputs)
-            return node.op, links, *saved, *node.input_specs, *node.attributes, *values
-        if isinstance(node, DeferredPass) and (plan := node.plan) is not None:
-            return *map(self._describe_seed, plan.seeds), *map(self._link, plan.goals)
-        return type(node), links, node.output_count, getattr(node, "expanded", None)
+    def _describe_edges(self, edges: Sequence[Edge | None]) -> None:
+        positions, links = self._positions, []
+        for edge in edges:
+            if edge is None:
+                links.append(None)
+                continue
+            if (position := positions.get(id(edge[0]))) is None:
+                position = positions[id(edge[0])] = len(self.owners)
+                self.owners.append(edge[0])
+            links += position, edge[1]
+        self._key.append(tuple(links))
 
-    def _describe_saved(self, saved: dict[int, Any]) -> tuple[int, ...]:
-        """Which tensors can still be used."""
-        usable = []
-        for at, item in saved.items():
-            if item is not None and item.is_current:
-                self.operands.append(item.alias)
-                usable.append(at)
-        return tuple(usable)
-
-    def _describe_seed(self, seed: Seed) -> object:
-        edge, spec, gradient = seed
-        if not isinstance(gradient, Tensor):
-            return self._link(edge), spec, exact(gradient)
-        self.operands.append(gradient)
-        return self._link(edge), self._link(gradient._edge)
+    def _describe_seeds(self, seeds: Sequence[Seed]) -> None:
+        for edge, spec, gradient in seeds:
+            if isinstance(gradient, Tensor):
+                self.operands.append(gradient)
+                self._describe_edges((edge, gradient._edge))
+            else:
+                self._key += spec, repr(gradient)
+                self._describe_edges((edge,))
 
     def copy(self, recorder: Recorder) -> tuple[list[Any], list[Seed]]:
         """`owners` and `seeds` again, with the recorder's inputs in place of the operands."""

@@ -139,18 +139,15 @@ class Deferrer(Tracer):
         *,
         retain_graph: bool,
     ) -> dict[Any, Any]:
-        roots = [edge for edge, _ in seeds]
-        if has_deferred := DeferredPass in map(type, nodes):
-            nodes, _ = history(roots)  # the engine leaves out what is older than every goal
-        found = None
         if not (self.cold or anomaly.enabled) and (retain_graph or not state.grad_enabled):
             found = self._defer_pass(seeds, nodes, goals, retain_graph)
-        if found is None:
-            if has_deferred:
-                expand(nodes)
-                nodes, _ = history(roots)
-            found = walk(seeds, nodes, goals, release=None if retain_graph else release_all)
-        return found
+            if found is not None:
+                return found
+        if DeferredPass in map(type, nodes):
+            roots = [edge for edge, _ in seeds]
+            expand(history(roots)[0])
+            nodes, _ = history(roots)
+        return walk(seeds, nodes, goals, release=None if retain_graph else release_all)
 
     def _defer_pass(
         self, seeds: Any, nodes: Sequence[Node], goals: Collection[Any], retain_graph: bool
@@ -158,10 +155,18 @@ class Deferrer(Tracer):
         if meets_user(nodes) or any(gradient is None for _, gradient in seeds):
             return None
         tape = Tape([self._seed(*seed) for seed in seeds], nodes, goals, retain_graph)
-        if self.cold or any(owner._hooks for owner in tape.owners[len(nodes) :]):
-            return None
+        for owner in tape.owners[len(nodes) :]:
+            if owner._hooks:
+                return None
+            if isinstance(owner, Node) and DeferredPass in map(type, nodes):
+                # The engine has left out what is older than every goal, but those passes need it.
+                whole, _ = history([edge for edge, _ in seeds])
+                if len(whole) > len(nodes):
+                    return self._defer_pass(seeds, whole, goals, retain_graph)
         if _waiting and (len(_waiting) > 1 or self not in _waiting):
             make_way(tape.operands, (), self)
+        if self.cold:
+            return None
         with self._lock:
             op, outputs = self._defer(lambda: BackwardPass(tape), tape.key, tape.operands, {}, ())
         return None if outputs is None else op.finish(tape, outputs)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 import weakref
 from collections.abc import Callable, Iterable
@@ -16,6 +17,7 @@ from retape._core.tensor import Edge, Tensor
 from retape._core.writes import in_place
 from retape._runtime.locks import process_lock
 from retape._runtime.memory import Shared
+from retape._runtime.spec import Spec
 from retape.autograd._engine import history, key, oldest, propagate
 from retape.autograd._zeros import ZERO, Zero
 
@@ -151,13 +153,18 @@ def _check_requires_grad(name: str, x: Tensor) -> None:
 def _accumulate(target: Tensor, value: Tensor, create_graph: bool) -> None:
     if (total := target.grad) is None:
         unshared = sys.getrefcount(value._storage) == 2 and value._storage.writable
-        fits = value._spec.is_dense(target._spec.order)
+        fits = _is_laid_out_as(value._spec, target._spec)
         keep = unshared and fits and not create_graph and not isinstance(value._storage, Shared)
         target.grad = value if keep else _fresh(value, target, create_graph)
     elif create_graph:
         target.grad = primitives.add(total, value)
     else:
         in_place(primitives.add, total, total, value)
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_laid_out_as(spec: Spec, like: Spec) -> bool:
+    return spec.is_dense(like.order)
 
 
 def _fresh(value: Tensor, like: Tensor, create_graph: bool) -> Tensor:

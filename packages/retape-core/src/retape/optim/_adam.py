@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from retape._api.diagnosis import explained
@@ -12,8 +12,14 @@ from retape._codegen import scalar
 from retape._codegen.scalar import Scalar
 from retape._core.fusable import elementwise
 from retape._core.tensor import Tensor
-from retape._core.writes import in_place
-from retape.optim._fused import FusedOptimizer, Options, moving_average, moving_square, slope
+from retape.optim._fused import (
+    FusedOptimizer,
+    Options,
+    Update,
+    moving_average,
+    moving_square,
+    slope,
+)
 from retape.optim._optimizer import Params, check_not_negative, check_options
 
 
@@ -90,24 +96,18 @@ class Adam(FusedOptimizer):
         flags["decoupled_weight_decay"] = decoupled_weight_decay
         super().__init__(params, {**rates, "betas": betas, **flags}, hints)
 
-    def _updater(self, options: Options) -> Callable[[Tensor, Tensor], None]:
+    def _update(self, options: Options) -> Update:
         numbers = [options.number("lr"), options.number("eps"), options.unless_zero("weight_decay")]
         numbers += [
             options.number("betas", functools.partial(derive, index))
             for index in (0, 1)
             for derive in (_rate, _logarithm)
         ]
-        maximize, decoupled = map(options.is_set, ("maximize", "decoupled_weight_decay"))
+        flags = *options.flags("maximize"), ("decoupled", options.is_set("decoupled_weight_decay"))
         op, names = adam_step, ["exp_avg", "exp_avg_sq"]
         if options.is_set("amsgrad"):
             op, names = amsgrad_step, [*names, "max_exp_avg_sq"]
-
-        def update(x: Tensor, grad: Tensor) -> None:
-            step, targets = self._count_step(x, names)
-            inputs = (*targets, grad, step, *numbers)
-            in_place(op, targets, *inputs, maximize=maximize, decoupled=decoupled)
-
-        return update
+        return Update(op, tuple(names), numbers, flags, reads_steps=True)
 
 
 class AdamW(Adam):

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from retape._api.functions.creation import full, zeros_like
 from retape._codegen.scalar import Scalar
 from retape._core import host, primitives
+from retape._core.op import Op
 from retape._core.state import EAGER, GradMode, intercepted, state
 from retape._core.tensor import Tensor
 from retape._core.writes import in_place
@@ -37,8 +39,26 @@ class Options:
         group = self._group
         return state.tracer.watch(lambda: bool(group[key]))
 
+    def flags(self, *keys: str) -> tuple[tuple[str, bool], ...]:
+        return tuple([(key, self.is_set(key)) for key in keys])
+
     def unless_zero(self, key: str) -> Tensor | None:
         return self.number(key) if self.is_set(key) else None
+
+
+class Update(NamedTuple):
+    """`op(weight, *state, gradient, *numbers, **flags)` gives a new weight and new state.
+
+    One that `reads_steps` has their count after the gradient. `first` serves new state.
+    """
+
+    op: Op
+    state: tuple[str, ...]
+    numbers: Sequence[Tensor | None]
+    flags: tuple[tuple[str, bool], ...]
+    counts_steps: bool = True
+    reads_steps: bool = False
+    first: Update | None = None
 
 
 def slope(weight: Scalar, gradient: Scalar, decay: Scalar | None, maximize: bool) -> Scalar:
@@ -61,7 +81,7 @@ def _counter(like: Tensor, steps: float = 0) -> Tensor:
 
 
 class FusedOptimizer(Optimizer):
-    """Subclasses define `_updater`."""
+    """Subclasses define `_update`."""
 
     def __init__(self, params: Params, defaults: dict[str, Any], hints: dict[str, Any]) -> None:
         """`hints` choose among PyTorch's implementations. Ours is always fused and capturable."""
@@ -80,8 +100,8 @@ class FusedOptimizer(Optimizer):
                 if not isinstance(steps := self.state.get(x, {}).get("step"), Tensor | None):
                     self.state[x]["step"] = _counter(x, float(steps))
 
-    def _updater(self, options: Options) -> Callable[[Tensor, Tensor], None]:
-        """A function that updates a parameter, given its gradient."""
+    def _update(self, options: Options) -> Update:
+        """What a step does to the parameters of a group that have these options."""
         raise NotImplementedError
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
@@ -91,30 +111,72 @@ class FusedOptimizer(Optimizer):
         state.tracer.watch(self._outline)
         with GradMode(False), uninterrupted():
             for group in self.param_groups:
-                updaters: dict[object, Callable[[Tensor, Tensor], None]] = {}
-                for parameter in group["params"]:
-                    if (grad := parameter.grad) is not None:
-                        spec = parameter._spec
-                        if (kind := (spec.dtype, spec.device)) not in updaters:
-                            updaters[kind] = self._updater(Options(group, spec.like(())))
-                        updaters[kind](parameter, grad)
+                alike = defaultdict(list)
+                for x in group["params"]:
+                    if x._grad is not None:
+                        alike[x._spec.dtype, x._spec.device].append(x)
+                for parameters in alike.values():
+                    like = parameters[0]._spec.like(())
+                    self._apply(self._update(Options(group, like)), parameters)
         return loss
 
     def _outline(self) -> tuple[object, ...]:
         """What changes when state is loaded or cleared, or a group is added."""
         return self.state, len(self.state), self.param_groups, len(self.param_groups)
 
-    def _count_step(self, x: Tensor, names: Sequence[str]) -> tuple[Tensor, tuple[Tensor, ...]]:
-        """The number of this step, and `x` followed by its named state, which starts at zero."""
-        kept = self._state_of(x, step=_counter, **dict.fromkeys(names, zeros_like))
-        step = kept["step"]
-        in_place(primitives.add, step, step, host.constant(1, step.dtype, step.device))
-        return step, (x, *[kept[name] for name in names])
+    def _apply(self, update: Update, parameters: Sequence[Tensor]) -> None:
+        names, targets, grads = (*update.state, *["step"] * update.counts_steps), [], []
+        for x in parameters:
+            kept = self.state[x] if names else {}
+            if any(kept.get(name) is None for name in names):
+                _add_state(kept, x, names)
+                if update.first is not None:
+                    self._apply(update.first, [x])
+                    continue
+            targets += x, *[kept[name] for name in names]
+            grads.append(x._grad)
+        if targets:
+            _update_all(update, targets, grads)
 
-    def _state_of(self, parameter: Tensor, **makers: Callable[[Tensor], Tensor]) -> dict[str, Any]:
-        """The parameter's state. What it lacks is made at once, to spare a second graph."""
-        kept: dict[str, Any] = self.state[parameter]
-        if not kept.keys() >= makers.keys():
-            with intercepted(EAGER):
-                kept |= {key: make(parameter) for key, make in makers.items() if key not in kept}
-        return kept
+
+def _add_state(kept: dict[str, Any], x: Tensor, names: Sequence[str]) -> None:
+    """It is made at once, so that the first step's trace is like the others."""
+    with intercepted(EAGER):
+        for name in sorted(names, key=lambda name: name != "step"):
+            if kept.get(name) is None:
+                kept[name] = _counter(x) if name == "step" else zeros_like(x)
+
+
+def _update_all(update: Update, targets: list[Tensor], grads: list[Any]) -> None:
+    attributes = {"update": update._replace(numbers=(), first=None), "count": len(grads)}
+    inputs = *grads, *update.numbers
+    if state.tracer.call(_updates, inputs, attributes, tuple(targets)) is None:
+        _update_each(inputs, targets, **attributes)  # type: ignore[arg-type]
+    else:
+        for target in targets:
+            target._storage.version += 1
+
+
+def _update_each(inputs: Any, targets: Sequence[Tensor], *, update: Update, count: int) -> None:
+    width, numbers, flags = len(targets) // count, inputs[count:], dict(update.flags)
+    for at, grad in enumerate(inputs[:count]):
+        own = tuple(targets[at * width : (at + 1) * width])
+        if update.counts_steps:
+            own, step = own[:-1], own[-1]
+            in_place(primitives.add, step, step, host.constant(1, step.dtype, step.device))
+        given = (grad, step) if update.reads_steps else (grad,)
+        in_place(update.op, own, *own, *given, *numbers, **flags)
+
+
+class _Updates(Op):
+    """Many parameters' updates as one call, which is taken apart only when its trace is run."""
+
+    def _run(self, inputs: Any, attributes: Any, targets: tuple[Tensor, ...] = ()) -> Any:
+        with GradMode(False):  # their versions moved at the call
+            _update_each(inputs, [target.data for target in targets], **attributes)
+        return targets
+
+
+@_Updates
+def _updates(*inputs: Spec, update: Update, count: int) -> None:
+    """It has no results but its targets."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
 
 from retape._api.diagnosis import explained
 from retape._codegen import scalar
@@ -12,8 +11,14 @@ from retape._codegen.scalar import Scalar
 from retape._core.fusable import elementwise
 from retape._core.op import Op
 from retape._core.tensor import Tensor
-from retape._core.writes import in_place
-from retape.optim._fused import FusedOptimizer, Options, moving_average, moving_square, slope
+from retape.optim._fused import (
+    FusedOptimizer,
+    Options,
+    Update,
+    moving_average,
+    moving_square,
+    slope,
+)
 from retape.optim._optimizer import Params, check_not_negative, check_options
 
 
@@ -65,19 +70,13 @@ class RMSprop(FusedOptimizer):
         check_not_negative("RMSprop", **rates)
         super().__init__(params, {**rates, "centered": centered, "maximize": maximize}, hints)
 
-    def _updater(self, options: Options) -> Callable[[Tensor, Tensor], None]:
+    def _update(self, options: Options) -> Update:
         rate = options.number("alpha", lambda alpha: 1 - alpha)
         optional = map(options.unless_zero, ("weight_decay", "momentum"))
         numbers = options.number("lr"), rate, options.number("eps"), *optional
         extras = {"momentum": "momentum_buffer", "centered": "grad_avg"}
         names = ("square_avg", *[name for key, name in extras.items() if options.is_set(key)])
-        op, maximize = _rmsprop_op(names), options.is_set("maximize")
-
-        def update(x: Tensor, grad: Tensor) -> None:
-            _, targets = self._count_step(x, names)
-            in_place(op, targets, *targets, grad, *numbers, maximize=maximize)
-
-        return update
+        return Update(_rmsprop_op(names), names, numbers, options.flags("maximize"))
 
 
 @elementwise(outputs=("new_weight", "new_square", "new_change_square"))
@@ -119,14 +118,10 @@ class Adadelta(FusedOptimizer):
         check_options("Adadelta", lambda value: 0 <= value <= 1, "from 0 to 1", rho=rho)
         super().__init__(params, {**rates, "rho": rho, "maximize": maximize}, hints)
 
-    def _updater(self, options: Options) -> Callable[[Tensor, Tensor], None]:
+    def _update(self, options: Options) -> Update:
         rate = options.number("rho", lambda rho: 1 - rho)
         decay = options.unless_zero("weight_decay")
         numbers = options.number("lr"), rate, options.number("eps"), decay
-        maximize = options.is_set("maximize")
-
-        def update(x: Tensor, grad: Tensor) -> None:
-            _, targets = self._count_step(x, ("square_avg", "acc_delta"))
-            in_place(adadelta_step, targets, *targets, grad, *numbers, maximize=maximize)
-
-        return update
+        return Update(
+            adadelta_step, ("square_avg", "acc_delta"), numbers, options.flags("maximize")
+        )

@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 from retape._api.arguments import number
 from retape._api.diagnosis import explained
-from retape._api.functions.creation import zeros_like
 from retape._codegen.scalar import Scalar
 from retape._core.fusable import elementwise
 from retape._core.tensor import Tensor
-from retape._core.writes import in_place
-from retape.optim._fused import FusedOptimizer, Options, slope
+from retape.optim._fused import FusedOptimizer, Options, Update, slope
 from retape.optim._optimizer import Params, check_not_negative
 
 
@@ -25,7 +21,7 @@ def sgd_step(
 @elementwise(outputs=("new_weight", "new_velocity"))
 def momentum_step(
     weight: Scalar,
-    velocity: Scalar | None,
+    velocity: Scalar,
     gradient: Scalar,
     lr: Scalar,
     decay: Scalar | None,
@@ -36,7 +32,7 @@ def momentum_step(
     nesterov: bool,
 ) -> tuple[Scalar, Scalar]:
     gradient = slope(weight, gradient, decay, maximize)
-    velocity = gradient if velocity is None else momentum * velocity + undamped * gradient
+    velocity = momentum * velocity + undamped * gradient
     return weight - lr * (gradient + momentum * velocity if nesterov else velocity), velocity
 
 
@@ -65,21 +61,14 @@ class SGD(FusedOptimizer):
         flags = {"nesterov": nesterov, "maximize": maximize}
         super().__init__(params, {**rates, "dampening": dampening, **flags}, hints)
 
-    def _updater(self, options: Options) -> Callable[[Tensor, Tensor], None]:
+    def _update(self, options: Options) -> Update:
         rates = options.number("lr"), options.unless_zero("weight_decay")
-        maximize = options.is_set("maximize")
         if not options.is_set("momentum"):
-            return lambda x, grad: in_place(sgd_step, x, x, grad, *rates, maximize=maximize)
-        factors = (*rates, options.number("momentum"), options.number("dampening", lambda d: 1 - d))
-        flags = {"maximize": maximize, "nesterov": options.is_set("nesterov")}
-        # The first gradient is not damped; without damping, a velocity of zero does the same.
-        initial = {} if options.is_set("dampening") else {"momentum_buffer": zeros_like}
-
-        def update(x: Tensor, grad: Tensor) -> None:
-            state = self._state_of(x, **initial)
-            if (velocity := state.get("momentum_buffer")) is None:
-                state["momentum_buffer"] = zeros_like(x)
-            targets = x, state["momentum_buffer"]
-            in_place(momentum_step, targets, x, velocity, grad, *factors, **flags)
-
-        return update
+            return Update(sgd_step, (), rates, options.flags("maximize"), counts_steps=False)
+        factors = *rates, options.number("momentum"), options.number("dampening", lambda d: 1 - d)
+        flags = options.flags("maximize", "nesterov")
+        update = Update(momentum_step, ("momentum_buffer",), factors, flags, counts_steps=False)
+        if not options.is_set("dampening"):
+            return update
+        whole = options.number("dampening", lambda _: 1)  # the first gradient is not damped
+        return update._replace(first=update._replace(numbers=(*factors[:-1], whole)))
