@@ -25,7 +25,7 @@ _MODES = (None, "default", "reduce-overhead", "max-autotune", "max-autotune-no-c
 def compile(model: _F, **settings: Any) -> _F: ...
 @overload
 def compile(**settings: Any) -> Callable[[_F], _F]: ...
-def compile(
+def compile(  # type: ignore[misc]
     model: Any = None,
     *,
     pure: bool = False,

@@ -74,7 +74,7 @@ class Node:
 
     def _begin(self, edges: Sequence[Edge | None]) -> None:
         self.edges = edges
-        self.sequence = next_sequence()  # inputs are always older than their consumers
+        self.sequence: float = next_sequence()  # inputs are always older than their consumers
         self.tied = False  # whether it has `ties` even when no gradient is zero
         self.signature: object = None  # what a tracer has made of all but its edges and tensors
         self._hooks: dict[int, Hooks] | None = None

@@ -72,7 +72,7 @@ class Spec:
         order: Sequence[int] | None = None,
     ) -> Spec:
         """A fresh tensor on this device; `order` lists its dimensions from outermost inwards."""
-        if shape is dtype is order is None and self._is_plain:
+        if shape is None and dtype is None and order is None and self._is_plain:
             return self
         sizes = self.shape if shape is None else tuple(shape)
         return Spec(sizes, layout.dense_strides(sizes, order), dtype or self.dtype, self.device)

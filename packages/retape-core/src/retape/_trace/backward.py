@@ -80,7 +80,7 @@ class Tape:
         self._key.append(usable if type(node) is Node else getattr(node, "expanded", None))
 
     def _describe_edges(self, edges: Sequence[Edge | None]) -> None:
-        positions, links = self._positions, []
+        positions, links = self._positions, list[int | None]()
         for edge in edges:
             if edge is None:
                 links.append(None)
@@ -102,7 +102,7 @@ class Tape:
 
     def copy(self, recorder: Recorder) -> tuple[list[Any], list[Seed]]:
         """`owners` and `seeds` again, with the recorder's inputs in place of the operands."""
-        twins = [*map(copy.copy, self.nodes)]
+        twins: list[Any] = [*map(copy.copy, self.nodes)]
         twins += [object.__new__(Tensor) for _ in self.owners[len(twins) :]]
 
         def moved(edge: Edge | None) -> Any:
@@ -113,9 +113,12 @@ class Tape:
             twin._set_edge(moved(tensor._edge))
             return twin
 
-        def usable(saved: dict[int, Any]) -> dict[int, Any]:
-            current = {at: item for at, item in saved.items() if item is None or item.is_current}
-            return {at: item and Saved(traced(item.alias), 0) for at, item in current.items()}
+        def resaved(saved: dict[int, Any]) -> dict[int, Any]:
+            """One that has been overwritten stays, to raise its error."""
+            return {
+                at: Saved(traced(item.alias), 0) if item and item.is_current else item
+                for at, item in saved.items()
+            }
 
         def reseeded(seeds: Sequence[Seed]) -> list[Seed]:
             return [
@@ -125,7 +128,7 @@ class Tape:
 
         for twin in twins[: len(self.nodes)]:
             twin.edges = list(map(moved, twin.edges))
-            twin.inputs, twin.outputs = usable(twin.inputs), usable(twin.outputs)
+            twin.inputs, twin.outputs = resaved(twin.inputs), resaved(twin.outputs)
             if isinstance(twin, DeferredPass) and (plan := twin.plan) is not None:
                 twin.plan = Recipe(reseeded(plan.seeds), list(map(moved, plan.goals)), {})
         return twins, reseeded(self.seeds)

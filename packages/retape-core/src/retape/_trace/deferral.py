@@ -88,14 +88,18 @@ class Deferrer(Tracer):
             last, key = trace.steps[-1], (is_op and what, settings, *described)
             if (step := last.children.get(key, _UNKNOWN)) is _UNKNOWN:
                 if not (self._learning or self.tree.learns(last, key)):
-                    return None, self._go_cold()
+                    self.flush("this call differs from those that came here before")
+                    self.cold = True
+                    return None, None
                 self._learning = True
                 step = self._new_step(what, inputs, attributes, targets, described)
                 self.tree.grow(last, key, step)
             if step is None:
-                return None, trace.retreat()
+                trace.retreat()
+                return None, None
             if (step.reports_faults or trace.reads_exposed) and not self._may_wait(step, inputs):
-                return None, self.flush(f"{step.op.name} cannot wait")
+                self.flush(f"{step.op.name} cannot wait")
+                return None, None
             _waiting.add(self)
             if isinstance(what, View):
                 outputs: Sequence[Any] = [what._alias(inputs[0], attributes)]  # type: ignore[arg-type]
@@ -121,10 +125,6 @@ class Deferrer(Tracer):
         """A kernel's fault is raised at its call, and others' writes come after its reads."""
         sound = not step.reports_faults or steps.cannot_fail(step, inputs, self._trace)
         return sound and self._trace.copy_exposed(step)
-
-    def _go_cold(self) -> None:
-        self.flush("this call differs from those that came here before")
-        self.cold = True
 
     def _end_long_trace(self, step: Step) -> None:
         self.flush(f"a trace ends with {step.op.name}")

@@ -52,7 +52,7 @@ class DeferredPass(Node):
         self.input_specs, self.output_count = [None] * len(self.edges), len(plan.goals)
         self.inputs, self.outputs = {}, {}
         self.plan: Recipe | None = plan
-        self.expanded, self.failure = False, None
+        self.expanded, self.failure = False, ""
 
     @property
     def title(self) -> str:

@@ -35,6 +35,7 @@ class LoopDeferrer(Deferrer):
 
     def __init__(self) -> None:
         super().__init__(TREE)
+        self._first: object = None
 
     def _restart(self) -> None:
         super()._restart()

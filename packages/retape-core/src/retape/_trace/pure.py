@@ -60,7 +60,8 @@ def _comparable(thing: Any) -> Hashable:
         return thing.dtype, thing.shape, thing.tobytes()
     if type(thing) is tuple:
         return tuple([_Same(x) if isinstance(x, Tensor) else _comparable(x) for x in thing])
-    return (type(thing), exact(thing)) if isinstance(thing, _PLAIN) else _Same(thing)
+    kind: Hashable = type(thing)
+    return (kind, exact(thing)) if isinstance(thing, _PLAIN) else _Same(thing)
 
 
 def _place(x: Tensor) -> tuple[int, int, Spec]:
@@ -91,7 +92,7 @@ class _Run(Deferrer):
         super().__init__(tree)
         self.questions: list[Callable[[], Any]] = []
         self.options: dict[Storage, Callable[[], Tensor]] = {}
-        self.leaves = weakref.WeakValueDictionary[int, Tensor]()
+        self.leaves = weakref.WeakValueDictionary[int, Any]()
         self.flushes: list[Flush] = []
 
     def _new_trace(self) -> Trace:
@@ -195,7 +196,9 @@ class _Replay:
             )
 
         self._structure = pytree.flatten(result, leaves := list[Any]())
-        self._leaves = [exit_of(x) if isinstance(x, Tensor) else _plain(x) for x in leaves]
+        self._leaves: list[Any] = [
+            exit_of(x) if isinstance(x, Tensor) else _plain(x) for x in leaves
+        ]
         self._edges = {
             at: _spent_history(x)
             for at, x in enumerate(leaves)
@@ -248,7 +251,7 @@ class _Replay:
             sources = [*given, *self._program(inputs)]
             for holder, grad in zip(holders, self._grads):
                 holder._grad = grad and grad.tensor(sources)
-        leaves = [x.tensor(sources) if type(x) is _Exit else x for x in self._leaves]
+        leaves: Any = [x.tensor(sources) if type(x) is _Exit else x for x in self._leaves]
         for at, edge in self._edges.items():
             leaves[at]._set_edge(edge)
         return pytree.unflatten(self._structure, iter(leaves))

@@ -27,7 +27,7 @@ def key(edge: Edge) -> _Key:
 
 
 def history(
-    roots: Sequence[Edge], stops: Collection[_Key] = (), *, since: int = 0
+    roots: Sequence[Edge], stops: Collection[_Key] = (), *, since: float = 0
 ) -> tuple[list[Node], list[Edge]]:
     """The nodes behind `roots` and before `stops`, oldest first, and the edges to leaves.
 
@@ -48,7 +48,7 @@ def history(
     return sorted(nodes, key=_sequence), list(leaves.values())
 
 
-def oldest(goals: Sequence[Edge]) -> int:
+def oldest(goals: Sequence[Edge]) -> float:
     """A sequence number below which no node leads to a goal."""
     return min(owner.sequence if isinstance(owner, Node) else 0 for owner, _ in goals)
 

@@ -125,7 +125,8 @@ class FusedOptimizer(Optimizer):
         return self.state, len(self.state), self.param_groups, len(self.param_groups)
 
     def _apply(self, update: Update, parameters: Sequence[Tensor]) -> None:
-        names, targets, grads = (*update.state, *["step"] * update.counts_steps), [], []
+        names = (*update.state, "step") if update.counts_steps else update.state
+        targets, grads = list[Tensor](), []
         for x in parameters:
             kept = self.state[x] if names else {}
             if any(kept.get(name) is None for name in names):
