@@ -15,7 +15,7 @@ from types import ModuleType
 from typing import Any
 
 import retape
-from retape._api.registry import NAMESPACES
+from retape._api.namespaces import ADDED, NAMESPACES
 
 PACKAGES = "retape", "retape_vision", "retape_testing"
 # Importing these takes the `cuda` extra, so their pages are read from their text.
@@ -135,6 +135,7 @@ def _repeats(members: dict[str, Any], others: dict[str, Any]) -> bool:
 def pages() -> dict[str, str]:
     """The Markdown for each module. One that only repeats its package's names has no page."""
     names = [name for package in PACKAGES for name in _module_names(package)]
+    names = sorted([*names, *ADDED])
     modules = {x: importlib.import_module(x) for x in names if x not in _NEED_CUDA}
     members = {name: _members(module) for name, module in modules.items()}
     listed = {id(value) for found in members.values() for value in found.values()}

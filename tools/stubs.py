@@ -10,25 +10,22 @@ import textwrap
 import tomllib
 import types
 import typing
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import retape
 import retape_vision
-from retape._api.registry import CORE, NAMESPACES, registry
+from retape._api.namespaces import ADDED, NAMESPACES
+from retape._api.registry import CORE, registry
 
 ROOT = Path(__file__).parents[1]
 FOLDER = ROOT / "packages/retape-core/src/retape/_exported"
-_FILES = {
-    "retape": "retape",
+_STEMS = {
     "F": "functional",
-    "linalg": "linalg",
-    "cuda": "cuda",
-    "distributed": "distributed",
-    "collectives": "collectives",
     "Tensor": "tensor",
-}
+}  # of the stubs that are not named as their namespace
 PAGE = ROOT / "docs/pytorch.md"
 _TABLE_HEAD = "| In | Names |\n| --- | --- |\n"
 _OUR_OWN = {"torch.compiler", "torch.plugin", "torch.nn.Graph"}
@@ -36,6 +33,10 @@ _HEADER = """\
 # Written by tools/stubs.py; do not edit.
 # mypy: disable-error-code="misc, override, overload-overlap"
 """
+
+
+def _stem(namespace: str) -> str:
+    return _STEMS.get(namespace, namespace.replace(".", "_"))
 
 
 class _Source(str):
@@ -60,6 +61,11 @@ class _Stub:
         return "\n".join([_HEADER, *sorted(self._imports), "", body]).rstrip() + "\n"
 
     def _member(self, name: str, value: Any) -> Iterator[str]:
+        if inspect.ismodule(value):
+            stem = _stem(value.__name__.removeprefix("retape."))
+            self._imports.add(f"from retape._exported import {stem} as _{stem}")
+            yield f"{name} = _{stem}\n"
+            return
         if isinstance(value, type):
             yield f"{name} = {self._annotation(value)}\n"
             return
@@ -131,6 +137,7 @@ def _offers(home: Any, name: str) -> bool:
 def supported(plugins: set[str]) -> dict[str, list[str]]:
     """The names that the core and these plugins have, by their place in PyTorch."""
     homes = [("torch.Tensor", retape.Tensor), *_public_modules(retape, "torch")]
+    homes += [(name.replace("retape", "torch", 1), module) for name, module in ADDED.items()]
     homes += _public_modules(retape_vision, "torchvision")
     foreign = {
         (NAMESPACES.get(export.namespace, export.namespace), export.name)
@@ -165,6 +172,20 @@ def _providers(plugins: set[str]) -> str:
     return f'"""{summary}"""\n\nPROVIDED = {{\n{entries}}}\n'
 
 
+def _exports(plugins: set[str]) -> dict[str, dict[str, Any]]:
+    """What these plugins put in each namespace, including the modules that they add."""
+    found: dict[str, dict[str, Any]] = defaultdict(dict)
+    for export in registry.exports.values():
+        module = NAMESPACES.get(export.namespace, "")
+        if export.plugin in plugins and export.value.__module__ != module:
+            found[export.namespace][export.name] = export.value
+            while module in ADDED:
+                parent, _, name = module.rpartition(".")
+                found[parent.removeprefix("retape.")][name] = ADDED[module]
+                module = parent
+    return found
+
+
 def stubs() -> dict[Path, str]:
     """What each file should hold, for the core and the plugins of this repository."""
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
@@ -172,15 +193,9 @@ def stubs() -> dict[Path, str]:
     if absent := ours - {CORE, *registry.plugin_names()}:
         raise RuntimeError(f"the plugins {sorted(absent)} are not loaded; install or repair them")
     files = {PAGE: _page(ours), FOLDER / "providers.py": _providers(ours - {CORE})}
-    for namespace, stem in _FILES.items():
-        exports = {
-            export.name: export.value
-            for export in registry.exports.values()
-            if export.namespace == namespace
-            and export.plugin in ours
-            and export.value.__module__ != NAMESPACES.get(namespace)
-        }
-        files[FOLDER / f"{stem}.pyi"] = _Stub(exports, methods=namespace == "Tensor").text()
+    for namespace, exports in _exports(ours).items():
+        stub = _Stub(exports, methods=namespace == "Tensor")
+        files[FOLDER / f"{_stem(namespace)}.pyi"] = stub.text()
     return files
 
 

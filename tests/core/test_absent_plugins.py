@@ -23,7 +23,8 @@ def without(python):
 def test_every_name_tells_its_distribution(without):
     script = """
         import importlib, retape
-        from retape._api.registry import NAMESPACES, PROVIDED
+        from retape._api.namespaces import NAMESPACES
+        from retape._api.registry import PROVIDED
 
         x = retape.tensor([1.0])
         for plugin, places in PROVIDED.items():

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import importlib
 import importlib.metadata
 import inspect
 import sys
@@ -17,7 +16,7 @@ from typing import Any, TypeVar
 
 import pluggy
 
-from retape._api import absent, conventions
+from retape._api import absent, conventions, namespaces
 from retape._core.op import Op
 from retape._core.tensor import Tensor
 from retape._exported.providers import PROVIDED
@@ -26,14 +25,6 @@ from retape._runtime.locks import building
 _F = TypeVar("_F")
 
 CORE = "core"
-NAMESPACES = {
-    "retape": "retape",
-    "F": "retape.nn.functional",
-    "linalg": "retape.linalg",
-    "cuda": "retape.cuda",
-    "distributed": "retape.distributed",
-    "collectives": "retape.distributed.nn.functional",
-}
 
 hookimpl = pluggy.HookimplMarker("retape")
 _hookspec = pluggy.HookspecMarker("retape")
@@ -67,20 +58,22 @@ class Export:
 
 
 def export(*places: str) -> Callable[[_F], _F]:
-    """Mark a function for `retape`, `Tensor`, `F` (`nn.functional`), `linalg`, `cuda`,
-    `distributed` or `collectives` (`distributed.nn.functional`).
+    """Mark a function or a class for `retape`, `Tensor`, `F` (`nn.functional`), `nn`, `optim`,
+    `linalg`, `cuda`, `distributed`, `collectives` (`distributed.nn.functional`), or a `namespace`.
 
     A place such as `"Tensor.__add__"` also gives the name to use there.
     """
 
-    def mark(function: Any) -> Any:
-        for place in places:
-            if place.partition(".")[0] not in (*NAMESPACES, "Tensor"):
-                raise ValueError(f"export: {place!r} is not in Tensor, {', '.join(NAMESPACES)}")
-        function._exported_to = (*getattr(function, "_exported_to", ()), *places)
-        return function
+    def mark(value: Any) -> Any:
+        value._exported_to = (*_places_of(value), *map(namespaces.split, places))
+        return value
 
     return mark
+
+
+def _places_of(value: object) -> tuple[tuple[str, str], ...]:
+    """Its own, since the subclasses and instances of an exported class are not exported."""
+    return tuple(getattr(value, "__dict__", {}).get("_exported_to", ()))
 
 
 class Registry:
@@ -90,6 +83,7 @@ class Registry:
         self.ops: dict[str, tuple[Op, str]] = {}
         self.exports: dict[tuple[str, str], Export] = {}
         self.failures: dict[str, BaseException] = {}
+        self._claims: dict[tuple[object, str], tuple[object, str]] = {}
 
     def load_entry_points(self) -> None:
         entries = sorted(importlib.metadata.entry_points(group="retape"), key=lambda e: e.name)
@@ -125,12 +119,12 @@ class Registry:
             if error := self.failures.get(plugin):
                 remedy = f"comes from retape-{plugin}, which failed to load; repair it: {error!r}"
             for place in PROVIDED[plugin].split():
-                namespace, _, name = place.partition(".")
+                namespace, _, name = place.rpartition(".")
                 if (namespace, name) not in self.exports:  # another plugin may supply it
                     remedies[namespace][name] = remedy
         absent.explain_methods(remedies.pop("Tensor", {}))
         for namespace, found in remedies.items():
-            absent.explain_functions(importlib.import_module(NAMESPACES[namespace]), found)
+            absent.explain_functions(self._module(namespaces.module_name(namespace), CORE), found)
 
     def register(self, plugin: object, name: str) -> None:
         if self.manager.has_plugin(name):
@@ -162,8 +156,7 @@ class Registry:
                     continue  # imported from elsewhere
                 if isinstance(value, Op):
                     self._install_op(plugin, value)
-                for place in getattr(value, "_exported_to", ()):
-                    namespace, _, name = place.partition(".")
+                for namespace, name in _places_of(value):
                     self._install_export(Export(namespace, name or value.__name__, value, plugin))
 
     def _install_op(self, plugin: str, op: Op) -> None:
@@ -173,20 +166,35 @@ class Registry:
         op._load_kernels = lambda kind: self.call(plugin, "retape_kernels", device_type=kind)
 
     def _install_export(self, export: Export) -> None:
-        namespace, name = export.namespace, export.name
-        home = Tensor if namespace == "Tensor" else importlib.import_module(NAMESPACES[namespace])
-        present = self.exports.get((namespace, name))
-        held = present.value if present else vars(home).get(name, export.value)
-        if held is not export.value and not isinstance(held, absent.AbsentMethod):
-            owner = present.plugin if present else CORE
-            raise NameClashError(f"{namespace}.{name}", owner, export.plugin)
+        namespace, name, value = export.namespace, export.name, export.value
+        module = namespaces.module_name(namespace)
+        home = Tensor if namespace == "Tensor" else self._module(module, export.plugin)
+        self._claim(home, name, value, export.plugin)
         self.exports[namespace, name] = export
-        value = export.value
         if inspect.isfunction(value) and home is Tensor:
             value = conventions.as_method(name, value)
         elif inspect.isfunction(value):
-            value = conventions.as_function(NAMESPACES[namespace], name, value)
+            value = conventions.as_function(module, name, value)
         setattr(home, name, value)
+        if name not in (listed := vars(home).get("__all__", [name])) and not name.startswith("_"):
+            listed.append(name)
+
+    def _module(self, name: str, plugin: str) -> ModuleType:
+        """The module of this name. It is made on first use, so a broken plugin leaves none."""
+        if name in sys.modules:
+            return sys.modules[name]
+        above, _, stem = name.rpartition(".")
+        parent = self._module(above, plugin)
+        if (module := namespaces.find_module(name)) is None:
+            self._claim(parent, stem, name, plugin)
+            setattr(parent, stem, module := namespaces.add_module(name, parent))
+        return module
+
+    def _claim(self, home: Any, name: str, value: object, plugin: str) -> None:
+        held, owner = self._claims.get((home, name)) or (vars(home).get(name, value), CORE)
+        if held is not value and not isinstance(held, absent.AbsentMethod):
+            raise NameClashError(f"{home.__name__}.{name}", owner, plugin)
+        self._claims[home, name] = value, plugin
 
 
 @contextlib.contextmanager

@@ -13,6 +13,7 @@ from retape._api.arguments import (
     promote,
     sizes,
 )
+from retape._api.namespaces import namespace
 from retape._api.registry import export, hookimpl
 from retape._api.samples import Sample, Values
 from retape._codegen.scalar import Over, Scalar
@@ -66,6 +67,7 @@ __all__ = [
     "in_place",
     "integer",
     "integers",
+    "namespace",
     "narrow",
     "number",
     "op",

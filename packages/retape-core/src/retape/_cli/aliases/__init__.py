@@ -25,7 +25,8 @@ class _Submodules(importlib.abc.MetaPathFinder, importlib.abc.Loader):
 
     def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
         ours = _ours(name)
-        return ModuleSpec(name, self) if path and ours and importlib.util.find_spec(ours) else None
+        found = path is not None and ours and importlib.util.find_spec(ours)
+        return ModuleSpec(name, self) if found else None
 
     def exec_module(self, module: ModuleType) -> None:
         replace(module.__name__)
