@@ -115,6 +115,11 @@ class Environment:
         script = self._workshop.source / "tools" / "exercises.py"
         self.show(*launcher, "python", "-W", "error", script, task, **variables)
 
+    def launch(self) -> None:
+        script = self._home / "script.py"
+        script.write_text("import torch.nn\nprint(torch.nn.__name__)")
+        assert self.run("python", "-m", "retape", "run", script) == "retape.nn\n"
+
     def check(self, *arguments: str, **variables: str) -> None:
         self.show("python", "-m", "retape", "check", "--quick", *arguments, **variables)
 
@@ -135,6 +140,7 @@ def bundle(workshop: Workshop) -> None:
         # With no kernel cached, the first has to show that it can compile by itself.
         cold = {"RETAPE_CACHE_DIR": str(workshop.folder / "kernels")} if origin == wheel else {}
         environment.exercise("classify", **cold)
+        environment.launch()
         assert "needs the `cuda` extra" in environment.show("python", "-m", "retape", "info")
 
 
@@ -143,6 +149,10 @@ def parts(workshop: Workshop, *plugins: str) -> None:
     environment = Environment(workshop, *workshop.wheels("retape-core"))
     environment.exercise("differentiate")
     core = environment.installed()
+
+    environment.install(*workshop.wheels("retape-torch"))
+    environment.launch()
+    environment.keep_only(core)
 
     environment.install(*workshop.wheels("retape-matmul"))
     environment.exercise("regress")

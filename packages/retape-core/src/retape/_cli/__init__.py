@@ -54,4 +54,7 @@ def main() -> int:
         parser.error(f"there is no script {script!r}")
     if command in ("ops", "check") and importlib.util.find_spec("retape_testing") is None:
         parser.error(f"{command} needs the conformance kit; install retape-testing")
-    return int(importlib.import_module(f"{__name__}.{command}").run(**arguments))
+    if command == "run" and importlib.util.find_spec("retape_torch") is None:
+        parser.error("run needs the launcher; install retape-torch")
+    module = "retape_torch._launcher" if command == "run" else f"{__name__}.{command}"
+    return int(importlib.import_module(module).run(**arguments))

@@ -1,5 +1,5 @@
 """`import torch`, in a script that `python -m retape run` has started."""
 
-from retape._cli.aliases import replace
+from retape_torch._aliases import replace
 
 replace(__name__)

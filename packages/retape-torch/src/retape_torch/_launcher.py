@@ -10,15 +10,15 @@ from pathlib import Path
 from types import ModuleType
 
 from retape._api.absent import AbsentPluginError
-from retape._cli import aliases
+from retape_torch import _aliases
 
-_THEIRS = {ours: theirs for theirs, ours in aliases.OURS.items()}
+_THEIRS = {ours: theirs for theirs, ours in _aliases.OURS.items()}
 
 
 def _as_in_pytorch(path: str) -> str | None:
     package, dot, rest = path.partition(".")
     theirs = _THEIRS.get(package, package)
-    return theirs + dot + rest if theirs in aliases.OURS else None
+    return theirs + dot + rest if theirs in _aliases.OURS else None
 
 
 def _lacking(error: Exception) -> str | None:
@@ -42,8 +42,8 @@ def run(command_line: Sequence[str]) -> int:
     # The script's folder takes the place of the working directory, as in `python script.py`.
     if not sys.flags.safe_path:
         sys.path[0] = str(script.resolve().parent)
-    sys.path.insert(0, str(Path(aliases.__file__).parent))
-    for name in [name for name in sys.modules if name.partition(".")[0] in aliases.OURS]:
+    sys.path.insert(0, str(Path(_aliases.__file__).parent))
+    for name in [name for name in sys.modules if name.partition(".")[0] in _aliases.OURS]:
         del sys.modules[name]  # a plugin has imported the real one
     try:
         runpy.run_path(command_line[0], run_name="__main__")

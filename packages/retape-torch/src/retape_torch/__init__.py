@@ -1,0 +1,1 @@
+"""Lets retape stand in for `torch`: the launcher behind `python -m retape run`."""
