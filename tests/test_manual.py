@@ -30,8 +30,13 @@ def script_of(page):
 )
 def test_a_page_prints_what_it_says(page, tmp_path):
     (tmp_path / "page.py").write_text(script := script_of(page))
+    launcher = ["-m", "retape", "run"] if page.name == "README.md" else []
     finished = subprocess.run(
-        [sys.executable, "page.py"], cwd=tmp_path, capture_output=True, text=True, timeout=600
+        [sys.executable, *launcher, "page.py"],
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+        timeout=600,
     )
     assert finished.returncode == 0, finished.stderr
     lines = iter(finished.stdout.splitlines())

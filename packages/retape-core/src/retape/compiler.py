@@ -128,4 +128,4 @@ def graphs(compiled: Callable[..., Any]) -> list[CompiledGraph]:
     function = getattr(function, "_compiled_call_impl", None) or function
     if not isinstance(function, Compiled):
         raise TypeError(f"graphs: {type(compiled).__name__} is not compiled; use retape.compile")
-    return list(map(CompiledGraph, function._tree.programs))
+    return list(map(CompiledGraph, function._tree.executables))

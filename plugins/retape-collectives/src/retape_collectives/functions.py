@@ -145,5 +145,5 @@ def _average_all(parameters: Mapping[int, Tensor], label: str, bucket: int) -> N
 
 
 @export("distributed")
-def _agree(flags: tuple[bool, ...], number: int | None) -> tuple[bool, ...]:
-    return world.agree(flags, number)
+def _agree(flags: tuple[bool, ...]) -> tuple[bool, ...]:
+    return world.agree(flags)

@@ -34,7 +34,6 @@ class World:
         self.backend: str | None = None
         self.rank, self.size = 0, 1
         self._communicators: dict[object, nccl.Communicator] = {}
-        self._answers: dict[object, tuple[bool, ...]] = {}  # until the next collective
         self._warned = False
 
     def check_open(self, name: str) -> None:
@@ -44,25 +43,18 @@ class World:
                 "init_process_group first"
             )
 
-    def agree(self, flags: tuple[bool, ...], number: int | None) -> tuple[bool, ...]:
-        """Which flags any rank has set.
-
-        A compiled function asks its `number`ed questions ahead of its collectives, and may ask
-        again as it tries another graph. The other ranks are asked only once.
-        """
-        if number is None or (number, flags) not in self._answers:
-            assert self.job is not None
-            found = np.array(flags, np.uint8)
-            with self.job.together(f"finding which of {len(flags)} parameters are used"):
-                self.job.all_reduce(found, found, "max")
-            self._answers[number, flags] = tuple(map(bool, found))
-        return self._answers[number, flags]
+    def agree(self, flags: tuple[bool, ...]) -> tuple[bool, ...]:
+        """Which flags any rank has set."""
+        assert self.job is not None
+        found = np.array(flags, np.uint8)
+        with self.job.together(f"finding which of {len(flags)} parameters are used"):
+            self.job.all_reduce(found, found, "max")
+        return tuple(map(bool, found))
 
     def exchange(
         self, queue: Queue, kind: str, doing: str, messages: Sequence[Message], *options: Any
     ) -> None:
         """Carry out the collective `kind`, which names a method of each engine."""
-        self._answers.clear()
         self.check_open(kind)
         assert self.job is not None
         stream = queue.stream() if "nccl" in str(self.backend) else None

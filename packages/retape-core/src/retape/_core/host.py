@@ -35,27 +35,29 @@ class _Option(Borrowed):
     exposed = False
 
 
-class _Loan:
+class _Exposure:
     """Lives for as long as another library can see the memory of `storage`."""
 
     def __init__(self, storage: Storage) -> None:
         self.storage = storage
 
 
-_loans = dict[int, "weakref.ref[_Loan]"]()  # by the id of the memory's owner
+_exposures = dict[int, "weakref.ref[_Exposure]"]()  # by the id of the memory's owner
 
 
 def lend(storage: Storage) -> object:
     """An object that keeps the memory alive and exposed."""
     memory = id(storage.owner)
-    if (held := _loans.get(memory)) is None or (loan := held()) is None:
-        _loans[memory] = weakref.ref(loan := _Loan(storage), functools.partial(_loans.pop, memory))
-    return loan
+    if (held := _exposures.get(memory)) is None or (exposure := held()) is None:
+        _exposures[memory] = weakref.ref(
+            exposure := _Exposure(storage), functools.partial(_exposures.pop, memory)
+        )
+    return exposure
 
 
 def is_exposed(storage: Storage) -> bool:
     """Whether another library may read or write the memory at any time."""
-    return storage.exposed or id(storage.owner) in _loans
+    return storage.exposed or id(storage.owner) in _exposures
 
 
 class Exported:

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
 from retape._codegen.scalar import as_tuple
-from retape._core.rules import Declared, Recipe, Rule
+from retape._core.rules import BackwardSpec, Rule, VjpRules
 from retape._core.state import state
 from retape._core.tape import Node
-from retape._core.tensor import Edge, Path, Tensor, Viewing, not_a_tensor, wrap
+from retape._core.tensor import Edge, Tensor, ViewChain, ViewInfo, not_a_tensor, wrap
 from retape._runtime import debug
 from retape._runtime.backend import Backend
 from retape._runtime.buffer import Buffer
@@ -29,7 +29,7 @@ _CACHED_PLANS = 512  # per op
 _LONG_PATH = 16  # views of views. A path that cannot be shortened is tried again at twice that
 
 
-class _Step(NamedTuple):
+class _LinkedPlan(NamedTuple):
     """A linked plan, and for each output its spec and a function that allocates it."""
 
     run: Callable[..., None]
@@ -91,6 +91,8 @@ class Op:
     An op never changes its inputs.
     """
 
+    _updates_weights = False  # whether its targets are what every derivative so far has saved
+
     def __init__(
         self,
         shape_rule: Callable[..., Any],
@@ -110,7 +112,7 @@ class Op:
             if p.kind not in (p.KEYWORD_ONLY, p.VAR_KEYWORD)
         }
         self._defaults = {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
-        self._rules = Declared(self)
+        self._rules = VjpRules(self)
         self._definition: Callable[..., Any] | None = None
         self._rewrites: list[Callable[..., Any]] = []
         self._is_product: Callable[..., bool] | None = None
@@ -118,7 +120,7 @@ class Op:
         self._valid_indices: Callable[..., dict[int, Sequence[range]]] | None = None
         self._planners: dict[str | None, Callable[..., None]] = {}
         self._load_kernels: Callable[[str], object] = lambda device_type: None
-        self._recipes: dict[tuple[bool, ...], Recipe] = {}
+        self._backward_specs: dict[tuple[bool, ...], BackwardSpec] = {}
         self._steps: dict[tuple[Any, ...], Any] = {}
 
     def __repr__(self) -> str:
@@ -147,7 +149,7 @@ class Op:
 
         def declare(rule: _F) -> _F:
             self._rules.add(inputs, rule, zeros=zeros, depends_on=depends_on)
-            self._recipes.clear()
+            self._backward_specs.clear()
             return rule
 
         return declare
@@ -242,7 +244,7 @@ class Op:
         """Where each input's gradient goes, if any needs one."""
         try:
             for x in inputs:
-                if x is not None and (x._requires_grad or x._viewing is not None):
+                if x is not None and (x._requires_grad or x._view_info is not None):
                     edges = [None if x is None else x._gradient_edge() for x in inputs]
                     return edges if any(edges) else None
         except AttributeError:
@@ -282,7 +284,7 @@ class Op:
             signature += attributes
             signature += map(exact, attributes.values())
         key = tuple(signature)
-        step: _Step | None = self._steps.get(key)
+        step: _LinkedPlan | None = self._steps.get(key)
         if step is None:
             specs = key[: len(inputs)]
             made = tuple(t._spec for t in targets) or self._infer(specs, attributes)
@@ -344,23 +346,25 @@ class Op:
 
     def _link(
         self, inputs: Sequence[Spec | None], outputs: Sequence[Spec], attributes: Attributes
-    ) -> _Step:
+    ) -> _LinkedPlan:
         backend = backend_of(outputs[0].device)
         run = backend.link(self._planned(inputs, outputs, attributes))
         if debug.LEVEL >= debug.TIMINGS:
             run = timed(run, backend, f"{self.name} {[list(s.shape) for s in inputs if s]}")
-        return _Step(run, tuple((spec, backend.supplier(spec.nbytes)) for spec in outputs))
+        return _LinkedPlan(run, tuple((spec, backend.supplier(spec.nbytes)) for spec in outputs))
 
     # Differentiating
 
-    def _recipe(self, needed: tuple[bool, ...]) -> Recipe:
-        recipe = self._recipes.get(needed)
-        if recipe is None:
+    def _backward_spec(self, needed: tuple[bool, ...]) -> BackwardSpec:
+        backward_spec = self._backward_specs.get(needed)
+        if backward_spec is None:
             rules = self._rules.for_inputs(len(needed))
             if lacking := self._rules.lacking(needed):
                 rules.append(self._default_rule(lacking))
-            recipe = _remember(self._recipes, needed, Recipe.of(rules, needed, len(self._outputs)))
-        return recipe
+            backward_spec = _remember(
+                self._backward_specs, needed, BackwardSpec.of(rules, needed, len(self._outputs))
+            )
+        return backward_spec
 
     def _default_rule(self, positions: tuple[int, ...]) -> Rule:
         def refuse() -> None:
@@ -406,15 +410,15 @@ class View(Op):
         view: Tensor = super().__call__(parent, **attributes)
         if view._storage is parent._storage:
             recorded = state.grad_enabled
-            if (above := parent._viewing) is None:
-                base, path = parent, Path(None, self, attributes, parent._spec)
+            if (above := parent._view_info) is None:
+                base, path = parent, ViewChain(None, self, attributes, parent._spec)
             else:
                 base, path = above.base, self._after(above.path, attributes)
                 recorded = recorded and above.recorded
-            view._viewing = Viewing(base, path, base._edge, recorded)
+            view._view_info = ViewInfo(base, path, base._edge, recorded)
         return view
 
-    def _after(self, path: Path, attributes: Attributes) -> Path:
+    def _after(self, path: ViewChain, attributes: Attributes) -> ViewChain:
         if path.length >= _LONG_PATH and path.length.bit_count() == 1:
             from retape._core.shortcuts import shortened  # whose module is made of ops
 

@@ -66,7 +66,7 @@ def filled(spec: Spec, value: dtypes.Number) -> Tensor:
     return expand(single, shape=tuple(spec.shape))
 
 
-def fit(x: Tensor, shape: Shape) -> Tensor:
+def sum_to_shape(x: Tensor, shape: Shape) -> Tensor:
     """Sum or broadcast `x` to `shape`, as the gradient of a broadcast operand needs."""
     if x.shape == shape:
         return x
@@ -92,7 +92,7 @@ class _Reshape(View):
 def reshaped(result: Tensor, shape: Sequence[int]) -> Tensor:
     """A result that nothing else refers to, in another shape. It does not count as a view."""
     shaped = reshape(result, shape=tuple(shape))
-    shaped._viewing = None
+    shaped._view_info = None
     return shaped
 
 
@@ -124,13 +124,13 @@ def narrow(x: Spec, *, dim: int, start: int, length: int, step: int) -> _Geometr
 
 
 @op(updates=True)
-def paste(base: Spec, part: Spec, *, dim: int, start: int, length: int, step: int) -> Spec:
+def slice_scatter(base: Spec, part: Spec, *, dim: int, start: int, length: int, step: int) -> Spec:
     """A copy of `base` with `part` where `narrow` would look."""
     return base.like(order=(part if base.nbytes <= base.dtype.itemsize else base).order)
 
 
-@paste.planner()
-def _plan_paste(plan: Plan, base: Buffer, part: Buffer, out: Buffer, **window: int) -> None:
+@slice_scatter.planner()
+def _plan_slice_scatter(plan: Plan, base: Buffer, part: Buffer, out: Buffer, **window: int) -> None:
     plan.copy(base, out)
     plan.copy(part, out.narrow(**window))
 
@@ -165,8 +165,8 @@ narrow.gradients(
         grad, Window(dim, start, length, step), x_spec
     )
 )
-paste.gradients(
-    base=lambda grad, part_spec, dim, start, length, step: paste(
+slice_scatter.gradients(
+    base=lambda grad, part_spec, dim, start, length, step: slice_scatter(
         grad, filled(part_spec, 0), dim=dim, start=start, length=length, step=step
     ),
     part=lambda grad, dim, start, length, step: narrow(
@@ -191,7 +191,7 @@ def _unexpand(parent: Tensor, value: Tensor, *, shape: Shape) -> Tensor:
 reshape.inverse = lambda parent, value, shape: reshape(value, shape=tuple(parent.shape))
 permute.inverse = lambda parent, value, order: permute(value, order=inverted(order))
 expand.inverse = _unexpand
-narrow.inverse = paste
+narrow.inverse = slice_scatter
 
 
 # Fresh memory and other devices

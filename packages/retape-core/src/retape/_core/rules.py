@@ -44,7 +44,7 @@ class Rule(NamedTuple):
         return _positions([range(count)[at] for s, at in self.parameters if s is source])
 
 
-class Recipe(NamedTuple):
+class BackwardSpec(NamedTuple):
     """The rules for one choice of inputs that need gradients, and what those rules read."""
 
     rules: tuple[Rule, ...]
@@ -53,17 +53,19 @@ class Recipe(NamedTuple):
     tied: bool
 
     @staticmethod
-    def of(rules: Sequence[Rule], needed: Sequence[bool], outputs: int) -> Recipe:
+    def of(rules: Sequence[Rule], needed: Sequence[bool], outputs: int) -> BackwardSpec:
         chosen = tuple(rule for rule in rules if any(needed[p] for p in rule.positions))
 
         def read(source: Source, count: int) -> tuple[int, ...]:
             return tuple({at for rule in chosen for at in rule.reads(source, count)})
 
         tied = any(needed[at] for rule in chosen for at in rule.tied)
-        return Recipe(chosen, read(Source.INPUT, len(needed)), read(Source.OUTPUT, outputs), tied)
+        return BackwardSpec(
+            chosen, read(Source.INPUT, len(needed)), read(Source.OUTPUT, outputs), tied
+        )
 
 
-class Declared:
+class VjpRules:
     """The rules that an op has been given. They name its inputs, whose number may vary."""
 
     def __init__(self, op: Op) -> None:

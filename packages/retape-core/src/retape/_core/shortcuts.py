@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from retape._core import primitives
 from retape._core.op import Attributes, View, op
-from retape._core.tensor import Path
+from retape._core.tensor import ViewChain
 from retape._runtime import layout
 from retape._runtime.buffer import Buffer
 from retape._runtime.layout import Shape
@@ -26,37 +26,37 @@ def strided(x: Spec, *, geometry: _Geometry) -> _Geometry:
 
 
 @op()
-def paste_strided(base: Spec, part: Spec, *, geometry: _Geometry) -> Spec:
+def strided_scatter(base: Spec, part: Spec, *, geometry: _Geometry) -> Spec:
     """A copy of `base` with `part` where `strided` would look."""
     return base.like()
 
 
-@paste_strided.planner()
+@strided_scatter.planner()
 def _(plan: Plan, base: Buffer, part: Buffer, out: Buffer, *, geometry: _Geometry) -> None:
     plan.copy(base, out)
     plan.copy(part, out.strided(*geometry))
 
 
-strided.inverse = paste_strided
+strided.inverse = strided_scatter
 strided.gradients(
-    x=lambda grad, x_spec, geometry: paste_strided(
+    x=lambda grad, x_spec, geometry: strided_scatter(
         primitives.filled(x_spec, 0), grad, geometry=geometry
     )
 )
-paste_strided.gradients(
-    base=lambda grad, part_spec, geometry: paste_strided(
+strided_scatter.gradients(
+    base=lambda grad, part_spec, geometry: strided_scatter(
         grad, primitives.filled(part_spec, 0), geometry=geometry
     ),
     part=lambda grad, geometry: strided(grad, geometry=geometry),
 )
 
 
-def shortened(path: Path) -> Path:
+def shortened(path: ViewChain) -> ViewChain:
     """At most four steps to the same elements, if strides over the base's elements can say so."""
     base, order = path.source, path.source.order
     steps = path.steps()
     if all(step.op is primitives.permute for step in steps):  # then gradients stay views
-        return Path(None, primitives.permute, {"order": _composed(steps)}, base)
+        return ViewChain(None, primitives.permute, {"order": _composed(steps)}, base)
     view = Buffer._of(0, base.like(order=order))
     for step in steps:
         if step.op is primitives.reshape and not _has_view(view, step.attributes["shape"]):
@@ -68,13 +68,13 @@ def shortened(path: Path) -> Path:
         (strided, {"geometry": (distinct, view.strides, view._offset)}),
         (primitives.expand, {"shape": view.shape}),
     ]
-    path = Path(None, primitives.permute, {"order": order}, base)
+    path = ViewChain(None, primitives.permute, {"order": order}, base)
     for view_op, attributes in rest:
         path = path.then(view_op, attributes)
     return path
 
 
-def _composed(permutations: list[Path]) -> Shape:
+def _composed(permutations: list[ViewChain]) -> Shape:
     order = tuple(range(permutations[0].source.ndim))
     for step in permutations:
         order = tuple(order[dim] for dim in step.attributes["order"])

@@ -50,7 +50,7 @@ class Tracer:
         """An optimizer has stepped."""
 
     def watch(self, compute: Callable[[], _R]) -> _R:
-        """Python state that decides which calls are made, or a tensor that holds such state."""
+        """Python state that decides which calls are made, if hashable, or a tensor made of it."""
         return compute()
 
 
@@ -71,7 +71,14 @@ class _Anomaly:
     check_nan: bool = True
 
 
-state, anomaly = _ThreadState(), _Anomaly()
+@dataclasses.dataclass(slots=True)
+class _Rebinding:
+    """How often a tensor has been given other memory, which its earlier aliases cannot see."""
+
+    count: int = 0
+
+
+state, anomaly, rebinding = _ThreadState(), _Anomaly(), _Rebinding()
 EAGER = Tracer()
 
 
@@ -85,7 +92,7 @@ def is_grad_enabled() -> bool:
     return state.grad_enabled
 
 
-class _Exit:
+class _BuiltinExit:
     """A `_Scope.__exit__` made of built-ins: Ctrl-C can stop a Python one before its first line."""
 
     def __get__(self, scope: _Scope | None, owner: type) -> Callable[..., Any]:
@@ -113,7 +120,7 @@ class _Scope:
         def __exit__(self, *exception: object) -> None: ...
 
     else:
-        __exit__ = _Exit()
+        __exit__ = _BuiltinExit()
 
 
 def intercepted(tracer: Tracer) -> _Scope:

@@ -54,8 +54,20 @@ class Node:
     """One recorded call of an op."""
 
     __slots__ = (
-        "__weakref__", "_hooks", "attributes", "edges", "input_specs", "inputs", "op", "origin",
-        "output_count", "outputs", "recipe", "sequence", "signature", "tied",
+        "__weakref__",
+        "_hooks",
+        "attributes",
+        "backward_spec",
+        "edges",
+        "input_specs",
+        "inputs",
+        "op",
+        "origin",
+        "output_count",
+        "outputs",
+        "sequence",
+        "signature",
+        "tied",
     )  # fmt: skip
     custom = False  # whether `backward` is the user's code
 
@@ -64,12 +76,12 @@ class Node:
     ) -> None:
         self._begin(edges)
         self.op, self.attributes = op, attributes
-        self.recipe = op._recipe(tuple(map(bool, edges)))
-        self.tied = self.recipe.tied
+        self.backward_spec = op._backward_spec(tuple(map(bool, edges)))
+        self.tied = self.backward_spec.tied
         self.input_specs = [None if x is None else x._spec for x in inputs]
         self.inputs: dict[int, Saved | None] = {}
         self.outputs: dict[int, Saved] = {}
-        for position in self.recipe.inputs:
+        for position in self.backward_spec.inputs:
             self.save_input(position, inputs[position])
 
     def _begin(self, edges: Sequence[Edge | None]) -> None:
@@ -89,7 +101,7 @@ class Node:
         for index, output in enumerate(outputs):
             if output._spec.dtype.is_floating_point:
                 output._set_edge((self, index))
-        for index in self.recipe.outputs:
+        for index in self.backward_spec.outputs:
             self.outputs[index] = Saved.of(outputs[index], None)
 
     @property
@@ -115,7 +127,7 @@ class Node:
     def backward(self, grads: Sequence[Tensor | None], wanted: Sequence[bool]) -> list[Any]:
         """The gradient of each wanted input; None stands for zero, both ways."""
         results = [None] * len(wanted)
-        for function, positions, joint, parameters, _ in self.recipe.rules:
+        for function, positions, joint, parameters, _ in self.backward_spec.rules:
             mask = tuple(map(wanted.__getitem__, positions))
             if True in mask:
                 found = function(*[self._argument(s, at, grads, mask) for s, at in parameters])
@@ -130,7 +142,7 @@ class Node:
         what it would have read is among the edges.
         """
         found: dict[int, list[Edge]] = {}
-        for rule in self.recipe.rules:
+        for rule in self.backward_spec.rules:
             inputs, outputs = rule.tied, []
             if zeros:
                 inputs += rule.reads(Source.INPUT, len(self.edges))

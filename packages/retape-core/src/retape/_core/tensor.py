@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, overload
 
 from retape._core.hooks import Hooks, retain
-from retape._core.state import GradMode, state
+from retape._core.state import GradMode, rebinding, state
 from retape._runtime import device as _device
 from retape._runtime import dtypes
 from retape._runtime.layout import Shape, Size
@@ -28,19 +28,19 @@ Edge = tuple["Node | Tensor", int]
 """Where a gradient goes: to an output of a node, or to a leaf."""
 
 
-class Path(NamedTuple):
+class ViewChain(NamedTuple):
     """The view ops that lead from a base like `source` to a view of it, as a linked list."""
 
-    previous: Path | None
+    previous: ViewChain | None
     op: View
     attributes: Attributes
     source: Spec
     length: int = 1
 
-    def then(self, op: View, attributes: Attributes) -> Path:
-        return Path(self, op, attributes, self.source, self.length + 1)
+    def then(self, op: View, attributes: Attributes) -> ViewChain:
+        return ViewChain(self, op, attributes, self.source, self.length + 1)
 
-    def steps(self) -> list[Path]:
+    def steps(self) -> list[ViewChain]:
         steps = [self]
         while (previous := steps[-1].previous) is not None:
             steps.append(previous)
@@ -52,18 +52,18 @@ class Path(NamedTuple):
         return base
 
 
-class Viewing(NamedTuple):
+class ViewInfo(NamedTuple):
     """What a view knows of its base. `seen` is the base's edge when the view's own was made."""
 
     origin: Tensor
-    path: Path
+    path: ViewChain
     seen: Edge | None
     recorded: bool
 
     @property
     def base(self) -> Tensor:
         """The origin, or its former self if it has since changed its shape in place."""
-        return self.origin if self.origin._viewing is None else self.origin._viewing.base
+        return self.origin if self.origin._view_info is None else self.origin._view_info.base
 
 
 class Tensor(_Methods):
@@ -77,7 +77,7 @@ class Tensor(_Methods):
     _offset: int  # in bytes
     _requires_grad = False
     _edge: Edge | None = None
-    _viewing: Viewing | None = None
+    _view_info: ViewInfo | None = None
     _grad: Tensor | None = None
     _hooks: dict[int, Hooks] | None = None  # a leaf's; any other tensor's are on its node
     _retains_grad = False
@@ -207,7 +207,7 @@ class Tensor(_Methods):
         else:
             self._requires_grad = bool(requires_grad)
             if requires_grad:
-                self._viewing = None
+                self._view_info = None
         return self
 
     @property
@@ -255,11 +255,14 @@ class Tensor(_Methods):
             raise RuntimeError(
                 f"data: a tensor that requires grad must stay floating point, not {value.dtype}"
             )
-        self._spec, self._offset, self._viewing = value._spec, value._offset, None
+        if "_spec" in vars(self):
+            rebinding.count += self._spec is not value._spec or self._offset != value._offset
+        self._spec, self._offset, self._view_info = value._spec, value._offset, None
         if not hasattr(self, "_storage"):  # a constructor's call, which acts as `detach`
             self._storage = value._storage
         elif not self._storage.holds(value._storage):  # else `x.data -= y` would reset the version
             self._storage = Shared.of(value._storage)
+            rebinding.count += 1
 
     def detach(self) -> Tensor:
         """The same memory, with no history."""
@@ -267,23 +270,23 @@ class Tensor(_Methods):
 
     def detach_(self) -> Self:
         """Drop this tensor's history."""
-        if self._viewing is not None:
+        if self._view_info is not None:
             raise RuntimeError("detach_: can't detach a view in place; use detach() instead")
         self._set_edge(None)
         return self
 
     def _gradient_edge(self) -> Edge | None:
-        viewing = self._viewing
-        if viewing is not None and viewing.base._edge is not viewing.seen:
-            self._follow_base(viewing)
+        view_info = self._view_info
+        if view_info is not None and view_info.base._edge is not view_info.seen:
+            self._follow_base(view_info)
         return (self._edge or (self, 0)) if self._requires_grad else None
 
-    def _follow_base(self, viewing: Viewing) -> None:
+    def _follow_base(self, view_info: ViewInfo) -> None:
         """An in-place write gave the base a new history; this view's follows from it."""
-        if viewing.recorded:
+        if view_info.recorded:
             with GradMode(True):
-                self._replace_edge(viewing.path.follow(viewing.base)._edge)
-            self._viewing = viewing._replace(seen=viewing.base._edge)
+                self._replace_edge(view_info.path.follow(view_info.base)._edge)
+            self._view_info = view_info._replace(seen=view_info.base._edge)
         elif self._edge is not None:
             raise RuntimeError(
                 "a Function returned a view, and its base has been modified in place since; "

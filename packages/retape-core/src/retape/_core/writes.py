@@ -11,12 +11,12 @@ from retape._core.fusable import is_elementwise
 from retape._core.op import Attributes, Inputs, Op, exact, op
 from retape._core.state import GradMode, state
 from retape._core.tape import Node
-from retape._core.tensor import Edge, Path, Tensor
+from retape._core.tensor import Edge, Tensor, ViewChain
 from retape._runtime import layout
 from retape._runtime.spec import Spec
 
 
-def write_back(base: Tensor, path: Path, value: Tensor) -> Tensor:
+def write_back(base: Tensor, path: ViewChain, value: Tensor) -> Tensor:
     """A tensor like `base`, but with `value` at the end of `path`."""
     steps, parents = path.steps(), [base]
     for step in steps[:-1]:
@@ -27,13 +27,13 @@ def write_back(base: Tensor, path: Path, value: Tensor) -> Tensor:
 
 
 @op()
-def copy_slices(base: Spec, value: Spec, *, path: Path) -> Spec:
+def copy_slices(base: Spec, value: Spec, *, path: ViewChain) -> Spec:
     """`write_back`, as the tape records it after the memory has been written."""
     return base
 
 
 @copy_slices.gradient("base", "value")
-def _(grad: Tensor, path: Path, value_spec: Spec, wanted: Any) -> tuple[Tensor | None, ...]:
+def _(grad: Tensor, path: ViewChain, value_spec: Spec, wanted: Any) -> tuple[Tensor | None, ...]:
     return (
         write_back(grad, path, primitives.filled(value_spec, 0)) if wanted[0] else None,
         path.follow(grad) if wanted[1] else None,
@@ -87,15 +87,15 @@ def _snapshot(x: Tensor) -> Tensor:
 
 def set_history(target: Tensor, edge: Edge) -> None:
     """Record that `target`, and so its base, now holds what `edge` made."""
-    viewing = target._viewing
-    if viewing is None or viewing.base._storage is not target._storage:
-        target._viewing = None
+    view_info = target._view_info
+    if view_info is None or view_info.base._storage is not target._storage:
+        target._view_info = None
         target._replace_edge(edge)
     else:
-        operands, attributes = (viewing.base, target), {"path": viewing.path}
-        edges = [viewing.base._gradient_edge(), edge]
-        Node(copy_slices, operands, attributes, edges).attach([viewing.base])
-        viewing.base._replace_edge(viewing.base._edge)
+        operands, attributes = (view_info.base, target), {"path": view_info.path}
+        edges = [view_info.base._gradient_edge(), edge]
+        Node(copy_slices, operands, attributes, edges).attach([view_info.base])
+        view_info.base._replace_edge(view_info.base._edge)
 
 
 def become_view(name: str, target: Tensor, look: Callable[[Tensor], Tensor]) -> Tensor:
@@ -105,13 +105,13 @@ def become_view(name: str, target: Tensor, look: Callable[[Tensor], Tensor]) -> 
         check_writable(name, target, recorded=True)
     former = target.detach()
     former._set_edge(target._edge)
-    former._viewing = target._viewing
+    former._view_info = target._view_info
     with GradMode(True):
         view = look(former)
     target._spec = view._spec
     target._storage.version += 1
     if not is_variable:
-        target._viewing = view._viewing
+        target._view_info = view._view_info
         target._set_edge(view._edge)
     return target
 
@@ -157,17 +157,17 @@ def check_writable(name: str, target: Tensor, *, recorded: bool) -> None:
         raise RuntimeError(f"{name}: cannot write in place to read-only memory; clone() it first")
     if not state.grad_enabled:
         return
-    viewing = target._viewing
-    base = viewing.base if viewing else target
-    if viewing and not viewing.recorded and (recorded or base._requires_grad):
+    view_info = target._view_info
+    base = view_info.base if view_info else target
+    if view_info and not view_info.recorded and (recorded or base._requires_grad):
         raise RuntimeError(
             f"{name}: a view made in no_grad mode is being modified in-place with grad mode "
             "enabled; make the view and the write in the same mode"
         )
     if base._requires_grad and base._edge is None:
         raise RuntimeError(
-            f"{name}: {'a view of ' if viewing else ''}a leaf Variable that requires grad is being "
-            "used in an in-place operation; write under retape.no_grad(), or clone() it first"
+            f"{name}: {'a view of ' if view_info else ''}a leaf Variable that requires grad is "
+            "being used in an in-place operation; write under retape.no_grad(), or clone() it first"
         )
 
 

@@ -17,9 +17,9 @@ from retape._core.op import Attributes, exact
 from retape._core.state import intercepted, state
 from retape._core.tape import Node, Saved
 from retape._core.tensor import Edge, Tensor
-from retape._trace.deferred_pass import DeferredPass, Recipe, Seed, edge_of, expand
+from retape._trace.deferred_pass import DeferredPass, PassArguments, Seed, edge_of, expand
 from retape._trace.recorder import Recorder, UntraceableError
-from retape.autograd._engine import history, key, walk
+from retape.autograd._engine import key, toposort, walk
 from retape.autograd._zeros import ZERO, Zero
 
 _Link = tuple[int, int]  # an edge, with a position in `Tape.owners` in place of its node or leaf
@@ -65,9 +65,9 @@ class Tape:
 
     def _describe(self, node: Node) -> None:
         self._key.append(node.signature or _signature(node))
-        if type(node) is DeferredPass and node.plan is not None:
-            self._describe_seeds(node.plan.seeds)
-            self._describe_edges(node.plan.goals)
+        if type(node) is DeferredPass and node.arguments is not None:
+            self._describe_seeds(node.arguments.seeds)
+            self._describe_edges(node.arguments.goals)
             return
         self._describe_edges(node.edges)
         usable = 1  # and then a bit for each saved tensor
@@ -129,8 +129,10 @@ class Tape:
         for twin in twins[: len(self.nodes)]:
             twin.edges = list(map(moved, twin.edges))
             twin.inputs, twin.outputs = resaved(twin.inputs), resaved(twin.outputs)
-            if isinstance(twin, DeferredPass) and (plan := twin.plan) is not None:
-                twin.plan = Recipe(reseeded(plan.seeds), list(map(moved, plan.goals)), {})
+            if isinstance(twin, DeferredPass) and (arguments := twin.arguments) is not None:
+                twin.arguments = PassArguments(
+                    reseeded(arguments.seeds), list(map(moved, arguments.goals)), {}
+                )
         return twins, reseeded(self.seeds)
 
 
@@ -146,7 +148,7 @@ class BackwardPass:
         with intercepted(recorder):
             expand(owners, _sharing(), recorder.begin_backward_pass)
             recorder.begin_backward_pass()
-            nodes, _ = history([seed.edge for seed in seeds])
+            nodes, _ = toposort([seed.edge for seed in seeds])
             try:
                 starts = [(seed.edge, seed.tensor()) for seed in seeds]
                 found = walk(starts, nodes, goals, release=None if tape.retains else ran.add)
@@ -175,7 +177,11 @@ class BackwardPass:
         owners, tensors, node = tape.owners, iter(outputs), None
         goals = [(owners[at], index) for (at, index), _, _ in self._results]
         if any(has_history for _, _, has_history in self._results):
-            node = DeferredPass(Recipe(tape.seeds, goals, {x: x.saved for x in tape.nodes}))
+            saved, reads = (
+                {x: x.saved for x in tape.nodes},
+                [id(x._storage.owner) for x in tape.operands],
+            )
+            node = DeferredPass(PassArguments(tape.seeds, goals, saved, reads))
         found: dict[Any, Tensor | Zero] = {}
         for index, (goal, (_, is_tensor, has_history)) in enumerate(zip(goals, self._results)):
             edge = (node, index) if node and has_history else None
@@ -194,7 +200,7 @@ class BackwardPass:
 def _are_entangled(tensors: Sequence[Tensor], results: Any, owners: Sequence[Any]) -> bool:
     """Whether a gradient could reach a result's edge other than through that result."""
     edges = [edge for edge in map(edge_of, tensors) if edge]
-    nodes, _ = history([edge for edge in map(edge_of, results) if edge])
+    nodes, _ = toposort([edge for edge in map(edge_of, results) if edge])
     inner = {key(edge) for node in nodes for edge in node.edges if edge}
     inner.update(key(x.edge) for x in results if isinstance(x, Zero) and x.edge)
     given, own = set(map(id, owners)), set(map(key, edges))
@@ -231,18 +237,18 @@ def _spent_passes(owners: Sequence[Any], ran: set[Node], tape: Tape) -> dict[int
     passes = {
         at: list(filter(None, owners[at].edges))
         for at, node in enumerate(tape.nodes)
-        if isinstance(node, DeferredPass) and node.plan is not None and ran
+        if isinstance(node, DeferredPass) and node.arguments is not None and ran
     }
     spoilt = set[Any]()
-    for node in history([edge for edges in passes.values() for edge in edges])[0]:
+    for node in toposort([edge for edges in passes.values() for edge in edges])[0]:
         freed = node in ran and id(node) not in positions and any(node.saved)
         if freed or any(edge and edge[0] in spoilt for edge in node.edges):
             spoilt.add(node)
 
     def exits(edges: list[Edge]) -> list[_Link]:
-        ends = {key(edge) for node in history(edges)[0] for edge in node.edges if edge}
+        ends = {key(edge) for node in toposort(edges)[0] for edge in node.edges if edge}
         ends = {end for end in ends.union(map(key, edges)) if end[0] in positions}
-        inner, _ = history(edges, ends)
+        inner, _ = toposort(edges, ends)
         reached = [*edges, *(edge for node in inner for edge in node.edges if edge)]
         return sorted(
             {(positions[at], index) for at, index in ends.intersection(map(key, reached))}

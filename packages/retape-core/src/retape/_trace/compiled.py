@@ -31,10 +31,10 @@ def run_deferred(deferrer: Deferrer, function: Callable[[], Any]) -> Any:
     try:
         state.tracer = deferrer
         result = function()
-        deferrer.flush("the function ends")
+        deferrer.close()
     finally:
         state.tracer = outer
-        deferrer.flush("the function has failed", may_compile=False)
+        deferrer.abort()
     return result
 
 

@@ -18,12 +18,12 @@ from retape._runtime.locks import uninterrupted
 from retape._runtime.memory import Storage
 from retape._trace import steps
 from retape._trace.backward import BackwardPass, Tape, meets_user
-from retape._trace.deferred_pass import DeferredPass, Seed, expand
+from retape._trace.deferred_pass import DeferredPass, Seed, expand, expand_readers, unexpanded
 from retape._trace.flush import Flush
 from retape._trace.recorder import UntraceableError
 from retape._trace.trace import Trace
 from retape._trace.tree import Step, Tree
-from retape.autograd._engine import history, release_all, walk
+from retape.autograd._engine import release_all, toposort, walk
 
 _UNKNOWN: Any = object()
 _waiting: set[Deferrer] = set()  # those that have calls to run, on any thread
@@ -50,6 +50,8 @@ class Deferrer(Tracer):
     def call(
         self, op: Op, inputs: Inputs, attributes: Attributes, targets: tuple[Tensor, ...]
     ) -> Sequence[Tensor] | None:
+        if targets and unexpanded and not op._updates_weights:
+            expand_readers(targets)
         if _waiting and (len(_waiting) > 1 or self not in _waiting):
             make_way(inputs, targets, self)
         if self.cold:
@@ -60,7 +62,7 @@ class Deferrer(Tracer):
         elif op._definition and not op._planner_for(_device_type(inputs)):
             return None
         for target in targets:
-            if self._trace._is_exposed(target._storage):
+            if self._trace.is_exposed(target._storage):
                 self.flush("a write to memory that another library can see")
                 return None
         settings = (len(targets), *attributes, *map(exact, attributes.values()))
@@ -110,7 +112,7 @@ class Deferrer(Tracer):
             trace.retreat()
             raise
         if step.ends_trace:
-            self._end_long_trace(step)
+            self._end_trace(step)
         return step.op, outputs
 
     def _new_step(self, what: Any, *call: Any) -> Step | None:
@@ -126,7 +128,7 @@ class Deferrer(Tracer):
         sound = not step.reports_faults or steps.cannot_fail(step, inputs, self._trace)
         return sound and self._trace.copy_exposed(step)
 
-    def _end_long_trace(self, step: Step) -> None:
+    def _end_trace(self, step: Step) -> None:
         self.flush(f"a trace ends with {step.op.name}")
 
     # Backward passes
@@ -145,8 +147,8 @@ class Deferrer(Tracer):
                 return found
         if DeferredPass in map(type, nodes):
             roots = [edge for edge, _ in seeds]
-            expand(history(roots)[0])
-            nodes, _ = history(roots)
+            expand(toposort(roots)[0])
+            nodes, _ = toposort(roots)
         return walk(seeds, nodes, goals, release=None if retain_graph else release_all)
 
     def _defer_pass(
@@ -160,7 +162,7 @@ class Deferrer(Tracer):
                 return None
             if isinstance(owner, Node) and DeferredPass in map(type, nodes):
                 # The engine has left out what is older than every goal, but those passes need it.
-                whole, _ = history([edge for edge, _ in seeds])
+                whole, _ = toposort([edge for edge, _ in seeds])
                 if len(whole) > len(nodes):
                     return self._defer_pass(seeds, whole, goals, retain_graph)
         if _waiting and (len(_waiting) > 1 or self not in _waiting):
@@ -172,7 +174,8 @@ class Deferrer(Tracer):
         return None if outputs is None else op.finish(tape, outputs)
 
     def _seed(self, edge: Edge, gradient: Tensor) -> Seed:
-        storage, spec = gradient._storage, gradient._spec.like()
+        storage, spec = gradient._storage, gradient._spec
+        spec = spec.like(order=spec.order) if all(spec.strides) else spec.like()
         number = self._trace.changed.get(id(storage.owner))
         if isinstance(storage, host.Constant) and storage.name:
             number = storage.value
@@ -197,31 +200,39 @@ class Deferrer(Tracer):
         """A boundary: the next call may begin a trace."""
         self.cold = self._learning = False
 
-    def flush(self, reason: str = "a value is read", *, may_compile: bool = True) -> None:
-        """Run the calls that wait. Ctrl-C during a compile leaves them waiting."""
-        with self._lock:
+    def flush(self, reason: str = "a value is read") -> None:
+        self._flush(reason)
+
+    def close(self) -> None:
+        """Flush at the end of a compiled function."""
+        self._flush("the function ends")
+
+    def abort(self) -> None:
+        """Make the calls that came before an error, but compile nothing."""
+        self._flush("the function has failed", may_compile=False)
+
+    def _flush(self, reason: str, *, may_compile: bool = True) -> Flush | None:
+        """Run the calls that wait, if there are any. Ctrl-C in a compile leaves them waiting."""
+        with self._lock, intercepted(EAGER):
             (trace := self._trace).retreat()
             if len(trace.steps) == 1:
                 self._trace = self._new_trace()
                 _waiting.discard(self)
-                return
-            with intercepted(EAGER):
-                flush = Flush(trace)
-                run = flush.prepare(may_compile=may_compile and self._is_worth_compiling(trace))
-                with uninterrupted():
-                    try:
-                        run()
-                    finally:
-                        self._trace = self._new_trace()
-                        _waiting.discard(self)
-            self._after_flush(flush, reason)
+                return None
+            flush = Flush(trace)
+            run = flush.prepare(may_compile=may_compile and self._is_worth_compiling(trace))
+            with uninterrupted():
+                try:
+                    run()
+                finally:
+                    self._trace = self._new_trace()
+                    _waiting.discard(self)
+        if flush.ending.runs == 1 and not flush.ending.replays:
+            self._explain(f"a trace is cut, since {reason}")
+        return flush
 
     def _is_worth_compiling(self, trace: Trace) -> bool:
         return True
-
-    def _after_flush(self, flush: Flush, reason: str) -> None:
-        if debug.LEVEL and flush.ending.runs <= 1 and not flush.ending.replays:
-            self._explain(f"a trace is cut, since {reason}")
 
     def _explain(self, event: str) -> None:
         if debug.LEVEL >= debug.COMPILES:
@@ -236,7 +247,7 @@ def make_way(inputs: Inputs, targets: Sequence[Tensor], own: Deferrer | None = N
     """Flush the other traces that write what a call reads, or that use what it writes."""
     for other in _waiting - {own}:
         trace = other._trace
-        written = any(id(x._storage.owner) in trace.changed for x in inputs if x is not None)
+        written = any(trace.changes(x._storage) for x in inputs if x is not None)
         if written or any(trace.uses(x._storage) for x in targets):
             other.flush("another thread or function needs a tensor")
 

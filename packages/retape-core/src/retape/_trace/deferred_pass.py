@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import operator
+import weakref
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -13,7 +15,7 @@ from retape._core.tape import Node, already_freed, next_sequence
 from retape._core.tensor import Edge, Tensor
 from retape._runtime.dtypes import Number
 from retape._runtime.spec import Spec
-from retape.autograd._engine import history, key, walk
+from retape.autograd._engine import key, toposort, walk
 from retape.autograd._zeros import Zero
 
 
@@ -29,12 +31,16 @@ class Seed(NamedTuple):
         return self.gradient if known else call(primitives.filled, self.spec, self.gradient)
 
 
-class Recipe(NamedTuple):
+class PassArguments(NamedTuple):
     """How to make a pass again. `saved` has what its nodes held, as they may be released."""
 
     seeds: Sequence[Seed]
     goals: Sequence[Edge]
     saved: dict[Node, Any]
+    reads: Collection[int] = ()  # the memory of those tensors, by the ids of its owners
+
+
+unexpanded: dict[int, weakref.ref[DeferredPass]] = {}  # by id
 
 
 class DeferredPass(Node):
@@ -44,15 +50,16 @@ class DeferredPass(Node):
     output just hands its gradient on to them.
     """
 
-    __slots__ = ("expanded", "failure", "plan")
+    __slots__ = ("arguments", "expanded", "failure")
 
-    def __init__(self, plan: Recipe) -> None:
-        given = [x.gradient._edge for x in plan.seeds if isinstance(x.gradient, Tensor)]
-        self._begin([*(seed.edge for seed in plan.seeds), *given])
-        self.input_specs, self.output_count = [None] * len(self.edges), len(plan.goals)
+    def __init__(self, arguments: PassArguments) -> None:
+        given = [x.gradient._edge for x in arguments.seeds if isinstance(x.gradient, Tensor)]
+        self._begin([*(seed.edge for seed in arguments.seeds), *given])
+        self.input_specs, self.output_count = [None] * len(self.edges), len(arguments.goals)
         self.inputs, self.outputs = {}, {}
-        self.plan: Recipe | None = plan
+        self.arguments: PassArguments | None = arguments
         self.expanded, self.failure = False, ""
+        unexpanded[id(self)] = weakref.ref(self, functools.partial(unexpanded.pop, id(self)))
 
     @property
     def title(self) -> str:
@@ -60,15 +67,16 @@ class DeferredPass(Node):
 
     @property
     def saved(self) -> Any:
-        return self.plan
+        return self.arguments
 
     @saved.setter
-    def saved(self, plan: Recipe | None) -> None:
-        self.plan = plan
+    def saved(self, arguments: PassArguments | None) -> None:
+        self.arguments = arguments
 
     def lead_to(self, edges: Sequence[Edge | None]) -> None:
-        """Forget the recipe, and with it the nodes that only it kept alive."""
-        self.edges, self.input_specs, self.plan = edges, [None] * len(edges), None
+        """Forget the arguments, and with it the nodes that only it kept alive."""
+        self.edges, self.input_specs, self.arguments = edges, [None] * len(edges), None
+        unexpanded.pop(id(self), None)
 
     def reaching(self, arrived: Sequence[bool], wanted: list[bool]) -> list[bool]:
         return list(map(operator.and_, arrived, wanted)) if self.expanded else wanted
@@ -81,15 +89,15 @@ class DeferredPass(Node):
             raise RuntimeError(self.failure or already_freed(self.title))
         return list(grads)
 
-    def _expand(self, plan: Recipe, call: Callable[..., Any], newest: int) -> None:
+    def _expand(self, arguments: PassArguments, call: Callable[..., Any], newest: int) -> None:
         """`newest` is a sequence number from before any expansion that shares `call`."""
-        nodes, _ = history([seed.edge for seed in plan.seeds])
+        nodes, _ = toposort([seed.edge for seed in arguments.seeds])
         with GradMode(True):
-            seeds = [(seed.edge, seed.tensor(call)) for seed in plan.seeds]
-            goals = set(map(key, plan.goals))
+            seeds = [(seed.edge, seed.tensor(call)) for seed in arguments.seeds]
+            goals = set(map(key, arguments.goals))
             found = walk(seeds, nodes, goals, release=None, call=call, hooks=False)
-        edges = [edge_of(found[key(goal)]) for goal in plan.goals]
-        made, _ = history(list(filter(None, edges)), since=newest)
+        edges = [edge_of(found[key(goal)]) for goal in arguments.goals]
+        made, _ = toposort(list(filter(None, edges)), since=newest)
         for count, node in enumerate(made, 1):  # they belong just before this node
             node.sequence = self.sequence - 1 + count / (len(made) + 1)
         self.lead_to(edges)
@@ -112,21 +120,31 @@ def expand(
     newest = next_sequence()
 
     def expand_one(node: DeferredPass) -> None:
-        if (plan := node.plan) is None or node.expanded:
+        if (arguments := node.arguments) is None or node.expanded:
             return
-        with _restored(plan.saved):
-            for earlier in plan.saved:
+        with _restored(arguments.saved):
+            for earlier in arguments.saved:
                 if isinstance(earlier, DeferredPass):
                     expand_one(earlier)
             before_each()
             try:
-                node._expand(plan, call, newest)
+                node._expand(arguments, call, newest)
             except RuntimeError as error:
                 node.failure = str(error)
+                unexpanded.pop(id(node), None)
 
     for node in nodes:
         if isinstance(node, DeferredPass):
             expand_one(node)
+
+
+def expand_readers(targets: Sequence[Tensor]) -> None:
+    """Expand the passes that read this memory, while it still holds what they read."""
+    memory = {id(x._storage.owner) for x in targets}
+    nodes = [node for held in list(unexpanded.values()) if (node := held()) is not None]
+    readers = [x for x in nodes if x.arguments and not memory.isdisjoint(x.arguments.reads)]
+    if readers:
+        expand(sorted(readers, key=lambda node: node.sequence))
 
 
 @contextlib.contextmanager

@@ -34,11 +34,11 @@ class Flush:
         """A function that runs the trace. Until that is called, the trace is as it was."""
         trace, ending = self.trace, self.ending
         self._notice_changed_numbers(ending)
-        if (program := ending.program) is not None:
+        if (executable := ending.executable) is not None:
             trace.tree.note_replay(ending)
         elif may_compile and not ending.untraceable and trace.tree.is_hot(ending):
-            program = self._compile(ending)
-        return self._interpret if program is None else lambda: self._replay(program)
+            executable = self._compile(ending)
+        return self._interpret if executable is None else lambda: self._replay(executable)
 
     def _find_overlaps(self) -> _Overlaps:
         """Each input that shares memory which is written, the first such input, and their gap."""
@@ -63,7 +63,7 @@ class Flush:
             if (new := inputs[at]._storage.value) is value or new == value
         }
         if len(same) < len(ending.numbers):
-            ending.program, ending.numbers = None, same
+            ending.executable, ending.numbers = None, same
 
     def _compile(self, ending: Ending) -> Program | None:
         tree, steps = self.trace.tree, self.trace.steps
@@ -75,8 +75,8 @@ class Flush:
             ending.untraceable = True
             return None
         debug.log(debug.COMPILES, f"{tree.name}: compiling {span}")
-        tree.keep(ending, program := Program(tree.name, graph))
-        return program
+        tree.keep(ending, executable := Program(tree.name, graph))
+        return executable
 
     def _functionalize(self, ending: Ending) -> Graph:
         recorder, places = Recorder(), {at: (first, gap) for at, first, gap in self._overlaps}
@@ -93,9 +93,9 @@ class Flush:
                 values += _run(step, values)
         return recorder.graph([(values[number], values[number]._spec) for number in self.alive])
 
-    def _replay(self, program: Program) -> None:
+    def _replay(self, executable: Program) -> None:
         try:
-            outputs = program(self.trace.inputs)
+            outputs = executable(self.trace.inputs)
         except Exception as error:
             _abandon(list(self.alive.values()), error)
             raise

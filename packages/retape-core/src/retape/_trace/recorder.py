@@ -16,7 +16,7 @@ from retape._core.host import Constant
 from retape._core.op import Attributes, Inputs, Op, View, exact, op
 from retape._core.primitives import NoInverseError, expand, transfer
 from retape._core.state import GradMode, Tracer, intercepted
-from retape._core.tensor import Path, Tensor, wrap
+from retape._core.tensor import Tensor, ViewChain, wrap
 from retape._core.writes import write_back
 from retape._runtime.buffer import Buffer
 from retape._runtime.memory import Storage
@@ -55,7 +55,7 @@ class _Place:
     """`value` is right for as long as the cell holds `seen`."""
 
     cell: _Cell
-    path: Path | None
+    path: ViewChain | None
     seen: Value
     value: Value
 
@@ -187,7 +187,7 @@ class Recorder(Tracer):
         view, above = op._alias(parent, attributes), self._place(parent)
         if _key(view) not in self._places:
             value = self.builder.call(op, self._read(parent), **attributes)
-            first = Path(None, op, attributes, parent._spec)
+            first = ViewChain(None, op, attributes, parent._spec)
             path = op._after(above.path, attributes) if above.path else first
             self._places[_key(view)] = _Place(above.cell, path, above.cell.value, value)
         return view

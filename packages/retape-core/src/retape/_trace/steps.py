@@ -77,7 +77,7 @@ def cannot_fail(step: Step, inputs: Any, trace: Trace) -> bool:
         return False
     specs = [None if x is None else x._spec for x in inputs]
     for position, ranges in valid_indices(*specs, **step.attributes).items():
-        if id((index := inputs[position])._storage.owner) in trace.changed:
+        if trace.changes((index := inputs[position])._storage):
             return False
         values = host.peek(index)
         if values.size and not (values.min() in ranges[0] and values.max() in ranges[0]):

@@ -64,7 +64,10 @@ class Trace:
         return (id(x._storage.owner), x._offset, x._spec) in self.values
 
     def uses(self, storage: Storage) -> bool:
-        return id(storage.owner) in self.touched or id(storage.owner) in self.changed
+        return id(storage.owner) in self.touched or self.changes(storage)
+
+    def changes(self, storage: Storage) -> bool:
+        return id(storage.owner) in self.changed
 
     def describe(self, tensors: Sequence[Tensor | None]) -> list[Hashable]:
         """Each operand as a key names it: by its value's number, or by its spec if it is new.
@@ -88,14 +91,14 @@ class Trace:
         self._count += 1
         if type(storage) is host.Constant:
             return spec, storage.name
-        if self._is_exposed(storage):
+        if self.is_exposed(storage):
             self._exposed.append(len(self.inputs) - 1)
         else:
             self.values[place] = self._count - 1
             self.touched.add(place[0])
         return spec
 
-    def _is_exposed(self, storage: Storage) -> bool:
+    def is_exposed(self, storage: Storage) -> bool:
         return host.is_exposed(storage)
 
     def copy_exposed(self, step: Step) -> bool:

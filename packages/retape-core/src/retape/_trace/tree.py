@@ -9,6 +9,7 @@ from typing import Any
 
 from retape._compiler.executable import Program
 from retape._core.op import Attributes
+from retape._core.origins import user_line
 from retape._runtime import debug
 from retape._runtime.dtypes import Number
 from retape._runtime.spec import Spec
@@ -16,6 +17,7 @@ from retape._runtime.spec import Spec
 MISSES_TO_LEARN = 24  # how often a call must come at one point before it is deferred there
 RUNS_TO_COMPILE = 8  # how often a trace is then run call by call
 _MOST_GRAPHS, _MOST_STEPS, _MOST_MISSES = 64, 1 << 16, 256
+_NEVER_SETTLES = 32  # different calls at one point
 _MOST_UNUSED = 8  # graphs compiled at first sight and never run again
 
 _clock = itertools.count()
@@ -41,6 +43,7 @@ class Step:
     fill: Number | None = None  # the number that fills the result, if it is always the same
     reports_faults: bool = False
     ends_trace: bool = False
+    novelties: int = 0  # calls that came next, and had not come before
     children: dict[Hashable, Step | None] = dataclasses.field(default_factory=dict)
     endings: dict[Hashable, Ending] = dataclasses.field(default_factory=dict)
 
@@ -54,7 +57,7 @@ class Ending:
 
     numbers: dict[int, Number]
     runs: int = 0
-    program: Program | None = None
+    executable: Program | None = None
     untraceable: bool = False
     replays: int = 0
     last_used: int = 0
@@ -74,10 +77,10 @@ class Tree:
         self._step_count, self._patience = 0, 1
 
     @property
-    def programs(self) -> list[Program]:
+    def executables(self) -> list[Program]:
         """The last used comes first."""
         latest = sorted(self._compiled, key=lambda ending: -ending.last_used)
-        return [ending.program for ending in latest if ending.program]
+        return [ending.executable for ending in latest if ending.executable]
 
     @property
     def _hurries(self) -> bool:
@@ -88,6 +91,10 @@ class Tree:
     def learns(self, step: Step, call: Hashable) -> bool:
         """Count a call that has no edge after `step`, and tell whether it should get one."""
         misses = self._misses.pop((step, call), 0) + 1
+        step.novelties += misses == 1
+        if step.novelties == _NEVER_SETTLES and misses == 1:
+            problem = "shapes or arguments keep changing, so the calls from here on stay eager"
+            debug.log(debug.COMPILES, f"{self.name}: at {user_line()} {problem}")
         if misses > MISSES_TO_LEARN * self._patience or self._hurries:
             return True
         if len(self._misses) >= _MOST_MISSES:  # the one that came longest ago
@@ -118,13 +125,13 @@ class Tree:
         ending.runs += 1
         return ending.runs > RUNS_TO_COMPILE * self._patience or self._hurries
 
-    def keep(self, ending: Ending, program: Program) -> None:
+    def keep(self, ending: Ending, executable: Program) -> None:
         """Each graph that is dropped for lack of room makes the tree slower to compile another."""
-        self._compiled = [x for x in self._compiled if x.program and x is not ending]
+        self._compiled = [x for x in self._compiled if x.executable and x is not ending]
         if len(self._compiled) >= _MOST_GRAPHS:
             oldest = min(self._compiled, key=lambda x: x.last_used)
-            oldest.program, oldest.runs, self._patience = None, 0, 2 * self._patience
-        ending.program, ending.replays, ending.last_used = program, 0, next(_clock)
+            oldest.executable, oldest.runs, self._patience = None, 0, 2 * self._patience
+        ending.executable, ending.replays, ending.last_used = executable, 0, next(_clock)
         self._compiled.append(ending)
 
     @staticmethod

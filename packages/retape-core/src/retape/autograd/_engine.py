@@ -26,7 +26,7 @@ def key(edge: Edge) -> _Key:
     return id(edge[0]), edge[1]
 
 
-def history(
+def toposort(
     roots: Sequence[Edge], stops: Collection[_Key] = (), *, since: float = 0
 ) -> tuple[list[Node], list[Edge]]:
     """The nodes behind `roots` and before `stops`, oldest first, and the edges to leaves.
@@ -169,7 +169,7 @@ def _with_ties(
     ]
 
 
-def presentable(grad: Tensor | Zero, spec: Spec) -> Tensor:
+def materialize_grad(grad: Tensor | Zero, spec: Spec) -> Tensor:
     """A gradient as the user's code expects one: a tensor, in memory that can be written."""
     if isinstance(grad, Zero):
         grad = grad.like(spec)
@@ -185,10 +185,10 @@ def _hooked(edge: Edge, grad: Tensor | Zero) -> Tensor | Zero:
         return grad
     spec = owner._spec if isinstance(owner, Tensor) else hooks.spec
     if hooks.functions:
-        grad = hooks.run(presentable(grad, spec))
+        grad = hooks.run(materialize_grad(grad, spec))
     retainer = hooks.retainer()
     if retainer is not None and retainer._edge and key(retainer._edge) == key(edge):
-        new, total = presentable(grad, spec), retainer.grad
+        new, total = materialize_grad(grad, spec), retainer.grad
         if total is None:
             retainer.grad = primitives.copy(new, dtype=new.dtype, order=spec.order)
         else:
@@ -197,4 +197,4 @@ def _hooked(edge: Edge, grad: Tensor | Zero) -> Tensor | Zero:
 
 
 def _conform(grad: Tensor, spec: Spec) -> Tensor:
-    return primitives.cast(primitives.fit(grad, spec.shape), spec.dtype)
+    return primitives.cast(primitives.sum_to_shape(grad, spec.shape), spec.dtype)

@@ -12,7 +12,7 @@ from retape._core.state import GradMode
 from retape._core.tape import Node, Saved
 from retape._core.tensor import Edge, Tensor
 from retape._runtime.spec import Spec
-from retape.autograd._engine import presentable
+from retape.autograd._engine import materialize_grad
 from retape.autograd._zeros import ZERO, Zero
 
 if TYPE_CHECKING:
@@ -111,7 +111,7 @@ class FunctionNode(Node):
     def backward(self, grads: Sequence[Tensor | Zero | None], wanted: Sequence[bool]) -> list[Any]:
         materialize = self.ctx._materialize_grads
         given = [
-            presentable(ZERO if grad is None else grad, spec)
+            materialize_grad(ZERO if grad is None else grad, spec)
             if spec and (grad is not None or materialize)
             else None
             for grad, spec in zip(grads, self.output_specs)

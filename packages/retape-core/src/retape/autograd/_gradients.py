@@ -18,7 +18,7 @@ from retape._core.writes import in_place
 from retape._runtime.locks import process_lock
 from retape._runtime.memory import Shared
 from retape._runtime.spec import Spec
-from retape.autograd._engine import history, key, oldest, propagate
+from retape.autograd._engine import key, oldest, propagate, toposort
 from retape.autograd._zeros import ZERO, Zero
 
 _Tensors = Tensor | Iterable[Tensor]
@@ -58,7 +58,7 @@ def grad(
     goals = list(map(key, edges))
     with GradMode(create_graph):
         seeds = _seeds("grad", outputs, grad_outputs)
-        nodes, _ = history([edge for edge, _ in seeds], since=oldest(edges))
+        nodes, _ = toposort([edge for edge, _ in seeds], since=oldest(edges))
         keep = create_graph if retain_graph is None else retain_graph
         found = propagate(seeds, nodes, set(goals), retain_graph=keep)
 
@@ -90,7 +90,7 @@ def backward(
     """Add the gradients of `tensors` to the `.grad` of every leaf they reach, or of `inputs`."""
     with GradMode(create_graph):
         seeds = _seeds("backward", tensors, grad_tensors)
-        nodes, leaves = history([edge for edge, _ in seeds])
+        nodes, leaves = toposort([edge for edge, _ in seeds])
         targets: dict[Any, Any] = {key(edge): edge[0] for edge in leaves}
         if inputs is not None:
             chosen = _tensors("backward", "inputs", inputs)

@@ -69,7 +69,7 @@ def _plus_slices(total: Tensor | None, slices: Sequence[Slice]) -> Any:
         parts, windows, _ = zip(*slices)
         return add_slices(total, *parts, shape=tuple(spec.shape), windows=windows)
     for part, window, _ in slices:
-        pasted = primitives.paste(primitives.filled(spec, 0), part, **window._asdict())
+        pasted = primitives.slice_scatter(primitives.filled(spec, 0), part, **window._asdict())
         total = pasted if total is None else primitives.add(total, pasted)
     return total
 

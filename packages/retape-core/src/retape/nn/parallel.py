@@ -98,7 +98,7 @@ class DistributedDataParallel(Module):
         used = tuple(p.requires_grad and p.grad is not None for p in parameters)
         if self.find_unused_parameters:
             state.tracer.watch(object)  # other ranks' answers may differ on any call
-            used = distributed._agree(used, None)
+            used = distributed._agree(used)
         chosen = {at: p for at, p in enumerate(parameters) if used[at]}
         for parameter in chosen.values():
             if parameter.grad is None:

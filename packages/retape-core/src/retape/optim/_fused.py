@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -30,7 +31,8 @@ class Options:
     def number(self, key: str, derive: Callable[[Any], float] = float) -> Tensor:
         group, like = self._group, self._like
         if isinstance(group[key], Tensor) and derive is float:
-            rate: Tensor = state.tracer.watch(lambda: (group[key],))[0]
+            state.tracer.watch(lambda: id(group[key]))
+            rate: Tensor = group[key]
             return rate.to(like.device, like.dtype).reshape(())
         return state.tracer.watch(lambda: host.option(derive(group[key]), like.dtype, like.device))
 
@@ -121,8 +123,9 @@ class FusedOptimizer(Optimizer):
         return loss
 
     def _outline(self) -> tuple[object, ...]:
-        """What changes when state is loaded or cleared, or a group is added."""
-        return self.state, len(self.state), self.param_groups, len(self.param_groups)
+        """What changes when state is loaded or cleared, or a group or a parameter is added."""
+        state = itertools.chain.from_iterable(map(dict.values, self.state.values()))
+        return *map(id, state), *[(id(x), len(x["params"])) for x in self.param_groups]
 
     def _apply(self, update: Update, parameters: Sequence[Tensor]) -> None:
         names = (*update.state, "step") if update.counts_steps else update.state
@@ -171,6 +174,8 @@ def _update_each(inputs: Any, targets: Sequence[Tensor], *, update: Update, coun
 
 class _Updates(Op):
     """Many parameters' updates as one call, which is taken apart only when its trace is run."""
+
+    _updates_weights = True
 
     def _run(self, inputs: Any, attributes: Any, targets: tuple[Tensor, ...] = ()) -> Any:
         with GradMode(False):  # their versions moved at the call

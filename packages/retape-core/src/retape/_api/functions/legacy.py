@@ -59,7 +59,7 @@ def _initialise(self: Tensor, *args: Any, device: DeviceLike | None = None) -> N
         made = _construct("Tensor", args, dtypes.get_default_dtype(), CPU, device)
     self.data = made
     self._set_edge(made._edge)
-    self._viewing = made._viewing
+    self._view_info = made._view_info
 
 
 @export("Tensor")

@@ -231,7 +231,7 @@ def _is_product(op: Op, inputs: Sequence[Any], attributes: Attributes) -> bool:
 
 def _pads_rows(op: Op, inputs: Sequence[Any], attributes: Attributes) -> bool:
     """Whether it pastes columns onto zeros, as the gradient of a slice does."""
-    if op is not primitives.paste or attributes["dim"] != inputs[0].spec.ndim - 1:
+    if op is not primitives.slice_scatter or attributes["dim"] != inputs[0].spec.ndim - 1:
         return False
     base = inputs[0].made_by(primitives.expand)
     return bool(base and base.inputs[0].number == 0 and inputs[0].spec.dtype.is_floating_point)

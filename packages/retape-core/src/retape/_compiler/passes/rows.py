@@ -61,7 +61,7 @@ def _splits(call: Call, axes: Sequence[Axis], rows: int) -> Iterator[Split]:
             yield from (Split([None, 1], last), Split([last, 0], SUMMED))
     elif is_rowwise(call):
         yield Split([0, *others], 0)
-    elif call.op is primitives.paste:
+    elif call.op is primitives.slice_scatter:
         yield from _broadcasting(call, call.outputs[0].spec.shape, [call.attributes["dim"]], rows)
     elif call.op is add_slices:
         dims = [window.dim for window in call.attributes["windows"]]

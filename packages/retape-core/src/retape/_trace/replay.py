@@ -1,0 +1,236 @@
+"""One run of a pure function, noted so that its graph can be run again without its Python."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Collection, Hashable, Sequence
+from typing import Any, NamedTuple
+
+from retape._core import host
+from retape._core.op import exact
+from retape._core.origins import user_line
+from retape._core.state import EAGER, intercepted, rebinding
+from retape._core.tape import Node
+from retape._core.tensor import Edge, Tensor, wrap
+from retape._runtime import dtypes
+from retape._runtime.device import device
+from retape._runtime.locks import uninterrupted
+from retape._runtime.memory import Storage
+from retape._runtime.spec import Spec
+from retape._trace import pytree
+from retape._trace.deferral import Deferrer, make_way
+from retape._trace.deferred_pass import expand_readers
+from retape._trace.flush import Flush
+from retape._trace.trace import Trace
+from retape._trace.tree import Step, Tree
+from retape.autograd._engine import toposort
+
+PLAIN = type(None), bool, int, float, complex, str, bytes, dtypes.dtype, device
+_GIVEN, _KEPT, _OPTION = range(3)  # where an input comes from
+
+
+class UnrepeatableError(Exception):
+    """A call that did more than a replay would."""
+
+
+class _WholeTrace(Trace):
+    """Runs before the function returns, so it reads all memory in place."""
+
+    def __init__(self, tree: Tree) -> None:
+        super().__init__(tree)
+        self.originals = weakref.WeakValueDictionary[int, Tensor]()  # of the inputs
+
+    def _add_input(self, x: Tensor, place: tuple[int, int, Any]) -> Hashable:
+        self.originals[len(self.inputs)] = x
+        return super()._add_input(x, place)
+
+    def is_exposed(self, storage: Storage) -> bool:
+        return False
+
+
+class PureRun(Deferrer):
+    """Defers all of one call's work to its end, and notes what else that depends on."""
+
+    watches = True
+
+    def __init__(self, tree: Tree) -> None:
+        super().__init__(tree)
+        self.questions: list[Callable[[], Hashable]] = []
+        self.options: dict[Storage, Callable[[], Tensor]] = {}
+        self.leaves = weakref.WeakValueDictionary[int, Any]()  # that require grad, by id
+        self.originals: dict[int, Tensor] = {}
+        self.whole: Flush | None = None  # unless the call was cut
+        self._is_cut = False
+
+    def _new_trace(self) -> Trace:
+        return _WholeTrace(self.tree)
+
+    def watch(self, compute: Callable[[], Any]) -> Any:
+        """A replay computes a tensor again, and takes any other answer as a condition."""
+        if isinstance(answer := compute(), Tensor):
+            self.options[answer._storage] = compute
+        else:
+            self.questions.append(compute)
+        return answer
+
+    def differentiate(
+        self,
+        seeds: Sequence[tuple[Edge, Tensor]],
+        nodes: Sequence[Node],
+        goals: Collection[Any],
+        *,
+        retain_graph: bool,
+    ) -> dict[Any, Any]:
+        _, leaves = toposort([edge for edge, _ in seeds])
+        self.leaves.update((id(leaf), leaf) for leaf, _ in leaves)
+        return super().differentiate(seeds, nodes, goals, retain_graph=retain_graph)
+
+    def settle(self, storage: Storage | None) -> None:
+        raise RuntimeError(
+            f"compile: {user_line()} reads a tensor's value, which the replays of a pure function "
+            "would not do; return the tensor and read it outside, or leave out pure=True"
+        )
+
+    def flush(self, reason: str = "") -> None:
+        self._is_cut = True
+        super().flush(reason)
+
+    def close(self) -> None:
+        flush: Any = self._flush("the function ends")
+        if flush is not None:
+            self.whole, self.originals = None if self._is_cut else flush, {**flush.trace.originals}
+            leaves = (x for x in self.originals.values() if x._requires_grad and x._edge is None)
+            self.leaves.update((id(x), x) for x in leaves)
+
+    def _records_view(self, parent: Tensor) -> bool:
+        return not isinstance(parent._storage, host.Constant)
+
+    def _may_wait(self, step: Step, inputs: Any) -> bool:
+        return True
+
+    def _end_trace(self, step: Step) -> None:
+        pass
+
+
+class _Result(NamedTuple):
+    """A tensor that a call leaves: a view of a source, which is a given tensor or an output."""
+
+    source: int
+    offset: int = 0
+    spec: Spec | None = None  # None for the source itself
+
+    def tensor(self, sources: Sequence[Tensor]) -> Tensor:
+        x = sources[self.source]
+        return x if self.spec is None else wrap(self.spec, x._storage, x._offset + self.offset)
+
+
+class Replay:
+    """One run's graph, where its inputs come from, and what becomes of its outputs.
+
+    `given` has the call's tensors and then the gradients of `leaves`, as they were at its start.
+    Any other input is an optimizer's option, or a tensor that is kept.
+    """
+
+    def __init__(
+        self, run: PureRun, given: Sequence[Tensor], leaves: Sequence[Tensor], result: Any
+    ) -> None:
+        if (flush := run.whole) is None or (executable := flush.ending.executable) is None:
+            raise UnrepeatableError
+        self._ending, self._executable, inputs = flush.ending, executable, flush.trace.inputs
+        self._kept: list[Tensor] = []
+        self._options: list[Callable[[], Tensor]] = []
+        places = {_place(x): at for at, x in enumerate(given)}
+        self._inputs = [self._source(run, at, x, places) for at, x in enumerate(inputs)]
+        self._written = [at for at, x in enumerate(inputs) if flush.trace.changes(x._storage)]
+        self._kept_memory = {id(x._storage.owner) for x in self._kept}
+        self._kept_state = self._state_of_kept()
+        if not self.fits(given) or any(x._grad is not None and x._grad._edge for x in leaves):
+            raise UnrepeatableError
+
+        storages = [x._storage for x in given] + list(flush.alive.values())
+        sources = {id(storage.owner): at for at, storage in enumerate(storages)}
+        self._structure = pytree.flatten(result, items := list[Any]())
+        self._items = [_described(x, given, sources) for x in items]
+        self._grads = [_described(x._grad, given, sources) for x in leaves]
+        firsts = {id(x): at for at, x in reversed(list(enumerate(items)))}
+        self._firsts = [firsts[id(x)] for x in items]  # one tensor may be returned twice
+        self._edges = {
+            at: _spent_history(x)
+            for at, x in enumerate(items)
+            if isinstance(x, Tensor) and x.requires_grad and self._items[at].spec
+        }
+
+    def _source(self, run: PureRun, at: int, x: Tensor, given: dict[Any, int]) -> tuple[int, int]:
+        if _place(x) in given:
+            return _GIVEN, given[_place(x)]
+        if x._storage in run.options:
+            self._options.append(run.options[x._storage])
+            return _OPTION, len(self._options) - 1
+        original = run.originals.get(at, x)
+        self._kept.append(original if _place(original) == _place(x) else x)
+        return _KEPT, len(self._kept) - 1
+
+    def _state_of_kept(self) -> object:
+        hooks = [[*h.functions] for x in self._kept if x._hooks for h in x._hooks.values()]
+        return rebinding.count, [(x._spec, x.requires_grad) for x in self._kept], hooks
+
+    def fits(self, given: Sequence[Tensor]) -> bool:
+        """Whether the kept tensors are as they were, and the given ones share no memory."""
+        memory = {id(x._storage.owner) for x in given}
+        apart = len(memory) == len(given) and memory.isdisjoint(self._kept_memory)
+        return apart and self._state_of_kept() == self._kept_state
+
+    def agrees_with(self, other: Replay) -> bool:
+        """Kept tensors may differ in their memory if they are only read, as when made inside."""
+
+        def traits(x: Replay) -> object:
+            return x._ending, x._inputs, x._structure, [*map(exact, x._items)], x._grads
+
+        written = set(map(self._inputs.__getitem__, self._written))
+        return traits(self) == traits(other) and all(
+            _place(x) == _place(y) or ((_KEPT, at) not in written and _bits(x) == _bits(y))
+            for at, (x, y) in enumerate(zip(self._kept, other._kept))
+        )
+
+    def __call__(self, given: Sequence[Tensor], leaves: Sequence[Tensor]) -> Any:
+        groups = given, self._kept, [compute() for compute in self._options]
+        inputs = [groups[kind][index] for kind, index in self._inputs]
+        written = [inputs[at] for at in self._written]
+        expand_readers(written)
+        make_way(inputs, written)
+        with uninterrupted(), intercepted(EAGER):
+            for x in written:
+                x._storage.version += 1
+            sources = [*given, *self._executable(inputs)]
+            for leaf, grad in zip(leaves, self._grads):
+                leaf._grad = grad and grad.tensor(sources)
+        items: Any = [x.tensor(sources) if type(x) is _Result else x for x in self._items]
+        for at, edge in self._edges.items():
+            items[at]._set_edge(edge)
+        return pytree.unflatten(self._structure, map(items.__getitem__, self._firsts))
+
+
+def _place(x: Tensor) -> tuple[int, int, Spec]:
+    return id(x._storage.owner), x._offset, x._spec
+
+
+def _described(x: Any, given: Sequence[Tensor], sources: dict[int, int]) -> Any:
+    """A tensor as a `_Result`, and a plain value as it is. Any other object might hold tensors."""
+    if isinstance(x, PLAIN):
+        return x
+    if not isinstance(x, Tensor) or (at := sources.get(id(x._storage.owner))) is None:
+        raise UnrepeatableError
+    if at >= len(given):
+        return _Result(at, x._offset, x._spec)
+    return _Result(at) if x is given[at] else _Result(at, x._offset - given[at]._offset, x._spec)
+
+
+def _spent_history(x: Tensor) -> Edge:
+    """A history that a backward pass has released is as good for one call as for another."""
+    if x._edge is None or isinstance(x._edge[0], Tensor) or not x._edge[0].released:
+        raise UnrepeatableError
+    return x._edge
+
+
+def _bits(x: Tensor) -> bytes:
+    return host.as_array(x, briefly=True).tobytes()
