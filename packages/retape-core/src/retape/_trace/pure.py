@@ -83,7 +83,7 @@ class _CallKind:
         """Note what a run depended on, and tell whether that was known at its start."""
         for x in arguments:
             run.leaves.pop(id(x), None)
-        leaves = [x for at, x in run.leaves.items() if self.last_leaves.get(at) is x]
+        leaves: Any = [x for at, x in run.leaves.items() if self.last_leaves.get(at) is x]
         known = [*map(id, leaves)] == [*map(id, self.leaves)] and (self.calls > 1 or not run.leaves)
         known = known and len(run.questions) == len(self.questions)
         self.questions, self.last_leaves, self.leaves = run.questions, run.leaves, leaves
