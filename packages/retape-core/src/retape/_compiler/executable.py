@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from retape._compiler import passes, printing
+from retape._compiler import graph_cache, printing
 from retape._compiler.ir import Builder, Call, Graph, Value, ancestry
 from retape._compiler.lowering import Lowering
 from retape._core import primitives
@@ -25,7 +25,7 @@ class Segment:
     """A graph on one device. A call of it is one native call, or one launch of a CUDA graph."""
 
     def __init__(self, name: str, graph: Graph, place: device) -> None:
-        self.graph, backend = passes.optimize(graph), backend_of(place)
+        self.graph, backend = graph_cache.optimized(name, graph, place), backend_of(place)
         if debug.LEVEL >= debug.SOURCE:
             debug.log(debug.SOURCE, f"{name}, optimized:\n{printing.text(self.graph)}")
         lowering = Lowering(self.graph, backend)
