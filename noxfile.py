@@ -61,6 +61,13 @@ def tests(session: nox.Session) -> None:
 
 
 @nox.session
+def deferred(session: nox.Session) -> None:
+    """Run the default tier with all code deferred from its first call."""
+    install(session, "-e", ".[test]")
+    session.run("pytest", "--numprocesses=auto", "--deferred", *session.posargs)
+
+
+@nox.session
 def full(session: nox.Session) -> None:
     """Run both tiers: every dtype, sample and whole model."""
     install(session, "-e", ".[test]", "jax")

@@ -12,6 +12,7 @@ import pytest
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="also run the slow tier")
     parser.addoption("--gpu", action="store_true", help="run CUDA tests on a GPU, not the emulator")
+    parser.addoption("--deferred", action="store_true", help="defer all code from its first call")
 
 
 def pytest_configure(config):
@@ -27,6 +28,30 @@ def pytest_collection_modifyitems(config, items):
 
     config.hook.pytest_deselected(items=[item for item in items if not runs(item)])
     items[:] = filter(runs, items)
+
+
+@pytest.fixture
+def counts(monkeypatch):
+    """Forgets undecorated code's traces, and sets how soon new ones are deferred and compiled."""
+    from retape._core.state import state
+    from retape._trace import loops, tree
+
+    def start(**changes):
+        state.tracer.end_step()
+        loops.TREE.__init__(loops.TREE.name, eager_to_compile=False)
+        for name, value in changes.items():
+            monkeypatch.setattr(tree if hasattr(tree, name) else loops, name, value)
+
+    return start
+
+
+@pytest.fixture(autouse=True)
+def _deferral(request, counts):
+    """No test's bits depend on which tests ran before it."""
+    if request.config.getoption("--deferred") and not request.node.get_closest_marker("cold"):
+        counts(MISSES_TO_LEARN=0, RUNS_TO_COMPILE=2, FEWEST_CALLS=0)
+    else:
+        counts()
 
 
 @pytest.fixture(params=["cpu", "cuda"])
