@@ -71,22 +71,16 @@ def train(model: Solution, t: Tensor, x: Tensor, options: argparse.Namespace) ->
         model.parameters(), tolerance_change=0, line_search_fn="strong_wolfe"
     )
 
-    @retape.compile
     def closure() -> Tensor:
         model.zero_grad()
         loss = residual(model, t, x).square().mean()
         loss.backward()
         return loss.detach()
 
-    @retape.compile
-    def adam_step() -> Tensor:
-        loss: Tensor = adam.step(closure)
-        return loss
-
     with tqdm(total=options.adam_steps + options.lbfgs_steps, unit="step") as progress:
         progress.set_description("Adam")
         for _ in range(options.adam_steps):
-            progress.set_postfix(loss=adam_step().item(), refresh=False)
+            progress.set_postfix(loss=adam.step(closure).item(), refresh=False)
             progress.update()
         progress.set_description("L-BFGS")
         for done in range(0, options.lbfgs_steps, ROUND):

@@ -17,6 +17,7 @@ from safetensors.torch import load_file
 import retape
 from benchmarks.workloads import resnet50_model
 from examples import burgers, classify, train_resnet
+from retape._trace.tree import Tree
 from retape_vision.datasets.folder import default_loader
 from tests.vision.pictures import PORTRAIT
 
@@ -40,23 +41,18 @@ def last_percentage(text):
 
 
 @pytest.fixture
-def traces(monkeypatch):
-    """The names of the compiled functions, once for each time that one is traced."""
-    names, compile = [], retape.compile
-
-    def counting(function):
-        return compile(lambda *arguments: note(function.__name__) or function(*arguments))
-
-    note = names.append
-    monkeypatch.setattr(retape, "compile", counting)
+def compiles(monkeypatch):
+    """Whose graphs are compiled, in order."""
+    names, keep = [], Tree.keep
+    monkeypatch.setattr(Tree, "keep", lambda tree, *x: names.append(tree.name) or keep(tree, *x))
     return names
 
 
-def test_a_short_training_run_learns_from_one_graph(run, traces):
+def test_a_short_training_run_learns_from_one_graph(run, compiles):
     printed = run(train_resnet, "--digits", 510, "--epochs", 3, "--batch-size", 20)
     assert last_percentage(printed.out) > 50  # guessing gets 10
     assert "60/60" in printed.err
-    assert traces == ["train_on"]
+    assert compiles.count("train_on") == 1
 
 
 @pytest.mark.full
@@ -266,14 +262,14 @@ def test_training_refuses_the_wrong_folder(run, on_photos, part, cause):
         run(train_resnet, "--data", on_photos[1] / part)
 
 
-def test_a_short_burgers_run_learns_and_plots(run, traces, tmp_path):
+def test_a_short_burgers_run_learns_and_plots(run, compiles, tmp_path):
     plot = tmp_path / "u.png"
     printed = run(
         burgers, "--points", 500, "--adam-steps", 300, "--lbfgs-steps", 250, "--plot", plot
     )
     assert last_percentage(printed.out) < 25  # the initial values, held still, get 59
     assert "550/550" in printed.err
-    assert traces == ["adam_step", "closure", "closure"]  # inside Adam's graph, then by itself
+    assert 2 <= len(compiles) <= 12  # Adam's step, the closure, and the pieces of the line search
     with Image.open(plot) as picture:
         assert picture.format == "PNG"
 

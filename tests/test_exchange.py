@@ -187,12 +187,24 @@ def test_the_cuda_array_interface():
         cuda_array(x.requires_grad_())
 
 
-@pytest.mark.parametrize(
-    "share", [np.from_dlpack, to_dlpack, cuda_array, lambda x: from_dlpack(np.ones(2))]
-)
-def test_sharing_is_refused_while_tracing(share):
+@pytest.mark.parametrize("share", [np.from_dlpack, retape.Tensor.numpy])
+def test_memory_that_is_shared_inside_a_compiled_function_is_up_to_date_both_ways(share):
+    @retape.compile
+    def double_twice(x):
+        array = share(y := x * 2)
+        before = y + 0
+        array *= 2
+        return before, y.add_(1) + 0, array.tolist()
+
+    for value in (1.0, 2.0, 3.0):
+        before, after, seen = double_twice(retape.tensor([value]))
+        assert [before.item(), after.item(), *seen] == [2 * value, 4 * value + 1, 4 * value + 1]
+
+
+@pytest.mark.parametrize("share", [to_dlpack, cuda_array])
+def test_a_pure_function_refuses_to_share(share):
     with pytest.raises(RuntimeError, match=r"test_exchange\.py:\d+.* reads a tensor's value"):
-        retape.compile(lambda x: share(x))(retape.tensor([1.0], device="cuda"))
+        retape.compile(lambda x: share(x), pure=True)(retape.tensor([1.0], device="cuda"))
 
 
 @pytest.mark.parametrize(

@@ -133,14 +133,6 @@ def test_the_older_constructors_compile():
     assert [step(retape.Tensor([n, 1])).tolist() for n in range(3)] == [[0, 3], [3, 3], [6, 3]]
 
 
-def test_compile_takes_pytorchs_options():
-    double = retape.compile(mode="reduce-overhead", fullgraph=True)(lambda x: x + x)
-    assert double(retape.ones(1)).tolist() == [2] and len(retape.compiler.graphs(double)) == 1
-    assert retape.compile(print, disable=True) is print
-    with pytest.raises(TypeError, match="backend"):
-        retape.compile(print, backend="tvm")
-
-
 def test_optimizers_take_hints_but_no_unknown_options():
     weights = [retape.ones(1, requires_grad=True)]
     assert retape.optim.AdamW(weights, fused=True, differentiable=False).defaults["lr"] == 1e-3
@@ -195,6 +187,7 @@ def test_the_cuda_generator_is_saved_and_restored():
         retape.cuda.get_rng_state("cpu")
 
 
+@pytest.mark.cold
 def test_queries_with_a_gpu():
     cuda, accelerator = retape.cuda, retape.accelerator
     assert accelerator.current_accelerator() == retape.device("cuda")

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import retape
-from retape._core.state import state
+from retape._core.state import Tracer, intercepted
 from retape.nn import functional as F
 
 SHAPE = (3, 4, 2, 5)
@@ -168,19 +168,16 @@ def test_indexing_an_empty_dimension_raises(device):
         x[[0]] = 1
 
 
-def test_filling_through_a_mask_runs_no_op_whose_shape_depends_on_values(monkeypatch):
+@pytest.mark.cold
+def test_filling_through_a_mask_runs_no_op_whose_shape_depends_on_values():
     names = []
 
-    class Recorder:
+    class Listener(Tracer):
         def call(self, op, inputs, attributes, targets):
             names.append(op.name)
-            with monkeypatch.context() as patch:
-                patch.setattr(state, "tracer", None)
-                return op._run(inputs, attributes, targets)
 
     x, mask = retape.zeros(2, 3, 2), retape.tensor([True, False, True])
-    with monkeypatch.context() as patch:
-        patch.setattr(state, "tracer", Recorder())
+    with intercepted(Listener()):
         x[:, mask] = 4
     assert x[1, :, 1].tolist() == [4, 0, 4]
     assert names and "count_true" not in names

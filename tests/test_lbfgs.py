@@ -186,19 +186,20 @@ def test_torchs_state_can_be_loaded():
     np.testing.assert_allclose(resumed.run(1), problem.run(1), rtol=1e-7)
 
 
-def test_a_compiled_closure_is_traced_once():
-    traces = []
-    problem = Problem(retape, lambda x: traces.append(None) or valley(x), **WOLFE)
-    found = problem.run(2, retape.compile(problem.closure))
+@pytest.mark.parametrize("pure", [False, True])
+def test_a_compiled_closure_has_one_graph(pure):
+    problem = Problem(retape, **WOLFE)
+    found = problem.run(2, closure := retape.compile(problem.closure, pure=pure))
     np.testing.assert_allclose(found, Problem(torch, **WOLFE).run(2), rtol=1e-7, atol=1e-8)
-    assert len(traces) == 1
+    assert len(retape.compiler.graphs(closure)) == 1
 
 
-def test_compiling_the_step_is_refused():
-    problem = Problem(retape)
-    with pytest.raises(RuntimeError, match=r"(?s)test_lbfgs\.py.*compile only its closure"):
-        retape.compile(lambda: problem.optimizer.step(problem.closure))()
-    assert not problem.optimizer.state
+def test_the_whole_step_may_be_compiled_but_is_not_pure():
+    problem = Problem(retape, **WOLFE)
+    found = retape.compile(problem.run)(2)
+    np.testing.assert_allclose(found, Problem(torch, **WOLFE).run(2), rtol=1e-7, atol=1e-8)
+    with pytest.raises(RuntimeError, match=r"reads a tensor's value.*leave out pure=True"):
+        retape.compile(Problem(retape).run, pure=True)(1)
 
 
 def test_bad_arguments_are_refused():

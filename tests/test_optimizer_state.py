@@ -345,13 +345,13 @@ def test_a_compiled_function_reads_the_last_rate_afresh():
 
 
 @pytest.mark.parametrize("lr", [float, retape.tensor], ids=["float", "tensor"])
-def test_a_schedule_that_steps_inside_is_never_replayed(lr):
+def test_a_schedule_may_step_inside_a_compiled_function(lr):
     optimizer, schedule = scheduled(retape, "StepLR", lr(1.0))
     step = retape.compile(lambda: (optimizer.step(), schedule.step()))
     for _ in range(5):
         step()
     assert (schedule.last_epoch, float(optimizer.param_groups[0]["lr"])) == (5, 0.25)
     assert optimizer.param_groups[0]["params"][0].item() == -2.25
-    with pytest.raises(RuntimeError, match=r"changes StepLR.* on every call"):
-        for _ in range(20):
-            step()
+    for _ in range(20):
+        step()
+    assert (schedule.last_epoch, float(optimizer.param_groups[0]["lr"])) == (25, 0.5**12)

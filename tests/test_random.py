@@ -14,7 +14,6 @@ import pytest
 import torch
 
 import retape
-from retape._core.state import state
 from retape.nn import functional as F
 from retape.plugin import elementwise
 from retape_random.philox import philox
@@ -206,30 +205,12 @@ def test_a_generator_is_a_stream_of_its_own():
         retape.rand(4, generator=own, device="cuda")
 
 
-class Recorder:
-    """Runs ops and remembers them, as a graph does."""
-
-    def __init__(self):
-        self.calls = []
-
-    def call(self, op, inputs, attributes, targets):
-        state.tracer = None
-        outputs = op._run(inputs, attributes, targets)
-        self.calls.append((op, inputs, attributes, targets))
-        state.tracer = self
-        return outputs
-
-    def replay(self, name):
-        return {op.name: op._run(*call)[0] for op, *call in self.calls}[name].tolist()
-
-
-def test_recorded_ops_draw_afresh_and_follow_the_seed(monkeypatch):
-    eager = [retape.rand(4).tolist() for _ in range(3)]
-    with monkeypatch.context() as patch:
-        patch.setattr(state, "tracer", recorder := Recorder())
-        retape.rand(4)
-    retape.manual_seed(0)
-    assert [recorder.replay("draw") for _ in range(3)] == eager
+def test_replays_draw_afresh_and_follow_the_seed():
+    eager = [retape.rand(4).tolist() for _ in range(7)]
+    draw = retape.compile(lambda: retape.rand(4), pure=True)
+    for _ in range(2):
+        retape.manual_seed(0)
+        assert [draw().tolist() for _ in range(7)] == eager
 
 
 def test_threads_never_share_a_draw():

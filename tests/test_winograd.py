@@ -64,7 +64,7 @@ def test_all_three_passes_are_within_float32_tolerances(
 ):
     case, plainly = (shape, outputs, padding, orders), lambda function: function
     found = results(retape, retape.float32, retape.compile if compiled else plainly, *case)
-    assert len(passes) == 3
+    assert len(passes) >= 3 and len(set(passes)) == 2
     for ours, exact in zip(found, results(torch, torch.float64, plainly, *case), strict=True):
         tolerance = 50 * np.finfo(np.float32).eps * np.abs(exact).max()
         np.testing.assert_allclose(ours, exact, rtol=0, atol=tolerance)

@@ -80,9 +80,15 @@ def test_a_forward_pass_from_before_is_checked_too(jit):
             unsound.backward()
 
 
-def test_a_graph_refuses_to_turn_it_on():
-    with pytest.raises(RuntimeError, match=f"{here(1)} turns on anomaly detection"):
-        retape.compile(lambda: autograd.set_detect_anomaly(True))()
+def test_it_may_be_turned_on_inside_a_compiled_function():
+    @retape.compile
+    def step(x):
+        with autograd.set_detect_anomaly(True):
+            (x.sqrt() * 0).sum().backward()
+
+    step(retape.ones(1, requires_grad=True))
+    with pytest.raises(RuntimeError, match=r"(?i)nan"):
+        step(retape.zeros(1, requires_grad=True))
     assert not retape.is_anomaly_enabled()
 
 

@@ -352,13 +352,13 @@ def test_backward_outside_a_graph_may_read_values():
     assert len(retape.compiler.graphs(model)) == 1
 
 
-def test_a_context_that_no_replay_could_rebuild_is_refused_when_it_is_needed():
+def test_a_context_may_hold_a_closure_over_the_tensors_of_its_call():
     def forward(ctx, x):
         ctx.scaled = lambda grad: grad * x
         return x * 2
 
     model = retape.compile(function(retape, forward, lambda ctx, grad: ctx.scaled(grad)))
-    for _ in range(2):
-        y = model(data(retape)).sum()
-        with pytest.raises(RuntimeError, match=r"test_function\.py:\d+ applies a Function"):
-            y.backward()
+    for value in (2.0, 3.0, 4.0):
+        x = retape.tensor(value, requires_grad=True)
+        model(x).backward()
+        assert x.grad.item() == value

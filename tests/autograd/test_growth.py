@@ -109,6 +109,7 @@ def by_writes_at_indices(x):
 @pytest.mark.parametrize(
     "program", [by_unbind, by_columns, by_windows, twice_by_iteration, by_writes_at_indices]
 )
+@pytest.mark.cold
 def test_the_elements_written_grow_with_the_rows(program, jit, monkeypatch):
     written, loop = [], Plan.map
 

@@ -133,9 +133,8 @@ def test_a_hook_added_inside_uses_the_tensors_of_its_call(t, jit):
         x, mask = data(t), data(t, seed=seed, grad=False)
         inside(x, mask)
         yield x.grad
-        if t is retape and outside is not model:
-            with pytest.raises(RuntimeError, match=r"test_hooks\.py:\d+ adds a hook"):
-                outside(x, mask).sum().backward()
+        outside(x, mask).sum().backward()
+        yield x.grad
 
 
 @like_pytorch
@@ -270,10 +269,9 @@ def test_misuse_is_explained(misuse, message):
     fail_alike(misuse, message)
 
 
-def test_a_graph_refuses_to_change_the_hooks_of_a_tensor_from_outside():
+def test_a_compiled_function_changes_the_hooks_of_a_tensor_from_outside():
     x = data(retape)
-    handle = x.register_hook(double)
-    for change in (lambda: x.register_hook(double), handle.remove, (x * 2).retain_grad):
-        with pytest.raises(RuntimeError, match=r"test_hooks\.py:\d+ .* do that outside"):
-            retape.compile(change)()
+    handle = retape.compile(lambda: x.register_hook(double))()
     assert retape.autograd.grad(x.sum(), x)[0].tolist() == [2, 2, 2]
+    retape.compile(handle.remove)()
+    assert retape.autograd.grad(x.sum(), x)[0].tolist() == [1, 1, 1]

@@ -136,6 +136,7 @@ def penalty(x, w):
     (slope * slope).sum().backward(inputs=[w])
 
 
+@pytest.mark.cold
 def test_no_product_is_computed_with_a_zero(monkeypatch):
     """Forward, the slope, and that product's two gradients. Only zeros reach the forward one."""
     x, w, names = data(retape, 6, 4), data(retape, 4, 8), []

@@ -38,6 +38,7 @@ def test_values_are_never_held_twice(tmp_path, name):
     assert SIZE * 0.99 < peak_of(retape.load, path) < SIZE * 1.25
 
 
+@pytest.mark.cold
 def test_a_gpus_tensors_come_to_the_host_one_at_a_time(tmp_path):
     state = [x.cuda() for x in STATES["many tensors"]()]
     assert peak_of(retape.save, state, tmp_path / "a") < SIZE / 4

@@ -76,6 +76,7 @@ def test_a_view_keeps_its_memory(device):
     assert view.tolist() == [7, 7]
 
 
+@pytest.mark.cold
 def test_a_tensor_beyond_any_memory_raises(device):
     with pytest.raises(retape.OutOfMemoryError, match="smaller"):
         retape.empty(2**55, device=device)
@@ -126,6 +127,7 @@ def test_a_system_that_tells_nothing_sets_no_limit(tmp_path):
     assert Room(tmp_path).left(0) > 2**60
 
 
+@pytest.mark.cold
 def test_the_cpu_gives_back_its_cache_and_then_refuses_what_linux_would_grant(
     tmp_path, monkeypatch
 ):

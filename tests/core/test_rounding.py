@@ -70,6 +70,7 @@ def test_fma_rounds_once_and_has_derivatives(device):
 
 
 @pytest.mark.parametrize(("function", "fuses"), [(written_out, False), (fused, True)])
+@pytest.mark.cold
 def test_nvidias_compiler_fuses_only_fma(function, fuses, monkeypatch):
     operands, launched = cancelling("float32", "cuda"), []
     monkeypatch.setattr(linking, "observers", [launched.extend])

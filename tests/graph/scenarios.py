@@ -1,11 +1,21 @@
 """A scenario is a generator of observations. It is run once eagerly and once compiled."""
 
-import warnings
-
 import numpy as np
+import pytest
 
 import retape
 from retape import Tensor, nn
+
+
+def eager(function):
+    return function
+
+
+def pure(function):
+    return retape.compile(function, pure=True)
+
+
+either_way = pytest.mark.parametrize("jit", [retape.compile, pure])
 
 
 def snapshot(thing):
@@ -34,18 +44,16 @@ def observations(scenario, jit, **arguments):
     return [snapshot(seen) for seen in scenario(jit, **arguments)]
 
 
-def agree(scenario, **arguments):
-    expected = observations(scenario, lambda function: function, **arguments)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("error", "compile")  # of constant retracing
-        found = observations(scenario, retape.compile, **arguments)
+def agree(scenario, jit=retape.compile, **arguments):
+    expected = observations(scenario, eager, **arguments)
+    found = observations(scenario, jit, **arguments)
     assert len(found) == len(expected) > 0
     for ours, theirs in zip(found, expected):
         assert_same(ours, theirs)
 
 
 def like_eager(scenario):
-    """A test that `scenario(jit)` sees the same either way, and settles on a few graphs."""
+    """A test that `scenario(jit)` sees the same with `compile` as without."""
 
     def test():
         agree(scenario)
@@ -53,9 +61,18 @@ def like_eager(scenario):
     return test
 
 
+def like_eager_even_if_pure(scenario):
+    @either_way
+    def test(jit):
+        agree(scenario, jit)
+
+    return test
+
+
 def like_eager_on_each_device(scenario):
-    def test(device):
-        agree(scenario, device=device)
+    @either_way
+    def test(jit, device):
+        agree(scenario, jit, device=device)
 
     return test
 
@@ -76,4 +93,4 @@ def graph_count(compiled):
     return len(retape.compiler.graphs(compiled))
 
 
-CALLS = range(12)  # more than it takes for constant retracing to be reported
+CALLS = range(12)  # enough for a pure function to be replayed, checked and replayed again

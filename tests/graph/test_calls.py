@@ -9,7 +9,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from retape._compiler.compiled import MOST_GRAPHS
 
 import retape
 from graph.scenarios import (
@@ -18,15 +17,17 @@ from graph.scenarios import (
     data,
     graph_count,
     like_eager,
+    like_eager_even_if_pure,
     like_eager_on_each_device,
     network,
 )
 from retape import autograd, nn, optim
+from retape._trace import tree
 
 Pair = collections.namedtuple("Pair", "left right")
 
 
-@like_eager
+@like_eager_even_if_pure
 def test_arguments_and_results_nest(jit):
     @jit
     def swap(batch, *, by):
@@ -37,7 +38,7 @@ def test_arguments_and_results_nest(jit):
         yield swap({"pair": Pair(data(), [data()])}, by=2)
 
 
-@like_eager
+@like_eager_even_if_pure
 def test_each_kind_of_argument_gets_its_own_graph(jit):
     scale = jit(lambda x, by=1: (x.flatten() * by, x.requires_grad, retape.ones(1)))
     x, whole = data(), retape.arange(3)
@@ -50,7 +51,7 @@ def test_each_kind_of_argument_gets_its_own_graph(jit):
                 yield scale(*arguments)
 
 
-@like_eager
+@like_eager_even_if_pure
 def test_signed_zeros_and_arrays_are_told_apart(jit):
     inverse, shift = jit(lambda x, by: 1 / (x * by) > 0), jit(lambda x, by: x + retape.tensor(by))
     array = np.zeros(1, np.float32)
@@ -59,7 +60,7 @@ def test_signed_zeros_and_arrays_are_told_apart(jit):
         yield inverse(retape.ones(1), zero), shift(retape.ones(1), array)
 
 
-@like_eager
+@like_eager_even_if_pure
 def test_overlapping_arguments(jit):
     @jit
     def mix(a, b):
@@ -76,14 +77,14 @@ def test_overlapping_arguments(jit):
     yield mix(square[0], square[:, 1]), square
 
 
-@like_eager
+@like_eager_even_if_pure
 def test_returned_views_share_memory(jit):
     @jit
     def views(x):
         y = x * 2
         return x, x[1], x.t().detach(), y, y[:, 1], y, x * 2, x.clone()
 
-    for _ in range(3):
+    for _ in CALLS:
         results = views(x := data())
         yield results[0] is x, results[3] is results[5]
         for at, result in enumerate(results):
@@ -91,7 +92,7 @@ def test_returned_views_share_memory(jit):
             yield x, results
 
 
-@like_eager
+@like_eager_even_if_pure
 def test_writes_to_arguments_and_results_are_differentiated(jit):
     @jit
     def scale(x, by):
@@ -107,7 +108,7 @@ def test_writes_to_arguments_and_results_are_differentiated(jit):
         yield base, y, autograd.grad((base.square().sum() + y.square().sum()), [leaf, by])
 
 
-@like_eager
+@like_eager_even_if_pure
 def test_a_gradient_inside_is_taken_by_an_argument_with_a_history(jit):
     @jit
     def slope(x):
@@ -118,7 +119,7 @@ def test_a_gradient_inside_is_taken_by_an_argument_with_a_history(jit):
         yield autograd.grad(slope(leaf * 2).square().sum(), leaf)
 
 
-@like_eager
+@like_eager_even_if_pure
 def test_writes_are_noticed_by_the_tape_outside(jit):
     bump, square = jit(lambda x: x.add_(1)), jit(lambda x: x.square())
     for _ in range(3):
@@ -130,7 +131,7 @@ def test_writes_are_noticed_by_the_tape_outside(jit):
             y.sum().backward()
 
 
-@like_eager
+@like_eager_even_if_pure
 def test_a_view_of_a_leaf_is_never_written(jit):
     bump = jit(lambda x: x.add_(1))
     leaf = data(requires_grad=True)
@@ -139,7 +140,7 @@ def test_a_view_of_a_leaf_is_never_written(jit):
         bump(leaf[0])
 
 
-@like_eager
+@like_eager_even_if_pure
 def test_constants_and_new_leaves_are_fresh_each_call(jit):
     @jit
     def make():
@@ -152,7 +153,7 @@ def test_constants_and_new_leaves_are_fresh_each_call(jit):
             leaf,
         )
 
-    for _ in range(3):
+    for _ in CALLS:
         yield (made := make())
         made[0].zero_(), made[1].zero_(), made[3].sum().backward()
         yield made[4].grad
@@ -183,9 +184,9 @@ def test_seeding_inside(jit):
 def test_the_default_generator_is_first_needed_inside_a_trace(monkeypatch, fails):
     def scenario(jit):
         monkeypatch.setattr("retape_random.generators._defaults", {})
-        if fails and jit is retape.compile:
-            with pytest.raises(RuntimeError, match="reads a tensor's value"):
-                jit(lambda: retape.rand(1).item())()
+        if fails:
+            with pytest.raises(ZeroDivisionError):
+                jit(lambda: (retape.rand(1), 1 / 0))()
         draw = jit(lambda: retape.rand(3))
         for _ in CALLS:
             yield draw(), retape.rand(3)
@@ -264,11 +265,13 @@ def test_threads_share_a_compiled_module():
         np.testing.assert_allclose(ours, slopes(model, x), atol=1e-5)
 
 
-@pytest.mark.filterwarnings("ignore:compile")
-def test_the_cache_is_bounded():
-    scale = retape.compile(lambda x, by: by)
-    assert [scale(data(), by) for by in range(50)] == list(range(50))
-    assert graph_count(scale) == MOST_GRAPHS
+def test_the_cache_is_bounded(monkeypatch):
+    monkeypatch.setattr(tree, "_MOST_GRAPHS", 3)
+    double = retape.compile(lambda x: x * 2)
+    for size in range(2, 8):
+        for _ in range(60):
+            assert double(retape.ones(size)).tolist() == [2] * size
+    assert graph_count(double) == 3
 
 
 @pytest.mark.parametrize("history", [False, True])
@@ -320,7 +323,7 @@ def test_memory_stays_flat():
             update()
         return len(gc.get_objects())
 
-    objects_after(5)
+    objects_after(100)  # until the code between the compiled calls is hot too
     gc.collect()
     gc.disable()  # so that cycles show too
     try:
@@ -342,3 +345,48 @@ def test_deep_programs_need_no_recursion(jit):
 
     x = data(requires_grad=True)
     yield (y := deep(x)), autograd.grad(y.sum(), x)
+
+
+def test_pytorchs_arguments_are_taken():
+    options = {"mode": "reduce-overhead", "fullgraph": True, "dynamic": False, "backend": "eager"}
+    double = retape.compile(**options)(lambda x: x + x)
+    assert double(retape.ones(1)).tolist() == [2] and graph_count(double) == 1
+    assert retape.compile(print, disable=True) is print
+    with pytest.raises(TypeError, match="no mode 'fastest'"):
+        retape.compile(print, mode="fastest")
+
+
+def test_a_compiled_module_knows_its_original():
+    model = network()
+    compiled = retape.compile(model)
+    assert compiled._orig_mod is model and list(compiled.state_dict()) == list(model.state_dict())
+
+
+def test_a_module_is_compiled_in_place():
+    model, x = network(), data()
+    expected = model(x).detach().numpy()
+    assert model.compile(mode="default") is None
+    np.testing.assert_allclose(model(x).detach().numpy(), expected, atol=1e-6)
+    assert graph_count(model) == 1
+    twin = copy.deepcopy(model)
+    nn.init.zeros_(model[0].weight)
+    np.testing.assert_allclose(twin(x).detach().numpy(), expected, atol=1e-6)
+
+
+def test_a_disabled_function_is_in_no_graph():
+    compiling = []
+
+    @retape.compiler.disable
+    def middle(x):
+        compiling.append(retape.compiler.is_compiling())
+        return x.cos()
+
+    @retape.compile
+    def whole(x):
+        compiling.append(retape.compiler.is_compiling())
+        return middle(x.sin()).exp()
+
+    assert whole(retape.zeros(1)).item() == pytest.approx(np.e)
+    assert compiling == [True, False] and not retape.compiler.is_compiling()
+    texts = "".join(map(str, retape.compiler.graphs(whole)))
+    assert "sin" in texts and "exp" in texts and "cos" not in texts

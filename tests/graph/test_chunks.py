@@ -69,7 +69,7 @@ def test_results_and_gradients_are_eager_modes(case, rows):
 
 
 def test_a_bad_label_in_any_chunk_stops_the_step_before_the_weights():
-    @retape.compile
+    @retape.compile(pure=True)  # or the label is checked before any graph runs
     def step(labels):
         optimizer.zero_grad()
         F.cross_entropy(model(x), labels, reduction="sum").backward()

@@ -32,10 +32,10 @@ def graph_of(function, *arguments):
 def test_text_before_and_after_the_passes():
     graph = graph_of(wasteful, data())
     traced, optimized = graph.text(optimized=False), str(graph)
-    line = wasteful.__code__.co_firstlineno + 1
+    line = wasteful.__code__.co_firstlineno + 2
     assert traced.splitlines()[:2] == [
         "input x0: float32[4, 3]",
-        f"v1: float32[4, 3] = cos(x0)  # {__file__}:{line}",
+        f"v1: float32[4, 3] = sin(x0)  # {__file__}:{line}",
     ]
     assert (traced.count("sin("), optimized.count("sin("), optimized.count("cos(")) == (2, 1, 0)
     assert "fused" in optimized and repr(graph) == "<CompiledGraph of 1 launches and 0 bytes>"
@@ -114,9 +114,9 @@ SCRIPT = """
 def test_the_debug_dial(python, tmp_path, level):
     cache = {"RETAPE_CACHE_DIR": str(tmp_path)} if level == 3 else {}
     finished = python("-c", SCRIPT, RETAPE_DEBUG=str(level), **cache)
-    assert finished.stdout == "[2.0, 2.0, 3.0] 2\n"
+    assert finished.stdout == "[2.0, 2.0, 3.0] 3\n"
     shown = [
-        (1, r"tracing step, since argument 0 was .*\[2\].*, and is now .*\[3\]"),
+        (1, r"step: compiling \d+ calls from <string>:\d+ to <string>:\d+"),
         (2, r"\d us  step: \S*exp"),
         (3, r"step, as traced:\ninput"),
         (3, r"step, optimized:\ninput"),
@@ -126,9 +126,32 @@ def test_the_debug_dial(python, tmp_path, level):
         assert bool(re.search(pattern, finished.stderr)) == (level >= least), pattern
 
 
+LOOP = """
+    import retape
+    from retape._trace.loops import TREE
+
+    weight = retape.ones(3, requires_grad=True)
+    double = retape.compile(lambda x: x * 2)
+    for _ in range(100):
+        loss = weight.sin().sum()
+        assert loss.item() > 0
+        loss.backward()
+        total = weight.grad.sum().item()
+    print(round(total), double(weight).sum().item(), len(retape.compiler.graphs(double)))
+    print(bool(TREE.executables))
+"""
+
+
 def test_the_switch(python):
-    assert python("-c", SCRIPT, RETAPE_COMPILE="0").stdout == "[2.0, 2.0, 3.0] 3\n"
-    assert "use 0 or 1" in python("-c", SCRIPT, RETAPE_COMPILE="off", status=1).stderr
+    assert python("-c", LOOP).stdout == "162 6.0 1\nTrue\n"
+    assert python("-c", LOOP, RETAPE_COMPILE="0").stdout == "162 6.0 0\nFalse\n"
+    assert "use 0 or 1" in python("-c", LOOP, RETAPE_COMPILE="off", status=1).stderr
+
+
+def test_the_line_that_cuts_a_step_is_named(python):
+    said = python("-c", LOOP, RETAPE_DEBUG="1").stderr
+    assert "a loop: at <string>:9 a trace is cut, since a value is read" in said
+    assert "a loop: compiling" in said and said.count("\n") < 40
 
 
 def test_kernels_are_compiled_once_and_found_on_disk(python):

@@ -1,4 +1,4 @@
-"""Python state is watched, repeated or refused. A graph never goes stale on it."""
+"""A compiled function follows any Python state, and has the side effects of the original."""
 
 import collections
 import dataclasses
@@ -15,16 +15,15 @@ import retape
 from graph.scenarios import (
     CALLS,
     agree,
-    assert_same,
     data,
+    eager,
     graph_count,
     like_eager,
     network,
-    snapshot,
+    pure,
     weights_and_grads,
 )
 from retape import autograd, nn, optim
-from retape._core import origins
 
 SCALE = 1
 
@@ -94,15 +93,12 @@ def test_a_changed_number_is_noticed(holder):
         for i in CALLS:
             write(thing, 1000.0 + i // 4)
             yield captured(data()) - 1000, passed(data(), thing)
-        assert jit is not retape.compile or graph_count(captured) == graph_count(passed) == 3
+        assert jit is eager or graph_count(captured) == graph_count(passed) == 1
 
     agree(scenario)
 
 
-@pytest.mark.parametrize("installed", [False, True])
-def test_closures_and_globals(monkeypatch, installed):
-    if installed:
-        monkeypatch.setattr(origins, "_LIBRARY_FOLDERS", (__file__,))
+def test_closures_and_globals(monkeypatch):
     shift = 0
     compiled = retape.compile(lambda x: scaled_by_global(x) + shift)
     for scale, shift in [(1, 0), (2, 0), (2, 1), (1, 0)]:
@@ -123,7 +119,7 @@ def test_a_module_that_is_imported_inside(monkeypatch):
         assert scale(retape.ones(1)).item() == settings.factor
 
 
-def test_nn_graph_watches_the_globals_of_an_optimizer(monkeypatch):
+def test_nn_graph_follows_the_globals_of_an_optimizer(monkeypatch):
     class Counting(optim.Optimizer):
         def step(self):
             self.param_groups[0]["params"][0].add_(SCALE)
@@ -140,10 +136,13 @@ def test_nn_graph_watches_the_globals_of_an_optimizer(monkeypatch):
     assert total.item() == 11
 
 
-def test_a_recorded_write_to_overlapping_arguments_is_refused():
-    x = data()
-    with pytest.raises(RuntimeError, match=r"py:\d+ calls .* argument 0 or argument 1.*clone"):
-        retape.compile(lambda a, b: a.add_(outside) + b)(x, x[1])
+@like_eager
+def test_a_recorded_write_to_overlapping_arguments(jit):
+    shift = data(3, requires_grad=True)
+    add = jit(lambda a, b: a.add_(shift) + b)
+    for _ in range(3):
+        x = data()
+        yield (y := add(x, x[1])), x, autograd.grad(y.square().sum(), shift)
 
 
 @like_eager
@@ -263,116 +262,140 @@ def changing_state():
 
 
 @pytest.mark.parametrize("case", changing_state())
-def test_state_that_never_settles_is_right_until_it_is_refused(case):
-    def results(jit):
-        retape.manual_seed(0)
+def test_state_that_changes_on_every_call(case):
+    def scenario(jit):
         function = jit(changing_state()[case])
         for _ in CALLS:
             result = function(data())
-            yield snapshot(getattr(result, "value", result))
+            yield getattr(result, "value", result)
 
-    complaint = rf"test_python_state.py:\d+ calls .* changes .*{case.split()[0]}.*; keep that state"
-    with pytest.raises(RuntimeError, match=complaint):
-        for found, expected in zip(results(retape.compile), list(results(lambda f: f))):
-            assert_same(found, expected)
+    agree(scenario)
 
 
-def test_a_function_works_again_once_its_state_is_left_alone():
-    log, logging = [], True
-    double = retape.compile(lambda x: (log.append(x * 2) if logging else None) or x * 2)
-    with pytest.raises(RuntimeError, match="on every call"):
+@pytest.mark.parametrize("case", ["log that is read", "counts", "batches", "generator"])
+def test_changing_state_is_found_out_in_a_pure_function(case):
+    function = pure(changing_state()[case])
+    with pytest.raises(RuntimeError, match=r"called pure, but .*; pass what changes as a tensor"):
         for _ in CALLS:
-            double(data())
-    logging = False
-    assert [double(retape.ones(1)).item() for _ in CALLS] == [2] * len(CALLS)
+            function(data())
 
 
-def test_constant_retracing_warns_with_its_cause():
+def test_a_changing_argument_becomes_an_input_of_the_graph():
     scale = retape.compile(lambda x, by: x * by)
-    with pytest.warns(RuntimeWarning, match="argument 1 was 6, and is now 7") as caught:
-        for by in CALLS:
-            scale(data(), by)
-    assert [warning.filename for warning in caught] == [__file__]
+    assert [scale(retape.ones(1), by).item() for by in range(2, 50)] == list(range(2, 50))
+    assert graph_count(scale) == 1
 
 
-outside = retape.ones(3, requires_grad=True)
-computed_outside = outside * 2
+@like_eager
+def test_numbers_that_are_special(jit):
+    @jit
+    def use(x, n):
+        return x * n, x + n, x**n, (x / n).tanh(), x.clamp(min=n), retape.full((2,), n)
 
-REFUSED = [
-    lambda x: x.sum().item(),
+    for n in (2.0, 2.0, 0.5, -1.0, np.nan, np.inf, 0.0, -0.0, 1.0, 3.0, 2):
+        yield use(retape.tensor([-1.5, 0.0, 2.0]), n)
+
+
+READS = [
+    lambda x: x.sum().item() > 0,
     lambda x: x if x.sum() > 0 else -x,
     lambda x: x.tolist(),
-    lambda x: print(x),
-    lambda x: x.numpy(),
+    lambda x: str(x),
+    lambda x: retape.tensor(x.numpy()),
     lambda x: x[x > 0],
     lambda x: x.nonzero(),
     lambda x: x[x[0].argmax()],
-    lambda x: x * np.random.rand(),
-    lambda x: x * random.random(),
-    lambda x: (x * computed_outside).sum().backward(),
 ]
+each_read = pytest.mark.parametrize("read", READS, ids=lambda f: inspect.getsource(f)[14:-2])
 
 
-@pytest.mark.parametrize("function", REFUSED, ids=lambda f: inspect.getsource(f)[14:-2])
-def test_refusals_name_the_line_and_a_remedy(function):
-    line = f"{__file__}:{function.__code__.co_firstlineno} "
+@each_read
+def test_a_value_is_read_inside(read):
+    def scenario(jit):
+        function = jit(lambda x: read(x * 2))
+        for _ in range(4):
+            yield function(data())
+
+    agree(scenario)
+
+
+@each_read
+def test_a_pure_function_refuses_a_read_and_names_its_line(read):
     with pytest.raises(RuntimeError, match=r"^compile: .+; .+") as refusal:
-        retape.compile(function)(data())
-    assert line in str(refusal.value)
+        pure(read)(data())
+    assert f"{__file__}:{read.__code__.co_firstlineno} " in str(refusal.value)
 
 
-def test_an_argument_that_comes_to_depend_on_another_is_refused():
-    slope = retape.compile(lambda x, y: autograd.grad((x * y).sum(), x)[0])
+@like_eager
+def test_the_generators_of_python_and_numpy(jit):
+    random.seed(0), np.random.seed(0)
+    scale = jit(lambda x: x * np.random.rand() + random.random())
+    for _ in CALLS:
+        yield scale(data())
+
+
+@like_eager
+def test_a_history_from_outside_is_differentiated_inside(jit):
+    leaf = data(3, requires_grad=True)
+    computed = leaf.sin()
+    accumulate = jit(lambda x: (x * computed).sum().backward(retain_graph=True))
+    for _ in range(3):
+        yield accumulate(data()), leaf.grad
+
+
+@like_eager
+def test_an_argument_comes_to_depend_on_another(jit):
+    slope = jit(lambda x, y: autograd.grad((x * y).sum(), x)[0])
     x, other = data(requires_grad=True), data(requires_grad=True)
-    slope(x, other * 2)
-    with pytest.raises(RuntimeError, match="computed outside"):
-        slope(x, x * 2)
+    yield slope(x, other * 2), slope(x, x * 2)
 
 
-@pytest.mark.parametrize("steps_before", [0, 1])
+@pytest.mark.parametrize("steps_before", [0, 3])
 @pytest.mark.parametrize("error", [RuntimeError, KeyboardInterrupt])
-def test_a_failed_trace_changes_nothing(steps_before, error):
-    model, own = network(nn.BatchNorm1d(3), nn.Dropout()), {}
-    optimizer = optim.Adam(model.parameters())
+def test_a_failed_call_has_done_all_that_came_before_the_error(steps_before, error):
+    def scenario(jit):
+        model, x = network(nn.BatchNorm1d(3), nn.Dropout()), data()
+        optimizer = optim.SGD(model.parameters(), 0.1, 0.9)
 
-    def step(x, fails):
-        model(x).sum().backward()
-        optimizer.step()
-        own[len(own)] = model[0].weight.data = model[0].weight * 2
-        if fails:
-            model.eval().requires_grad_(False)
-            model.extra = x.add_(1) * 2
-            optimizer.param_groups[0]["lr"] = 1
-            raise error
+        @jit
+        def step(fails):
+            model(x).square().sum().backward()
+            optimizer.step()
+            model[0].weight.data = model[0].weight / 2
+            if fails:
+                model.extra = x.add_(1) * 2
+                raise error
+            optimizer.zero_grad()
 
-    def everything():
-        flags = [m.training for m in model.modules()], [p.requires_grad for p in model.parameters()]
-        state = weights_and_grads(model), optimizer.state_dict(), retape.get_rng_state()
-        return snapshot((x, state, flags, own, hasattr(model, "extra")))
+        for _ in range(steps_before):
+            step(False)
+        with pytest.raises(error):
+            step(True)
+        yield x, model.extra, weights_and_grads(model), optimizer.state_dict(), retape.rand(3)
+        yield step(False), weights_and_grads(model)
 
-    x = data()
-    for _ in range(steps_before):
-        step(x, False)
-    before = everything()
-    with pytest.raises(error):
-        retape.compile(step)(x, True)
-    assert_same(everything(), before, tolerance=0)
-    step(x, False)
+    agree(scenario)
 
 
-def test_a_tensor_from_a_failed_trace_says_where_it_is_from():
+def test_a_tensor_leaves_a_failed_call_in_the_exception():
     def fail(x):
         raise ValueError(x * 2)
 
     with pytest.raises(ValueError) as caught:
-        retape.compile(fail)(data())
-    (lost,) = caught.value.args
-    uses = (lambda: lost + 1), lost.tolist, (lambda: lost[0])
-    for use in (*uses, retape.compile(uses[0]), lambda: retape.compile(abs)(lost)):
-        with pytest.raises(RuntimeError, match=r"traced at .*test_python_state.py"):
-            use()
+        retape.compile(fail)(retape.ones(2))
+    assert caught.value.args[0].tolist() == [2, 2]
 
 
-def test_a_traced_tensor_is_refused_on_another_thread():
-    with ThreadPoolExecutor(1) as pool, pytest.raises(RuntimeError, match="or its thread"):
-        retape.compile(lambda x: pool.submit(abs, x * 2).result())(data())
+@like_eager
+def test_another_thread_reads_and_writes_the_tensors_of_a_call(jit):
+    @jit
+    def share(x):
+        y = x * 2
+        read = pool.submit(abs, y).result()
+        z = x + y
+        pool.submit(x[1:].zero_).result()
+        return read, z, x + y
+
+    with ThreadPoolExecutor(1) as pool:
+        for _ in range(3):
+            yield share(data())

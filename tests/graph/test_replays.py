@@ -1,30 +1,34 @@
-"""The shortcuts of a repeated call miss no change, and reuse memory."""
-
-import types
+"""A pure function is replayed without its Python, yet misses no change to a tensor."""
 
 import pytest
 
 import retape
-from graph.scenarios import data, graph_count, like_eager, like_eager_on_each_device
+from graph.scenarios import (
+    CALLS,
+    data,
+    either_way,
+    like_eager_even_if_pure,
+    like_eager_on_each_device,
+    network,
+    pure,
+)
 from retape import nn, optim
 
 
-@like_eager
+def test_the_python_runs_at_first_and_then_ever_more_seldom():
+    runs = []
+    double = pure(lambda x: runs.append(call) or x * 2)
+    for call in range(1, 40):
+        assert double(retape.tensor(call)).item() == 2 * call
+    assert runs == [1, 2, 4, 8, 16, 32]
+
+
+@like_eager_even_if_pure
 def test_tuples_are_compared_by_their_items(jit):
-    held, inner = types.SimpleNamespace(), [5]
-    scale = jit(lambda x: (x * held.sizes[0][1] + held.sizes[1][0]).long())
-    for sizes, graphs in [
-        (((1, 2), (3,)), 1),
-        (tuple([(1, 2), (3,)]), 1),  # noqa: C409, since a literal could be the same object
-        (((1, 4), (3,)), 2),
-        (((1, 4), (3, 0)), 3),
-        (((1, 4), inner), 4),
-    ]:
-        held.sizes = sizes
-        yield scale(retape.ones(2))
-        assert jit is not retape.compile or graph_count(scale) == graphs
-    inner[0] = 7
-    yield scale(retape.ones(2))
+    scale = jit(lambda x, sizes: (x * sizes[0][1] + sizes[1][0]).long())
+    for sizes in [((1, 2), (3,)), ((1, 4), (3,)), ((1, 4), (3, 0)), ((1, 4), [5]), ((1, 4), [7])]:
+        for _ in range(3):
+            yield scale(retape.ones(2), sizes)
 
 
 def read_only():
@@ -33,28 +37,81 @@ def read_only():
     return retape.from_numpy(array)
 
 
-def retaining():
-    x = data(requires_grad=True) * 1
-    x.retain_grad()
-    return x
+@like_eager_even_if_pure
+def test_each_trait_of_an_argument_counts(jit):
+    held = data()
+    shift = jit(lambda x: held.add_(1) + x)
+    others = [held, held[0], data(3), data(requires_grad=True), data(requires_grad=True) * 1]
+    for argument in [data(), *others, read_only()]:
+        for _ in range(5):
+            yield shift(argument)
 
 
-def test_each_trait_of_a_tensor_is_guarded():
-    held = types.SimpleNamespace(a=data(), b=data())
-    count = retape.compile(lambda x: [y is not None and y + 1 for y in (x, held.a, held.b)])
-    x, computed = data(), data(requires_grad=True) * 1
-    others = [x, held.a, held.b, data(2), data(requires_grad=True), computed, retaining()]
-    for graphs, argument in enumerate([*others, read_only()], 1):
-        count(argument), count(argument)
-        assert graph_count(count) == graphs
-    held.b = None
-    assert count(x)[2] is False
+@like_eager_even_if_pure
+def test_a_captured_tensor_is_the_argument_at_first(jit):
+    start = data()
+    distance = jit(lambda x: 2 * x - start)
+    for i in CALLS:
+        yield distance(start if i < 5 else data())
 
 
-def test_a_view_is_seen_to_follow_its_base_onto_the_tape():
-    base, double = data(), retape.compile(lambda x: 2 * x)
+@like_eager_even_if_pure
+def test_an_argument_that_is_written_turns_read_only(jit):
+    bump = jit(lambda x: x.add_(1))
+    for _ in range(5):
+        yield bump(retape.from_numpy(data().numpy().copy()))
+    with pytest.raises(RuntimeError, match="read-only"):
+        bump(read_only())
+
+
+@like_eager_even_if_pure
+def test_a_weight_gets_other_memory(jit):
+    weight = nn.Parameter(data())
+    functions = jit(lambda: weight.detach() * 2), jit(retape.no_grad(lambda: weight * 2))
+    for i in CALLS:
+        if i in (4, 9):
+            weight.data = data()
+        yield [function() for function in functions]
+
+
+@like_eager_even_if_pure
+def test_hooks_come_and_go(jit):
+    weight, handles = data(requires_grad=True), []
+    step = jit(lambda: weight.square().sum().backward())
+    for i in range(24):
+        if i in (4, 10):
+            handles.append(weight.register_hook(lambda grad: grad * 2))
+        if i == 20:
+            handles.pop().remove()
+        weight.grad = None
+        yield step(), weight.grad
+
+
+@like_eager_even_if_pure
+def test_train_and_eval_mode(jit):
+    model = network(nn.BatchNorm1d(3), nn.Dropout())
+    forward = jit(retape.no_grad(lambda x: model(x)))
+    for i in range(24):
+        model.train(i % 7 < 5)
+        yield forward(data()), model.state_dict()
+
+
+@like_eager_even_if_pure
+def test_the_generator_is_seeded_and_restored(jit):
+    draw, start = jit(lambda: retape.rand(3)), retape.get_rng_state()
+    for i in CALLS:
+        if i == 5:
+            retape.manual_seed(3)
+        if i == 9:
+            retape.set_rng_state(start)
+        yield draw()
+
+
+@either_way
+def test_a_view_is_seen_to_follow_its_base_onto_the_tape(jit):
+    base, double = data(), jit(lambda x: 2 * x)
     view = base[:]
-    assert not double(view).requires_grad
+    assert not any(double(view).requires_grad for _ in range(5))
     base += data(requires_grad=True)
     assert double(view).requires_grad
 
@@ -95,11 +152,12 @@ def test_gradients_keep_their_addresses(device, cleared):
     assert addresses[1] == addresses[2] == addresses[3]
 
 
-def test_a_gradient_that_is_added_to_outlasts_a_failed_call():
+@either_way
+def test_a_gradient_that_is_added_to_outlasts_a_failed_call(jit):
     weight = data(requires_grad=True)
-    accumulate = retape.compile(lambda rows: weight[rows].sum().backward())
-    for _ in range(3):
+    accumulate = jit(lambda rows: weight[rows].sum().backward())
+    for _ in range(10):
         accumulate(retape.tensor([0]))
     with pytest.raises(IndexError):
         accumulate(retape.tensor([9]))
-    assert weight.grad[:, 0].tolist() == [3, 0, 0, 0]
+    assert weight.grad[:, 0].tolist() == [10, 0, 0, 0]

@@ -10,8 +10,11 @@ from graph.scenarios import (
     CALLS,
     agree,
     data,
+    eager,
+    either_way,
     graph_count,
     like_eager,
+    like_eager_even_if_pure,
     like_eager_on_each_device,
     network,
     weights_and_grads,
@@ -58,7 +61,8 @@ def test_gan_with_a_gradient_penalty(jit):
 
 
 @pytest.mark.parametrize("set_to_none", [True, False])
-def test_gradient_accumulation(set_to_none):
+@either_way
+def test_gradient_accumulation(jit, set_to_none):
     def scenario(jit):
         model = network()
         optimizer = optim.SGD(model.parameters(), 0.1)
@@ -77,7 +81,7 @@ def test_gradient_accumulation(set_to_none):
             yield before is model[0].weight.grad, update() if i % 3 == 2 else None
             yield weights_and_grads(model)
 
-    agree(scenario)
+    agree(scenario, jit)
 
 
 def in_place(p, state):
@@ -146,7 +150,8 @@ def test_user_written_optimizers(update, base):
     agree(scenario)
 
 
-def test_hyperparameters_weights_and_data_need_no_new_graph():
+@either_way
+def test_hyperparameters_weights_and_data_need_no_new_graph(jit):
     def scenario(jit):
         model = network()
         optimizer = optim.Adam(model.parameters(), 0.01, weight_decay=0.1)
@@ -158,12 +163,12 @@ def test_hyperparameters_weights_and_data_need_no_new_graph():
             model[0].weight.data = data(3, 3)
             if i == 5:
                 model.load_state_dict(start)
-        assert jit is not retape.compile or graph_count(step) == 1
+        assert jit is eager or graph_count(step) == 1
 
-    agree(scenario)
+    agree(scenario, jit)
 
 
-@like_eager
+@like_eager_even_if_pure
 def test_optimizer_state_is_loaded_cleared_and_extended(jit):
     model = network()
     optimizer = optim.Adam(model[0].parameters(), 0.01)
@@ -182,7 +187,7 @@ def test_optimizer_state_is_loaded_cleared_and_extended(jit):
             optimizer.param_groups[0]["maximize"] = True
 
 
-@like_eager
+@like_eager_even_if_pure
 def test_damped_momentum_and_a_frozen_layer(jit):
     model = network()
     step = jit(stepper(model, optim.SGD(model.parameters(), 0.1, 0.9, dampening=0.5)))
@@ -192,7 +197,8 @@ def test_damped_momentum_and_a_frozen_layer(jit):
 
 
 @pytest.mark.parametrize("tie", ["the same parameter", "the same memory", "a flat buffer"])
-def test_weights_that_share_memory(tie):
+@either_way
+def test_weights_that_share_memory(jit, tie):
     def scenario(jit):
         model, flat = network(), data(25)
         if tie == "the same parameter":
@@ -207,10 +213,10 @@ def test_weights_that_share_memory(tie):
         for _ in CALLS:
             yield step(data()), weights_and_grads(model), flat
 
-    agree(scenario)
+    agree(scenario, jit)
 
 
-@like_eager
+@like_eager_even_if_pure
 def test_a_flat_gradient_buffer(jit):
     model, flat = network(), retape.zeros(24)
     for p, part in zip(model.parameters(), flat.split([9, 3, 9, 3])):
@@ -252,7 +258,7 @@ def test_recurrent_state_in_an_attribute(pack):
     agree(scenario)
 
 
-@like_eager
+@like_eager_even_if_pure
 def test_a_moving_average_of_weights(jit):
     model = network(nn.BatchNorm1d(3))
     average = copy.deepcopy(model)
@@ -300,7 +306,7 @@ def test_an_optimizer_is_made_on_first_use(jit):
         optimizer.param_groups[0]["lr"] *= 0.9
 
 
-@like_eager
+@like_eager_even_if_pure
 def test_meta_learning(jit):
     weight = data(3, 3, requires_grad=True)
 
@@ -317,7 +323,7 @@ def test_meta_learning(jit):
         yield weight.grad
 
 
-@like_eager
+@like_eager_even_if_pure
 def test_backward_keeps_a_graph_in_the_gradient(jit):
     weight = data(3, requires_grad=True)
     fill = jit(lambda x: (x * weight).sin().sum().backward(create_graph=True))

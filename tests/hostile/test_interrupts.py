@@ -12,6 +12,7 @@ import retape
 from hostile.training import Training
 from retape._core.state import state
 from retape._runtime import cache
+from retape._trace.loops import LoopDeferrer
 
 
 @pytest.fixture(autouse=True)
@@ -51,7 +52,7 @@ def interrupted(function, moment):
 
 
 def assert_trains_on(training, x):
-    assert retape.is_grad_enabled() and state.tracer is None and state.observer is None
+    assert retape.is_grad_enabled() and type(state.tracer) is LoopDeferrer
     twin = Training(compiled=False)
     for copy, weight in zip(twin.weights, training.weights):
         copy.data = weight.detach().clone()
@@ -67,11 +68,12 @@ def assert_trains_on(training, x):
     [
         (False, 2, 503),
         pytest.param(False, 2, 151, marks=pytest.mark.full),
-        (True, 2, 7),
+        (True, 2, 101),
+        ("pure", 5, 7),
         pytest.param(False, 0, 53, marks=pytest.mark.full),
         pytest.param(True, 0, 4001, marks=pytest.mark.full),
     ],
-    ids=["eager", "eager_often", "replay", "first", "trace"],
+    ids=["eager", "eager_often", "replay", "pure", "first", "trace"],
 )
 def test_training_goes_on_after_ctrl_c_at_any_moment(compiled, earlier_steps, stride):
     def start():

@@ -48,8 +48,8 @@ def test_ever_changing_shapes_fill_the_caches_and_then_take_no_more(python, comp
         from hostile.training import Training
         from retape._core import op
         from retape._runtime.spec import Spec
-        from retape._compiler import compiled
-        op._CACHED_PLANS, compiled.MOST_GRAPHS = 8, 4  # so that they fill soon
+        from retape._trace import tree
+        op._CACHED_PLANS, tree._MOST_GRAPHS, tree._MOST_MISSES = 8, 4, 8  # so that they fill soon
         training, sizes = Training(compiled={compiled}), random.Random(0).sample(range(99, 299), 96)
         for _ in range(4):
             for _ in range(24):

@@ -8,13 +8,16 @@ from retape.nn import functional as F
 
 
 class Training:
-    """`step(x)` trains a network with a gradient penalty, and returns the loss."""
+    """`step(x)` trains a network with a gradient penalty, and returns the loss.
+
+    `compiled` is False, True or "pure".
+    """
 
     def __init__(self, *, compiled, seed=0, device="cpu"):
         self._numbers, self._device = np.random.default_rng(seed), device
         self.weights = [nn.Parameter(self._normal(*shape)) for shape in ((8, 3), (8,), (2, 8))]
         self.optimizer = optim.SGD(self.weights, lr=1e-3, momentum=0.5)
-        self.step = retape.compile(self._step) if compiled else self._step
+        self.step = retape.compile(self._step, pure=compiled == "pure", disable=not compiled)
 
     def batch(self, rows=4):
         return self._normal(rows, 3)
