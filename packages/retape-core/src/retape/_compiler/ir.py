@@ -47,7 +47,8 @@ class Value:
 class Call:
     """One op applied to values. `origin` is the user's line that caused it.
 
-    `backward` numbers the backward pass that made the call, and is 0 outside any.
+    `backward` numbers the backward pass that made the call, and is 0 outside any. It is negative
+    for a pass that is made again, by one that differentiates through it.
     """
 
     op: Any

@@ -6,11 +6,14 @@ import _signal  # type: ignore[import-not-found]
 import contextlib
 import functools
 import importlib
+import itertools
 import logging  # noqa: F401 (compilers log, so a fork must take our lock before that of logging)
 import os
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
+
+_SIGNALS = range(1, 32)  # the standard ones
 
 # A fork takes the latest registered lock first, so a plugin may compile while holding its own.
 _building = threading.RLock()
@@ -20,23 +23,58 @@ os.register_at_fork(
 
 
 class uninterrupted:
-    """Puts off Ctrl-C until the block ends.
+    """Puts off Ctrl-C, and every other signal that Python handles, until the block ends.
 
-    Every training step has one, and `signal`'s own wrappers would cost it ten times as much.
+    Each training step has one of these, and `signal`'s own wrappers would make it much slower.
     """
 
-    def __enter__(self) -> None:
-        self._handler, self._received = _signal.getsignal(_signal.SIGINT), list[Any]()
-        if callable(self._handler) and threading.current_thread() is threading.main_thread():
-            _signal.signal(_signal.SIGINT, lambda *arguments: self._received.append(arguments))
-        else:
-            self._handler = None
+    def __init__(self) -> None:
+        self._allows_ctrl_c = False
+        self._handlers: dict[int, Any] = {}
+        self._received: list[tuple[int, Any]] = []
+
+    def __enter__(self) -> uninterrupted:
+        if threading.current_thread() is not threading.main_thread():
+            return self
+        try:
+            handlers = list(map(_signal.getsignal, _SIGNALS))
+            for number, handler in itertools.compress(
+                zip(_SIGNALS, handlers), map(callable, handlers)
+            ):
+                self._handlers[number] = handler
+                _signal.signal(number, self._receive)
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def _receive(self, number: int, frame: Any) -> None:
+        if self._allows_ctrl_c and self._handlers[number] is _signal.default_int_handler:
+            self._allows_ctrl_c = False
+            raise KeyboardInterrupt
+        self._received.append((number, frame))
+
+    @contextlib.contextmanager
+    def allowing_ctrl_c(self) -> Iterator[None]:
+        """For a long stretch that may be given up. Handlers of the user's own still wait."""
+        self._allows_ctrl_c = True
+        try:
+            yield
+        finally:
+            self._allows_ctrl_c = False
 
     def __exit__(self, *exception: object) -> None:
-        if self._handler is not None:
-            _signal.signal(_signal.SIGINT, self._handler)
-            if self._received:
-                self._handler(*self._received[0])
+        try:
+            self._restore()
+        except BaseException:  # from a handler that is back already
+            self._restore()
+            raise
+        for number, frame in self._received:
+            self._handlers[number](number, frame)
+
+    def _restore(self) -> None:
+        for number, handler in self._handlers.items():
+            _signal.signal(number, handler)
 
 
 @contextlib.contextmanager

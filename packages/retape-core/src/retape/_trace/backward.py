@@ -146,7 +146,7 @@ class BackwardPass:
         owners, seeds = tape.copy(recorder)
         goals = {key((owners[at], index)): (at, index) for at, index in tape.goals}
         with intercepted(recorder):
-            expand(owners, _sharing(), recorder.begin_backward_pass)
+            expand(owners, _sharing(), lambda: recorder.begin_backward_pass(again=True))
             recorder.begin_backward_pass()
             nodes, _ = toposort([seed.edge for seed in seeds])
             try:

@@ -38,7 +38,8 @@ class Deferrer(Tracer):
     def __init__(self, tree: Tree) -> None:
         self.tree = tree
         self.cold = self._learning = False  # while learning, every call gets an edge
-        self._lock = threading.RLock()  # other threads flush too
+        self._lock, self._busy = threading.RLock(), False  # other threads flush too
+        self._thread = threading.current_thread()
         self._trace = self._new_trace()
         self._restart()
 
@@ -66,8 +67,8 @@ class Deferrer(Tracer):
                 self.flush("a write to memory that another library can see")
                 return None
         settings = (len(targets), *attributes, *map(exact, attributes.values()))
-        with self._lock:
-            return self._defer(op, settings, inputs, attributes, targets)[1]
+        deferred = self._defer(op, settings, inputs, attributes, targets)
+        return deferred and deferred[1]
 
     def _records_view(self, parent: Tensor) -> bool:
         """Other views are taken at once, so that a batch's place in its data set is in no key."""
@@ -82,45 +83,64 @@ class Deferrer(Tracer):
         inputs: Inputs,
         attributes: Attributes,
         targets: tuple[Tensor, ...],
-    ) -> tuple[Any, Sequence[Tensor] | None]:
-        """The call's op and its results, which are None if it has to be made at once."""
-        trace, is_op = self._trace, isinstance(what, Op)
-        try:
-            described = trace.describe((*inputs, *targets))
-            last, key = trace.steps[-1], (is_op and what, settings, *described)
-            if (step := last.children.get(key, _UNKNOWN)) is _UNKNOWN:
-                if not (self._learning or self.tree.learns(last, key)):
-                    self.flush("this call differs from those that came here before")
-                    self.cold = True
-                    return None, None
-                self._learning = True
+    ) -> tuple[Any, Sequence[Tensor]] | None:
+        """The call's op and its results, or None if it has to be made at once."""
+        with self._lock:
+            if self._busy:  # a signal's handler or a finalizer has come in the middle of a call
+                self.flush("a call was interrupted")
+                return None
+            trace = self._trace
+            try:
+                self._busy = True
+                if (step := self._next_step(what, settings, inputs, attributes, targets)) is None:
+                    trace.retreat()
+                    return None
+                _waiting.add(self)
+                outputs = trace.advance(step, inputs, targets, self.flush)
+            except BaseException:
+                trace.retreat()
+                raise
+            finally:
+                self._busy = False
+            if trace is not self._trace and trace.flushed_steps < len(trace.steps):
+                return None  # such a handler has flushed the trace, without this call
+            if step.ends_trace:
+                self._end_trace(step)
+            return step.op, outputs
+
+    def _next_step(
+        self, what: Any, settings: Hashable, inputs: Inputs, attributes: Attributes, targets: Any
+    ) -> Step | None:
+        """The edge that a call takes, unless it cannot be deferred."""
+        trace = self._trace
+        described = trace.describe((*inputs, *targets))
+        last, key = trace.steps[-1], (isinstance(what, Op) and what, settings, *described)
+        if (step := last.children.get(key, _UNKNOWN)) is _UNKNOWN:
+            if not (self._learning or self.tree.learns(last, key)):
+                self.flush("this call differs from those that came here before")
+                self.cold = True
+                return None
+            self._learning = True
+            with uninterrupted():
+                if trace is not self._trace:
+                    return None
                 step = self._new_step(what, inputs, attributes, targets, described)
                 self.tree.grow(last, key, step)
-            if step is None:
-                trace.retreat()
-                return None, None
-            if (step.reports_faults or trace.reads_exposed) and not self._may_wait(step, inputs):
-                self.flush(f"{step.op.name} cannot wait")
-                return None, None
-            _waiting.add(self)
-            if isinstance(what, View):
-                outputs: Sequence[Any] = [what._alias(inputs[0], attributes)]  # type: ignore[arg-type]
-                trace.advance_by_view(step, outputs[0])
-            else:
-                outputs = trace.advance(step, targets, self.flush)
-        except BaseException:
-            trace.retreat()
-            raise
-        if step.ends_trace:
-            self._end_trace(step)
-        return step.op, outputs
+        if (
+            step
+            and (step.reports_faults or trace.reads_exposed)
+            and not self._may_wait(step, inputs)
+        ):
+            self.flush(f"{step.op.name} cannot wait")
+            return None
+        return step
 
     def _new_step(self, what: Any, *call: Any) -> Step | None:
         with intercepted(EAGER):
             try:
                 return steps.new_step(self._trace, what if isinstance(what, Op) else what(), *call)
             except UntraceableError as reason:
-                self._explain(f"a backward pass is made op by op, since {reason}")
+                self._explain(f"a call is not deferred as a whole, since {reason}")
                 return None
 
     def _may_wait(self, step: Step, inputs: Inputs) -> bool:
@@ -169,9 +189,8 @@ class Deferrer(Tracer):
             make_way(tape.operands, (), self)
         if self.cold:
             return None
-        with self._lock:
-            op, outputs = self._defer(lambda: BackwardPass(tape), tape.key, tape.operands, {}, ())
-        return None if outputs is None else op.finish(tape, outputs)
+        deferred = self._defer(lambda: BackwardPass(tape), tape.key, tape.operands, {}, ())
+        return deferred and deferred[0].finish(tape, deferred[1])
 
     def _seed(self, edge: Edge, gradient: Tensor) -> Seed:
         storage, spec = gradient._storage, gradient._spec
@@ -213,17 +232,22 @@ class Deferrer(Tracer):
 
     def _flush(self, reason: str, *, may_compile: bool = True) -> Flush | None:
         """Run the calls that wait, if there are any. Ctrl-C in a compile leaves them waiting."""
-        with self._lock, intercepted(EAGER):
-            (trace := self._trace).retreat()
-            if len(trace.steps) == 1:
+        with self._lock:
+            if len(self._trace.steps) == 1:
                 self._trace = self._new_trace()
                 _waiting.discard(self)
                 return None
-            flush = Flush(trace)
-            run = flush.prepare(may_compile=may_compile and self._is_worth_compiling(trace))
-            with uninterrupted():
+            with uninterrupted() as signals, intercepted(EAGER):
+                (trace := self._trace).retreat()
+                if trace.flushed_steps or len(trace.steps) == 1:
+                    return None
+                flush = Flush(trace)
+                if flush.is_due(may_compile=may_compile and self._is_worth_compiling(trace)):
+                    with signals.allowing_ctrl_c():
+                        flush.compile()
                 try:
-                    run()
+                    trace.flushed_steps = len(trace.steps)
+                    flush.run()
                 finally:
                     self._trace = self._new_trace()
                     _waiting.discard(self)
@@ -248,7 +272,7 @@ def make_way(inputs: Inputs, targets: Sequence[Tensor], own: Deferrer | None = N
     for other in _waiting - {own}:
         trace = other._trace
         written = any(trace.changes(x._storage) for x in inputs if x is not None)
-        if written or any(trace.uses(x._storage) for x in targets):
+        if written or not other._thread.is_alive() or any(trace.uses(x._storage) for x in targets):
             other.flush("another thread or function needs a tensor")
 
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from retape._compiler.executable import Program
 from retape._compiler.ir import Graph
 from retape._core import host
+from retape._core.origins import warn
 from retape._core.state import intercepted
 from retape._core.tensor import Tensor
 from retape._runtime import debug
@@ -17,6 +18,7 @@ from retape._trace.recorder import Recorder, UntraceableError
 from retape._trace.trace import Pending, Trace
 from retape._trace.tree import Ending, Step
 
+_MOST_ENDINGS = 64  # of one step
 _Overlaps = tuple[tuple[int, int, int], ...]
 
 
@@ -28,27 +30,42 @@ class Flush:
         self.alive = {n: x for n, _, held in trace.results if (x := held()) is not None}
         self._overlaps = self._find_overlaps()
         endings, key = trace.steps[-1].endings, (*self.alive, self._overlaps)
-        self.ending = endings.get(key) or endings.setdefault(key, self._new_ending())
+        if (ending := endings.get(key)) is None:
+            if len(endings) >= _MOST_ENDINGS:
+                endings.pop(min(list(endings), key=lambda old: endings[old].runs), None)
+            ending = endings[key] = self._new_ending()
+        self.ending: Ending = ending
 
-    def prepare(self, *, may_compile: bool) -> Callable[[], None]:
-        """A function that runs the trace. Until that is called, the trace is as it was."""
-        trace, ending = self.trace, self.ending
+    def is_due(self, *, may_compile: bool) -> bool:
+        """Count this run, and tell whether it is time to compile."""
+        tree, ending = self.trace.tree, self.ending
         self._notice_changed_numbers(ending)
-        if (executable := ending.executable) is not None:
-            trace.tree.note_replay(ending)
-        elif may_compile and not ending.untraceable and trace.tree.is_hot(ending):
-            executable = self._compile(ending)
-        return self._interpret if executable is None else lambda: self._replay(executable)
+        if ending.executable is not None:
+            tree.note_replay(ending)
+            return False
+        return may_compile and not ending.untraceable and tree.is_hot(ending)
+
+    def run(self) -> None:
+        if (executable := self.ending.executable) is None:
+            self._interpret()
+        else:
+            self._replay(executable)
 
     def _find_overlaps(self) -> _Overlaps:
-        """Each input that shares memory which is written, the first such input, and their gap."""
+        """Each input that overlaps another in memory that is written, that other, and their gap."""
         inputs, changed = self.trace.inputs, self.trace.changed
-        firsts, found = dict[int, int](), []
-        for at, x in enumerate(inputs):
-            memory = id(x._storage.owner)
-            if memory in changed and (first := firsts.setdefault(memory, at)) != at:
-                found.append((at, first, x._offset - inputs[first]._offset))
-        return tuple(found)
+        memory = [id(x._storage.owner) for x in inputs]
+        written = [(owner, at) for at, owner in enumerate(memory) if owner in changed]
+        if len(written) == len(dict(written)):
+            return ()
+        found, first, end = [], -1, (0, 0)
+        for owner, offset, at in sorted((owner, inputs[at]._offset, at) for owner, at in written):
+            if (owner, offset) < end:
+                found.append((at, first, offset - inputs[first]._offset))
+            else:
+                first = at
+            end = max(end, (owner, offset + inputs[at]._spec.nbytes))
+        return tuple(sorted(found))
 
     def _new_ending(self) -> Ending:
         storages = enumerate(x._storage for x in self.trace.inputs)
@@ -65,18 +82,19 @@ class Flush:
         if len(same) < len(ending.numbers):
             ending.executable, ending.numbers = None, same
 
-    def _compile(self, ending: Ending) -> Program | None:
-        tree, steps = self.trace.tree, self.trace.steps
+    def compile(self) -> None:
+        """It changes nothing else, so the calls can always be run one by one instead."""
+        tree, steps, ending = self.trace.tree, self.trace.steps, self.ending
         span = f"{len(steps) - 1} calls from {steps[1].origin} to {steps[-1].origin}"
-        try:
-            graph = self._functionalize(ending)
-        except UntraceableError as reason:
-            debug.log(debug.COMPILES, f"{tree.name}: cannot compile {span}, since {reason}")
-            ending.untraceable = True
-            return None
         debug.log(debug.COMPILES, f"{tree.name}: compiling {span}")
-        tree.keep(ending, executable := Program(tree.name, graph))
-        return executable
+        try:
+            tree.keep(ending, Program(tree.name, self._functionalize(ending)))
+        except UntraceableError as reason:
+            ending.untraceable = True
+            debug.log(debug.COMPILES, f"{tree.name}: they run one by one, since {reason}")
+        except Exception as error:
+            ending.untraceable = True
+            warn(f"retape cannot compile {span}, so they run one by one: {error!r}", RuntimeWarning)
 
     def _functionalize(self, ending: Ending) -> Graph:
         recorder, places = Recorder(), {at: (first, gap) for at, first, gap in self._overlaps}

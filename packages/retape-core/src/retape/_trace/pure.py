@@ -43,10 +43,16 @@ class _Same:
 
 def _comparable(argument: Any) -> Any:
     if isinstance(x := argument, Tensor):
-        return x._spec, x.requires_grad, x._edge is None, x._storage.writable
+        return x._spec, x.requires_grad, x._edge is None, not x._hooks, x._storage.writable
     if isinstance(argument, np.ndarray | np.generic):
         return argument.dtype, argument.shape, argument.tobytes()
     return (type(argument), exact(argument)) if isinstance(argument, PLAIN) else _Same(argument)
+
+
+def _snapshot(arguments: Any) -> object:
+    """What a call may change of its arguments, and a replay would not."""
+    structure = pytree.flatten(arguments, items := list[Any]())
+    return structure, [(_Same(x), _comparable(x)) for x in items]
 
 
 @dataclasses.dataclass
@@ -114,11 +120,11 @@ class PureCompiled(Compiled):
         if record and record.trusted and kind.calls.bit_count() > 1 and record.covers(given):
             return record.replay(given, leaves)
 
-        run, before = PureRun(self._tree), [*map(_comparable, tensors)]
+        run, before = PureRun(self._tree), _snapshot((args, kwargs))
         result = run_deferred(run, lambda: self.__wrapped__(*args, **kwargs))
         kind.records.pop(answers, None)
-        unchanged = before == [*map(_comparable, tensors)] and not any(x._edge for x in tensors)
-        if kind.learn(run, tensors) and unchanged:
+        unchanged = before == _snapshot((args, kwargs))
+        if kind.learn(run, tensors) and unchanged and not any(x._edge or x._hooks for x in tensors):
             with contextlib.suppress(UnrepeatableError):
                 replay = Replay(run, given, leaves, result)
                 _keep(kind.records, answers, self._compared(record, replay, given))

@@ -116,16 +116,17 @@ class Recorder(Tracer):
         )
         return dataclasses.replace(graph, calls=ancestry(graph.needed)[0])
 
-    def begin_backward_pass(self) -> None:
-        self._backward_passes = self.builder.backward = self._backward_passes + 1
+    def begin_backward_pass(self, *, again: bool = False) -> None:
+        self._backward_passes += 1
+        self.builder.backward = -self._backward_passes if again else self._backward_passes
 
     def inline(self, graph: Graph, inputs: Sequence[Tensor]) -> list[Tensor]:
         """The outputs of another graph, whose backward passes are numbered on from these."""
         made: dict[Any, Any] = dict(zip(graph.inputs, map(self._read, inputs)))
         builder, earlier = self.builder, self._backward_passes
         for call in graph.calls:
-            builder.backward = earlier + call.backward
-            self._backward_passes = max(self._backward_passes, builder.backward)
+            builder.backward = call.backward + (earlier if call.backward > 0 else -earlier)
+            self._backward_passes = max(self._backward_passes, abs(builder.backward))
             operands, specs = [made.get(x, x) for x in call.inputs], [x.spec for x in call.outputs]
             made.update(zip(call.outputs, builder.emit(call.op, operands, call.attributes, specs)))
         builder.backward = 0

@@ -187,9 +187,12 @@ class Replay:
             return x._ending, x._inputs, x._structure, [*map(exact, x._items)], x._grads
 
         written = set(map(self._inputs.__getitem__, self._written))
+        pairs = enumerate(zip(self._kept, other._kept))
+        moved = {at: (x, y) for at, (x, y) in pairs if _place(x) != _place(y)}
+        if any((_KEPT, at) in written for at in moved):
+            raise UnrepeatableError  # each call has its own, to add to
         return traits(self) == traits(other) and all(
-            _place(x) == _place(y) or ((_KEPT, at) not in written and _bits(x) == _bits(y))
-            for at, (x, y) in enumerate(zip(self._kept, other._kept))
+            _bits(x) == _bits(y) for x, y in moved.values()
         )
 
     def __call__(self, given: Sequence[Tensor], leaves: Sequence[Tensor]) -> Any:

@@ -16,6 +16,7 @@ from retape._core.tensor import Tensor
 from retape._runtime.device import CPU
 from retape._runtime.spec import Spec
 from retape._trace.backward import BackwardPass
+from retape._trace.recorder import UntraceableError
 from retape._trace.trace import Trace
 from retape._trace.tree import Step
 
@@ -46,6 +47,8 @@ def new_step(
     else:
         specs = tuple(None if x is None else x._spec for x in inputs)
         results = tuple(x._spec for x in targets) or op._infer(specs, attributes)
+        if type(op)._run is Op._run and not op._planner_for(results[0].device.type):
+            raise UntraceableError(f"{op.name} has no kernel")
         step.specs = () if targets else results
         step.reports_faults = _reports_faults(op, specs, results, tuple(attributes.items()))
         step.fill = _fill(op, inputs)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from retape._core import host
+from retape._core.op import View
 from retape._core.tensor import Tensor, wrap
 from retape._runtime.device import CPU, backend_of
 from retape._runtime.dtypes import Number
@@ -57,7 +58,7 @@ class Trace:
         self.touched: set[int] = set()
         self.changed: dict[int, Number | None] = {}  # and the number that fills it, if known
         self.values: dict[tuple[int, int, object], int] = {}  # by memory, offset and spec
-        self._count = 0
+        self._count = self.flushed_steps = 0
         self._exposed: list[int] = []  # the inputs of the present call that others can write to
 
     def knows(self, x: Tensor) -> bool:
@@ -120,10 +121,14 @@ class Trace:
         return bool(self._exposed)
 
     def advance(
-        self, step: Step, targets: Sequence[Tensor], flush: Callable[[], None]
+        self, step: Step, inputs: Any, targets: Sequence[Tensor], flush: Callable[[], None]
     ) -> Sequence[Tensor]:
         """Take a step, and give its results."""
         outputs = []
+        if isinstance(step.op, View):
+            outputs.append(view := step.op._alias(inputs[0], step.attributes))
+            place = id(view._storage.owner), view._offset, view._spec
+            self.values.setdefault(place, step.first_result)
         for number, spec in enumerate(step.specs, step.first_result):
             storage = Pending(flush)
             memory = id(storage.owner)
@@ -135,12 +140,6 @@ class Trace:
         self._count = step.value_count
         self.steps.append(step)
         return targets or outputs
-
-    def advance_by_view(self, step: Step, view: Tensor) -> None:
-        place = id(view._storage.owner), view._offset, view._spec
-        self.values.setdefault(place, step.first_result)
-        self._count = step.value_count
-        self.steps.append(step)
 
     def retreat(self) -> None:
         """Forget a call that was described, or half taken, and is not deferred after all."""

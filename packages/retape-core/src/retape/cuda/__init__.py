@@ -78,6 +78,7 @@ def synchronize(device: DeviceLike | None = None) -> None:
 
 def memory_allocated(device: DeviceLike | None = None) -> int:
     """The bytes that tensors and graphs hold on the device, rounded up to whole blocks."""
+    _state.tracer.settle(None)
     place = _place(device)
     allocators = [b.allocator for b in _device.opened_backends() if b.device is place]
     return sum(allocator.reserved - allocator.cached for allocator in allocators)
@@ -91,6 +92,7 @@ def memory_reserved(device: DeviceLike | None = None) -> int:
 
 def empty_cache() -> None:
     """Give the blocks that no tensor uses back to the driver."""
+    _state.tracer.settle(None)
     for backend in _device.opened_backends():
         if backend.device.type == "cuda":
             backend.allocator.release()

@@ -129,7 +129,7 @@ class _Scaling(Builder):
     ) -> tuple[Value, ...]:
         outputs = self._emit(op, inputs, attributes, specs)
         needs = functools.reduce(
-            operator.or_, map(self._needs.__getitem__, inputs), 1 << self.backward
+            operator.or_, map(self._needs.__getitem__, inputs), 1 << abs(self.backward)
         )
         for output in outputs:
             self._needs.setdefault(output, needs)
@@ -217,7 +217,7 @@ class _Scaling(Builder):
     def _follows(self, by: Value, product: Value) -> bool:
         """Whether `by` is computed from the derivative that `product` is a part of."""
         earlier = product.call.backward if product.call else 0
-        return earlier != self.backward and bool(self._needs[by] >> earlier & 1)
+        return earlier != self.backward and (earlier < 0 or bool(self._needs[by] >> earlier & 1))
 
 
 def _broadcasts(shape: Sequence[int], target: Sequence[int]) -> bool:
