@@ -82,7 +82,9 @@ def gpu_host(session: nox.Session) -> None:
         settings = {"RETAPE_CUDA": "emulate", "RETAPE_CACHE_DIR": cache}
         arguments = session.posargs or ["--quick", "matmul"]
         session.run("python", "-m", "retape", "check", "--device=cuda", *arguments, env=settings)
-        files = [f"tests/cuda/test_{name}.py" for name in ("toolchain", "hardware", "emulator")]
+        files = [
+            f"tests/runtime/cuda/test_{name}.py" for name in ("toolchain", "hardware", "emulator")
+        ]
         session.run("pytest", *files, env=settings)
 
 

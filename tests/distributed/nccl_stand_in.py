@@ -1,4 +1,4 @@
-"""A stand-in for NVIDIA's libnccl, as a pytest plugin to go with tests.cuda.stand_in.
+"""A stand-in for NVIDIA's libnccl, as a pytest plugin to go with tests.runtime.cuda.stand_in.
 
 Its C functions have the prototypes of nccl.h. Work waits on the stand-in's stream, and MPI then
 moves the bytes.
@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tests.cuda import stand_in
+from tests.runtime.cuda import stand_in
 
 SOURCE = """
 #include <stddef.h>

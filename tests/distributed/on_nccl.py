@@ -6,9 +6,9 @@ import pytest
 import retape
 import retape.distributed as dist
 from retape_collectives.world import world
-from tests.cuda import stand_in
 from tests.distributed import nccl_stand_in, on_ranks
 from tests.distributed.on_ranks import MODES, RANK, SIZE, in_mode
+from tests.runtime.cuda import stand_in
 
 pytestmark = pytest.mark.filterwarnings("error:.*copied through the host")
 

@@ -31,7 +31,7 @@ def test_three_ranks(mpiexec):
 
 @pytest.mark.skipif(not shutil.which("cc"), reason="the stand-ins need a C compiler")
 def test_nccl_against_the_stand_in(mpiexec):
-    plugins = "-p", "tests.cuda.stand_in", "-p", "tests.distributed.nccl_stand_in"
+    plugins = "-p", "tests.runtime.cuda.stand_in", "-p", "tests.distributed.nccl_stand_in"
     assert_passes(mpiexec(*PYTEST, "--gpu", *plugins, str(HERE / "on_nccl.py"), RETAPE_CUDA=""))
 
 

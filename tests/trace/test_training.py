@@ -6,7 +6,9 @@ import pytest
 
 import retape
 import retape.nn.functional as F
-from graph.scenarios import (
+from retape import autograd, nn, optim
+from retape.plugin import elementwise
+from tests.trace.scenarios import (
     CALLS,
     agree,
     data,
@@ -19,8 +21,6 @@ from graph.scenarios import (
     network,
     weights_and_grads,
 )
-from retape import autograd, nn, optim
-from retape.plugin import elementwise
 
 
 def stepper(model, optimizer):

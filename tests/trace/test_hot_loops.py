@@ -12,13 +12,13 @@ import numpy as np
 import pytest
 
 import retape
-from graph.scenarios import assert_same, data, graph_count, network, snapshot
 from retape import autograd, optim
 from retape._core.state import state
 from retape._trace.flush import Flush
 from retape._trace.loops import TREE
 from retape._trace.tree import Tree
 from retape.nn import functional as F
+from tests.trace.scenarios import assert_same, data, graph_count, network, snapshot
 
 pytestmark = pytest.mark.cold
 

@@ -7,7 +7,7 @@ import retape_testing
 from retape._runtime.cuda.toolchain import compiler
 from retape.plugin import cuda
 from retape_testing import assembly
-from tests.cuda.plans import random, run
+from tests.runtime.cuda.plans import random, run
 
 # The samples, dtypes and tiers in which CUDA is compared with the CPU.
 CASES = [

@@ -11,7 +11,9 @@ import numpy as np
 import pytest
 
 import retape
-from graph.scenarios import (
+from retape import autograd, nn, optim
+from retape._trace import tree
+from tests.trace.scenarios import (
     CALLS,
     agree,
     data,
@@ -21,8 +23,6 @@ from graph.scenarios import (
     like_eager_on_each_device,
     network,
 )
-from retape import autograd, nn, optim
-from retape._trace import tree
 
 Pair = collections.namedtuple("Pair", "left right")
 

@@ -11,7 +11,7 @@ import pytest
 
 from tools import stubs
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 FOLDERS = sorted(path.parent for path in ROOT.glob("p*/retape-*/pyproject.toml"))
 PROVIDERS = {"retape": "retape-core", "PIL": "pillow", "cuda": "numba-cuda"}
 

@@ -5,7 +5,7 @@ import pytest
 
 from retape.plugin import cuda
 from retape_testing.emulator import KernelFault
-from tests.cuda.plans import cuda_backend, needs_emulator, random, run
+from tests.runtime.cuda.plans import cuda_backend, needs_emulator, random, run
 
 pytestmark = needs_emulator
 EVERY_LANE = 0xFFFFFFFF

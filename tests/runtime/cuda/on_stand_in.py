@@ -12,8 +12,8 @@ import retape
 from retape._runtime.cuda import hardware
 from retape._runtime.cuda.driver import Unavailable
 from retape.plugin import cuda
-from tests.cuda import stand_in
-from tests.cuda.plans import cuda_backend, make_plan, run
+from tests.runtime.cuda import stand_in
+from tests.runtime.cuda.plans import cuda_backend, make_plan, run
 
 
 def test_the_device_is_described():

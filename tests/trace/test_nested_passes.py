@@ -3,8 +3,8 @@
 import pytest
 
 import retape
-from graph.scenarios import agree, data
 from retape import autograd
+from tests.trace.scenarios import agree, data
 
 
 def leaf():

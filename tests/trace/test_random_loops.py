@@ -3,9 +3,9 @@
 import pytest
 
 import retape
-from graph.random_loops import ANY, PURE, Machine, make_loop
-from graph.scenarios import assert_same, eager, pure, snapshot
 from retape._compiler import passes
+from tests.trace.random_loops import ANY, PURE, Machine, make_loop
+from tests.trace.scenarios import assert_same, eager, pure, snapshot
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 

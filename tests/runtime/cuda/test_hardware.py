@@ -14,7 +14,7 @@ MOVE = "import retape; assert not retape.cuda.is_available(); retape.tensor([1.0
 @pytest.mark.skipif(not shutil.which("cc"), reason="the stand-in needs a C compiler")
 def test_the_real_driver_against_the_stand_in(python):
     files = [str(HERE / name) for name in ("on_stand_in.py", "test_replay.py")]
-    python("-m", "pytest", "--gpu", "-p", "tests.cuda.stand_in", *files, RETAPE_CUDA="")
+    python("-m", "pytest", "--gpu", "-p", "tests.runtime.cuda.stand_in", *files, RETAPE_CUDA="")
 
 
 def test_a_missing_gpu_is_named(python):

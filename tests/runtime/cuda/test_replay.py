@@ -5,7 +5,7 @@ import pytest
 
 import retape
 from retape.plugin import cuda, fault_code
-from tests.cuda.plans import cuda_backend, make_plan, needs_emulator
+from tests.runtime.cuda.plans import cuda_backend, make_plan, needs_emulator
 
 BAD_INDEX = fault_code(IndexError, "index {value} is not below {limit}")
 ZEROS = np.zeros(8, np.float32)

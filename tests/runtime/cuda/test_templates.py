@@ -9,7 +9,7 @@ from retape._runtime.buffer import Buffer
 from retape._runtime.cuda.calls import calls_of
 from retape._runtime.plan import Plan
 from retape.plugin import scalar
-from tests.cuda.plans import cuda_backend, random, run
+from tests.runtime.cuda.plans import cuda_backend, random, run
 
 full = pytest.mark.full
 

@@ -8,13 +8,13 @@ import xml.etree.ElementTree as ET
 import pytest
 
 import retape
-from graph.scenarios import data, network
 from retape import optim
 from retape._compiler import executable as program
 from retape._runtime.device import backend_of
 from retape.compiler import graphs
 from retape.plugin import elementwise
-from tests.cuda.plans import needs_emulator
+from tests.runtime.cuda.plans import needs_emulator
+from tests.trace.scenarios import data, network
 
 
 def wasteful(x):

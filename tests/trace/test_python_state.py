@@ -12,7 +12,8 @@ import numpy as np
 import pytest
 
 import retape
-from graph.scenarios import (
+from retape import autograd, nn, optim
+from tests.trace.scenarios import (
     CALLS,
     agree,
     data,
@@ -23,7 +24,6 @@ from graph.scenarios import (
     pure,
     weights_and_grads,
 )
-from retape import autograd, nn, optim
 
 SCALE = 1
 

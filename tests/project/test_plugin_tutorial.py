@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 EXAMPLE = ROOT / "examples/retape-scan"
 PAGE = (ROOT / "docs/plugins.md").read_text()
 TUTORIAL, REFERENCE = PAGE.split("\n## Reference\n")

@@ -16,7 +16,7 @@ from retape.plugin import Epilogue, scalar
 from retape_matmul import cuda as planning
 from retape_matmul.contraction import Contraction
 from retape_testing import assembly
-from tests.cuda.plans import cuda_backend, random, run
+from tests.runtime.cuda.plans import cuda_backend, random, run
 
 full = pytest.mark.full
 

@@ -11,7 +11,7 @@ import retape
 from retape._api.registry import CORE, registry
 from tools import reference, stubs
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 QUICK = {"README.md", "gradients.md", "graphs.md"}
 

@@ -3,7 +3,8 @@
 import pytest
 
 import retape
-from graph.scenarios import (
+from retape import nn, optim
+from tests.trace.scenarios import (
     CALLS,
     data,
     either_way,
@@ -12,7 +13,6 @@ from graph.scenarios import (
     network,
     pure,
 )
-from retape import nn, optim
 
 
 def test_the_python_runs_at_first_and_then_ever_more_seldom():

@@ -3,11 +3,11 @@
 import pytest
 
 import retape
-from graph.programs import SHARP, STEPS, make_inputs, make_program
-from graph.scenarios import assert_same, snapshot
 from retape._compiler import passes
 from retape._compiler.passes import chunking, rematerialization
 from retape._runtime.device import CPU, backend_of
+from tests.compiler.programs import SHARP, STEPS, make_inputs, make_program
+from tests.trace.scenarios import assert_same, snapshot
 
 CHOICES = {"no pass": (), **{p.__name__: (p,) for p in passes.PASSES}, "all": passes.PASSES}
 

@@ -10,7 +10,7 @@ import retape
 from benchmarks import workloads
 from retape._runtime.cuda import ordering
 from retape_collectives import nccl
-from tests.cuda.plans import cuda_backend
+from tests.runtime.cuda.plans import cuda_backend
 
 pytestmark = pytest.mark.skipif(bool(os.environ.get("RETAPE_CUDA")), reason="needs --gpu")
 

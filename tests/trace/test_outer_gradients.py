@@ -4,7 +4,8 @@ import pytest
 
 import retape
 import retape.nn.functional as F
-from graph.scenarios import (
+from retape import autograd, nn
+from tests.trace.scenarios import (
     CALLS,
     agree,
     data,
@@ -13,7 +14,6 @@ from graph.scenarios import (
     network,
     weights_and_grads,
 )
-from retape import autograd, nn
 
 
 @pytest.mark.parametrize("used", [(0,), (1,), (2,), (0, 1, 2)])
