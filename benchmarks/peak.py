@@ -15,7 +15,7 @@ _TERMS, _TILES = 64, 200_000
 
 def operations_per_second() -> float:
     from retape.plugin import cpu
-    from retape_matmul.cpu.simd import TILE_ROWS, TILE_VECTORS, multiply_tile
+    from retape_matmul.cpu.microkernels import TILE_ROWS, TILE_VECTORS, multiply_tile
 
     width, threads = TILE_VECTORS * cpu.VECTOR_BYTES // 4, retape.get_num_threads()
 

@@ -13,7 +13,7 @@ from llvmlite import ir
 
 import retape
 from retape._runtime.cpu import target
-from retape_matmul.cpu import simd
+from retape_matmul.cpu import microkernels
 
 
 def arranged(fw, values, rng, device):
@@ -159,14 +159,14 @@ def test_the_inner_loop_keeps_its_sums_in_registers(cpu, vector_bytes, vectors, 
     left, result = (numbers, offsets, offsets, numbers, offsets), (numbers, offsets, size)
     kinds = (*left, numbers, size, *result, ir.IntType(1))
     operands = [kind(None) for kind in kinds]
-    simd._tile_function(module, simd.TILE_ROWS, vectors, operands).linkage = ""
+    microkernels._tile_function(module, microkernels.TILE_ROWS, vectors, operands).linkage = ""
     code = llvm.parse_assembly(str(module))
     machine = llvm.Target.from_default_triple().create_target_machine(cpu=cpu, opt=2)
     passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=3))
     passes.getModulePassManager().run(code, passes)
     blocks = re.split(r"^\.LBB|\tj\w+\t", machine.emit_assembly(code), flags=re.MULTILINE)
     loop = max(blocks, key=lambda block: block.count("vfmadd"))
-    assert loop.count("vfmadd") >= simd.TILE_ROWS * vectors
+    assert loop.count("vfmadd") >= microkernels.TILE_ROWS * vectors
     assert "(%rsp)" not in loop
 
 

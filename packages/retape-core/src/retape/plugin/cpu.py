@@ -16,7 +16,7 @@ from typing import Any
 
 from retape._codegen import loops
 from retape._codegen.cpu import templates
-from retape._codegen.cpu.vectors import prefetch, settle
+from retape._codegen.cpu.simd import Simd, prefetch, settle
 from retape._codegen.scalar import as_tuple
 from retape._runtime.buffer import Buffer, Pointer
 from retape._runtime.cpu.calling import Routine
@@ -27,6 +27,7 @@ from retape._runtime.plan import Epilogue, Launch, Plan
 __all__ = [
     "VECTOR_BYTES",
     "VECTOR_REGISTERS",
+    "Simd",
     "call",
     "cast",
     "epilogue_routine",

@@ -10,10 +10,10 @@ import functools
 from typing import Any
 
 from retape.plugin import Pointer, cpu
-from retape_conv.winograd import simd
+from retape_conv.winograd import transforms
 from retape_conv.winograd.matrices import POINTS, Matrix
-from retape_conv.winograd.simd import store_lanes, store_runs
-from retape_matmul.cpu.simd import (
+from retape_conv.winograd.transforms import store_lanes, store_runs
+from retape_matmul.cpu.microkernels import (
     TILE_ROWS,
     TILE_VECTORS,
     copy_lanes,
@@ -54,7 +54,7 @@ def _store(
 
 @functools.cache
 def transforming(matrix: Matrix, spreads: bool) -> Any:
-    transform, size = simd.transform(matrix, spreads), len(matrix[0])
+    transform, size = transforms.transform(matrix, spreads), len(matrix[0])
 
     def transform_strips(
         start: int, stop: int, image: Any, windows: Any, strips: Any, points: Any

@@ -16,7 +16,7 @@ from retape_conv.winograd.kernels import BLOCK, MOST_PIXELS
 from retape_conv.winograd.matrices import INPUTS, POINTS, RESULTS, SIDE, TAPS, TILE
 from retape_conv.winograd.repair import plan_repair
 from retape_conv.winograd.tiling import Chunk, Points, Tiling, pixel_step
-from retape_matmul.cpu.simd import TILE_ROWS
+from retape_matmul.cpu.microkernels import TILE_ROWS
 
 _LAST, _SWAPPED = (0, 2, 3, 1), (1, 0, 2, 3)
 _CHUNK_BYTES, _FEWEST_TILES = 2 << 20, 48  # of points, for each thread

@@ -14,7 +14,7 @@ from __future__ import annotations
 from typing import Any
 
 from retape.plugin import Pointer, cpu
-from retape_matmul.cpu.simd import (
+from retape_matmul.cpu.microkernels import (
     TILE_ROWS,
     TILE_VECTORS,
     copy_lanes,

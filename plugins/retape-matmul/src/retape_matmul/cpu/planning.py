@@ -11,7 +11,7 @@ import numpy as np
 from retape.plugin import Buffer, Epilogue, Plan, ceil_div, cpu
 from retape_matmul.contraction import Axes, Contraction, sum_parts
 from retape_matmul.cpu import kernel
-from retape_matmul.cpu.simd import TILE_ROWS, TILE_VECTORS
+from retape_matmul.cpu.microkernels import TILE_ROWS, TILE_VECTORS
 
 _MOST_COLUMNS = 512  # keeps a group of result rows in the cache for the epilogue
 _HALF_L1_BYTES = 16 << 10

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from retape.plugin import Buffer, Plan, ceil_div, cpu
 from retape_matmul.contraction import Axes, Contraction, plan_as_reduction, sum_parts
-from retape_matmul.cpu.simd import Window, lanes_of, lanewise_tile
+from retape_matmul.cpu.microkernels import Window, lanes_of, lanewise_tile
 
 _WIDEST_STEP = 4
 _MOST_TERMS = 512  # of one part, which is summed in the operands' own precision

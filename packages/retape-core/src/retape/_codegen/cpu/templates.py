@@ -301,12 +301,12 @@ class _Generator:
     def _run(self, indices: list[int], values: _Values, offsets: _Offsets) -> None:
         def leaf(instruction: Instruction) -> ir.Value:
             if instruction.op == "number":
-                number = self.vectors.splat(self.numbers[instruction.detail])
+                number = self.vectors.simd.splat(self.numbers[instruction.detail])
                 given = dtypes.float64 if instruction.dtype.is_floating_point else dtypes.int64
                 return self.vectors.cast(number, given, instruction.dtype)
             first, stride, access = self._place(instruction.detail, offsets)
             if first.type == I64:
-                return self.vectors.ramp(first, stride)
+                return self.vectors.iota(first, stride)
             strips = self.kernel.lanes > _LANES and not self.kernel.along_rows
             if strips and access is Access.CONTIGUOUS:
                 # A strip has too many rows for the processor's own prefetcher to follow.

@@ -1,4 +1,4 @@
-"""Scalar programs on SIMD vectors: loads, stores, loops and the math library."""
+"""Scalar programs on SIMD vectors: strided operands, loops and the math library."""
 
 from __future__ import annotations
 
@@ -8,10 +8,10 @@ from enum import Enum
 from llvmlite import ir
 
 from retape._codegen.cpu import vmath
+from retape._codegen.cpu.simd import Simd, prefetch
 from retape._codegen.emitter import I1, I32, I64, Lowering, declare
 from retape._codegen.program import Program
 from retape._runtime import dtypes
-from retape._runtime.cpu import target
 from retape._runtime.dtypes import dtype
 
 _INTRINSICS = {
@@ -30,28 +30,15 @@ class Access(Enum):
     STRIDED = None
 
 
-def _suffix(vector: ir.Type) -> str:
-    return f"v{vector.count}{vector.element.intrinsic_name}"
-
-
-def settle(builder: ir.IRBuilder, vectors: Sequence[ir.Value]) -> None:
-    """Keep later loads after these values, or LLVM may hoist them all and run out of registers."""
-    if target.IS_X86 and target.VECTORS_ARE_NATIVE:
-        signature = ir.FunctionType(ir.VoidType(), [vector.type for vector in vectors])
-        builder.asm(signature, "", "v," * len(vectors) + "~{memory}", vectors, side_effect=True)
-
-
-def prefetch(builder: ir.IRBuilder, pointer: ir.Value) -> None:
-    """Ask for the cache line at `pointer`, which may point anywhere."""
-    address = builder.bitcast(pointer, ir.IntType(8).as_pointer())
-    declare(builder, "llvm.prefetch.p0", ir.VoidType(), address, *map(I32, (0, 3, 1)))
-
-
 class Vectors(Lowering):
-    """`mask` holds the lanes in use, or None for all. Faults go to the words at `faults`."""
+    """The CPU's emitter of scalar programs.
+
+    `mask` holds the lanes in use, or None for all. Faults go to the words at `faults`.
+    """
 
     def __init__(self, builder: ir.IRBuilder, lanes: int, faults: ir.Value | None) -> None:
         super().__init__(builder, lanes)
+        self.simd = Simd(builder, lanes)
         self.mask: ir.Value | None = None
         self._faults = faults
 
@@ -86,29 +73,24 @@ class Vectors(Lowering):
             start = whole
         for index in self.range(start, stop, self.lanes):
             left = declare(builder, "llvm.smin.i64", I64, builder.sub(stop, index), I64(self.lanes))
-            limit = self.splat(builder.trunc(left, I32))
-            self.mask = builder.icmp_signed("<", self.wide(I32)(list(range(self.lanes))), limit)
+            self.mask = self.simd.below(left)
             yield index
             self.mask = None
 
-    def splat(self, value: ir.Value) -> ir.Value:
-        one = self.builder.insert_element(self.wide(value.type)(ir.Undefined), value, I32(0))
-        return self.builder.shuffle_vector(one, one, self.wide(I32)(None))
-
-    def ramp(self, first: ir.Value, step: ir.Value) -> ir.Value:
-        steps = self.builder.mul(self.splat(step), self.wide(I64)(list(range(self.lanes))))
-        return self.builder.add(self.splat(first), steps)
+    def iota(self, first: ir.Value, step: ir.Value) -> ir.Value:
+        simd = self.simd
+        steps = simd.multiply(simd.splat(step), simd.iota(element=I64))
+        return simd.add(simd.splat(first), steps)
 
     def _active(self) -> ir.Value:
         return self.wide(I1)([1] * self.lanes) if self.mask is None else self.mask
 
     def _reversed(self, value: ir.Value) -> ir.Value:
-        lanes = self.wide(I32)(list(reversed(range(self.lanes))))
-        return self.builder.shuffle_vector(value, value, lanes)
+        return self.simd.shuffle(value, value, reversed(range(self.lanes)))
 
     def _pointers(self, pointer: ir.Value, stride: ir.Value, kind: dtype) -> ir.Value:
         first = self.builder.ptrtoint(pointer, I64)
-        addresses = self.ramp(first, self.builder.mul(stride, I64(kind.itemsize)))
+        addresses = self.iota(first, self.builder.mul(stride, I64(kind.itemsize)))
         return self.builder.inttoptr(addresses, self.wide(pointer.type))
 
     def _each_lane(
@@ -122,79 +104,53 @@ class Vectors(Lowering):
     def _spaced(self, value: ir.Value) -> ir.Value:
         """A vector twice as long, with zeros in its odd lanes."""
         lanes = [self.lanes if at % 2 else at // 2 for at in range(2 * self.lanes)]
-        return self.builder.shuffle_vector(
-            value, value.type(None), ir.VectorType(I32, len(lanes))(lanes)
-        )
+        return self.simd.shuffle(value, value.type(None), lanes)
 
     def prefetch(self, pointer: ir.Value, kind: dtype, ahead: int = 0) -> None:
         """Ask for the vector that starts so many vectors after `pointer`."""
         for lane in range(ahead * self.lanes, (ahead + 1) * self.lanes, 64 // kind.itemsize):
-            prefetch(self.builder, self.builder.gep(pointer, [I64(lane)]))
+            prefetch(self.builder, self.simd.at(pointer, lane))
 
     def load(self, pointer: ir.Value, stride: ir.Value, access: Access, kind: dtype) -> ir.Value:
-        builder, vector = self.builder, self.wide(pointer.type.pointee)
-        masking = I32(1), self._active(), vector(None)
-        if access is Access.BROADCAST:
-            value = self.splat(builder.load(pointer))
+        builder, simd = self.builder, self.simd
+        if access is Access.CONTIGUOUS:
+            value = simd.load(pointer, self.mask)
+        elif access is Access.BROADCAST:
+            value = simd.splat(builder.load(pointer))
         elif access is Access.REVERSED:
-            lowest, name = builder.gep(pointer, [I64(1 - self.lanes)]), _suffix(vector)
-            masking = I32(1), self._reversed(self._active()), vector(None)
-            value = declare(builder, f"llvm.masked.load.{name}.p0", vector, lowest, *masking)
-            value = self._reversed(value)
+            lowest = simd.at(pointer, 1 - self.lanes)
+            value = self._reversed(simd.load(lowest, self._reversed(self._active())))
         elif access is Access.ALTERNATE:
-            both = ir.VectorType(vector.element, 2 * self.lanes)
-            masking = I32(1), self._spaced(self._active()), both(None)
-            value = declare(
-                builder, f"llvm.masked.load.{_suffix(both)}.p0", both, pointer, *masking
-            )
-            evens = self.wide(I32)(list(range(0, both.count, 2)))
-            value = builder.shuffle_vector(value, value, evens)
-        elif access is Access.STRIDED and self.mask is None:
-            value = vector(None)
+            both = Simd(builder, 2 * self.lanes).load(pointer, self._spaced(self._active()))
+            value = simd.shuffle(both, both, range(0, 2 * self.lanes, 2))
+        elif self.mask is None:
+            value = simd.zeros(pointer)
             for lane, place in self._each_lane(pointer, stride):
                 value = builder.insert_element(value, builder.load(place), lane)
-        elif access is Access.STRIDED:
-            name = f"llvm.masked.gather.{_suffix(vector)}.v{self.lanes}p0"
-            value = declare(builder, name, vector, self._pointers(pointer, stride, kind), *masking)
-        elif self.mask is None:
-            value = builder.load(builder.bitcast(pointer, vector.as_pointer()), align=1)
         else:
-            value = declare(
-                builder, f"llvm.masked.load.{_suffix(vector)}.p0", vector, pointer, *masking
-            )
+            value = simd.gather(self._pointers(pointer, stride, kind), self.mask)
         return self.loaded(value, kind)
 
     def store(
         self, value: ir.Value, pointer: ir.Value, stride: ir.Value, access: Access, kind: dtype
     ) -> None:
-        builder, value = self.builder, self.storable(value, kind)
-        suffix, masking = _suffix(value.type), (I32(1), self._active())
-        if access is Access.BROADCAST:
+        builder, simd, value = self.builder, self.simd, self.storable(value, kind)
+        if access is Access.CONTIGUOUS:
+            simd.store(value, pointer, self.mask)
+        elif access is Access.BROADCAST:
             builder.store(builder.extract_element(value, I32(0)), pointer)
         elif access is Access.ALTERNATE:
-            value, mask = self._spaced(value), self._spaced(self._active())
-            name = f"llvm.masked.store.{_suffix(value.type)}.p0"
-            declare(builder, name, ir.VoidType(), value, pointer, I32(1), mask)
-        elif access is not Access.CONTIGUOUS and self.mask is None:
+            simd.store(self._spaced(value), pointer, self._spaced(self._active()))
+        elif self.mask is None:
             for lane, place in self._each_lane(pointer, stride):
                 builder.store(builder.extract_element(value, lane), place)
-        elif access is not Access.CONTIGUOUS:
-            name = f"llvm.masked.scatter.{suffix}.v{self.lanes}p0"
-            declare(
-                builder, name, ir.VoidType(), value, self._pointers(pointer, stride, kind), *masking
-            )
-        elif self.mask is None:
-            builder.store(value, builder.bitcast(pointer, value.type.as_pointer()), align=1)
         else:
-            declare(
-                builder, f"llvm.masked.store.{suffix}.p0", ir.VoidType(), value, pointer, *masking
-            )
+            simd.scatter(value, self._pointers(pointer, stride, kind), self.mask)
 
     def folded(self, combine: Program, value: ir.Value, lanes: int) -> ir.Value:
         """A vector's halves combined, again and again, until so many lanes are left."""
         while (half := value.type.count // 2) >= lanes:
-            picks = (ir.VectorType(I32, half)(list(range(at, at + half))) for at in (0, half))
-            low, high = (self.builder.shuffle_vector(value, value, pick) for pick in picks)
+            low, high = (self.simd.shuffle(value, value, range(at, at + half)) for at in (0, half))
             value = self.narrowed(half).call(combine, low, high)
         return value
 
@@ -204,9 +160,9 @@ class Vectors(Lowering):
     def across_lanes(self, combine: Program, value: ir.Value) -> ir.Value:
         """All lanes of a vector of any length combined, in every lane."""
         pair = self.folded(combine, value, 2)
-        swapped = self.builder.shuffle_vector(pair, pair, ir.VectorType(I32, 2)([1, 0]))
+        swapped = self.simd.shuffle(pair, pair, [1, 0])
         total = self.narrowed(2).call(combine, pair, swapped)
-        return self.splat(self.builder.extract_element(total, I32(0)))
+        return self.simd.splat(self.builder.extract_element(total, I32(0)))
 
     def _any(self, lanes: ir.Value) -> ir.Value:
         return declare(self.builder, f"llvm.vector.reduce.or.v{self.lanes}i1", I1, lanes)
@@ -222,9 +178,9 @@ class Vectors(Lowering):
                         builder.store(builder.extract_element(word, lane), place)
 
     def library(self, name: str, kind: dtype, args: Sequence[ir.Value]) -> ir.Value:
-        builder, x = self.builder, args[0]
+        builder = self.builder
         if name in _INTRINSICS:
-            return declare(builder, f"llvm.{_INTRINSICS[name]}.{_suffix(x.type)}", x.type, *args)
+            return self.simd.intrinsic(_INTRINSICS[name], *args)
         if name not in vmath.FUNCTIONS[kind]:
             return self._lane_by_lane(name, kind, args)
         fast = self.inline(vmath.FUNCTIONS[kind][name], kind, *args)

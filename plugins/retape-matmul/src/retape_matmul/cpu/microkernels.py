@@ -10,7 +10,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from retape.plugin.cpu import VECTOR_BYTES, VECTOR_REGISTERS, prefetch, settle
+from retape.plugin.cpu import VECTOR_BYTES, VECTOR_REGISTERS, Simd, prefetch, settle
 
 # A tile's sums, one row of the right operand and a broadcast just fill the vector registers.
 TILE_ROWS = 6
@@ -18,94 +18,23 @@ TILE_VECTORS = VECTOR_REGISTERS // 8
 # Rows and vectors; the first that fits is used.
 _TILES = (2, TILE_VECTORS), (4, TILE_VECTORS), *((TILE_ROWS, n) for n in range(TILE_VECTORS, 0, -1))
 
-_I32, _I64 = ir.IntType(32), ir.IntType(64)
+_I64 = ir.IntType(64)
 _OFFSETS = types.CPointer(types.int64)
 
 
-class Simd:
-    """Emits instructions on vectors of what `pointer` points to."""
-
-    def __init__(self, builder: ir.IRBuilder, pointer: Any) -> None:
-        element = pointer.type.pointee
-        self.builder = builder
-        self.lanes = VECTOR_BYTES // (4 if element == ir.FloatType() else 8)
-        self.type = ir.VectorType(element, self.lanes)
-        self._suffix = f"v{self.lanes}{element.intrinsic_name}"
-
-    def at(self, pointer: Any, offset: Any) -> Any:
-        return self.builder.gep(pointer, [_I64(offset) if isinstance(offset, int) else offset])
-
-    def through(self, pointer: Any, offsets: Any, index: Any) -> Any:
-        return self.at(pointer, self.builder.load(self.at(offsets, index)))
-
-    def load(self, pointer: Any) -> Any:
-        return self.builder.load(self.builder.bitcast(pointer, self.type.as_pointer()), align=1)
-
-    def store(self, vector: Any, pointer: Any) -> None:
-        self.builder.store(vector, self.builder.bitcast(pointer, self.type.as_pointer()), align=1)
-
-    def _between(self, start: Any, stop: Any) -> Any:
-        builder, lanes = self.builder, ir.VectorType(_I32, self.lanes)(list(range(self.lanes)))
-        low, high = (self.splat(builder.trunc(bound, _I32)) for bound in (start, stop))
-        return builder.and_(
-            builder.icmp_signed(">=", lanes, low), builder.icmp_signed("<", lanes, high)
-        )
-
-    def load_lanes(self, pointer: Any, start: Any, stop: Any, others: Any) -> Any:
-        """A vector's lanes from `start` to `stop`; memory of the other lanes is not touched."""
-        name = f"llvm.masked.load.{self._suffix}.p0"
-        return self._call(name, self.type, pointer, _I32(1), self._between(start, stop), others)
-
-    def load_every(self, pointer: Any, step: int, count: Any) -> Any:
-        """`count` lanes that lie `step` elements apart."""
-        builder, lanes = self.builder, range(self.lanes)
-        if step == 0:
-            return self.splat(builder.load(pointer))
-        span, picked = builder.sub(builder.mul(count, _I64(step)), _I64(step - 1)), self.type(None)
-        for start in range(0, step * self.lanes, self.lanes):
-            stop = builder.sub(span, _I64(start))
-            part = self.load_lanes(self.at(pointer, start), _I64(0), stop, self.type(None))
-            places = [lane * step - start for lane in lanes]
-            chosen = [self.lanes + at if at in lanes else lane for lane, at in enumerate(places)]
-            picked = self.shuffle(picked, part, chosen)
-        return picked
-
-    def store_first(self, vector: Any, pointer: Any, count: Any) -> None:
-        name, mask = f"llvm.masked.store.{self._suffix}.p0", self._between(_I64(0), count)
-        self._call(name, ir.VoidType(), vector, pointer, _I32(1), mask)
-
-    def splat(self, value: Any) -> Any:
-        one = self.builder.insert_element(
-            ir.VectorType(value.type, self.lanes)(None), value, _I32(0)
-        )
-        return self.shuffle(one, one, [0] * self.lanes)
-
-    def shuffle(self, x: Any, y: Any, lanes: list[int]) -> Any:
-        return self.builder.shuffle_vector(x, y, ir.VectorType(_I32, self.lanes)(lanes))
-
-    def transposed(self, rows: list[Any]) -> list[Any]:
-        lanes = range(self.lanes)
-        for bit in (1 << n for n in range(self.lanes.bit_length() - 1)):
-            low = [(lane ^ bit) + self.lanes if lane & bit else lane for lane in lanes]
-            high = [lane + self.lanes if lane & bit else lane ^ bit for lane in lanes]
-            rows = [
-                self.shuffle(rows[i & ~bit], rows[i | bit], high if i & bit else low) for i in lanes
-            ]
-        return rows
-
-    def multiply_add(self, x: Any, y: Any, z: Any) -> Any:
-        return self.intrinsic("fmuladd", x, y, z)
-
-    def number(self, value: float) -> Any:
-        return self.type([float(value)] * self.lanes)
-
-    def intrinsic(self, name: str, *vectors: Any) -> Any:
-        return self._call(f"llvm.{name}.{self._suffix}", self.type, *vectors)
-
-    def _call(self, name: str, result: Any, *args: Any) -> Any:
-        signature = ir.FunctionType(result, [arg.type for arg in args])
-        function = cgutils.get_or_insert_function(self.builder.module, signature, name)
-        return self.builder.call(function, args)
+def _load_every(simd: Simd, pointer: Any, step: int, count: Any) -> Any:
+    """`count` lanes that lie `step` elements apart."""
+    builder, lanes = simd.builder, range(simd.lanes)
+    if step == 0:
+        return simd.splat(builder.load(pointer))
+    span, loaded = builder.sub(builder.mul(count, _I64(step)), _I64(step - 1)), simd.zeros(pointer)
+    for start in range(0, step * simd.lanes, simd.lanes):
+        stop = builder.sub(span, _I64(start))
+        part = simd.load(simd.at(pointer, start), simd.below(stop))
+        places = [lane * step - start for lane in lanes]
+        chosen = [simd.lanes + at if at in lanes else lane for lane, at in enumerate(places)]
+        loaded = simd.shuffle(loaded, part, chosen)
+    return loaded
 
 
 @intrinsic
@@ -113,7 +42,7 @@ def lanes_of(typing: Any, pointer: Any) -> Any:
     """How many elements of this type a vector holds."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _I64(Simd(builder, args[0]).lanes)
+        return _I64(Simd.native(builder, args[0]).lanes)
 
     return types.int64(pointer), emit
 
@@ -124,10 +53,10 @@ def copy_lanes(typing: Any, source: Any, start: Any, stop: Any, target: Any) -> 
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         source, start, stop, target = args
-        simd = Simd(builder, source)
+        simd = Simd.native(builder, source)
         first = builder.icmp_signed("==", start, _I64(0))
-        others = builder.select(first, simd.type(None), simd.load(target))
-        simd.store(simd.load_lanes(source, start, stop, others), target)
+        others = builder.select(first, simd.zeros(target), simd.load(target))
+        simd.store(simd.load(source, simd.between(start, stop), others), target)
         return context.get_dummy_value()
 
     return types.void(source, types.int64, types.int64, target), emit
@@ -136,7 +65,7 @@ def copy_lanes(typing: Any, source: Any, start: Any, stop: Any, target: Any) -> 
 @intrinsic
 def copy_vector(typing: Any, source: Any, target: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        simd = Simd(builder, args[0])
+        simd = Simd.native(builder, args[0])
         simd.store(simd.load(args[0]), args[1])
         return context.get_dummy_value()
 
@@ -149,12 +78,12 @@ def store_first(typing: Any, source: Any, count: Any, target: Any, adding: Any) 
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         source, count, target, adding = args
-        simd = Simd(builder, source)
+        simd = Simd.native(builder, source)
         total = cgutils.alloca_once_value(builder, simd.load(source))
         with builder.if_then(adding):
-            earlier = simd.load_lanes(target, _I64(0), count, simd.type(None))
-            builder.store(builder.fadd(earlier, builder.load(total)), total)
-        simd.store_first(builder.load(total), target, count)
+            earlier = simd.load(target, simd.below(count))
+            builder.store(simd.add(earlier, builder.load(total)), total)
+        simd.store(builder.load(total), target, simd.below(count))
         return context.get_dummy_value()
 
     return types.void(source, types.int64, target, types.boolean), emit
@@ -168,9 +97,9 @@ def transpose_runs(
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         source, offsets, count, target, stride = args
-        simd = Simd(builder, source)
+        simd = Simd.native(builder, source)
         starts = [simd.through(source, offsets, i) for i in range(simd.lanes)]
-        rows = [simd.load_lanes(start, _I64(0), count, simd.type(None)) for start in starts]
+        rows = [simd.load(start, simd.below(count)) for start in starts]
         for i, row in enumerate(simd.transposed(rows)):
             simd.store(row, simd.at(target, builder.mul(stride, _I64(i))))
         return context.get_dummy_value()
@@ -213,7 +142,7 @@ def _tile_function(module: Any, height: int, width: int, operands: list[Any]) ->
     function.attributes.add("noinline")
     function.linkage = "internal"
     builder, args = ir.IRBuilder(function.append_basic_block()), function.args
-    _emit_tile(Simd(builder, args[0]), height, width, args)
+    _emit_tile(Simd.native(builder, args[0]), height, width, args)
     builder.ret_void()
     return function
 
@@ -223,7 +152,7 @@ def _emit_tile(simd: Simd, height: int, width: int, operands: Any) -> None:
     builder = simd.builder
     columns = [vector * simd.lanes for vector in range(width)]
     sources = [simd.through(a, a_rows, i) for i in range(height)]
-    sums = [[cgutils.alloca_once_value(builder, simd.type(None)) for _ in columns] for _ in sources]
+    sums = [[cgutils.alloca_once_value(builder, simd.zeros(out)) for _ in columns] for _ in sources]
     for i in range(height):
         for column in range(width * simd.lanes - 1, -1, -simd.lanes * 64 // VECTOR_BYTES):
             prefetch(builder, simd.at(simd.through(out, out_rows, i), column))
@@ -244,7 +173,7 @@ def _emit_tile(simd: Simd, height: int, width: int, operands: Any) -> None:
             places = [simd.at(simd.through(out, out_rows, i), column) for column in columns]
             with builder.if_then(adding):
                 for place, total in zip(places, row):
-                    builder.store(builder.fadd(builder.load(total), simd.load(place)), total)
+                    builder.store(simd.add(builder.load(total), simd.load(place)), total)
             for place, total in zip(places, row):
                 simd.store(builder.load(total), place)
 
@@ -279,22 +208,22 @@ def lanewise_tile(left_step: int, right_step: int, window: Window) -> Any:
         (a, a_terms), (b, lines, b_terms), (out, out_lines), (runs, count) = (
             cgutils.unpack_tuple(builder, x) for x in args
         )
-        simd = Simd(builder, out)
+        simd = Simd.native(builder, out)
         sources = [simd.through(b, lines, i) for i in range(window.lines)]
-        sums = [cgutils.alloca_once_value(builder, simd.type(None)) for _ in sources]
+        sums = [cgutils.alloca_once_value(builder, simd.zeros(out)) for _ in sources]
         with cgutils.for_range(builder, runs) as loop:
             first = builder.mul(loop.index, _I64(window.taps))
             terms = [builder.add(first, _I64(tap)) for tap in range(window.taps)]
-            xs = [simd.load_every(simd.through(a, a_terms, k), left_step, count) for k in terms]
+            xs = [_load_every(simd, simd.through(a, a_terms, k), left_step, count) for k in terms]
             for sharers in window.sharers():
                 line, tap = sharers[0]
                 place = simd.through(sources[line], b_terms, terms[tap])
-                y = simd.load_every(place, right_step, count)
+                y = _load_every(simd, place, right_step, count)
                 for line, tap in sharers:
                     total = simd.multiply_add(xs[tap], y, builder.load(sums[line]))
                     builder.store(total, sums[line])
         for i, total in enumerate(sums):
-            simd.store_first(builder.load(total), simd.through(out, out_lines, i), count)
+            simd.store(builder.load(total), simd.through(out, out_lines, i), simd.below(count))
         return context.get_dummy_value()
 
     @intrinsic

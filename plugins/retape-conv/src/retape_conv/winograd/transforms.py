@@ -9,9 +9,9 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
+from retape.plugin.cpu import Simd
 from retape_conv.winograd import accuracy
 from retape_conv.winograd.matrices import SIDE, Matrix
-from retape_matmul.cpu.simd import Simd
 
 _I64 = ir.IntType(64)
 
@@ -19,7 +19,7 @@ _I64 = ir.IntType(64)
 def _combined(simd: Simd, factors: Sequence[float], vectors: Sequence[Any]) -> Any:
     terms = sorted(((f, x) for f, x in zip(factors, vectors) if f), key=lambda term: term[0] != 1)
     (factor, total), *rest = ((simd.number(f), x) for f, x in terms)
-    total = simd.builder.fmul(factor, total)
+    total = simd.multiply(factor, total)
     for factor, x in rest:
         total = simd.multiply_add(factor, x, total)
     return total
@@ -30,7 +30,7 @@ def _spread(simd: Simd, matrix: Matrix, line: Sequence[Any]) -> list[Any]:
     values = [_combined(simd, matrix[0], line)]
     for row in matrix[1:-1:2]:
         even, odd = (_combined(simd, row[parity::2], line[parity::2]) for parity in (0, 1))
-        values += [simd.builder.fadd(even, odd), simd.builder.fsub(even, odd)]
+        values += [simd.add(even, odd), simd.subtract(even, odd)]
     return [*values, _combined(simd, matrix[-1], line)]
 
 
@@ -38,8 +38,7 @@ def _collected(simd: Simd, matrix: Matrix, line: Sequence[Any]) -> list[Any]:
     """`matrix.T @ line`, from the sums and the differences at opposite points."""
     pairs, rows = list(zip(line[1:-1:2], line[2:-1:2])), (matrix[0], *matrix[1:-1:2], matrix[-1])
     by_parity = [
-        [line[0], *(join(x, y) for x, y in pairs), line[-1]]
-        for join in (simd.builder.fadd, simd.builder.fsub)
+        [line[0], *(join(x, y) for x, y in pairs), line[-1]] for join in (simd.add, simd.subtract)
     ]
     return [_combined(simd, column, by_parity[i % 2]) for i, column in enumerate(zip(*rows))]
 
@@ -54,7 +53,7 @@ def transform(matrix: Matrix, spreads: bool) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         pixels, rows, columns, first, points, step = args
-        simd = Simd(builder, pixels)
+        simd = Simd.native(builder, pixels)
 
         def pixel(i: int, j: int) -> Any:
             row, column = builder.load(simd.at(rows, i)), builder.load(simd.at(columns, j))
@@ -94,10 +93,10 @@ def store_runs(typing: Any, square: Any, target: Any, offsets: Any, count: Any) 
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         square, target, offsets, count = args
-        simd = Simd(builder, square)
+        simd = Simd.native(builder, square)
         rows = [simd.load(simd.at(square, i * simd.lanes)) for i in range(simd.lanes)]
         for i, column in reversed(list(enumerate(simd.transposed(rows)))):
-            simd.store_first(column, simd.through(target, offsets, i), count)
+            simd.store(column, simd.through(target, offsets, i), simd.below(count))
         return context.get_dummy_value()
 
     return types.void(square, target, offsets, types.int64), emit
@@ -106,8 +105,8 @@ def store_runs(typing: Any, square: Any, target: Any, offsets: Any, count: Any) 
 @intrinsic
 def store_lanes(typing: Any, source: Any, target: Any, count: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        simd = Simd(builder, args[0])
-        simd.store_first(simd.load(args[0]), args[1], args[2])
+        simd = Simd.native(builder, args[0])
+        simd.store(simd.load(args[0]), args[1], simd.below(args[2]))
         return context.get_dummy_value()
 
     return types.void(source, target, types.int64), emit
