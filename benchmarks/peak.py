@@ -20,11 +20,11 @@ def operations_per_second() -> float:
     width, threads = TILE_VECTORS * cpu.VECTOR_BYTES // 4, retape.get_num_threads()
 
     @cpu.kernel
-    def spin(start: int, stop: int, x: Pointer, out: Pointer, ramp: Any, rows: Any) -> None:
+    def spin(start: int, stop: int, x: Pointer, out: Pointer, iota: Any, rows: Any) -> None:
         for task in range(start, stop):
             for _ in range(_TILES):
                 result = out + task * TILE_ROWS * width, rows, TILE_ROWS, False
-                multiply_tile((x, ramp, ramp, x, ramp), (x, _TERMS, TILE_VECTORS), result)
+                multiply_tile((x, iota, iota, x, iota), (x, _TERMS, TILE_VECTORS), result)
 
     @op()
     def tiles(x: Spec) -> Spec:
@@ -32,8 +32,8 @@ def operations_per_second() -> float:
 
     @tiles.planner("cpu")
     def _(plan: Plan, x: Buffer, out: Buffer) -> None:
-        ramp, rows = plan.table(np.arange(_TERMS)), plan.table(np.arange(TILE_ROWS) * width)
-        plan.launch(spin, x, out, ramp, rows, count=threads)
+        iota, rows = plan.table(np.arange(_TERMS)), plan.table(np.arange(TILE_ROWS) * width)
+        plan.launch(spin, x, out, iota, rows, count=threads)
 
     x, times = retape.randn(_TERMS * width), []
     for _round in range(6):

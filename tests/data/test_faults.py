@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from retape.utils.data import DataLoader
-from retape.utils.data._utils import crew
+from retape.utils.data._utils import pool
 from tests.data.sources import Computed, alive, eventually, image, segments, stuck
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="relies on fork and /proc")
@@ -23,7 +23,7 @@ SLOW_SPAWN = pytest.param("spawn", marks=pytest.mark.full)
 
 @pytest.fixture(autouse=True)
 def nothing_is_left(monkeypatch):
-    monkeypatch.setattr(crew, "GRACE", 0.3)
+    monkeypatch.setattr(pool, "GRACE", 0.3)
     before = set(multiprocessing.active_children()), segments()
     yield
     if set(multiprocessing.active_children()) - before[0] or segments() - before[1]:

@@ -12,7 +12,7 @@ import pytest
 
 import retape
 from retape.utils.data import DataLoader, default_collate, get_worker_info
-from retape.utils.data._utils import segments as sharing
+from retape.utils.data._utils import shared_memory as sharing
 from tests.data.sources import LARGE, Computed, Shards, image, noise, pid, segments
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="relies on fork and /proc")

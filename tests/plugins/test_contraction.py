@@ -151,8 +151,9 @@ def test_each_vector_width(bits):
     [("znver4", 64, 4), ("skylake-avx512", 64, 4), ("znver3", 32, 2), ("haswell", 32, 2)],
 )
 def test_the_inner_loop_keeps_its_sums_in_registers(cpu, vector_bytes, vectors, monkeypatch):
-    monkeypatch.setattr(simd, "VECTOR_BYTES", vector_bytes)
-    monkeypatch.setattr(simd, "TILE_VECTORS", vectors)
+    monkeypatch.setattr(target, "VECTOR_BYTES", vector_bytes)
+    monkeypatch.setattr(microkernels, "VECTOR_BYTES", vector_bytes)
+    monkeypatch.setattr(microkernels, "TILE_VECTORS", vectors)
     monkeypatch.setattr(target, "VECTORS_ARE_NATIVE", True)
     numbers, size = ir.FloatType().as_pointer(), ir.IntType(64)
     offsets, module = size.as_pointer(), ir.Module()

@@ -6,7 +6,7 @@ import weakref
 import pytest
 
 import retape
-from retape._runtime.cpu.available_memory import Room
+from retape._runtime.cpu.available_memory import AvailableMemory
 from retape._runtime.device import CPU, backend_of
 from retape._runtime.memory import Allocator
 
@@ -99,7 +99,7 @@ def machine(root, files):
     for name, text in ({"proc/meminfo": meminfo} | files).items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_text(text)
-    return Room(root)
+    return AvailableMemory(root)
 
 
 JOB = {
@@ -124,7 +124,7 @@ def test_room_is_the_least_that_the_machine_and_its_groups_leave(tmp_path, files
 
 
 def test_a_system_that_tells_nothing_sets_no_limit(tmp_path):
-    assert Room(tmp_path).left(0) > 2**60
+    assert AvailableMemory(tmp_path).left(0) > 2**60
 
 
 @pytest.mark.cold
@@ -134,7 +134,7 @@ def test_the_cpu_gives_back_its_cache_and_then_refuses_what_linux_would_grant(
     backend = backend_of(CPU)
     backend.allocator.release()
     limit = {"sys/fs/cgroup/job/memory.max": str(backend.allocator.reserved + 1000 * MIB)}
-    monkeypatch.setattr(backend, "_room", machine(tmp_path, JOB | limit))
+    monkeypatch.setattr(backend, "_available", machine(tmp_path, JOB | limit))
     retape.empty(200 * MIB, dtype=retape.uint8)
     assert backend.allocator.cached >= 200 * MIB
     held = [retape.empty(448 * MIB, dtype=retape.uint8) for _ in range(2)]
@@ -147,7 +147,7 @@ def test_the_cpu_gives_back_its_cache_and_then_refuses_what_linux_would_grant(
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_tensors_that_fit_one_by_one_do_not_add_up_to_more_than_the_machine_has():
-    third, held = Room().left(0) // 3, []  # never touched
+    third, held = AvailableMemory().left(0) // 3, []  # never touched
     with pytest.raises(retape.OutOfMemoryError):
         for _ in range(1000):
             held.append(retape.empty(third, dtype=retape.uint8))

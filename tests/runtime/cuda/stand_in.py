@@ -19,7 +19,7 @@ import numpy as np
 
 from retape._runtime import dtypes
 from retape._runtime.buffer import Buffer
-from retape._runtime.cuda.calls import Call
+from retape._runtime.cuda.calls import KernelCall
 from retape._runtime.cuda.toolchain import compiler
 from retape_testing.emulator.driver import Emulator
 
@@ -222,7 +222,7 @@ def work_of(handle, geometry, table):
     def run():
         pairs = [(kind.startswith("*"), word) for kind, word in zip(kinds, words)]
         parameters = tuple(block_around(w) if pointer else np.uint64(w) for pointer, w in pairs)
-        call = Call(function["variant"], geometry[:3], geometry[3:6], geometry[6], parameters)
+        call = KernelCall(function["variant"], geometry[:3], geometry[3:6], geometry[6], parameters)
         emulator.load(call)([word for pointer, word in pairs if pointer])
 
     return run

@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from retape._runtime import dtypes
 from retape._runtime.buffer import Buffer
-from retape._runtime.cuda import selftest as trials
+from retape._runtime.cuda import selftest
 from retape._runtime.cuda.calls import calls_of
 from retape._runtime.plan import Plan
 from retape.plugin import Epilogue, scalar
@@ -166,7 +166,7 @@ def test_64_bit_offsets_give_the_same_results(monkeypatch):
 
 
 def test_tensor_cores_that_fail_their_trial_are_not_used(monkeypatch):
-    honest = functools.partial(trials._run, cuda_backend())
+    honest = functools.partial(selftest._run, cuda_backend())
 
     def faulty(planner, a, b, out):
         honest(planner, a, b, out)

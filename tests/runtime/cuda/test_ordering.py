@@ -9,11 +9,11 @@ import retape
 from retape._runtime import dtypes
 from retape._runtime.buffer import Buffer
 from retape._runtime.cuda import ordering
-from retape._runtime.cuda.calls import Call
+from retape._runtime.cuda.calls import KernelCall
 
 
 def call(*buffers):
-    return Call(None, (1, 1, 1), (1, 1, 1), 0, buffers)
+    return KernelCall(None, (1, 1, 1), (1, 1, 1), 0, buffers)
 
 
 def written(slot, first=0, count=8, step=1):

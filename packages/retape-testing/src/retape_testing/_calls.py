@@ -47,7 +47,7 @@ def _results(returned: Any) -> list[Any]:
 
 
 @dataclasses.dataclass(frozen=True)
-class Call:
+class SampleCall:
     """A sample with values for its tensors. `varied` lists those that are differentiated."""
 
     sample: Sample
@@ -57,7 +57,7 @@ class Call:
     @staticmethod
     def of(
         sample: Sample, dtype: str, reshape: Callable[[tuple[int, ...]], tuple[int, ...]] = tuple
-    ) -> Call:
+    ) -> SampleCall:
         leaves, rng = operands_of(sample), np.random.default_rng(0)
         arrays = [
             _drawn(Values(*reshape(x.shape), low=x.low, high=x.high, dtype=x.dtype), dtype, rng)
@@ -66,7 +66,7 @@ class Call:
             for x in leaves
         ]
         varied = [i for i, x in enumerate(leaves) if isinstance(x, Values) and x.dtype is None]
-        return Call(sample, arrays, varied)
+        return SampleCall(sample, arrays, varied)
 
     def tensors(self, device: str) -> list[Tensor]:
         return [retape.tensor(array, device=device) for array in self.arrays]

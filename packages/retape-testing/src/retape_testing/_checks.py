@@ -19,7 +19,7 @@ from retape._core.op import Op
 from retape._core.state import EAGER, Tracer, intercepted, state
 from retape._core.tensor import allocate
 from retape.plugin import Sample
-from retape_testing._calls import Array, Call, host
+from retape_testing._calls import Array, SampleCall, host
 from retape_testing._reach import reach
 
 _TOLERANCES = {"float16": 1e-3, "float32": 2e-5, "float64": 1e-10}
@@ -61,7 +61,7 @@ def _compare(
         np.testing.assert_allclose(ours, theirs, rtol=tolerance, atol=floor, err_msg=label)
 
 
-def _reference(call: Call) -> Callable[[], list[Array]]:
+def _reference(call: SampleCall) -> Callable[[], list[Array]]:
     if (reference := call.reference()) is None:
         raise Skipped("PyTorch, the reference, is not installed")
     return reference
@@ -69,7 +69,7 @@ def _reference(call: Call) -> Callable[[], list[Array]]:
 
 def values(sample: Sample, device: str, dtype: str) -> None:
     """Results agree with the reference, and the inputs stay as they were."""
-    call = Call.of(sample, dtype)
+    call = SampleCall.of(sample, dtype)
     expected, tensors = _reference(call)(), call.tensors(device)
     _compare("values", [host(x) for x in call.run(tensors)], expected)
     for tensor, array in zip(tensors, call.arrays):
@@ -78,14 +78,14 @@ def values(sample: Sample, device: str, dtype: str) -> None:
 
 def degenerate(sample: Sample, device: str, dtype: str) -> None:
     """With empty and with 0-d inputs, the result or the refusal is the reference's."""
-    first = next((x.shape for x in Call.of(sample, dtype).arrays if x.shape), (0,))
+    first = next((x.shape for x in SampleCall.of(sample, dtype).arrays if x.shape), (0,))
     variants: dict[str, Callable[[tuple[int, ...]], tuple[int, ...]]] = {
         "empty first axis": lambda shape: tuple(0 if n == first[0] else n for n in shape),
         "empty last axis": lambda shape: tuple(0 if n == first[-1] else n for n in shape),
         "0-d": lambda shape: (),
     }
     for what, reshape in variants.items():
-        call = Call.of(sample, dtype, reshape)
+        call = SampleCall.of(sample, dtype, reshape)
         expected = _outcome(_reference(call))
         found = _outcome(lambda: _derivatives(call, call.tensors(device), 1)[0])  # noqa: B023
         if isinstance(expected, Exception):
@@ -108,7 +108,7 @@ def errors(sample: Sample, device: str, dtype: str) -> None:
     """The call raises what the sample says."""
     assert sample._error is not None
     kind, pattern = sample._error
-    call = Call.of(sample, dtype)
+    call = SampleCall.of(sample, dtype)
     try:
         for result in call.run(call.tensors(device)):
             host(result)  # a GPU reports faults when it is waited for
@@ -140,7 +140,7 @@ def _pullback(function: _Function, count: int) -> _Function:
 
 
 def _orders(
-    call: Call, tensors: Sequence[Tensor], highest: int, prepare: Callable[[Tensor], Tensor]
+    call: SampleCall, tensors: Sequence[Tensor], highest: int, prepare: Callable[[Tensor], Tensor]
 ) -> Iterator[tuple[_Function, list[Tensor], list[Array]]]:
     """The sample and then its pullbacks, each with its operands and floating-point results."""
 
@@ -160,7 +160,7 @@ def _orders(
 
 
 def _derivatives(
-    call: Call, tensors: Sequence[Tensor], highest: int, prepare: Any = Tensor.detach
+    call: SampleCall, tensors: Sequence[Tensor], highest: int, prepare: Any = Tensor.detach
 ) -> list[list[Array]]:
     levels = [[host(y) for y in call.run(tensors)]]
     if call.varied:
@@ -175,7 +175,7 @@ def _compare_orders(what: str, found: list[list[Array]], expected: list[list[Arr
 
 def gradients(sample: Sample, device: str, dtype: str) -> None:
     """Derivatives to third order agree with finite differences along a random direction."""
-    call = Call.of(sample, "float64")
+    call = SampleCall.of(sample, "float64")
     levels = list(_orders(call, call.tensors(device), 3, Tensor.detach))
     for order, ((function, operands, results), (_, _, slopes)) in enumerate(
         itertools.pairwise(levels)
@@ -200,7 +200,7 @@ def gradients(sample: Sample, device: str, dtype: str) -> None:
         )
 
 
-def _pytorch_reach(call: Call) -> tuple[list[int], list[str]]:
+def _pytorch_reach(call: SampleCall) -> tuple[list[int], list[str]]:
     """The operands that PyTorch can differentiate by, and the derivatives that it gives."""
     if (torch := call.pytorch()) is None:
         raise Skipped("PyTorch, the reference, is not installed")
@@ -217,7 +217,7 @@ def _pytorch_reach(call: Call) -> tuple[list[int], list[str]]:
     return varied, reach(torch, *run(varied))
 
 
-def _reach(call: Call, device: str, varied: Sequence[int], how: str) -> list[str]:
+def _reach(call: SampleCall, device: str, varied: Sequence[int], how: str) -> list[str]:
     """`how` is "eagerly", "inside a graph", where no kernel runs, or "through a graph"."""
     tensors = call.tensors(device)
     inputs = [tensors[at].requires_grad_() for at in varied]
@@ -236,7 +236,7 @@ def _reach(call: Call, device: str, varied: Sequence[int], how: str) -> list[str
 
 
 def _compare_reach(sample: Sample, device: str, dtype: str, *ways: str) -> None:
-    call = Call.of(sample, dtype)
+    call = SampleCall.of(sample, dtype)
     varied, expected = _pytorch_reach(call)
     for how in ways:
         found = set(_reach(call, device, varied, how))
@@ -259,7 +259,7 @@ def outer_reachability(sample: Sample, device: str, dtype: str) -> None:
 
 def precision(sample: Sample, device: str, dtype: str) -> None:
     """float32 derivatives to second order agree with float64's."""
-    single, double = (Call.of(sample, kind) for kind in ("float32", "float64"))
+    single, double = (SampleCall.of(sample, kind) for kind in ("float32", "float64"))
     found, exact = (_derivatives(call, call.tensors(device), 2) for call in (single, double))
     rounded = [
         [b.astype(a.dtype) for a, b in zip(ours, theirs)] for ours, theirs in zip(found, exact)
@@ -269,7 +269,7 @@ def precision(sample: Sample, device: str, dtype: str) -> None:
 
 def devices(sample: Sample, device: str, dtype: str) -> None:
     """Results and derivatives to second order agree with the CPU's, and roughly so in TF32."""
-    call = Call.of(sample, dtype)
+    call = SampleCall.of(sample, dtype)
     found, expected = (_derivatives(call, call.tensors(place), 2) for place in (device, "cpu"))
     _compare_orders(f"{device} against the CPU", found, expected)
     if dtype != "float32" or not call.varied:
@@ -296,7 +296,7 @@ def _channels_last(x: Tensor) -> Tensor:
 
 def strided(sample: Sample, device: str, dtype: str) -> None:
     """Results and gradients do not depend on how the inputs lie in memory."""
-    call = Call.of(sample, dtype)
+    call = SampleCall.of(sample, dtype)
     expected = _derivatives(call, call.tensors(device), 1)
     for arrange in (_scattered, _channels_last):
         found = _derivatives(call, [arrange(x) for x in call.tensors(device)], 1, arrange)
@@ -305,7 +305,7 @@ def strided(sample: Sample, device: str, dtype: str) -> None:
 
 def compiled(sample: Sample, device: str, dtype: str) -> None:
     """In a graph, results and derivatives to second order are eager mode's."""
-    call = Call.of(sample, dtype)
+    call = SampleCall.of(sample, dtype)
     tensors = call.tensors(device)
     levels = list(_orders(call, tensors, 2, Tensor.detach))[1:] if call.varied else []
 
@@ -328,7 +328,7 @@ class _Diversion(Tracer):
         with intercepted(EAGER):
             return tuple(self._run(op, inputs, attributes, targets))
 
-    def derivatives(self, call: Call, device: str) -> list[list[Array]]:
+    def derivatives(self, call: SampleCall, device: str) -> list[list[Array]]:
         state.tracer.settle(None)
         with intercepted(self):
             return _derivatives(call, call.tensors(device), 2)
@@ -342,7 +342,7 @@ def definition(sample: Sample, device: str, dtype: str) -> None:
             return op._run(inputs, attributes, targets)
         return op._run_definition(inputs, attributes, ())
 
-    call = Call.of(sample, dtype)
+    call = SampleCall.of(sample, dtype)
     found = _derivatives(call, call.tensors(device), 2)
     _compare_orders("kernel against definition", found, _Diversion(run).derivatives(call, device))
 
@@ -360,7 +360,7 @@ def reordered(sample: Sample, device: str, dtype: str) -> None:
             for y, spec in zip(op._run(inputs, attributes, turned), specs)
         ]
 
-    call = Call.of(sample, dtype)
+    call = SampleCall.of(sample, dtype)
     expected = _derivatives(call, call.tensors(device), 2)
     what = "outputs in reverse memory order (see the planner's option `dense`)"
     _compare_orders(what, _Diversion(run).derivatives(call, device), expected)

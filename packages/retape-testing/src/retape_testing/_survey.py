@@ -17,7 +17,7 @@ from retape._core.tensor import wrap
 from retape._runtime.memory import Borrowed
 from retape.autograd import _engine
 from retape.plugin import Spec
-from retape_testing._calls import Call
+from retape_testing._calls import SampleCall
 from retape_testing._cases import plugin_names, samples_of
 
 
@@ -88,7 +88,7 @@ def _sampled_calls() -> list[_OpCall]:
     samples = [sample for name in plugin_names() for sample in samples_of(name)]
     with _noting() as calls:
         for sample in (sample for sample in samples if sample._error is None):
-            call = Call.of(sample, "float32")
+            call = SampleCall.of(sample, "float32")
             with suppress(Exception):  # `check` is what reports a sample that fails
                 call.run(call.tensors("cpu"))
     return calls

@@ -19,7 +19,7 @@ from retape._runtime import cache
 from retape._runtime.cuda import calls, linking
 from retape._runtime.cuda.toolchain import compiler
 from retape.plugin import Sample
-from retape_testing._calls import Call
+from retape_testing._calls import SampleCall
 from retape_testing._checks import _derivatives
 
 __all__ = ["ARCHITECTURES", "Report", "Usage", "check", "check_sample", "reports"]
@@ -75,7 +75,7 @@ def reports(work: Callable[[], object]) -> list[Report]:
     """Call `work`, and assemble each kernel that it launches on device "cuda"."""
     variants: dict[calls.Variant, None] = {}
 
-    def observe(launched: Sequence[calls.Call]) -> None:
+    def observe(launched: Sequence[calls.KernelCall]) -> None:
         variants.update(dict.fromkeys(call.variant for call in launched))
 
     linking.observers.append(observe)
@@ -95,7 +95,7 @@ def check(work: Callable[[], object]) -> None:
 def check_sample(sample: Sample, dtype: str = "float32") -> None:
     """`check` the kernels of a sample and of its first two derivatives."""
     if sample._error is None:
-        call = Call.of(sample, dtype)
+        call = SampleCall.of(sample, dtype)
         check(lambda: _derivatives(call, call.tensors("cuda"), 2))
 
 

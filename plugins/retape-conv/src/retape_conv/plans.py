@@ -21,18 +21,19 @@ _MOST_FILLED = 1 << 19  # elements, about what the L2 caches hold
 
 
 class _Walk(NamedTuple):
-    """Along one axis, `places` windows `stride` apart from `start` on, of `taps` `gap` apart."""
+    """The windows along one axis: `stride` apart from `start` on, with taps `dilation` apart."""
 
     start: int
-    places: int
+    output_size: int
     stride: int
     taps: int
-    gap: int
+    dilation: int
 
     @property
     def ends(self) -> tuple[int, int]:
         """The lowest position that is read, and one past the highest."""
-        reach, last = (self.taps - 1) * self.gap, self.start + (self.places - 1) * self.stride
+        reach = (self.taps - 1) * self.dilation
+        last = self.start + (self.output_size - 1) * self.stride
         return self.start + min(reach, 0), last + max(reach, 0) + 1
 
 
@@ -73,18 +74,18 @@ class _Padded(NamedTuple):
         return _Padded(padded, before)
 
     def patches(self, walks: Sequence[_Walk], groups: int) -> Buffer:
-        """Axes (group, channel, *taps, image, *places)."""
+        """Axes (group, channel, *taps, image, *output positions)."""
         (count, channels), (per_image, per_channel, *steps) = (
             self.image.shape[:2],
             self.image.strides,
         )
         channels //= groups
         return self.image.strided(
-            (groups, channels, *(w.taps for w in walks), count, *(w.places for w in walks)),
+            (groups, channels, *(w.taps for w in walks), count, *(w.output_size for w in walks)),
             (
                 channels * per_channel,
                 per_channel,
-                *(walk.gap * step for walk, step in zip(walks, steps)),
+                *(walk.dilation * step for walk, step in zip(walks, steps)),
                 per_image,
                 *(walk.stride * step for walk, step in zip(walks, steps)),
             ),
@@ -99,12 +100,12 @@ def _grouped(x: Buffer, groups: int) -> Buffer:
 
 
 def _by_channel(image: Buffer, groups: int) -> Buffer:
-    """Axes (group, channel, image, *places)."""
+    """Axes (group, channel, image, *output positions)."""
     return _grouped(image.permute((1, 0, *range(2, image.ndim))), groups)
 
 
 def _regroups(plan: Plan, image: Buffer, window: Window) -> bool:
-    """A GPU copies aligned vectors. Taps shift the places, so those must run along the channels."""
+    """A GPU copies aligned vectors. Taps shift the positions, so vectors run along channels."""
     channels, taps = image.shape[1] // window.groups, math.prod(window.kernel)
     return plan.device_type != "cpu" and taps > 1 and channels % 16 == 0
 
@@ -158,9 +159,9 @@ def _plan_weights(
 
 
 def _contract_weights(plan: Plan, x: Buffer, y: Buffer, window: Window, out: Epilogue) -> None:
-    # With few places the results cost the most, and they lie in the filters' order.
-    many_places = y.numel > y.shape[1] ** 2
-    patches = _input_patches(plan, x, window, many_places and _regroups(plan, x, window))
+    # With a small output the results cost the most, and they lie in the filters' order.
+    large_output = y.numel > y.shape[1] ** 2
+    patches = _input_patches(plan, x, window, large_output and _regroups(plan, x, window))
     patches = patches.permute((0, *range(x.ndim, patches.ndim), *range(1, x.ndim)))
     results = out.viewed(lambda weight: _grouped(weight, window.groups))
     problem = Contraction(_by_channel(y, window.groups), patches, results, 1, 1)
@@ -216,7 +217,7 @@ def _contract_phases(
         taps, results = filters, epilogue
         for axis, (phase, stride) in enumerate(zip(phases, window.stride), 3):
             taps = taps.narrow(axis, phase.first_tap, phase.walk.taps, phase.tap_step)
-            results = _narrowed(results, axis, phase.first, phase.walk.places, stride)
+            results = _narrowed(results, axis, phase.first, phase.walk.output_size, stride)
         patches = padded.patches([phase.walk for phase in phases], window.groups)
         contract(plan, Contraction(taps, patches, results, 1, 1), tf32=window.tf32)
 

@@ -27,7 +27,7 @@ _PREDICATES = {
 _MODULAR = {ops.mul, ops.bitwise_and, ops.bitwise_or, ops.bitwise_xor}
 
 
-class _Call(NamedTuple):
+class _BoundOp(NamedTuple):
     """An op with its arguments. If they were widened, its result is cast back to `dtype`."""
 
     op: Op
@@ -36,12 +36,12 @@ class _Call(NamedTuple):
     dtype: retape.dtype | None = None
 
 
-def _run(call: _Call) -> Tensor:
+def _run(call: _BoundOp) -> Tensor:
     result: Tensor = call.op(*call.operands, **call.attributes)
     return result if call.dtype in (None, result.dtype) else result.to(call.dtype)
 
 
-def _write(target: Tensor, call: _Call) -> Tensor:
+def _write(target: Tensor, call: _BoundOp) -> Tensor:
     in_place(call.op, target, *call.operands, **call.attributes)
     return target
 
@@ -66,7 +66,7 @@ def _unary(op: Op, *aliases: str, floating: bool = False) -> tuple[Any, Any]:
         return op(*_operands(op, (_tensor(op.name, input),), floating))
 
     def method(input: Tensor) -> Tensor:
-        return _write(input, _Call(op, _operands(op, (_tensor(op.name, input),), floating)))
+        return _write(input, _BoundOp(op, _operands(op, (_tensor(op.name, input),), floating)))
 
     homes = ["Tensor"] if op in (ops.bitwise_not, ops.logical_not) else ["Tensor", "retape"]
     return (
@@ -75,9 +75,9 @@ def _unary(op: Op, *aliases: str, floating: bool = False) -> tuple[Any, Any]:
     )
 
 
-def _pairwise(op: Op, values: Sequence[Any], operands: Sequence[Tensor]) -> _Call:
+def _pairwise(op: Op, values: Sequence[Any], operands: Sequence[Tensor]) -> _BoundOp:
     dtype = None if op in _PREDICATES else operands[0].dtype
-    return _Call(op, widened(op.name, values, operands), dtype=dtype)
+    return _BoundOp(op, widened(op.name, values, operands), dtype=dtype)
 
 
 def _binary(op: Op, *, floating: bool = False) -> tuple[Any, Any]:
@@ -87,7 +87,7 @@ def _binary(op: Op, *, floating: bool = False) -> tuple[Any, Any]:
 
     def method(self: Tensor, other: TensorOrNumber) -> Tensor:
         operands = _operands(op, (self, other), floating)
-        call = _Call(op, operands) if op in _MODULAR else _pairwise(op, (self, other), operands)
+        call = _BoundOp(op, operands) if op in _MODULAR else _pairwise(op, (self, other), operands)
         return _write(self, call)
 
     return (
@@ -151,16 +151,16 @@ bitwise_or, bitwise_or_ = _binary(ops.bitwise_or)
 bitwise_xor, bitwise_xor_ = _binary(ops.bitwise_xor)
 
 
-def _scaled_sum(op: Op, x: Any, y: Any, alpha: Any) -> _Call:
+def _scaled_sum(op: Op, x: Any, y: Any, alpha: Any) -> _BoundOp:
     operands = _operands(op, (x, y), False)
     if not isinstance(alpha, Tensor) and plugin.number(op.name, alpha) == 1:
-        return _Call(op, operands)
+        return _BoundOp(op, operands)
     if operands[0].dtype is retape.bool and isinstance(alpha, int):
         alpha = bool(alpha)  # alpha does not widen the result
     scaled = promote_or_refuse(op.name, *operands, -alpha if op is ops.sub else alpha)
     if not operands[0].is_floating_point() and scaled[0].is_floating_point():
         raise RuntimeError(f"{op.name}: alpha={alpha} must be an integer for integer tensors")
-    return _Call(ops.multiply_add, scaled)
+    return _BoundOp(ops.multiply_add, scaled)
 
 
 @export("retape", "Tensor")
@@ -187,12 +187,12 @@ def sub_(self: Tensor, other: TensorOrNumber, *, alpha: TensorOrNumber = 1) -> T
     return _write(self, _scaled_sum(ops.sub, self, other, alpha))
 
 
-def _division(x: Any, y: Any, rounding_mode: str | None) -> _Call:
+def _division(x: Any, y: Any, rounding_mode: str | None) -> _BoundOp:
     modes = {None: ops.div, "trunc": ops.trunc_divide, "floor": ops.floor_divide}
     if rounding_mode not in modes:
         raise RuntimeError(f"div: rounding_mode={rounding_mode!r} is not one of {list(modes)}")
     if rounding_mode is None:
-        return _Call(ops.div, promote("div", x, y, floating=True))
+        return _BoundOp(ops.div, promote("div", x, y, floating=True))
     return _pairwise(modes[rounding_mode], (x, y), promote("div", x, y))
 
 
@@ -210,7 +210,7 @@ def div_(self: Tensor, other: TensorOrNumber, *, rounding_mode: str | None = Non
     return _write(self, _division(self, other, rounding_mode))
 
 
-def _power(x: Any, exponent: Any) -> _Call:
+def _power(x: Any, exponent: Any) -> _BoundOp:
     base, power = promote_or_refuse("pow", x, exponent)
     if isinstance(exponent, int | float):
         if exponent < 0 and not base.is_floating_point():
@@ -218,9 +218,9 @@ def _power(x: Any, exponent: Any) -> _Call:
                 f"pow: integers cannot take the power {exponent}; use .float() first"
             )
         if special := {2: ops.square, 0.5: ops.sqrt, -0.5: ops.rsqrt}.get(exponent):
-            return _Call(special, [base])
+            return _BoundOp(special, [base])
         if exponent in _SMALL_POWERS:
-            return _Call(ops.whole_power, [base], {"exponent": int(exponent)})
+            return _BoundOp(ops.whole_power, [base], {"exponent": int(exponent)})
     return _pairwise(ops.pow, (x, exponent), [base, power])
 
 
@@ -251,24 +251,24 @@ def square_(input: Tensor) -> Tensor:
 @export("retape", "Tensor")
 def lerp(input: Tensor, end: Tensor, weight: TensorOrNumber) -> Tensor:
     """`input + weight * (end - input)`"""
-    return _run(_Call(ops.lerp, promote("lerp", input, end, weight, floating=True)))
+    return _run(_BoundOp(ops.lerp, promote("lerp", input, end, weight, floating=True)))
 
 
 @export("Tensor")
 def lerp_(self: Tensor, end: Tensor, weight: TensorOrNumber) -> Tensor:
     """`lerp`, in place."""
-    return _write(self, _Call(ops.lerp, promote("lerp", self, end, weight, floating=True)))
+    return _write(self, _BoundOp(ops.lerp, promote("lerp", self, end, weight, floating=True)))
 
 
-def _scaled_term(op: Op, x: Tensor, y: Tensor, z: Tensor, value: TensorOrNumber) -> _Call:
+def _scaled_term(op: Op, x: Tensor, y: Tensor, z: Tensor, value: TensorOrNumber) -> _BoundOp:
     operands = promote(op.name, *(_tensor(op.name, operand) for operand in (x, y, z)))
     if op is ops.addcdiv and not (y.is_floating_point() or z.is_floating_point()):
         raise RuntimeError("addcdiv: cannot divide two integer tensors; convert one with .float()")
     like = plugin.spec_of(operands[0]).like(())
     if isinstance(value, Tensor):
-        return _Call(op, [*operands, value.reshape(()).to(like.device, like.dtype)])
+        return _BoundOp(op, [*operands, value.reshape(()).to(like.device, like.dtype)])
     factor = plugin.number(op.name, value, stored_as=like.dtype)
-    return _Call(op, [*operands, plugin.filled(like, factor)])
+    return _BoundOp(op, [*operands, plugin.filled(like, factor)])
 
 
 @export("retape", "Tensor")
@@ -303,15 +303,15 @@ def addcdiv_(
     return _write(self, _scaled_term(ops.addcdiv, self, tensor1, tensor2, value))
 
 
-def _rounding(x: Tensor, decimals: int) -> _Call:
+def _rounding(x: Tensor, decimals: int) -> _BoundOp:
     if not plugin.integer("round", decimals):
-        return _Call(ops.round, [_tensor("round", x)])
+        return _BoundOp(ops.round, [_tensor("round", x)])
     plugin.check_floating("round", x)
     if not -(most := 38 if x.dtype is retape.float32 else 308) <= int(decimals) <= most:
         raise RuntimeError(
             f"round: {x.dtype.name} takes -{most} to {most} decimals, not {decimals}"
         )
-    return _Call(ops.round_decimals, [x], {"decimals": int(decimals)})
+    return _BoundOp(ops.round_decimals, [x], {"decimals": int(decimals)})
 
 
 @export("retape", "Tensor")
@@ -326,10 +326,12 @@ def round_(input: Tensor, *, decimals: int = 0) -> Tensor:
     return _write(input, _rounding(input, decimals))
 
 
-def _replacing(x: Tensor, nan: float | None, posinf: float | None, neginf: float | None) -> _Call:
+def _replacing(
+    x: Tensor, nan: float | None, posinf: float | None, neginf: float | None
+) -> _BoundOp:
     given = {"nan": 0 if nan is None else nan, "posinf": posinf, "neginf": neginf}
     numbers = {k: v if v is None else plugin.number("nan_to_num", v) for k, v in given.items()}
-    return _Call(ops.nan_to_num, promote("nan_to_num", _tensor("nan_to_num", x)), numbers)
+    return _BoundOp(ops.nan_to_num, promote("nan_to_num", _tensor("nan_to_num", x)), numbers)
 
 
 @export("retape", "Tensor")
@@ -348,14 +350,14 @@ def nan_to_num_(
     return _write(input, _replacing(input, nan, posinf, neginf))
 
 
-def _clamping(x: Tensor, low: Any, high: Any) -> _Call:
+def _clamping(x: Tensor, low: Any, high: Any) -> _BoundOp:
     if low is None and high is None:
         raise RuntimeError("clamp: at least one of 'min' or 'max' must not be None")
     values = [value for value in (x, low, high) if value is not None]
     promoted = promote_or_refuse("clamp", *values)
     given = iter(widened("clamp", values, promoted))
     operands = [None if value is None else next(given) for value in (x, low, high)]
-    return _Call(ops.clamp, operands, dtype=promoted[0].dtype)
+    return _BoundOp(ops.clamp, operands, dtype=promoted[0].dtype)
 
 
 @export("retape", "Tensor", "retape.clip", "Tensor.clip")
@@ -398,13 +400,13 @@ def clamp_max_(input: Tensor, max: TensorOrNumber) -> Tensor:
     return clamp_(input, max=max)
 
 
-def _choice(name: str, condition: Tensor, x: Any, y: Any) -> _Call:
+def _choice(name: str, condition: Tensor, x: Any, y: Any) -> _BoundOp:
     if _tensor(name, condition).dtype is not retape.bool:
         raise RuntimeError(f"{name}: expected a bool mask, got {condition.dtype.name}; use .bool()")
     branches = promote_or_refuse(name, x, y)
     if branches[0].ndim == 0 and branches[0].device.type == "cpu":
         branches = [branch.to(condition.device) for branch in branches]
-    return _Call(ops.where, [condition, *branches])
+    return _BoundOp(ops.where, [condition, *branches])
 
 
 @overload
@@ -427,7 +429,7 @@ def _where_method(self: Tensor, condition: Tensor, other: TensorOrNumber) -> Ten
     return where(condition, self, other)
 
 
-def _filling(x: Tensor, mask: Tensor, value: TensorOrNumber) -> _Call:
+def _filling(x: Tensor, mask: Tensor, value: TensorOrNumber) -> _BoundOp:
     if isinstance(value, Tensor):
         if value.ndim:
             raise RuntimeError(

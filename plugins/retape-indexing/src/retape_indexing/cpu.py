@@ -159,7 +159,7 @@ def list_true(
     positions: Pointer,
     length: int,
     size: int,
-    room: int,
+    capacity: int,
 ) -> None:
     """Write the positions of each segment's true elements after those of earlier segments."""
     found = 0
@@ -169,14 +169,14 @@ def list_true(
         end = found
         for segment in range(start, stop):
             end += counts[segment]
-        room = min(room, end)
+        capacity = min(capacity, end)
     for position in range(start * length, min(stop * length, size)):
-        if found < room:
+        if found < capacity:
             positions[found] = position  # kept only if true, which spares a mispredicted branch
             found += mask[position] != 0
 
 
-@ops.locate_true.planner("cpu")
+@ops.nonzero.planner("cpu")
 def _(plan: Plan, mask: Buffer, out: Buffer, *, count: int) -> None:
     def launch(flat: Buffer, counts: Buffer, positions: Buffer, length: int) -> None:
         plan.launch(

@@ -103,7 +103,7 @@ def _running_sum(value: Any) -> tuple[Any, Any]:
 
 @cuda.jit
 def list_true(
-    mask: Pointer, counts: Pointer, positions: Pointer, length: int, size: int, room: int
+    mask: Pointer, counts: Pointer, positions: Pointer, length: int, size: int, capacity: int
 ) -> None:
     """A warp writes the positions of its segment's true elements after those of earlier ones."""
     lane, segment, found = cuda.threadIdx.x, cuda.blockIdx.x, 0
@@ -114,12 +114,12 @@ def list_true(
     for first in range(segment * length, stop, _WARP):
         true = first + lane < stop and mask[first + lane] != 0
         rank, total = _running_sum(np.int64(true))
-        if true and found + rank <= room:
+        if true and found + rank <= capacity:
             positions[found + rank - 1] = first + lane
         found += total
 
 
-@ops.locate_true.planner("cuda")
+@ops.nonzero.planner("cuda")
 def _(plan: Plan, mask: Buffer, out: Buffer, *, count: int) -> None:
     def launch(flat: Buffer, counts: Buffer, positions: Buffer, length: int) -> None:
         arguments = flat, counts, positions, length, flat.numel, count

@@ -231,5 +231,5 @@ def nonzero(input: Tensor, *, as_tuple: bool = False) -> Tensor | tuple[Tensor, 
     """The coordinates of the non-zero elements: a row for each, or a vector for each dimension."""
     check_tensors("nonzero", input)
     mask = (_at_least_1d(input) if as_tuple else input).to(retape.bool)
-    found = ops.locate_true(mask, count=int(ops.count_true(mask, dims=tuple(range(mask.ndim)))))
+    found = ops.nonzero(mask, count=int(ops.count_true(mask, dims=tuple(range(mask.ndim)))))
     return found.unbind(1) if as_tuple else found

@@ -127,7 +127,7 @@ def checked_run_ends(end: Scalar, length: Scalar, needed: Scalar, *, total: int)
 
 
 @op()
-def locate_true(mask: Spec, *, count: int) -> Spec:
+def nonzero(mask: Spec, *, count: int) -> Spec:
     """The coordinates of the `count` true elements, one in each row, in row-major order."""
     return mask.like((count, mask.ndim), dtype=retape.int64)
 
@@ -176,17 +176,17 @@ reverse.gradients(x=lambda grad, dims: reverse(grad, dims=dims))
 
 
 @op()
-def surround(x: Spec, value: Spec, *, before: Shape, after: Shape) -> Spec:
+def constant_pad(x: Spec, value: Spec, *, before: Shape, after: Shape) -> Spec:
     """`x` inside a margin of one `value`."""
     return x.like([sum(sizes) for sizes in zip(before, x.shape, after)], order=x.image_order)
 
 
-@surround.planner()
+@constant_pad.planner()
 def _(plan: Plan, x: Buffer, value: Buffer, out: Buffer, *, before: Shape, after: Shape) -> None:
     plan_padding(plan, x, out, before, after, value)
 
 
-@surround.gradient("x")
+@constant_pad.gradient("x")
 def _(grad: Tensor, x_spec: Spec, before: Shape) -> Tensor:
     for dim, (start, size) in enumerate(zip(before, x_spec.shape)):
         if size != grad.shape[dim]:

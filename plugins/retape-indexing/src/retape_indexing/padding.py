@@ -98,7 +98,7 @@ def _padded(x: Tensor, widths: Shape, mode: str, value: Number) -> Tensor:
 
     x = x if crops_last else cropped(x)
     if mode == "constant":
-        return ops.surround(x, filled(spec_of(x).like(()), value), before=before, after=after)
+        return ops.constant_pad(x, filled(spec_of(x).like(()), value), before=before, after=after)
     for dim in dims:
         _check_widths(x, dim, sides[0][dim], sides[1][dim], mode, batched=dims[0] == 2)
     out: Tensor = extend(x, before=before, after=after, mode=mode)

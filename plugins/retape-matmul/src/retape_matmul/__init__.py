@@ -8,7 +8,7 @@ from retape.plugin import Sample, hookimpl
 
 @hookimpl
 def retape_modules() -> list[ModuleType]:
-    return [import_module(f"{__name__}.{name}") for name in ("ops", "functions", "einstein")]
+    return [import_module(f"{__name__}.{name}") for name in ("ops", "functions", "einsum")]
 
 
 @hookimpl

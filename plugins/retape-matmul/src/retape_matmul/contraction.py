@@ -1,9 +1,10 @@
 """The one computation behind every matrix product and convolution:
 
-    result[batch, row, column] = sum over depth of a[batch, row, depth] * b[batch, depth, column]
+    result[batch, m, n] = sum over k of a[batch, m, k] * b[batch, k, n]
 
-Each of the four names stands for any number of strided axes. So transposes, broadcast batches
-and filter taps exist only as strides, which the kernels turn into offsets.
+M counts the result's rows, N its columns, and K the terms of each sum. Each of the four indices
+stands for any number of strided axes. So transposes, broadcast batches and filter taps exist only
+as strides, which the kernels turn into offsets.
 """
 
 from __future__ import annotations
@@ -53,8 +54,10 @@ class Axes:
 
 @dataclass(frozen=True)
 class Contraction:
-    """`a` has axes (batch, row, depth), `b` (batch, depth, column), and the epilogue's buffers
-    (batch, row, column). `batch_rank` and `row_rank` count axes; the other two follow.
+    """A product of `a`, with axes (batch, M, K), and `b`, with (batch, K, N).
+
+    The epilogue's buffers have (batch, M, N). `batch_rank` and `row_rank` count the axes of the
+    batch and of M; the other two counts follow.
     """
 
     a: Buffer
@@ -81,15 +84,15 @@ class Contraction:
 
     @property
     def sizes(self) -> tuple[int, int, int, int]:
-        """How many batches, rows, columns and terms of each sum there are."""
-        batch, rows, columns = self.out_axes
-        return batch.size, rows.size, columns.size, self.a_axes[2].size
+        """The number of batches, M, N and K."""
+        batch, m, n = self.out_axes
+        return batch.size, m.size, n.size, self.a_axes[2].size
 
     def transposed(self) -> Contraction:
-        """The same results, with the roles of rows and columns exchanged."""
-        depth_rank = len(self.a_axes[2].shape)
+        """The same results, with the roles of M and N exchanged."""
+        k_rank = len(self.a_axes[2].shape)
         return Contraction(
-            _swap(self.b, self.batch_rank, depth_rank),
+            _swap(self.b, self.batch_rank, k_rank),
             _swap(self.a, self.batch_rank, self.row_rank),
             self.epilogue.viewed(lambda buffer: _swap(buffer, self.batch_rank, self.row_rank)),
             self.batch_rank,
@@ -97,15 +100,15 @@ class Contraction:
         )
 
     def in_memory_order(self) -> Contraction:
-        """The same results, with rows in `a`'s memory order, and columns and depth in `b`'s."""
+        """The same results, with M in `a`'s memory order, and N and K in `b`'s."""
 
         def sorted_axes(axes: Axes) -> list[int]:
             return sorted(range(len(axes.shape)), key=lambda axis: -abs(axes.strides[axis]))
 
-        rows, depth, columns = map(sorted_axes, (self.a_axes[1], *self.b_axes[1:]))
-        return self.reordered(rows, columns, depth)
+        m, k, n = map(sorted_axes, (self.a_axes[1], *self.b_axes[1:]))
+        return self.reordered(m, n, k)
 
-    def reordered(self, rows: list[int], columns: list[int], depth: list[int]) -> Contraction:
+    def reordered(self, m: list[int], n: list[int], k: list[int]) -> Contraction:
         """The same results, with the axes of each group in another order."""
 
         def arranged(buffer: Buffer, first: list[int], second: list[int]) -> Buffer:
@@ -114,9 +117,9 @@ class Contraction:
             return buffer.permute([*range(start), *moved])
 
         return Contraction(
-            arranged(self.a, rows, depth),
-            arranged(self.b, depth, columns),
-            self.epilogue.viewed(lambda buffer: arranged(buffer, rows, columns)),
+            arranged(self.a, m, k),
+            arranged(self.b, k, n),
+            self.epilogue.viewed(lambda buffer: arranged(buffer, m, n)),
             self.batch_rank,
             self.row_rank,
         )
@@ -136,13 +139,13 @@ def _swap(buffer: Buffer, first: int, second: int) -> Buffer:
 
 def contract(plan: Plan, problem: Contraction, *, tf32: bool = False) -> None:
     """Plan a contraction. `tf32` allows tensor cores to round float32 operands to 10 bits."""
-    batches, rows, columns, depth = problem.sizes
-    if batches * rows * columns == 0:
+    batches, m, n, k = problem.sizes
+    if batches * m * n == 0:
         return
-    narrow = depth <= 1 or min(rows, columns) == 1 or (batches > 1 and rows * columns <= 16)
+    narrow = k <= 1 or min(m, n) == 1 or (batches > 1 and m * n <= 16)
     floating = problem.out.dtype.is_floating_point
-    flat = problem if rows == 1 else problem.transposed()
-    slides = flat.sizes[1] == 1 and depth > 1 and flat.b.numel > flat.b.extent
+    flat = problem if m == 1 else problem.transposed()
+    slides = flat.sizes[1] == 1 and k > 1 and flat.b.numel > flat.b.extent
     if slides and floating and plan.device_type == "cpu":
         import_lazily("retape_matmul.cpu").plan_sliding(plan, flat)
     elif narrow or not floating:
@@ -153,13 +156,13 @@ def contract(plan: Plan, problem: Contraction, *, tf32: bool = False) -> None:
 
 def plan_as_reduction(plan: Plan, problem: Contraction) -> None:
     """In a single row or column or a tiny matrix, too little is reused to be worth tiles."""
-    (batch, rows, depth), (b_batch, b_depth, columns) = problem.a_axes, problem.b_axes
-    shape = batch.shape + rows.shape + columns.shape + depth.shape
-    no_rows, no_columns, no_depth = ((0,) * len(axes.shape) for axes in (rows, columns, depth))
-    a = problem.a.strided(shape, batch.strides + rows.strides + no_columns + depth.strides)
-    b = problem.b.strided(shape, b_batch.strides + no_rows + columns.strides + b_depth.strides)
-    summed = (*problem.out.shape, *(1 for _ in no_depth))
-    epilogue = problem.epilogue.viewed(lambda x: x.strided(summed, x.strides + no_depth))
+    (batch, m, k), (b_batch, b_k, n) = problem.a_axes, problem.b_axes
+    shape = batch.shape + m.shape + n.shape + k.shape
+    no_m, no_n, no_k = ((0,) * len(axes.shape) for axes in (m, n, k))
+    a = problem.a.strided(shape, batch.strides + m.strides + no_n + k.strides)
+    b = problem.b.strided(shape, b_batch.strides + no_m + n.strides + b_k.strides)
+    summed = (*problem.out.shape, *(1 for _ in no_k))
+    epilogue = problem.epilogue.viewed(lambda x: x.strided(summed, x.strides + no_k))
 
     def products(over: Over, x: Scalar, y: Scalar, *operands: Scalar) -> Any:
         return epilogue.function(x * y if over.size == 1 else over.sum(x * y), *operands)
@@ -169,7 +172,7 @@ def plan_as_reduction(plan: Plan, problem: Contraction) -> None:
 
 
 def sum_parts(plan: Plan, parts: Buffer, epilogue: Epilogue) -> None:
-    """Finish a contraction whose depth was split: `parts` has more axes, in front."""
+    """Finish a split-K contraction: `parts` has more axes, in front."""
 
     def total(over: Over, part: Scalar, *operands: Scalar) -> Any:
         return epilogue.function(part if over.size == 1 else over.sum(part), *operands)

@@ -1,4 +1,4 @@
-"""Plans a contraction for a GPU: the order of its axes, its tiles, and how its depth is split."""
+"""Plans a contraction for a GPU: the order of its axes, its tiles, and split-K."""
 
 from __future__ import annotations
 
@@ -20,8 +20,8 @@ from retape_matmul.cuda_panels import CHUNKS, THREADS, Panel
 class _Tile(NamedTuple):
     """`rate` estimates the multiply-adds per cycle of a multiprocessor that runs such tiles."""
 
-    rows: int
-    columns: int
+    m: int
+    n: int
     rate: int
 
 
@@ -52,20 +52,20 @@ def _plan(plan: Plan, problem: Contraction, tensor_cores: bool) -> None:
         problem = problem.transposed()
     problem = _with_a_packed(plan, _with_a_packed(plan, problem).transposed()).transposed()
 
-    batches, height, width, depth = problem.sizes
+    batches, m, n, k = problem.sizes
     reach = max(problem.a.extent, problem.b.extent, *problem.sizes)
     index = np.int32 if reach < _LARGEST_32_BIT else np.int64
     (a_panel, a), (b_panel, b) = (_operand(side, index) for side in (problem, problem.transposed()))
     tile, steps = _cheapest(problem, (a_panel, b_panel), tensor_cores, plan.workers)
-    a_panel, b_panel = a_panel._replace(size=tile.rows), b_panel._replace(size=tile.columns)
+    a_panel, b_panel = a_panel._replace(size=tile.m), b_panel._replace(size=tile.n)
     tiling = Tiling(a_panel, b_panel, tensor_cores, index)
-    tiles = ceil_div(height, tile.rows), ceil_div(width, tile.columns)
-    splits = ceil_div(depth, steps * CHUNKS * a_panel.lanes)
+    tiles = ceil_div(m, tile.m), ceil_div(n, tile.n)
+    splits = ceil_div(k, steps * CHUNKS * a_panel.lanes)
 
     epilogue = problem.epilogue
     if splits > 1:
         epilogue = Epilogue.storing(plan.scratch((splits, *problem.out.shape), problem.out.dtype))
-    finish, argument, lanes = cuda.epilogue_routine(plan, epilogue, width)
+    finish, argument, lanes = cuda.epilogue_routine(plan, epilogue, n)
     plan.launch(
         kernel(tiling, finish),
         *(a, b, argument, lanes.bit_length() - 1, problem.sizes, tiles, steps),
@@ -79,17 +79,17 @@ def _plan(plan: Plan, problem: Contraction, tensor_cores: bool) -> None:
 
 def _in_order_of_the_larger(problem: Contraction) -> Contraction:
     """Any order of a group's axes gives the same sums; take that of its larger buffer."""
-    _, rows, columns, depth = problem.sizes
-    (_, a_rows, a_depth), (_, b_depth, b_columns) = problem.a_axes, problem.b_axes
-    _, out_rows, out_columns = problem.out_axes
+    _, m, n, k = problem.sizes
+    (_, a_m, a_k), (_, b_k, b_n) = problem.a_axes, problem.b_axes
+    _, out_m, out_n = problem.out_axes
 
     def order(axes: Axes) -> list[int]:
         return sorted(range(len(axes.shape)), key=lambda dim: -abs(axes.strides[dim] or np.inf))
 
-    by_row = order(a_rows if depth > columns else out_rows)
-    by_column = order(b_columns if depth > rows else out_columns)
-    by_depth = order(a_depth if problem.a.extent >= problem.b.extent else b_depth)
-    return problem.reordered(by_row, by_column, by_depth)
+    by_m = order(a_m if k > n else out_m)
+    by_n = order(b_n if k > m else out_n)
+    by_k = order(a_k if problem.a.extent >= problem.b.extent else b_k)
+    return problem.reordered(by_m, by_n, by_k)
 
 
 def _sectors(axes: Axes, buffer: Buffer) -> tuple[float, int]:
@@ -114,10 +114,10 @@ def _has_vectors(buffer: Buffer, along: Axes) -> bool:
 
 def _with_a_packed(plan: Plan, problem: Contraction) -> Contraction:
     """Copy an operand that is much used and awkward to read, such as a permuted filter."""
-    (_, rows, depth), a = problem.a_axes, problem.a
-    if problem.sizes[2] < _WORTH_PACKING or a.numel > a.extent or depth.size % 4:
+    (_, m, k), a = problem.a_axes, problem.a
+    if problem.sizes[2] < _WORTH_PACKING or a.numel > a.extent or k.size % 4:
         return problem
-    if _has_vectors(a, depth) or _has_vectors(a, rows):
+    if _has_vectors(a, k) or _has_vectors(a, m):
         return problem
     packed = plan.scratch(a.shape, a.dtype)
     plan.copy(a, packed)
@@ -127,31 +127,31 @@ def _with_a_packed(plan: Plan, problem: Contraction) -> Contraction:
 def _cheapest(
     problem: Contraction, largest: tuple[Panel, Panel], tensor_cores: bool, workers: int
 ) -> tuple[_Tile, int]:
-    """The tile, and the steps of depth for each block, that should finish first."""
-    (batches, rows, columns, depth), itemsize = problem.sizes, problem.out.dtype.itemsize
-    step_depth = CHUNKS * _VECTOR_BYTES // itemsize
-    total = ceil_div(depth, step_depth)
+    """The tile, and the steps along K for each block, that should finish first."""
+    (batches, m, n, k), itemsize = problem.sizes, problem.out.dtype.itemsize
+    step_k = CHUNKS * _VECTOR_BYTES // itemsize
+    total = ceil_div(k, step_k)
 
     def cycles(choice: tuple[_Tile, int]) -> float:
         tile, steps = choice
         splits = ceil_div(total, steps)
-        blocks = splits * batches * ceil_div(rows, tile.rows) * ceil_div(columns, tile.columns)
+        blocks = splits * batches * ceil_div(m, tile.m) * ceil_div(n, tile.n)
         waves = max(ceil_div(blocks, workers), 1.5)  # one block alone cannot hide its latencies
-        work = (steps + _STEPS_TO_START_AND_FINISH) * step_depth * tile.rows * tile.columns
+        work = (steps + _STEPS_TO_START_AND_FINISH) * step_k * tile.m * tile.n
         traffic = 2 * splits * problem.out.numel * itemsize / _BYTES_PER_CYCLE
         return waves * work / tile.rate + (splits > 1) * (_CYCLES_TO_LAUNCH + traffic)
 
     most = min(max(total // _SHORTEST_SPLIT, 1), _MOST_SPLITS)
     lengths = sorted({ceil_div(total, splits) for splits in range(1, most + 1)})
     a, b = largest
-    tiles = [t for t in _TILES[itemsize, tensor_cores] if t.rows <= a.size and t.columns <= b.size]
+    tiles = [t for t in _TILES[itemsize, tensor_cores] if t.m <= a.size and t.n <= b.size]
     return min(((tile, steps) for tile in tiles for steps in lengths), key=cycles)
 
 
 def _operand(problem: Contraction, index: Any) -> tuple[Panel, tuple[Any, ...]]:
     """The largest panel of `problem.a`, and its argument: memory, and a walk along each group."""
-    (_, rows, depth), a = problem.a_axes, problem.a
-    costs = [(not _has_vectors(a, axes), _sectors(axes, a)) for axes in (depth, rows)]
+    (_, m, k), a = problem.a_axes, problem.a
+    costs = [(not _has_vectors(a, axes), _sectors(axes, a)) for axes in (k, m)]
     lanes = _VECTOR_BYTES // a.dtype.itemsize
     vectors = not min(costs)[0] and a.numel >= _WORTH_VECTORS
     size, width = (128, lanes) if vectors else (64, 1)  # each copy takes a register

@@ -1,6 +1,6 @@
 """The tiled contraction kernel.
 
-A block is two by two warps, and computes one tile. It walks the depth in steps, with the copies
+A block is two by two warps, and computes one tile. It walks K in steps, with the copies
 for the next few steps in flight. At the end the sums cross shared memory once, so that the
 epilogue reads and writes whole lines of global memory.
 """
@@ -40,7 +40,7 @@ class Tiling(NamedTuple):
         return max(panels, sums) * 16 // self.a.lanes
 
     @property
-    def residents(self) -> int:
+    def blocks_per_sm(self) -> int:
         """The blocks that should share a multiprocessor, which limits their registers."""
         words = self.a.size * self.b.size // THREADS * 4 // self.a.lanes  # of one thread's sums
         fitting = {32: 4, 64: 3, 128: 2} if self.tensor_cores else {32: 3, 64: 2}
@@ -59,11 +59,11 @@ class Tiling(NamedTuple):
 
 @functools.cache
 def kernel(tiling: Tiling, finish: Any) -> Any:
-    """`sizes` are batches, rows, columns and depth; each split of the depth gets `steps` steps."""
+    """`sizes` are the batches, M, N and K; with split-K, each part gets `steps` steps."""
     height, width, pitch, gap = tiling.a.size, tiling.b.size, tiling.pitch, tiling.b.lanes
     compute, width_shift = _tile(tiling), width.bit_length() - 1
 
-    @cuda.jit(launch_bounds=(THREADS, tiling.residents))
+    @cuda.jit(launch_bounds=(THREADS, tiling.blocks_per_sm))
     def contract_tiles(
         a: Any, b: Any, epilogue: Any, lane_shift: int, sizes: Any, tiles: Any, steps: int
     ) -> None:
@@ -101,9 +101,9 @@ def _tile(tiling: Tiling) -> Any:
     (find_a, copy_a), (find_b, copy_b), leave = copier(tiling.a), copier(tiling.b), _leaver(tiling)
     a_copies, b_copies, index = tiling.a.copies, tiling.b.copies, tiling.index
     multiply = (_multiply_tf32 if tiling.tensor_cores else _multiply)(tiling)
-    count, step_depth = tiling.a.size * tiling.b.size // THREADS, CHUNKS * tiling.a.lanes
+    count, step_k = tiling.a.size * tiling.b.size // THREADS, CHUNKS * tiling.a.lanes
     b_start, stage = tiling.a.elements, tiling.a.elements + tiling.b.elements
-    lead, last_stage = (_STAGES - 1) * step_depth, (_STAGES - 1) * stage
+    lead, last_stage = (_STAGES - 1) * step_k, (_STAGES - 1) * stage
     half_height, half_width = tiling.a.size // 2, tiling.b.size // 2
 
     @cuda.jit(device=True)
@@ -125,25 +125,25 @@ def _tile(tiling: Tiling) -> Any:
         thread = cuda.threadIdx.x
         row, column = ((thread >> 6) & 1) * half_height, ((thread >> 5) & 1) * half_width
         group, member = (thread >> 2) & 7, thread & 3
-        _, rows, columns, depth = sizes
+        _, rows, columns, k_size = sizes
         # A warp that is outside only helps to copy.
         inside = cuda.keep(np.int32(top + row < rows and left + column < columns))
         a_rows, b_columns = cuda.local.array(a_copies, index), cuda.local.array(b_copies, index)
-        a_place, a_depth = find_a(a, batch, top, rows, a_rows)
-        b_place, b_depth = find_b(b, batch, left, columns, b_columns)
-        start, stop = index(first * step_depth), index(min(depth, (first + steps) * step_depth))
-        ahead, at = start, np.int32(0)  # the depth that is copied next, and where to
+        a_place, a_k = find_a(a, batch, top, rows, a_rows)
+        b_place, b_k = find_b(b, batch, left, columns, b_columns)
+        start, stop = index(first * step_k), index(min(k_size, (first + steps) * step_k))
+        ahead, at = start, np.int32(0)  # the k that is copied next, and where to
         while index(ahead - lead) < stop:
             cuda.wait_for_copies(_STILL_IN_FLIGHT)
             cuda.syncthreads()
             if ahead < stop:
-                copy_a(memory, at + a_place, a, a_rows, ahead + a_depth, stop)
-                copy_b(memory, at + b_start + b_place, b, b_columns, ahead + b_depth, stop)
+                copy_a(memory, at + a_place, a, a_rows, ahead + a_k, stop)
+                copy_b(memory, at + b_start + b_place, b, b_columns, ahead + b_k, stop)
             cuda.commit_copies()
             at = np.int32(0 if at == last_stage else at + stage)
             if inside and index(ahead - lead) >= start:
                 multiply(memory, at, at + b_start, row, column, group, member, sums)
-            ahead = index(ahead + step_depth)
+            ahead = index(ahead + step_k)
         cuda.syncthreads()
         leave(memory, row, column, group, member, sums)
         cuda.syncthreads()
@@ -155,8 +155,8 @@ def _multiply(tiling: Tiling) -> Any:
     """One step in full precision: a thread adds the outer products of its two fragments."""
     (rows, columns), lanes = tiling.fragments, tiling.a.lanes
     read_a, read_b = map(reader, (tiling.a, tiling.b), tiling.groups, tiling.fragments)
-    a_row, a_depth = tiling.a.fragment_strides(rows)
-    b_column, b_depth = tiling.b.fragment_strides(columns)
+    a_row, a_k = tiling.a.fragment_strides(rows)
+    b_column, b_k = tiling.b.fragment_strides(columns)
     a_count, b_count = rows * lanes, columns * lanes
 
     @cuda.jit(device=True)
@@ -177,10 +177,10 @@ def _multiply(tiling: Tiling) -> Any:
             read_b(memory, b_at, column, member, chunk, b)
             for k in range(lanes):
                 for i in range(rows):
-                    x = a[i * a_row + k * a_depth]
+                    x = a[i * a_row + k * a_k]
                     for j in range(columns):
                         at = i * columns + j
-                        sums[at] = cuda.fma(x, b[j * b_column + k * b_depth], sums[at])
+                        sums[at] = cuda.fma(x, b[j * b_column + k * b_k], sums[at])
                         cuda.unroll()
                     cuda.unroll()
                 cuda.unroll()
@@ -191,13 +191,13 @@ def _multiply(tiling: Tiling) -> Any:
 def _multiply_tf32(tiling: Tiling) -> Any:
     """One step on tensor cores.
 
-    Which depths meet in one instruction is free, as long as both operands agree. So the four
+    Which k meet in one instruction is free, as long as both operands agree. So the four
     members of a group each read one whole vector, and use half of it at a time.
     """
     rows, columns = tiling.fragments
     read_a, read_b = map(reader, (tiling.a, tiling.b), tiling.groups, tiling.fragments)
-    a_row, a_depth = tiling.a.fragment_strides(rows)
-    b_column, b_depth = tiling.b.fragment_strides(columns)
+    a_row, a_k = tiling.a.fragment_strides(rows)
+    b_column, b_k = tiling.b.fragment_strides(columns)
     a_count, b_count = 4 * rows, 4 * columns
 
     @cuda.jit(device=True)
@@ -217,11 +217,11 @@ def _multiply_tf32(tiling: Tiling) -> Any:
         read_b(memory, b_at, column, group, member, b)
         for k in range(0, 4, 2):
             for i in range(0, rows, 2):
-                p = i * a_row + k * a_depth
-                x = a[p], a[p + a_row], a[p + a_depth], a[p + a_row + a_depth]
+                p = i * a_row + k * a_k
+                x = a[p], a[p + a_row], a[p + a_k], a[p + a_row + a_k]
                 for j in range(columns):
-                    q = j * b_column + k * b_depth
-                    cuda.mma_tf32(sums, 2 * i * columns + 4 * j, x, (b[q], b[q + b_depth]))
+                    q = j * b_column + k * b_k
+                    cuda.mma_tf32(sums, 2 * i * columns + 4 * j, x, (b[q], b[q + b_k]))
                     cuda.unroll()
                 cuda.unroll()
             cuda.unroll()

@@ -10,18 +10,18 @@ import numpy as np
 from retape.plugin import Pointer, cuda
 
 THREADS = 128
-CHUNKS = 4  # vectors of depth in one step
+CHUNKS = 4  # vectors along K in one step
 
 
 class Panel(NamedTuple):
-    """`size` rows (or columns) by one step of depth, kept in lines that global memory has too.
+    """`size` rows (or columns) by one step along K, kept in lines that global memory has too.
 
-    A line runs `along_depth`, or else along the rows. A vector has `lanes` elements. A copy
+    A line runs `along_k`, or else along the rows. A vector has `lanes` elements. A copy
     takes `width` elements: a vector if the operand has them, or else one.
     """
 
     size: int
-    along_depth: bool
+    along_k: bool
     lanes: int
     width: int
 
@@ -32,16 +32,16 @@ class Panel(NamedTuple):
 
     @property
     def lines(self) -> int:
-        return self.size if self.along_depth else CHUNKS * self.lanes
+        return self.size if self.along_k else CHUNKS * self.lanes
 
     @property
     def length(self) -> int:
-        return CHUNKS * self.lanes if self.along_depth else self.size
+        return CHUNKS * self.lanes if self.along_k else self.size
 
     @property
     def skew(self) -> tuple[int, int]:
         """A gap after every so many lines, which spreads a warp's reads over all the banks."""
-        return (2, self.lanes) if self.along_depth else (self.lanes, 2 * self.lanes)
+        return (2, self.lanes) if self.along_k else (self.lanes, 2 * self.lanes)
 
     @property
     def elements(self) -> int:
@@ -49,13 +49,13 @@ class Panel(NamedTuple):
         return self.lines * self.length + self.lines // every * gap
 
     def fragment_strides(self, count: int) -> tuple[int, int]:
-        """From one of a fragment's `count` rows to the next, and from one depth to the next."""
-        return (self.lanes, 1) if self.along_depth else (1, count)
+        """From one of a fragment's `count` rows to the next, and from one k to the next."""
+        return (self.lanes, 1) if self.along_k else (1, count)
 
     @property
     def adjacent(self) -> int:
         """How many neighbouring rows one read gives a thread."""
-        return 1 if self.along_depth else self.lanes
+        return 1 if self.along_k else self.lanes
 
 
 @functools.cache
@@ -64,24 +64,24 @@ def copier(panel: Panel) -> tuple[Any, Any]:
 
     A thread keeps its rows and its place in the step, so a step has only one new offset to find.
     """
-    along_depth, length, width, (every, gap) = (
-        panel.along_depth,
+    along_k, length, width, (every, gap) = (
+        panel.along_k,
         panel.length,
         panel.width,
         panel.skew,
     )
-    abreast = length // width if along_depth else THREADS // panel.lines  # threads on one line
+    abreast = length // width if along_k else THREADS // panel.lines  # threads on one line
     copies, apart = panel.copies, panel.size // panel.copies
-    distance = apart * length + apart // every * gap if along_depth else apart
+    distance = apart * length + apart // every * gap if along_k else apart
     line_shift, skew_shift = abreast.bit_length() - 1, every.bit_length() - 1
-    adjacent = 1 if along_depth else width
+    adjacent = 1 if along_k else width
 
     @cuda.jit(device=True)
     def find_rows(operand: Any, batch: int, first: int, count: int, offsets: Pointer) -> Any:
-        """Also gives the thread's place in the panel, and its depth in the step."""
+        """Also gives the thread's place in the panel, and its k in the step."""
         _, batches, rows, _ = operand
         line, place = cuda.threadIdx.x >> line_shift, (cuda.threadIdx.x & (abreast - 1)) * width
-        row, depth = (line, place) if along_depth else (place, line)
+        row, k = (line, place) if along_k else (place, line)
         index, base = cuda.element_type(offsets), cuda.offset_at(batches, batch)
         for turn in range(copies):
             # Rows past the end repeat the last, and their sums are dropped.
@@ -89,17 +89,15 @@ def copier(panel: Panel) -> tuple[Any, Any]:
             offsets[turn] = cuda.keep(index(base + cuda.offset_at(rows, own)))
             cuda.unroll()
         target = line * length + (line >> skew_shift) * gap + place
-        return cuda.keep(np.int32(target)), cuda.keep(np.int32(depth))
+        return cuda.keep(np.int32(target)), cuda.keep(np.int32(k))
 
     @cuda.jit(device=True)
-    def copy(
-        memory: Pointer, at: int, operand: Any, offsets: Pointer, depth: int, stop: int
-    ) -> None:
-        source, _, _, depths = operand
-        index, step = cuda.element_type(offsets), cuda.offset_at(depths, depth)
+    def copy(memory: Pointer, at: int, operand: Any, offsets: Pointer, k: int, stop: int) -> None:
+        source, _, _, k_walk = operand
+        index, step = cuda.element_type(offsets), cuda.offset_at(k_walk, k)
         for turn in range(copies):
             target, offset = at + turn * distance, index(offsets[turn] + step)
-            cuda.copy_async(memory, target, source, offset, width, index(depth) < index(stop))
+            cuda.copy_async(memory, target, source, offset, width, index(k) < index(stop))
             cuda.unroll()
 
     return find_rows, copy
@@ -107,20 +105,20 @@ def copier(panel: Panel) -> tuple[Any, Any]:
 
 @functools.cache
 def reader(panel: Panel, groups: int, count: int) -> Any:
-    """A helper that loads a thread's fragment: `count` rows by one vector of depth.
+    """A helper that loads a thread's fragment: `count` rows by one vector along K.
 
     A warp's rows begin at `first`, and are dealt out to `groups` groups of its lanes, `adjacent`
     at a time.
     """
-    along_depth, length, lanes, (every, gap) = (
-        panel.along_depth,
+    along_k, length, lanes, (every, gap) = (
+        panel.along_k,
         panel.length,
         panel.lanes,
         panel.skew,
     )
     adjacent, skew_shift = panel.adjacent, every.bit_length() - 1
     # Each read's distance from the first.
-    if along_depth:
+    if along_k:
         distances = tuple(
             row * groups * length + row * groups // every * gap for row in range(count)
         )
@@ -132,8 +130,8 @@ def reader(panel: Panel, groups: int, count: int) -> Any:
     def read(
         memory: Pointer, at: int, first: int, group: int, chunk: int, fragment: Pointer
     ) -> None:
-        row, depth = first + group * adjacent, chunk * lanes
-        line, place = (row, depth) if along_depth else (depth, row)
+        row, k = first + group * adjacent, chunk * lanes
+        line, place = (row, k) if along_k else (k, row)
         start = at + line * length + (line >> skew_shift) * gap + place
         for turn in range(count):
             vector = cuda.load_vector(memory, start + distances[turn])

@@ -44,7 +44,7 @@ def linear(x: Spec, weight: Spec, bias: Spec | None, *, tf32: bool) -> Spec:
     return x.like(shape)
 
 
-def _check(name: str, a: Spec, b: Spec, depth: int) -> None:
+def _check(name: str, a: Spec, b: Spec, k: int) -> None:
     if a.dtype is not b.dtype or a.dtype is retape.bool:
         raise RuntimeError(
             f"{name}: expected numbers of the same dtype, got {a.dtype.name} and {b.dtype.name}; "
@@ -52,10 +52,10 @@ def _check(name: str, a: Spec, b: Spec, depth: int) -> None:
         )
     if a.dtype.is_floating_point:
         check_floating(name, a)
-    if a.shape[-1] != depth:
+    if a.shape[-1] != k:
         raise RuntimeError(
             f"{name}: shapes {list(a.shape)} and {list(b.shape)} cannot be multiplied: "
-            f"the inner sizes {a.shape[-1]} and {depth} must be equal"
+            f"the inner sizes {a.shape[-1]} and {k} must be equal"
         )
 
 
@@ -93,16 +93,16 @@ def _padded(shape: Sequence[int], rank: int) -> tuple[int, ...]:
 def _plan_matmul(
     plan: Plan, a: Buffer, b: Buffer, epilogue: Epilogue, *, batch: object = None, tf32: bool
 ) -> None:
-    """Each leading axis joins the batches, the rows, the columns or the depth."""
+    """Each leading axis joins the batch, M, N or K."""
     rank = max(a.ndim, b.ndim, epilogue.outputs[0].ndim)
     sizes = zip(*(_padded(x.shape, rank)[:-2] for x in (a, b, epilogue.outputs[0])))
-    groups: dict[str, list[int]] = {"batch": [], "rows": [], "columns": [], "depth": []}
+    groups: dict[str, list[int]] = {"batch": [], "rows": [], "columns": [], "k": []}
     shape = []
     for dim, (in_a, in_b, in_out) in enumerate(sizes):
         shape.append(in_b if in_a == 1 else in_a)
         kept = "batch" if in_a == in_b else "rows" if in_b == 1 else "columns"
-        groups[kept if in_out == shape[-1] else "depth"].append(dim)
-    batches, rows, columns, depth = groups.values()
+        groups[kept if in_out == shape[-1] else "k"].append(dim)
+    batches, rows, columns, k = groups.values()
 
     def grouped(x: Buffer, first: list[int], second: list[int]) -> Buffer:
         whole = x.expand((*shape, *x.shape[-2:]))
@@ -110,7 +110,7 @@ def _plan_matmul(
 
     results = epilogue.viewed(lambda x: grouped(x, rows, columns))
     problem = Contraction(
-        grouped(a, rows, depth), grouped(b, depth, columns), results, len(batches), len(rows) + 1
+        grouped(a, rows, k), grouped(b, k, columns), results, len(batches), len(rows) + 1
     )
     contract(plan, problem, tf32=tf32)
 

@@ -65,14 +65,14 @@ def sliding(
     paddings = _option(name, "padding", padding, rank, least=0)
     dilations = _option(name, "dilation", dilation, rank)
     axes = []
-    for size, kernel, step, margin, gap in zip(shape, kernels, strides, paddings, dilations):
+    for size, kernel, step, margin, dilation in zip(shape, kernels, strides, paddings, dilations):
         if margin > kernel // 2:
             raise RuntimeError(
                 f"{name}: pad should be at most half of kernel size, "
                 f"got padding {padding} and kernel_size {kernel_size}"
             )
-        room = size + 2 * margin - (kernel - 1) * gap - 1
-        count = (room + (step - 1 if ceil_mode else 0)) // step + 1
+        slack = size + 2 * margin - (kernel - 1) * dilation - 1
+        count = (slack + (step - 1 if ceil_mode else 0)) // step + 1
         if ceil_mode and (count - 1) * step >= size + margin:  # it would start past the input
             count -= 1
         if count < 1:
@@ -80,7 +80,7 @@ def sliding(
                 f"{name}: output size is too small: no window of {list(kernels)} fits the input "
                 f"of shape {list(x.shape)}; use a smaller kernel_size or more padding"
             )
-        axes.append(Sliding(size, count, kernel, step, margin, gap))
+        axes.append(Sliding(size, count, kernel, step, margin, dilation))
     return tuple(axes)
 
 

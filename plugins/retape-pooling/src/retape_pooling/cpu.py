@@ -146,7 +146,7 @@ def _spread(vectors: _Vectors) -> _Fold:
     return _average(vectors)._replace(absorb=absorb)
 
 
-def _route(vectors: _Vectors) -> _Fold:
+def _scatter(vectors: _Vectors) -> _Fold:
     splat, cells, read, _, store = _access(vectors)
 
     def absorb(total: Any, operands: Any, tap: Tap, cell: int, place: Place) -> Any:
@@ -284,10 +284,10 @@ def _launch_widest(fold: Any, plan: Plan, sweep: Sweep, *operands: Any) -> None:
 
 
 @cpu.kernel
-def pool_scatter(
+def pool_scatter_planes(
     start: int, stop: int, pooled: Pointer, indices: Pointer, out: Pointer, cells: int, windows: int
 ) -> None:
-    """`_route` for planes of one channel, each of which is a task, and so is summed in order.
+    """`_scatter` for planes of one channel, each of which is a task, and so is summed in order.
 
     The next plane is fetched meanwhile.
     """
@@ -304,13 +304,13 @@ def pool_scatter(
                 plane[indices[window]] += pooled[window]
 
 
-def _launch_route(plan: Plan, sweep: Sweep, *operands: Buffer) -> None:
+def _launch_scatter(plan: Plan, sweep: Sweep, *operands: Buffer) -> None:
     if sweep.channels > 1:
-        _launch_by_channels(_route, plan, sweep, *operands)
+        _launch_by_channels(_scatter, plan, sweep, *operands)
         return
     cells, windows = math.prod(sweep.target), math.prod(sweep.source)
     grain = ceil_div(_GRAIN, cells)
-    plan.launch(pool_scatter, *operands, cells, windows, count=sweep.planes, grain=grain)
+    plan.launch(pool_scatter_planes, *operands, cells, windows, count=sweep.planes, grain=grain)
 
 
 @cpu.inline
@@ -319,7 +319,7 @@ def _cell(plane: Pointer, cell: int, cells: int, channels: int) -> Any:
 
 
 @cpu.kernel
-def pool_pick(
+def pool_gather(
     start: int,
     stop: int,
     x: Pointer,
@@ -338,21 +338,21 @@ def pool_pick(
                 out[window] = _cell(plane, indices[window], cells, 1)
             continue
         for window in range(first, last):
-            chosen, picked = indices + window * channels, out + window * channels
+            chosen, gathered = indices + window * channels, out + window * channels
             for channel in range(channels):
-                picked[channel] = _cell(plane + channel, chosen[channel], cells, channels)
+                gathered[channel] = _cell(plane + channel, chosen[channel], cells, channels)
 
 
-def _launch_pick(plan: Plan, sweep: Sweep, *operands: Buffer) -> None:
+def _launch_gather(plan: Plan, sweep: Sweep, *operands: Buffer) -> None:
     cells, windows = math.prod(sweep.source), math.prod(sweep.target)
     count, grain = sweep.planes * windows, ceil_div(_GRAIN, sweep.channels)
-    plan.launch(pool_pick, *operands, cells, windows, sweep.channels, count=count, grain=grain)
+    plan.launch(pool_gather, *operands, cells, windows, sweep.channels, count=count, grain=grain)
 
 
 planning.declare(
     "cpu",
     maximum=functools.partial(_launch_widest, _maximum),
-    route=_launch_route,
-    pick=_launch_pick,
+    scatter=_launch_scatter,
+    gather=_launch_gather,
     average=functools.partial(_launch_widest, _average),
 )

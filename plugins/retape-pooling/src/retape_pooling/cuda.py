@@ -92,7 +92,7 @@ def _zeros(values: Any, indices: Any, operands: Any, place: Triple) -> None:
         cuda.unroll()
 
 
-def _route(lanes: int) -> tuple[Any, ...]:
+def _scatter(lanes: int) -> tuple[Any, ...]:
     load, store = _ACCESS[lanes]
 
     def absorb(values: Any, indices: Any, operands: Any, at: int, cell: int, own: int) -> None:
@@ -196,7 +196,7 @@ def _launch(fold: Any, plan: Plan, sweep: Sweep, *operands: Any) -> None:
 
 
 @cuda.jit
-def pool_pick(
+def pool_gather(
     x: Pointer, indices: Pointer, out: Pointer, cells: int, windows: int, channels: int, count: int
 ) -> None:
     at = cuda.global_index()
@@ -208,15 +208,17 @@ def pool_pick(
         out[at] = value
 
 
-def _launch_pick(plan: Plan, sweep: Sweep, x: Buffer, indices: Buffer, out: Buffer) -> None:
+def _launch_gather(plan: Plan, sweep: Sweep, x: Buffer, indices: Buffer, out: Buffer) -> None:
     sizes = math.prod(sweep.source), math.prod(sweep.target), sweep.channels, out.numel
-    plan.launch(pool_pick, x, indices, out, *sizes, grid=ceil_div(out.numel, _BLOCK), block=_BLOCK)
+    plan.launch(
+        pool_gather, x, indices, out, *sizes, grid=ceil_div(out.numel, _BLOCK), block=_BLOCK
+    )
 
 
 planning.declare(
     "cuda",
     maximum=functools.partial(_launch, _maximum),
-    route=functools.partial(_launch, _route),
-    pick=_launch_pick,
+    scatter=functools.partial(_launch, _scatter),
+    gather=_launch_gather,
     average=functools.partial(_launch, _average),
 )

@@ -89,12 +89,12 @@ def _tables(plan: Plan, values: Sequence[Positions], dtype: Any) -> tuple[Buffer
 
 
 def declare(
-    device_type: str, *, maximum: Launch, route: Launch, pick: Launch, average: Launch
+    device_type: str, *, maximum: Launch, scatter: Launch, gather: Launch, average: Launch
 ) -> None:
     """Declare a device's planners, from the launchers of its four kernels.
 
     - `maximum(x, out, indices, firsts)`: `firsts`, summed over the axes, is a box's first cell;
-    - `route(pooled, indices, out)` and `pick(x, indices, out)`: its backward and double grad;
+    - `scatter(pooled, indices, out)` and `gather(x, indices, out)`: its backward and double grad;
     - `average(source, out, factors)`: divides each sum by the product of `factors` over the axes.
     """
 
@@ -111,12 +111,12 @@ def declare(
     @ops.max_pool_backward.planner(device_type)
     def _(plan: Plan, grad: Buffer, indices: Buffer, out: Buffer, *, axes: Axes, **_: Any) -> None:
         with _arranged(plan, axes, [grad, indices], [out], backward=True) as (sweep, buffers):
-            route(plan, sweep, *buffers)
+            scatter(plan, sweep, *buffers)
 
     @ops.max_pool_double_grad.planner(device_type)
     def _(plan: Plan, x: Buffer, indices: Buffer, out: Buffer, *, axes: Axes) -> None:
         with _arranged(plan, axes, [x, indices], [out], backward=False) as (sweep, buffers):
-            pick(plan, sweep, *buffers)
+            gather(plan, sweep, *buffers)
 
     @ops.avg_pool.planner(device_type)
     def _(plan: Plan, x: Buffer, out: Buffer, *, axes: Axes, divisor: Divisor) -> None:

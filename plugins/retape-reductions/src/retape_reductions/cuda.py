@@ -57,14 +57,20 @@ def sort_runs(
 
 @cuda.jit(launch_bounds=_BLOCK)
 def merge_runs(
-    entries: _Entries, merged: _Entries, rows: int, length: int, width: int, count: int, team: int
+    entries: _Entries,
+    merged: _Entries,
+    rows: int,
+    length: int,
+    width: int,
+    count: int,
+    group_size: int,
 ) -> None:
     """Merge neighbouring runs, of which only the first `count` entries matter.
 
-    Each of a pair's `team` threads finds by bisection where its part of the result begins.
+    Each thread of a pair's group finds by bisection where its part of the result begins.
     """
     keys, positions = entries
-    pair, member = divmod(cuda.global_index(), team)
+    pair, member = divmod(cuda.global_index(), group_size)
     row, pair = divmod(pair, (length + 2 * width - 1) // (2 * width))
     left, rest = row * length + pair * 2 * width, length - pair * 2 * width
     right, first = left + width, member * _MERGED_PER_THREAD
@@ -97,9 +103,9 @@ def rank(plan: Plan, keys: Buffer, count: int) -> tuple[Buffer, Buffer]:
     if width < length:
         merged = plan.scratch(keys.shape, keys.dtype), plan.scratch(keys.shape, retape.int64)
     while width < length:
-        team = ceil_div(min(2 * width, count), _MERGED_PER_THREAD)
-        threads = _threads(rows * ceil_div(length, 2 * width) * team)
-        plan.launch(merge_runs, entries, merged, rows, length, width, count, team, **threads)
+        group_size = ceil_div(min(2 * width, count), _MERGED_PER_THREAD)
+        threads = _threads(rows * ceil_div(length, 2 * width) * group_size)
+        plan.launch(merge_runs, entries, merged, rows, length, width, count, group_size, **threads)
         entries, merged, width = merged, entries, 2 * width
     return entries
 

@@ -33,8 +33,8 @@ def declare(builder: ir.IRBuilder, name: str, result: ir.Type, *arguments: ir.Va
     return builder.call(function, arguments)
 
 
-class Lowering:
-    """Emits instructions on values of `lanes` elements. A device supplies its math library."""
+class Emitter:
+    """An emitter of instructions on `lanes` elements. A device supplies its math library."""
 
     def __init__(self, builder: ir.IRBuilder, lanes: int = 1) -> None:
         self.builder, self.lanes = builder, lanes
@@ -102,12 +102,12 @@ class Lowering:
         builder, wanted = self.builder, self.type(target)
         if source is target:
             return value
-        if source in dtypes.HALVES:
+        if source in dtypes.HALF_PRECISION:
             single = self.inline(
                 float16.WIDEN[source], dtypes.int32, builder.zext(value, self.wide(I32))
             )
             return self.cast(single, dtypes.float32, target)
-        if target in dtypes.HALVES:
+        if target in dtypes.HALF_PRECISION:
             single = self.cast(value, source, dtypes.float32)
             return builder.trunc(
                 self.inline(float16.NARROW[target], dtypes.float32, single), wanted

@@ -25,6 +25,8 @@ class Instruction(NamedTuple):
 
 
 class Program(NamedTuple):
+    """A scalar function as a list of instructions, and the indices of its results."""
+
     instructions: tuple[Instruction, ...]
     results: tuple[int, ...]
 

@@ -49,7 +49,7 @@ class Scalar:
         """A number as a scalar of `dtype`."""
         if isinstance(value, Scalar):
             return value
-        if dtype in dtypes.HALVES:
+        if dtype in dtypes.HALF_PRECISION:
             return Scalar.of(value, dtypes.float32).to(dtype)
         if dtype is dtypes.bool:
             value = value != 0

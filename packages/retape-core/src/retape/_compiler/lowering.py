@@ -90,7 +90,7 @@ class GraphPlan(Plan):
 
 
 class Lowering:
-    """`sources` are the inputs and constants that the plan takes, before the graph's outputs."""
+    """A graph as one plan, whose operands are the `sources` and then the graph's outputs."""
 
     def __init__(self, graph: Graph, backend: Backend) -> None:
         self._graph = graph

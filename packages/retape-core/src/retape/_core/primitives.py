@@ -59,7 +59,7 @@ def filled(spec: Spec, value: dtypes.Number) -> Tensor:
     """A read-only tensor of one value that takes no memory, shaped like `spec`."""
     if hasattr(value, "item"):  # whatever `number` lets stand for a number
         value = value.item()
-    if spec.dtype in dtypes.HALVES:
+    if spec.dtype in dtypes.HALF_PRECISION:
         single = cast(host.constant(value, dtypes.float32, spec.device), spec.dtype)
     else:
         single = host.constant(value, spec.dtype, spec.device)

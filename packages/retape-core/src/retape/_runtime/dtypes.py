@@ -42,7 +42,7 @@ float32 = dtype("float32", Kind.FLOAT)
 float64 = dtype("float64", Kind.FLOAT)
 
 BY_NAME = {d.name: d for d in (bool, uint8, int32, int64, float16, bfloat16, float32, float64)}
-HALVES = (float16, bfloat16)
+HALF_PRECISION = (float16, bfloat16)
 Number = builtins.bool | int | float
 
 _default = float32
@@ -75,13 +75,13 @@ def promote_types(type1: dtype, type2: dtype) -> dtype:
     """The smallest dtype that both can be cast to."""
     if not (isinstance(type1, dtype) and isinstance(type2, dtype)):
         raise TypeError(f"promote_types: expected two dtypes, got {type1!r} and {type2!r}")
-    if type1 is not type2 and type1 in HALVES and type2 in HALVES:
+    if type1 is not type2 and type1 in HALF_PRECISION and type2 in HALF_PRECISION:
         return float32
     return max(type1, type2, key=lambda d: (d._kind, d.itemsize))
 
 
 def check_arithmetic(name: str, d: dtype) -> None:
-    if d in HALVES:
+    if d in HALF_PRECISION:
         raise NotImplementedError(
             f"{name}: arithmetic on {d.name} is not supported; convert with .float() first"
         )

@@ -20,7 +20,7 @@ widen says so with `jit(widens=True)`. A product and a sum are one instruction o
 """
 
 from retape._codegen.cuda.addressing import offset_at, walk
-from retape._codegen.cuda.finishing import epilogue_routine
+from retape._codegen.cuda.epilogue import epilogue_routine
 from retape._runtime.cuda.selftest import passes_trial
 from retape._runtime.cuda.toolchain.intrinsics import (
     atomic_add,

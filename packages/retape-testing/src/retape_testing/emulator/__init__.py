@@ -9,13 +9,13 @@ import platform
 from typing import TYPE_CHECKING
 
 from retape._runtime.cuda.driver import Unavailable
+from retape_testing.emulator.faults import KernelFault
 
 if TYPE_CHECKING:
     from retape._runtime.cuda.driver import Driver
 
 
-class KernelFault(RuntimeError):
-    """A kernel did something that is undefined on a GPU."""
+__all__ = ["KernelFault", "device_count", "open_driver"]
 
 
 def device_count() -> int:

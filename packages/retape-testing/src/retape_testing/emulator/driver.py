@@ -17,9 +17,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from retape._runtime.buffer import Buffer
-from retape._runtime.cuda.calls import Call
-from retape._runtime.cuda.driver import Launcher, Node
-from retape_testing.emulator import KernelFault, machine
+from retape._runtime.cuda.calls import KernelCall
+from retape._runtime.cuda.driver import GraphNode, Launcher
+from retape_testing.emulator import machine
+from retape_testing.emulator.faults import KernelFault
 from retape_testing.emulator.runtime import Runtime, aligned_bytes
 from retape_testing.emulator.translation import Kernel
 
@@ -55,7 +56,9 @@ class _Event(NamedTuple):
 class _Graph:
     """A GPU may take the nodes in any order that they allow; this takes the least natural."""
 
-    def __init__(self, nodes: Sequence[Node], runs: list[Launcher], counts: Counter[str]) -> None:
+    def __init__(
+        self, nodes: Sequence[GraphNode], runs: list[Launcher], counts: Counter[str]
+    ) -> None:
         self._runs, self._counts = runs, counts
         self._addresses = [node.addresses for node in nodes]
         self._order = list(_latest_first(nodes))
@@ -71,7 +74,7 @@ class _Graph:
                 self._runs[index](self._addresses[index])
 
 
-def _latest_first(nodes: Sequence[Node]) -> Iterator[int]:
+def _latest_first(nodes: Sequence[GraphNode]) -> Iterator[int]:
     sorter, ready = TopologicalSorter(dict(enumerate(node.after for node in nodes))), list[int]()
     sorter.prepare()
     while ready := sorted([*ready, *sorter.get_ready()]):
@@ -134,7 +137,7 @@ class Emulator:
             self._check_allocated("another library", address, address + 1)
         return 0
 
-    def load(self, call: Call) -> Launcher:
+    def load(self, call: KernelCall) -> Launcher:
         run = self._prepare(call)
 
         def launch(addresses: Sequence[int]) -> None:
@@ -144,7 +147,7 @@ class Emulator:
 
         return launch
 
-    def graph(self, nodes: Sequence[Node]) -> _Graph:
+    def graph(self, nodes: Sequence[GraphNode]) -> _Graph:
         return _Graph(nodes, [self._prepare(node.call) for node in nodes], self.counts)
 
     def record(self) -> _Event:
@@ -158,7 +161,7 @@ class Emulator:
                 "one allocation of the device"
             )
 
-    def _prepare(self, call: Call) -> Launcher:
+    def _prepare(self, call: KernelCall) -> Launcher:
         with _lock:
             runtime, kernel = _runtime(), _kernel(call.variant)
         outline, m, name = kernel.outline, runtime.machine, call.variant.name
@@ -205,7 +208,7 @@ class Emulator:
         return run
 
 
-def _check_limits(call: Call, static_bytes: int) -> None:
+def _check_limits(call: KernelCall, static_bytes: int) -> None:
     """Refuse what a driver would."""
     bounds = call.variant.kernel.targetoptions.get("launch_bounds") or machine.MOST_THREADS
     most_threads = bounds[0] if isinstance(bounds, tuple) else bounds

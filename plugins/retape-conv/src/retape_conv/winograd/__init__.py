@@ -1,7 +1,8 @@
 """3x3 convolution on a CPU with a quarter of the multiplications: Winograd's F(4x4, 3x3).
 
-Windows of the image and the filters are each spread into 6x6 values. At each of those 36 points,
-the sum over channels is a matrix product, and the 6x6 sums are collected into 4x4 results.
+An input transform turns each window of the image, and each filter, into 6x6 values. At each of
+those 36 points, the sum over channels is a matrix product. The output transform turns the 6x6 sums
+into 4x4 results.
 
 That mixes each pixel's rounding error, or NaN, into all results of its tile. So results that could
 be mostly such error are computed again directly.

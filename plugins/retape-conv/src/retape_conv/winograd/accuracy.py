@@ -35,7 +35,7 @@ def squared_peak(simd: Simd, window: Sequence[Any]) -> Any:
 
 
 class Scale:
-    """How large a tile's terms are, from the `sums` that `matrix` collects and the last one."""
+    """How large a tile's terms are, from the `sums` that `matrix` transforms and the last."""
 
     def __init__(self, simd: Simd, matrix: Matrix, sums: Sequence[Any], squares: Any) -> None:
         root = simd.multiply(simd.intrinsic("sqrt", squares), simd.number(_GAIN**-2))

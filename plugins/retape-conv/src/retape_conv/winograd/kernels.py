@@ -53,8 +53,8 @@ def _store(
 
 
 @functools.cache
-def transforming(matrix: Matrix, spreads: bool) -> Any:
-    transform, size = transforms.transform(matrix, spreads), len(matrix[0])
+def transforming(matrix: Matrix, is_input: bool) -> Any:
+    transform, size = transforms.transform(matrix, is_input), len(matrix[0])
 
     def transform_strips(
         start: int, stop: int, image: Any, windows: Any, strips: Any, points: Any
@@ -72,7 +72,7 @@ def transforming(matrix: Matrix, spreads: bool) -> Any:
             for lane in range(0, min(BLOCK, channels - block * BLOCK), LANES):
                 channel = block * BLOCK + lane
                 live = min(LANES, channels - channel)
-                if spreads:
+                if is_input:
                     _load(source, offsets + channel, live, step, length, pixels)
                 tile = values + (block * per_block + (strip[5] - table[5]) * BLOCK + lane)
                 for row in range(strip[3], strip[4]):
@@ -80,7 +80,7 @@ def transforming(matrix: Matrix, spreads: bool) -> Any:
                         ys, xs = rows + row * size, columns + column * size
                         transform(pixels, ys, xs, first, tile, per_point)
                         tile = tile + BLOCK
-                if not spreads:
+                if not is_input:
                     _store(source, offsets + channel, live, step, length, pixels)
 
     return cpu.kernel(transform_strips)

@@ -142,8 +142,8 @@ def plan_correlation(
     filters = Tiling.of_filters(plan, _readable(plan, weight), flipped)
     sums = Tiling(plan, results, RESULTS, grid)
     cuts = _Cuts.of(plan, image, filters)
-    tiles, depth, width = cuts.largest
-    sizes = (tiles, len(inputs)), (depth, width), (tiles, width)
+    tiles, k, width = cuts.largest
+    sizes = (tiles, len(inputs)), (k, width), (tiles, width)
     left, right, products = (Points.of(plan, *size) for size in sizes)
     for columns, chunk in itertools.product(cuts.columns, cuts.chunks):
         if columns.start == 0:

@@ -100,14 +100,14 @@ class Tiling:
         ]
 
     def transform(
-        self, points: Points, spreads: bool, channels: range, chunk: Chunk, *, by_block: bool
+        self, points: Points, is_input: bool, channels: range, chunk: Chunk, *, by_block: bool
     ) -> None:
         """A thread's share of the tasks is some blocks of channels, or else some strips."""
         count, width = len(chunk.strips), len(channels)
         offsets = self._channels.narrow(0, channels.start, width)
         tasks = ceil_div(width, BLOCK) * count
         self._plan.launch(
-            kernels.transforming(self._matrix, spreads),
+            kernels.transforming(self._matrix, is_input),
             (self._image, offsets, width, self._step),
             self._windows,
             (self._strips.narrow(0, chunk.strips.start, count), count, int(by_block)),

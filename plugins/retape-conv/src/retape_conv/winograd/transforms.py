@@ -25,7 +25,7 @@ def _combined(simd: Simd, factors: Sequence[float], vectors: Sequence[Any]) -> A
     return total
 
 
-def _spread(simd: Simd, matrix: Matrix, line: Sequence[Any]) -> list[Any]:
+def _input_transform(simd: Simd, matrix: Matrix, line: Sequence[Any]) -> list[Any]:
     """`matrix @ line`. The rows of opposite points differ only in the sign of their odd terms."""
     values = [_combined(simd, matrix[0], line)]
     for row in matrix[1:-1:2]:
@@ -34,7 +34,7 @@ def _spread(simd: Simd, matrix: Matrix, line: Sequence[Any]) -> list[Any]:
     return [*values, _combined(simd, matrix[-1], line)]
 
 
-def _collected(simd: Simd, matrix: Matrix, line: Sequence[Any]) -> list[Any]:
+def _output_transform(simd: Simd, matrix: Matrix, line: Sequence[Any]) -> list[Any]:
     """`matrix.T @ line`, from the sums and the differences at opposite points."""
     pairs, rows = list(zip(line[1:-1:2], line[2:-1:2])), (matrix[0], *matrix[1:-1:2], matrix[-1])
     by_parity = [
@@ -43,13 +43,13 @@ def _collected(simd: Simd, matrix: Matrix, line: Sequence[Any]) -> list[Any]:
     return [_combined(simd, column, by_parity[i % 2]) for i, column in enumerate(zip(*rows))]
 
 
-def transform(matrix: Matrix, spreads: bool) -> Any:
-    """`run(pixels, rows, columns, first, points, step)` spreads a window to points `step` apart, or
-    collects it from them.
+def transform(matrix: Matrix, is_input: bool) -> Any:
+    """`run(pixels, rows, columns, first, points, step)`: the input transform, from a window to
+    points `step` apart, or the output transform, from those to a tile.
 
     A pixel is vector number `row + column - first`. All that lie outside the image are number -1.
     """
-    apply, size = _spread if spreads else _collected, len(matrix[0])
+    apply, size = _input_transform if is_input else _output_transform, len(matrix[0])
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         pixels, rows, columns, first, points, step = args
@@ -64,18 +64,18 @@ def transform(matrix: Matrix, spreads: bool) -> Any:
         def point(i: int, j: int) -> Any:
             return simd.at(points, builder.mul(step, _I64(i * SIDE + j)))
 
-        source, target, count = (pixel, point, size) if spreads else (point, pixel, SIDE)
+        source, target, count = (pixel, point, size) if is_input else (point, pixel, SIDE)
         halves, loaded, last = [], [], point(SIDE, 0)
         for i in range(count):
             loaded += (line := [simd.load(source(i, j)) for j in range(count)])
             halves.append(apply(simd, matrix, line))
-        if spreads:
+        if is_input:
             simd.store(accuracy.squared_peak(simd, loaded), last)
         else:
             scale = accuracy.Scale(simd, matrix, loaded, simd.load(last))
         for j, half in enumerate(zip(*halves)):
             for i, value in enumerate(apply(simd, matrix, half)):
-                simd.store(value if spreads else scale.trusted(value), target(i, j))
+                simd.store(value if is_input else scale.trusted(value), target(i, j))
         return context.get_dummy_value()
 
     @intrinsic

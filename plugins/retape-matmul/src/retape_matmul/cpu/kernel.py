@@ -1,4 +1,4 @@
-"""One task of a contraction: a block of rows and columns, over one part of the depth.
+"""One task of a contraction: a block of rows and columns, over one part of K.
 
 A block of the right operand is packed into panels that stay in the L2 cache, while a tile's rows
 of the left operand, packed or in place, stay in L1.
@@ -43,39 +43,39 @@ def _pack_runs(
     source: Pointer, operand: Any, block: Any, width: int, stride: int, target: Pointer
 ) -> None:
     """Copy runs of lines into panels of `width` lines, in which terms lie `stride` apart."""
-    (first, count, first_term, depth), run, lanes = block, operand[4], lanes_of(source)
+    (first, count, first_term, block_k), run, lanes = block, operand[4], lanes_of(source)
     lines, terms, passed = operand[2] + first, operand[3] + first_term, first % run
-    for start in range(0, depth, 8):  # a few terms at once give the prefetcher several streams
+    for start in range(0, block_k, 8):  # a few terms at once give the prefetcher several streams
         panel, line, place, left = target, 0, 0, run - passed
         while line < count:
             lane = place & (lanes - 1)
             length = min(lanes - lane, left, width - place, count - line)
             origin, vector = source + (lines[line] - lane), panel + (place - lane)
             if length == lanes:
-                for k in range(start, min(start + 8, depth)):
+                for k in range(start, min(start + 8, block_k)):
                     copy_vector(origin + terms[k], vector + k * stride)
             else:
-                for k in range(start, min(start + 8, depth)):
+                for k in range(start, min(start + 8, block_k)):
                     copy_lanes(origin + terms[k], lane, lane + length, vector + k * stride)
             line, place, left = line + length, place + length, left - length or run
             if place == width:
-                panel, place = panel + depth * stride, 0
+                panel, place = panel + block_k * stride, 0
 
 
 @cpu.inline
 def _pack_across(source: Pointer, operand: Any, block: Any, target: Pointer) -> None:
     """Pack lines that are not contiguous: by transposing if terms are, or else one by one."""
-    (first, count, first_term, depth), run, lanes = block, operand[5], lanes_of(source)
+    (first, count, first_term, block_k), run, lanes = block, operand[5], lanes_of(source)
     terms, width, passed = operand[3] + first_term, TILE_VECTORS * lanes, first_term % run
     for line in range(0, count, lanes):
         lines, place = operand[2] + (first + line), line & (width - 1)
-        vector = target + ((line - place) * depth + place)
+        vector = target + ((line - place) * block_k + place)
         k, left = 0, run - passed
-        while run > 2 and k < depth:
-            length = min(lanes, left, depth - k)
+        while run > 2 and k < block_k:
+            length = min(lanes, left, block_k - k)
             transpose_runs(source + terms[k], lines, length, vector + k * width, width)
             k, left = k + length, left - length or run
-        for term in range(k, depth):
+        for term in range(k, block_k):
             row = source + terms[term]
             for lane in range(lanes):
                 vector[term * width + lane] = row[lines[lane]]
@@ -96,7 +96,7 @@ def _multiply_rows(
 
     The panels take turns to prefetch: each of the streams, and then rows of the next tile.
     """
-    (first, count, depth, adding), (row, live), (tile, tile_rows) = block, rows, spare
+    (first, count, block_k, adding), (row, live), (tile, tile_rows) = block, rows, spare
     (a, a_rows, a_terms, next_a, next_rows), lanes = left, lanes_of(out)
     columns, out_rows, run = result[2] + first, result[3] + row, result[4]
     width, room, turn = TILE_VECTORS * lanes, run - first % run, 0
@@ -107,7 +107,7 @@ def _multiply_rows(
             (a, a_rows, a_terms, streams[0][turn] + streams[2], streams[3])
             if turn < streams[1]
             else (a, a_rows, a_terms, next_a + next_rows[turn], a_terms),
-            (panels + column * depth, depth, (length + lanes - 1) // lanes),
+            (panels + column * block_k, block_k, (length + lanes - 1) // lanes),
             (out + columns[column], out_rows, live, adding)
             if whole
             else (tile, tile_rows, live, False),
@@ -144,21 +144,21 @@ def contract(
     result: Any,
     sizes: Any,
     cuts: Any,
-    ramps: Any,
+    iotas: Any,
     packs_left: int,
     streams: Any,
     finishes: int,
     finish: Any,
 ) -> None:
-    """`cuts` counts parts of the depth, blocks in each part, and blocks of rows and of columns.
+    """`cuts` counts parts of K, blocks in each part, and blocks of rows and of columns.
 
-    `ramps` holds the offsets of a packed tile's rows and terms, of a spare tile's rows, and of
+    `iotas` holds the offsets of a packed tile's rows and terms, of a spare tile's rows, and of
     what each term prefetches from one of the `streams`.
     If the task `finishes`, it runs the epilogue `finish` on each group of rows that is complete.
     """
     (batches, rows, columns, terms), (parts, blocks, row_blocks, column_blocks) = sizes, cuts
     panels, packed = _right_memory(result[0]), _left_memory(result[0])
-    spare, width = (_tile_memory(result[0]), ramps[2]), TILE_VECTORS * lanes_of(panels)
+    spare, width = (_tile_memory(result[0]), iotas[2]), TILE_VECTORS * lanes_of(panels)
     for task in range(start, stop):
         rest, row_block = divmod(task, row_blocks)
         rest, column_block = divmod(rest, column_blocks)
@@ -169,28 +169,28 @@ def contract(
         out = result[0] + result[1][part * batches + batch]
         for block in range(blocks):
             k, k_end = _span(terms, 1, part * blocks + block, parts * blocks)
-            depth = k_end - k
+            block_k = k_end - k
             if right[4] > 2 and right[4] >= min(right[5], lanes_of(b)):
-                _pack_runs(b, right, (first, end - first, k, depth), width, width, panels)
+                _pack_runs(b, right, (first, end - first, k, block_k), width, width, panels)
             else:
-                _pack_across(b, right, (first, end - first, k, depth), panels)
+                _pack_across(b, right, (first, end - first, k, block_k), panels)
             for group in range(top, bottom, _GROUP):
                 count = min(_GROUP, bottom - group)
                 if packs_left:
-                    _pack_runs(a, left, (group, count, k, depth), TILE_ROWS, PACKED_TERM, packed)
+                    _pack_runs(a, left, (group, count, k, block_k), TILE_ROWS, PACKED_TERM, packed)
                 for row in range(group, group + count, TILE_ROWS):
-                    tile = packed + (row - group) // TILE_ROWS * depth * PACKED_TERM
+                    tile = packed + (row - group) // TILE_ROWS * block_k * PACKED_TERM
                     _multiply_rows(
-                        (tile, ramps[0], ramps[1], tile, ramps[0])
+                        (tile, iotas[0], iotas[1], tile, iotas[0])
                         if packs_left
                         else (a, left[2] + row, left[3] + k, a, left[2] + (row + TILE_ROWS)),
                         panels,
-                        (first, end - first, depth, block > 0),
+                        (first, end - first, block_k, block > 0),
                         out,
                         result,
                         (row, min(TILE_ROWS, bottom - row)),
                         spare,
-                        (streams[0], streams[1], row * streams[2] + k_end * streams[3], ramps[3]),
+                        (streams[0], streams[1], row * streams[2] + k_end * streams[3], iotas[3]),
                     )
                 if finishes and block == blocks - 1:
                     origin = (batch * rows + group) * columns

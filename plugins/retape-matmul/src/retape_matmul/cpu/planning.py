@@ -57,13 +57,13 @@ def _launch(plan: Plan, schedule: _Schedule, out: Buffer) -> None:
 
     (b_batch, b_terms, b_columns), (batch, rows, columns) = problem.b_axes, problem.out_axes
     batch = Axes((schedule.parts, *batch.shape), (problem.out.numel, *batch.strides))
-    depth = ceil_div(sizes[3], schedule.parts * schedule.blocks)
-    streams = _streams(problem, schedule, depth)
-    ramps = (
+    block_k = ceil_div(sizes[3], schedule.parts * schedule.blocks)
+    streams = _streams(problem, schedule, block_k)
+    iotas = (
         np.arange(TILE_ROWS),
         np.arange(kernel.MOST_TERMS) * kernel.PACKED_TERM,
         np.arange(TILE_ROWS) * TILE_VECTORS * _lanes(problem),
-        np.arange(kernel.MOST_TERMS) * TILE_ROWS * streams[2] // depth,
+        np.arange(kernel.MOST_TERMS) * TILE_ROWS * streams[2] // block_k,
     )
     plan.launch(
         kernel.contract,
@@ -72,7 +72,7 @@ def _launch(plan: Plan, schedule: _Schedule, out: Buffer) -> None:
         operand(out, batch, columns, rows),
         sizes,
         tuple(schedule[3:]),
-        tuple(map(plan.table, ramps)),
+        tuple(map(plan.table, iotas)),
         _packs_left(problem),
         streams,
         not problem.epilogue.only_stores,
@@ -81,7 +81,7 @@ def _launch(plan: Plan, schedule: _Schedule, out: Buffer) -> None:
     )
 
 
-def _streams(problem: Contraction, schedule: _Schedule, depth: int) -> tuple[Any, ...]:
+def _streams(problem: Contraction, schedule: _Schedule, block_k: int) -> tuple[Any, ...]:
     """Dense matrices, as wide as the result, whose next rows a task prefetches while it computes.
 
     Gives the buffers, how many they are, and how far into them each row and each term leads.
@@ -95,7 +95,7 @@ def _streams(problem: Contraction, schedule: _Schedule, depth: int) -> tuple[Any
         )
     else:  # the operands' next block of terms
         buffers = problem.b, *([problem.transposed().b] if rows == columns else [])
-        per_row, per_term = depth * columns // rows, columns
+        per_row, per_term = block_k * columns // rows, columns
     whole = batches == schedule.column_blocks == 1
     found = [x for x in buffers if whole and x.dtype is out.dtype and x.is_dense()]
     padded = (*found, *[out] * kernel.STREAMS)[: kernel.STREAMS]
@@ -137,10 +137,10 @@ def _schedules(problem: Contraction, workers: int) -> list[_Schedule]:
     counts = sorted({1, 2, 4, workers, 2 * workers, 4 * workers})
     for parts, row_blocks in itertools.product(counts, counts):
         blocks = ceil_div(terms, parts * most_terms)
-        depth = ceil_div(terms, parts * blocks)
-        if row_blocks > row_tiles or (parts > 1 and depth < 32):
+        block_k = ceil_div(terms, parts * blocks)
+        if row_blocks > row_tiles or (parts > 1 and block_k < 32):
             continue
-        most = min(_MOST_COLUMNS, kernel.BLOCK_BYTES // (depth * problem.out.dtype.itemsize))
+        most = min(_MOST_COLUMNS, kernel.BLOCK_BYTES // (block_k * problem.out.dtype.itemsize))
         fewest = ceil_div(panels, most // width)
         for column_blocks in {min(ceil_div(fewest, count) * count, panels) for count in counts}:
             tasks = parts * batches * row_blocks * column_blocks
@@ -149,7 +149,7 @@ def _schedules(problem: Contraction, workers: int) -> list[_Schedule]:
             busy = max(wide, 2 * lanes) * tall / (2 * lanes) + tall * left_cost + wide * right_cost
             for staged in {parts > 1, True}:
                 stores = 0.1 + (1.5 * min(1, width / columns) if staged else scattered)
-                task = blocks * (depth * busy + tall * wide * stores) + _TASK_CYCLES
+                task = blocks * (block_k * busy + tall * wide * stores) + _TASK_CYCLES
                 # Threads seldom finish together, so smaller tasks are worth a little.
                 cycles = task * (ceil_div(tasks, workers) + 0.1 * (min(tasks, workers) > 1))
                 cycles += _SHARING_CYCLES * (tasks > 1)

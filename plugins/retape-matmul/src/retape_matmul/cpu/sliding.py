@@ -1,7 +1,7 @@
 """A contraction with one row, whose right operand is a sliding window: depthwise convolution.
 
 Packing would cost more than such a product, so both operands are read in place. Vectors lie along
-whichever axis fills them best. If that is one of the depth, the lanes are summed afterwards.
+whichever axis fills them best. If that is one of K, the lanes are summed afterwards.
 Where neighbouring lines have overlapping windows, a tile loads what they share only once.
 """
 
@@ -54,11 +54,11 @@ def _innermost(axis: int, dims: Iterable[int]) -> list[int]:
     return sorted(dims, key=axis.__eq__)
 
 
-def _overlap(b: Buffer, depth: Sequence[int], columns: Sequence[int]) -> tuple[Window, int, int]:
+def _overlap(b: Buffer, k_axes: Sequence[int], columns: Sequence[int]) -> tuple[Window, int, int]:
     """The window that loads the least, and the axes of its taps and lines; -1 if none overlap."""
     found = [(Window(), -1, -1)]
     nearest_first = sorted(columns, key=lambda axis: abs(b.strides[axis]))  # ties go to these
-    for line_axis, tap_axis in itertools.product(nearest_first, depth):
+    for line_axis, tap_axis in itertools.product(nearest_first, k_axes):
         taps, lines = b.shape[tap_axis], b.shape[line_axis]
         if taps <= _MOST_TAPS and lines >= _MOST_LINES // 2 and b.strides[tap_axis]:
             hop, rest = divmod(b.strides[line_axis], abs(b.strides[tap_axis]))
@@ -82,7 +82,7 @@ def _in_tiles(offsets: NDArray[np.int64], run: int, lines: int) -> NDArray[np.in
 def plan_sliding(plan: Plan, problem: Contraction) -> None:
     b, out, lanes = problem.b, problem.out, cpu.VECTOR_BYTES // problem.out.dtype.itemsize
     batch_rank, row_rank = problem.batch_rank, problem.row_rank
-    depth = range(batch_rank, batch_rank + len(problem.a_axes[2].shape))
+    k_axes = range(batch_rank, batch_rank + len(problem.a_axes[2].shape))
     costs = {
         axis: ceil_div(size, lanes) * stride / size
         for axis, (size, stride) in enumerate(zip(b.shape, b.strides))
@@ -93,19 +93,19 @@ def plan_sliding(plan: Plan, problem: Contraction) -> None:
         return
     axis = min(costs, key=costs.__getitem__)
     length, a = b.shape[axis], problem.a
-    in_a = axis + row_rank * (axis >= batch_rank) if axis < depth.stop else None
+    in_a = axis + row_rank * (axis >= batch_rank) if axis < k_axes.stop else None
     if in_a is not None and a.strides[in_a] != 1:
         a = plan.dense(a, order=_innermost(in_a, range(a.ndim)))
-    groups = range(batch_rank), depth, range(depth.stop, b.ndim)
+    groups = range(batch_rank), k_axes, range(k_axes.stop, b.ndim)
     batch, terms, columns = ([dim for dim in group if dim != axis] for group in groups)
     window, tap_axis, line_axis = _overlap(b, terms, columns)
     terms, columns = _innermost(tap_axis, terms), _innermost(line_axis, columns)
     runs = math.prod(b.shape[dim] for dim in terms) // window.taps
     parts = ceil_div(runs, _MOST_TERMS // window.taps)
 
-    # The sums have the axes (part, lane of the depth, *the result's).
-    in_out = axis + (row_rank - len(depth)) * (axis >= batch_rank)
-    in_sums, splits = 1 if axis in depth else in_out + 2, (parts, length if axis in depth else 1)
+    # The sums have the axes (part, lane of K, *the result's).
+    in_out = axis + (row_rank - len(k_axes)) * (axis >= batch_rank)
+    in_sums, splits = 1 if axis in k_axes else in_out + 2, (parts, length if axis in k_axes else 1)
     direct = splits == (1, 1) and out.strides[in_out] == 1 and problem.epilogue.only_stores
     shape = (*splits, *out.shape)
     order = _innermost(in_sums, [0, 1, *(d + 2 for d in out.order)])
@@ -125,7 +125,7 @@ def plan_sliding(plan: Plan, problem: Contraction) -> None:
         plan.table(_offsets(x, [dim + shift for dim in batch]))
         for x, shift in ((a, 0), (b, 0), (sums, 2))
     ]
-    lines, sum_lines = line_table(b, 0), line_table(sums, 2 + row_rank - len(depth))
+    lines, sum_lines = line_table(b, 0), line_table(sums, 2 + row_rank - len(k_axes))
     batches, blocks = batch_tables[0].numel, lines.numel // window.lines
     work = window.lines * window.taps * ceil_div(runs, parts) * max(length, lanes)
     plan.launch(

@@ -241,12 +241,12 @@ ones, ones_like, new_ones = _family("ones", 1, "ones")
 
 
 @reduction()
-def ramp(over: Over, start: Scalar, *, step: Number, dtype: dtype) -> Scalar:
+def iota(over: Over, start: Scalar, *, step: Number, dtype: dtype) -> Scalar:
     return (start + over.position.to(start.dtype) * step).to(dtype)
 
 
 @reduction()
-def interpolated_ramp(
+def interpolated_iota(
     over: Over, start: Scalar, *, end: float, base: float | None, dtype: dtype
 ) -> Scalar:
     """Counts from both ends, so that both are exact. With a `base`, these are its exponents."""
@@ -276,7 +276,7 @@ def arange(
     count = int(-((start - end) // step)) if whole else math.ceil((end - start) / step)
     exact = _spec("arange", (count,), dtypes.int64 if whole else dtypes.float64, device)
     kind = checked_dtype("arange", dtype) or (dtypes.int64 if whole else dtypes.get_default_dtype())
-    made: Tensor = ramp(primitives.filled(exact, start), step=step, dtype=kind, dims=(0,))
+    made: Tensor = iota(primitives.filled(exact, start), step=step, dtype=kind, dims=(0,))
     return made.requires_grad_(requires_grad)
 
 
@@ -324,7 +324,7 @@ def _spaced(
     kind = checked_dtype(name, dtype) or dtypes.get_default_dtype()
     stored = kind if base is None else None
     first, last = (float(number(name, _values(x), stored_as=stored)) for x in (start, end))
-    made: Tensor = interpolated_ramp(
+    made: Tensor = interpolated_iota(
         primitives.filled(exact, first), end=last, base=base, dtype=kind, dims=(0,)
     )
     return made

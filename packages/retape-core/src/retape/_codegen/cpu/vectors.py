@@ -9,7 +9,7 @@ from llvmlite import ir
 
 from retape._codegen.cpu import vmath
 from retape._codegen.cpu.simd import Simd, prefetch
-from retape._codegen.emitter import I1, I32, I64, Lowering, declare
+from retape._codegen.emitter import I1, I32, I64, Emitter, declare
 from retape._codegen.program import Program
 from retape._runtime import dtypes
 from retape._runtime.dtypes import dtype
@@ -30,7 +30,7 @@ class Access(Enum):
     STRIDED = None
 
 
-class Vectors(Lowering):
+class Vectors(Emitter):
     """The CPU's emitter of scalar programs.
 
     `mask` holds the lanes in use, or None for all. Faults go to the words at `faults`.

@@ -2,6 +2,6 @@
 
 from retape._codegen.cuda.mapping import launch_map
 from retape._codegen.cuda.reducing import launch_reduce
-from retape._codegen.cuda.teams import pieces
+from retape._codegen.cuda.thread_groups import pieces
 
 __all__ = ["launch_map", "launch_reduce", "pieces"]

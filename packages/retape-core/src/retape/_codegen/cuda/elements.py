@@ -9,7 +9,7 @@ import numpy as np
 from llvmlite import ir
 
 from retape._codegen.cuda.addressing import Access, IndexType, access_of, lane_axis
-from retape._codegen.emitter import I32, I64, Lowering, declare
+from retape._codegen.emitter import I32, I64, Emitter, declare
 from retape._codegen.loops import POSITION, Loop
 from retape._codegen.program import Instruction, Program
 from retape._runtime import dtypes
@@ -55,7 +55,7 @@ def _number(value: dtypes.Number, kind: dtypes.dtype) -> Any:
         return wide.astype(kind._numpy)
 
 
-class Elements(Lowering):
+class Elements(Emitter):
     """Emits a Body, one lane at a time. `rows[lane]` maps instructions to their values."""
 
     def __init__(self, builder: ir.IRBuilder, body: Body, operands: Any = ((),) * 4) -> None:

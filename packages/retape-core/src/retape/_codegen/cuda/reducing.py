@@ -1,4 +1,4 @@
-"""The reduce template: a team of threads runs every stage of a row, then stores its results."""
+"""The reduce template: a group of threads runs every stage of a row, then stores its results."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from llvmlite import ir
 from retape._codegen.cuda import addressing
 from retape._codegen.cuda.addressing import THREADS, IndexType, advance, locate
 from retape._codegen.cuda.elements import Body, Elements, operands_argument
-from retape._codegen.cuda.teams import WARP, teams_for
+from retape._codegen.cuda.thread_groups import WARP, thread_groups_for
 from retape._codegen.emitter import I32
 from retape._codegen.loops import Loop
 from retape._runtime.buffer import Buffer
@@ -71,14 +71,15 @@ class _Reduction(NamedTuple):
 
 
 def launch_reduce(plan: Plan, loop: Loop) -> None:
-    teams, index, rank = teams_for(loop, plan.workers), addressing.index_type(loop), len(loop.kept)
+    groups = thread_groups_for(loop, plan.workers)
+    index, rank = addressing.index_type(loop), len(loop.kept)
     program, buffers = loop.program, loop.inputs + loop.outputs
     swept = tuple(
         output
         for output, result in enumerate(program.results)
         if program.instructions[result].varies or any(loop.outputs[output].strides[rank:])
     )
-    reduction = _Reduction(Body.of(loop, teams.lanes), loop.along_rows, swept)
+    reduction = _Reduction(Body.of(loop, groups.lanes), loop.along_rows, swept)
     kept, reduced = [b.strides[:rank] for b in buffers], [b.strides[rank:] for b in buffers]
     stepped = {i.detail for i in program.instructions if i.op == "input" and i.varies}
     stepped.update(len(loop.inputs) + output for output in swept)
@@ -87,11 +88,11 @@ def launch_reduce(plan: Plan, loop: Loop) -> None:
         _kernel(reduction, index),
         operands_argument(plan, loop, touched, index),
         addressing.axes_argument(loop.kept, kept, reduction.rows, index),
-        addressing.axes_argument(loop.reduced, reduced, teams.lanes // reduction.rows, index),
-        teams.number,
-        index(teams.steps),
-        grid=teams.grid,
-        block=teams.block,
+        addressing.axes_argument(loop.reduced, reduced, groups.lanes // reduction.rows, index),
+        groups.number,
+        index(groups.steps),
+        grid=groups.grid,
+        block=groups.block,
         shared=8 * THREADS * reduction.rows * max(map(len, program.stages())),
     )
 
@@ -110,15 +111,15 @@ def _kernel(reduction: _Reduction, index: IndexType) -> Any:
     store_step, store_row = _storing(reduction)
 
     @jit(launch_bounds=THREADS, widens=reduction.body.widens)
-    def reduce_rows(operands: Any, kept: Any, reduced: Any, teams: int, steps: Any) -> None:
-        board = shared.array(0, np.int64)
+    def reduce_rows(operands: Any, kept: Any, reduced: Any, groups: int, steps: Any) -> None:
+        smem = shared.array(0, np.int64)
         member, size, spacing = threadIdx.y, blockDim.y, blockDim.x
         thread = (threadIdx.z * size + member) * spacing + threadIdx.x
-        team = (blockIdx.x * blockDim.z + threadIdx.z) * spacing + threadIdx.x
-        # A team beyond the last row takes no steps, but must still come to the barriers.
-        needed = team < teams
+        group = (blockIdx.x * blockDim.z + threadIdx.z) * spacing + threadIdx.x
+        # A group beyond the last row takes no steps, but must still come to the barriers.
+        needed = group < groups
         first = index(member) if needed else steps
-        start = locate(kept, team if needed else 0)
+        start = locate(kept, group if needed else 0)
         known = begin(operands, start)
 
         for stage in range(stages):
@@ -132,9 +133,9 @@ def _kernel(reduction: _Reduction, index: IndexType) -> Any:
                 if distance < WARP:
                     known = merge_in_warp(stage, known, distance)
                 else:
-                    post(stage, known, board, thread)
+                    post(stage, known, smem, thread)
                     syncthreads()
-                    known = merge_posted(stage, known, board, thread ^ distance)
+                    known = merge_posted(stage, known, smem, thread ^ distance)
                     syncthreads()
                 distance = np.int32(2 * distance)
             unroll()
@@ -236,9 +237,9 @@ def _merging(reduction: _Reduction) -> tuple[Any, Any, Any]:
         return _in_stage(builder, reduction, stage, known, update)
 
     def cell(
-        builder: ir.IRBuilder, board: ir.Value, slot: int, thread: ir.Value, kind: ir.Type
+        builder: ir.IRBuilder, smem: ir.Value, slot: int, thread: ir.Value, kind: ir.Type
     ) -> ir.Value:
-        word = builder.gep(board, [builder.add(thread, I32(slot * THREADS))])
+        word = builder.gep(smem, [builder.add(thread, I32(slot * THREADS))])
         return builder.bitcast(word, kind.as_pointer())
 
     @emits(lambda stage, known, distance: known(types.int32, known, types.int32))
@@ -247,21 +248,21 @@ def _merging(reduction: _Reduction) -> tuple[Any, Any, Any]:
     ) -> Values:
         return merge(builder, stage, known, lambda _, own: swap_in_warp(builder, own, distance))
 
-    @emits(lambda stage, known, board, thread: types.void(types.int32, known, board, types.int32))
+    @emits(lambda stage, known, smem, thread: types.void(types.int32, known, smem, types.int32))
     def post(
-        builder: ir.IRBuilder, stage: ir.Value, known: Values, board: ir.Value, thread: ir.Value
+        builder: ir.IRBuilder, stage: ir.Value, known: Values, smem: ir.Value, thread: ir.Value
     ) -> None:
         def write(slot: int, own: ir.Value) -> None:
-            builder.store(own, cell(builder, board, slot, thread, own.type))
+            builder.store(own, cell(builder, smem, slot, thread, own.type))
 
         merge(builder, stage, known, write)
 
-    @emits(lambda stage, known, board, thread: known(types.int32, known, board, types.int32))
+    @emits(lambda stage, known, smem, thread: known(types.int32, known, smem, types.int32))
     def merge_posted(
-        builder: ir.IRBuilder, stage: ir.Value, known: Values, board: ir.Value, thread: ir.Value
+        builder: ir.IRBuilder, stage: ir.Value, known: Values, smem: ir.Value, thread: ir.Value
     ) -> Values:
         def read(slot: int, own: ir.Value) -> ir.Value:
-            return builder.load(cell(builder, board, slot, thread, own.type))
+            return builder.load(cell(builder, smem, slot, thread, own.type))
 
         return merge(builder, stage, known, read)
 

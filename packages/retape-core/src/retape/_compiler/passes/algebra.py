@@ -9,7 +9,7 @@ from typing import Any
 from retape._codegen import loops
 from retape._codegen.scalar import Scalar, as_tuple
 from retape._compiler.ir import Graph, Value
-from retape._compiler.passes.cleaning import Sharing
+from retape._compiler.passes.cse import CseBuilder
 from retape._core import host, primitives
 from retape._core.fusable import Fusable, is_elementwise
 from retape._core.op import Attributes, Op, View
@@ -32,7 +32,7 @@ def number(value: Any, like: Spec) -> Value:
     return Value(constant._spec, constant=constant, number=constant._storage.value)  # type: ignore[attr-defined]
 
 
-class _Simplifying(Sharing):
+class _Simplifying(CseBuilder):
     """Shares as it goes, since rules look for equal operands."""
 
     def emit(
@@ -138,7 +138,7 @@ def _commutes(results: Sequence[Scalar], inputs: Sequence[Scalar | None]) -> boo
 
 
 def _foldable(results: Sequence[Scalar]) -> bool:
-    return not any(result.dtype in dtypes.HALVES for result in results)
+    return not any(result.dtype in dtypes.HALF_PRECISION for result in results)
 
 
 def _folded(op: Op, inputs: Sequence[Value | None], attributes: Attributes) -> list[Value]:

@@ -12,7 +12,7 @@ from typing import Any
 
 from retape._compiler.chunked import SUMMED, Axis, Chunked
 from retape._compiler.ir import Builder, Call, Graph, Value, ancestry, effects_among
-from retape._compiler.passes.cleaning import drop_dead_code
+from retape._compiler.passes.dce import eliminate_dead_code
 from retape._compiler.passes.fusion import fuse
 from retape._compiler.passes.rows import Split, is_product, is_rowwise, split_of
 from retape._core import primitives
@@ -106,7 +106,7 @@ class _Region:
         # Views are taken again outside, of what the chunks have left.
         done = before | {call for call in self.splits if not isinstance(call.op, View)}
         rest = dataclasses.replace(graph, calls=[c for c in graph.calls if c not in done])
-        return drop_dead_code(builder.rebuild(rest, results))
+        return eliminate_dead_code(builder.rebuild(rest, results))
 
     def _chunk(self, rows: int) -> Graph:
         """The region for so many rows. Its operands keep the strides that they have outside."""
@@ -128,7 +128,7 @@ class _Region:
             outputs = builder.emit(call.op, operands, attributes, specs)
             made.update(((old, axis), new) for old, new in zip(call.outputs, outputs))
         ends = [(made[x, self._axes[x]], cut(x.spec, self._axes[x])) for x in self._outputs]
-        return fuse(drop_dead_code(Graph(inputs, builder.calls, ends)))
+        return fuse(eliminate_dead_code(Graph(inputs, builder.calls, ends)))
 
 
 def _resized(shape: Sequence[int], axis: Axis, size: int) -> Shape:

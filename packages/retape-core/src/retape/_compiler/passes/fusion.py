@@ -19,7 +19,7 @@ from retape._runtime.device import CPU
 
 _MOST_CALLS, _MOST_OPERANDS = 48, 16  # beyond these, registers spill and compiling is slow
 # On small values in a CPU's cache, a spill costs less than one more kernel's loads and stores.
-_SMALL_BYTES, _ROOM_IF_SMALL = 64 << 10, 4
+_SMALL_BYTES, _ALLOWANCE_IF_SMALL = 64 << 10, 4
 _END = (math.inf, math.inf)
 
 
@@ -145,8 +145,8 @@ class _Fusing:
         operands = len(kernel.operands.union(call._operands)) + len(kernel.results)
         spec, reduces = call.outputs[0].spec, kernel.dims or call.attributes.get("dims")
         small = spec.device is CPU and spec.nbytes <= _SMALL_BYTES and not reduces
-        room = _ROOM_IF_SMALL if small else 1
-        return len(kernel.body) < room * _MOST_CALLS and operands <= room * _MOST_OPERANDS
+        allowance = _ALLOWANCE_IF_SMALL if small else 1
+        return len(kernel.body) < allowance * _MOST_CALLS and operands <= allowance * _MOST_OPERANDS
 
     def _joins(self, call: Call, dims: tuple[int, ...], kernel: _Kernel, alone: bool) -> bool:
         if dims:

@@ -16,7 +16,7 @@ from retape._runtime.spec import Spec
 _TRIVIAL = {"input", "literal", "number", "add", "sub", "mul", "neg"}
 
 
-def repeat_trivial_calls(graph: Graph) -> Graph:
+def inline_cheap_ops(graph: Graph) -> Graph:
     """Leaves the first computation behind, as dead code if only repeats are used."""
     return _Repeating().rebuild(graph)
 

@@ -7,7 +7,7 @@ from collections import defaultdict
 
 from retape._compiler.fused import Fused
 from retape._compiler.ir import Builder, Call, Graph, Value
-from retape._compiler.passes.cleaning import drop_dead_code
+from retape._compiler.passes.dce import eliminate_dead_code
 from retape._core.op import View
 from retape._runtime.device import CPU
 
@@ -15,7 +15,7 @@ _LEAST_BYTES = 4 << 20  # smaller values add little to the peak
 _LEAST_WAIT = 8  # kernels between two uses
 
 
-def recompute_large_values(graph: Graph) -> Graph:
+def rematerialize(graph: Graph) -> Graph:
     """Runs after fusion. A value qualifies if its kernel's large operands are kept anyway."""
     kernels = [call for call in graph.calls if not isinstance(call.op, View)]
     reads: dict[Value, list[int]] = defaultdict(list)
@@ -62,4 +62,4 @@ def _with_copies(graph: Graph, again: dict[Call, list[Value]]) -> Graph:
             copies[value] = made[maker.outputs.index(value)]
         inputs = tuple(map(latest, call.inputs))
         builder.calls.append(dataclasses.replace(call, inputs=inputs))
-    return drop_dead_code(Builder().rebuild(dataclasses.replace(graph, calls=builder.calls)))
+    return eliminate_dead_code(Builder().rebuild(dataclasses.replace(graph, calls=builder.calls)))

@@ -18,7 +18,7 @@ _CGROUP_VERSIONS = {
 _UNLIMITED = 2**62
 
 
-class Room:
+class AvailableMemory:
     """The machine's memory, and the limits of the containers and jobs that the process is in."""
 
     def __init__(self, root: Path = Path("/")) -> None:
@@ -26,14 +26,14 @@ class Room:
 
     def left(self, reserved: int) -> int:
         """In bytes. The system does not count what we have `reserved` until it is touched."""
-        rooms = [_UNLIMITED]
+        bounds = [_UNLIMITED]
         with contextlib.suppress(OSError):  # other systems swap instead
             machine = self._meminfo.read_text()
-            rooms.append(1024 * _sum(machine, "MemAvailable", "SwapFree"))
-            rooms.append(1024 * _sum(machine, "MemTotal", "SwapTotal") - reserved)
+            bounds.append(1024 * _sum(machine, "MemAvailable", "SwapFree"))
+            bounds.append(1024 * _sum(machine, "MemTotal", "SwapTotal") - reserved)
             for limit, statistics, fields in self._groups:
-                rooms.append(limit - max(_sum(statistics.read_text(), *fields), reserved))
-        return min(rooms)
+                bounds.append(limit - max(_sum(statistics.read_text(), *fields), reserved))
+        return min(bounds)
 
 
 def _limited_groups(root: Path) -> Iterator[tuple[int, Path, tuple[str, ...]]]:

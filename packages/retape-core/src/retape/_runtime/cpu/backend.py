@@ -15,7 +15,7 @@ from retape._codegen.loops import Cuts, Loop
 from retape._runtime import faults, settings, steps
 from retape._runtime.buffer import Buffer
 from retape._runtime.cpu import pool
-from retape._runtime.cpu.available_memory import Room
+from retape._runtime.cpu.available_memory import AvailableMemory
 from retape._runtime.cpu.calling import Nested, Routine, encode, kind_of
 from retape._runtime.device import device
 from retape._runtime.layout import ceil_div
@@ -80,7 +80,7 @@ class CpuBackend:
     def __init__(self, place: device) -> None:
         self.device, self.workers = place, pool.thread_count()
         self.allocator = Allocator("the CPU", self._reserve)
-        self._budget, self._room = settings.megabytes("RETAPE_MEMORY_MB"), Room()
+        self._budget, self._available = settings.megabytes("RETAPE_MEMORY_MB"), AvailableMemory()
         self._pool = pool.Pool(self.workers)
 
     def _reserve(self, nbytes: int) -> _Block:
@@ -88,7 +88,7 @@ class CpuBackend:
         if self._budget is not None:
             fits = reserved + nbytes <= self._budget
         else:  # asking the system takes time, so ask once for each new MiB
-            fits = reserved % _MIB + nbytes < _MIB or nbytes <= self._room.left(reserved)
+            fits = reserved % _MIB + nbytes < _MIB or nbytes <= self._available.left(reserved)
         if not fits:
             raise MemoryError
         return _Block(nbytes)

@@ -49,10 +49,10 @@ def launch(plan: Plan, usual: Part, last: Part, count: int) -> None:
 
 @kernel
 def run_chunks(
-    start: int, stop: int, routines: Any, count: int, tasks: int, memory: Pointer, room: int
+    start: int, stop: int, routines: Any, count: int, tasks: int, memory: Pointer, task_words: int
 ) -> None:
     for task in range(start, stop):
-        bases = memory + task * room
+        bases = memory + task * task_words
         for chunk in range(task * count // tasks, (task + 1) * count // tasks):
             routine = routines[1] if chunk == count - 1 else routines[0]
             table, places, outer = words_at(routine[0]), words_at(routine[1]), words_at(routine[2])

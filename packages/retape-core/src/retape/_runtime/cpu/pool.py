@@ -17,9 +17,9 @@ from retape._codegen.emitter import I64, declare
 from retape._runtime.cpu import target
 
 # Words of the shared state; those that different threads write are on different cache lines.
-BUSY, THREADS, WANTED, ROW, BASES, CHUNKS, DONE, SEATS = 0, 8, 9, 16, 17, 18, 24, 32
-# Words of each thread's seat.
-UNCLAIMED, ASLEEP, BELL, POOL, NUMBER, SEAT_WORDS = 0, 8, 9, 10, 11, 16
+BUSY, THREADS, WANTED, ROW, BASES, CHUNKS, DONE, SLOTS = 0, 8, 9, 16, 17, 18, 24, 32
+# Words of each worker's slot. It sleeps by waiting for its wake-up lock.
+UNCLAIMED, ASLEEP, WAKE_LOCK, POOL, NUMBER, SLOT_WORDS = 0, 8, 9, 10, 11, 16
 # The bases that come before a plan's operands.
 ABSOLUTE_BASE, FAULTS_BASE, FIRST_OPERAND_BASE = 0, 1, 2
 MOST_THREADS = 4096
@@ -52,8 +52,8 @@ def _entry(name: str) -> int:
         builder = ir.IRBuilder(entry.append_basic_block())
         arguments = [entry.args[0], I64(0)]
         if name == "work":
-            seat = builder.inttoptr(entry.args[0], I64.as_pointer())
-            arguments = [builder.load(builder.gep(seat, [I64(word)])) for word in (POOL, NUMBER)]
+            slot = builder.inttoptr(entry.args[0], I64.as_pointer())
+            arguments = [builder.load(builder.gep(slot, [I64(word)])) for word in (POOL, NUMBER)]
         nothing = I64.as_pointer()(None)
         declare(builder, name, ir.VoidType(), nothing, nothing, *arguments)
         builder.ret_void()
@@ -66,7 +66,7 @@ class Pool:
     """Workers are native threads, which never take the GIL and last as long as the process."""
 
     def __init__(self, threads: int) -> None:
-        self.threads, size = threads, SEATS + MOST_THREADS * SEAT_WORDS
+        self.threads, size = threads, SLOTS + MOST_THREADS * SLOT_WORDS
         self.address = -(-_api.PyMem_RawMalloc(ctypes.c_size_t(8 * size + 64)) // 64) * 64
         self._state = (ctypes.c_int64 * size).from_address(self.address)
         self._work = ctypes.c_void_p(_entry("work"))
@@ -75,22 +75,22 @@ class Pool:
         os.register_at_fork(after_in_child=self._start)
 
     def _start(self) -> None:
-        ctypes.memset(self.address, 0, 8 * (SEATS + SEAT_WORDS))
-        self._seated, self._resizing = 1, threading.Lock()
+        ctypes.memset(self.address, 0, 8 * (SLOTS + SLOT_WORDS))
+        self._started, self._resizing = 1, threading.Lock()
         self.resize(self.threads)
 
     def resize(self, threads: int) -> None:
         """Takes effect at the next launch. Threads that are no longer wanted fall asleep."""
         with self._resizing:
-            while self._seated < threads:
-                self._seat(self._seated)
-                self._seated += 1
+            while self._started < threads:
+                self._start_worker(self._started)
+                self._started += 1
             self.threads = self._state[WANTED] = threads
 
-    def _seat(self, number: int) -> None:
-        seat, bell = SEATS + number * SEAT_WORDS, _api.PyThread_allocate_lock()
-        ctypes.memset(self.address + 8 * seat, 0, 8 * SEAT_WORDS)
-        _api.PyThread_acquire_lock(ctypes.c_void_p(bell), 0)
-        for word, value in (BELL, bell), (POOL, self.address), (NUMBER, number):
-            self._state[seat + word] = value
-        _api.PyThread_start_new_thread(self._work, ctypes.c_void_p(self.address + 8 * seat))
+    def _start_worker(self, number: int) -> None:
+        slot, lock = SLOTS + number * SLOT_WORDS, _api.PyThread_allocate_lock()
+        ctypes.memset(self.address + 8 * slot, 0, 8 * SLOT_WORDS)
+        _api.PyThread_acquire_lock(ctypes.c_void_p(lock), 0)
+        for word, value in (WAKE_LOCK, lock), (POOL, self.address), (NUMBER, number):
+            self._state[slot + word] = value
+        _api.PyThread_start_new_thread(self._work, ctypes.c_void_p(self.address + 8 * slot))

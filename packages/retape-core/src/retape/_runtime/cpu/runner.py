@@ -59,10 +59,10 @@ _pause = _instruction(
 )
 # CPython's locks work without the GIL, on every platform that it runs on.
 _wait_for = _instruction(
-    types.void(_WORD), lambda b, bell: declare(b, "PyThread_acquire_lock", I32, bell, I32(1))
+    types.void(_WORD), lambda b, lock: declare(b, "PyThread_acquire_lock", I32, lock, I32(1))
 )
-_ring = _instruction(
-    types.void(_WORD), lambda b, bell: declare(b, "PyThread_release_lock", ir.VoidType(), bell)
+_wake = _instruction(
+    types.void(_WORD), lambda b, lock: declare(b, "PyThread_release_lock", ir.VoidType(), lock)
 )
 
 
@@ -71,7 +71,7 @@ def _run_chunks(state: Pointer, me: int) -> None:
     threads = state[p.THREADS]
     for turn in range(threads):
         owner = (me + turn) % threads
-        unclaimed = state + (p.SEATS + owner * p.SEAT_WORDS + p.UNCLAIMED)
+        unclaimed = state + (p.SLOTS + owner * p.SLOT_WORDS + p.UNCLAIMED)
         while True:
             left = _load(unclaimed)
             if left == 0:
@@ -86,17 +86,17 @@ def _run_chunks(state: Pointer, me: int) -> None:
 def work(address: int, me: int) -> None:
     """A worker's life: spin for a launch, help with it, and sleep when none comes."""
     state = words_at(address)
-    seat, idle = state + (p.SEATS + me * p.SEAT_WORDS), _SPINS
+    slot, idle = state + (p.SLOTS + me * p.SLOT_WORDS), _SPINS
     while True:
-        if _load(seat + p.UNCLAIMED):
+        if _load(slot + p.UNCLAIMED):
             _run_chunks(state, me)
             idle = 0
         elif idle < _SPINS:
             idle += 1
             _pause()
         else:
-            _store(seat + p.ASLEEP, 1)
-            _wait_for(seat[p.BELL])
+            _store(slot + p.ASLEEP, 1)
+            _wait_for(slot[p.WAKE_LOCK])
             idle = 0
 
 
@@ -107,10 +107,10 @@ def _share(state: Pointer, row: int, bases: int, chunks: int) -> None:
         state[p.THREADS] = threads
     state[p.ROW], state[p.BASES], state[p.CHUNKS], state[p.DONE] = row, bases, chunks, 0
     for thread in range(threads):
-        seat = state + (p.SEATS + thread * p.SEAT_WORDS)
-        _store(seat + p.UNCLAIMED, (thread + 1) * chunks // threads - thread * chunks // threads)
-        if _load(seat + p.ASLEEP) and _swap(seat + p.ASLEEP, 1, 0):
-            _ring(seat[p.BELL])
+        slot = state + (p.SLOTS + thread * p.SLOT_WORDS)
+        _store(slot + p.UNCLAIMED, (thread + 1) * chunks // threads - thread * chunks // threads)
+        if _load(slot + p.ASLEEP) and _swap(slot + p.ASLEEP, 1, 0):
+            _wake(slot[p.WAKE_LOCK])
     _run_chunks(state, 0)
     while _load(state + p.DONE) < chunks:
         _pause()

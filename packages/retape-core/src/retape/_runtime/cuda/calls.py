@@ -31,7 +31,7 @@ class Variant(NamedTuple):
         return str(self.kernel.__name__)
 
 
-class Call(NamedTuple):
+class KernelCall(NamedTuple):
     """One launch, lacking only the address of each Buffer among its flattened `parameters`.
 
     The last parameter is the compiler's, not the kernel's own: see `unless`.
@@ -47,16 +47,16 @@ class Call(NamedTuple):
     def buffers(self) -> list[Buffer]:
         return [parameter for parameter in self.parameters if isinstance(parameter, Buffer)]
 
-    def unless(self, halt: Buffer) -> Call:
+    def unless(self, halt: Buffer) -> KernelCall:
         """This call, doing nothing if the int64 in `halt` is set. It must not change meanwhile."""
         return self._replace(parameters=(*self.parameters[:-1], halt._for_reading()))
 
 
-def calls_of(plan: Plan) -> list[Call]:
+def calls_of(plan: Plan) -> list[KernelCall]:
     return [call for launch in plan._launches if (call := call_of(launch))]
 
 
-def call_of(launch: Launch) -> Call | None:
+def call_of(launch: Launch) -> KernelCall | None:
     """None if the grid is empty."""
     variant = Variant(launch.kernel, tuple(map(describe, launch.arguments)))
     grid, block, shared = _geometry(**launch.geometry)
@@ -68,7 +68,7 @@ def call_of(launch: Launch) -> Call | None:
             f"{variant.name}: cannot launch grid {grid} with block {block}; CUDA allows a grid up "
             f"to {_LARGEST_GRID} and {_MOST_THREADS} threads in a block"
         )
-    return Call(variant, grid, block, shared, (*_flatten(launch.arguments), _NEVER_HALT))
+    return KernelCall(variant, grid, block, shared, (*_flatten(launch.arguments), _NEVER_HALT))
 
 
 def describe(argument: Any) -> Description:
@@ -81,7 +81,7 @@ def describe(argument: Any) -> Description:
 
 def register_name(kind: dtypes.dtype) -> str:
     """The type that a kernel sees: half-precision numbers are plain 16-bit words."""
-    return "uint16" if kind in dtypes.HALVES else kind.name
+    return "uint16" if kind in dtypes.HALF_PRECISION else kind.name
 
 
 def _geometry(

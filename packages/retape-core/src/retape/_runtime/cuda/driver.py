@@ -12,11 +12,11 @@ from retape._runtime.locks import building, import_lazily
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from retape._runtime.cuda.calls import Call
+    from retape._runtime.cuda.calls import KernelCall
     from retape._runtime.memory import Block
 
 Launcher = Callable[[Sequence[int]], None]
-"""Launches one Call, given the addresses of its buffers. Thread-safe."""
+"""Launches one KernelCall, given the addresses of its buffers. Thread-safe."""
 
 _HARDWARE, _EMULATOR = "retape._runtime.cuda.hardware", "retape_testing.emulator"
 
@@ -30,15 +30,15 @@ class Event(Protocol):
         """Wait for this event, and measure the device's time from an earlier one."""
 
 
-class Node(NamedTuple):
+class GraphNode(NamedTuple):
     """A call on these addresses, which starts once the nodes at the positions `after` are done."""
 
-    call: Call
+    call: KernelCall
     addresses: Sequence[int]
     after: Sequence[int]
 
 
-class Graph(Protocol):
+class CudaGraph(Protocol):
     """Many calls that are launched as one. Not thread-safe."""
 
     def rebind(self, index: int, addresses: Sequence[int]) -> None:
@@ -79,9 +79,9 @@ class Driver(Protocol):
     def device_holding(self, address: int) -> int:
         """The index of the device that another library's pointer belongs to."""
 
-    def load(self, call: Call) -> Launcher: ...
+    def load(self, call: KernelCall) -> Launcher: ...
 
-    def graph(self, nodes: Sequence[Node]) -> Graph: ...
+    def graph(self, nodes: Sequence[GraphNode]) -> CudaGraph: ...
 
     def record(self) -> Event: ...
 

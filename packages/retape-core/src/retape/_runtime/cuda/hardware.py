@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING, Any
 from cuda.bindings import driver as cu
 
 from retape._runtime.buffer import Buffer
-from retape._runtime.cuda.driver import Launcher, Node, Unavailable
+from retape._runtime.cuda.driver import GraphNode, Launcher, Unavailable
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from retape._runtime.cuda.calls import Call, Variant
+    from retape._runtime.cuda.calls import KernelCall, Variant
 
 _OR_EMULATE = "use device 'cpu', or set RETAPE_CUDA=emulate to run CUDA kernels slowly on the CPU"
 
@@ -130,7 +130,7 @@ class Gpu:
         ordinal = cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
         return int(self._call(cu.cuPointerGetAttribute, ordinal, address))
 
-    def load(self, call: Call) -> Launcher:
+    def load(self, call: KernelCall) -> Launcher:
         parameters, function = _Parameters(call), self._function(call.variant, call.shared)
         geometry = *call.grid, *call.block, call.shared
         arguments = function, *geometry, self._stream, parameters.table, 0
@@ -146,7 +146,7 @@ class Gpu:
 
         return launch
 
-    def graph(self, nodes: Sequence[Node]) -> _Graph:
+    def graph(self, nodes: Sequence[GraphNode]) -> _Graph:
         return _Graph(self, nodes)
 
     def record(self) -> _Event:
@@ -181,7 +181,7 @@ class Gpu:
 class _Parameters:
     """A call's parameters, a word each. Addresses come first, so that one write sets them all."""
 
-    def __init__(self, call: Call) -> None:
+    def __init__(self, call: KernelCall) -> None:
         count, addresses = len(call.parameters), len(call.buffers)
         self.words = (ctypes.c_uint64 * count)()
         self.write_addresses = struct.Struct(f"{addresses}Q").pack_into
@@ -233,7 +233,7 @@ class _PinnedBlock(_Block):
 class _Graph(_Resource):
     """Built node by node, not captured from a stream, so that each node can be changed later."""
 
-    def __init__(self, gpu: Gpu, nodes: Sequence[Node]) -> None:
+    def __init__(self, gpu: Gpu, nodes: Sequence[GraphNode]) -> None:
         super().__init__(gpu, gpu._call(cu.cuGraphCreate, 0))
         self._nodes: list[tuple[Any, Any, _Parameters]] = []
         self._executable = None

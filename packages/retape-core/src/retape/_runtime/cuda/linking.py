@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
-from retape._runtime.cuda.calls import Call, calls_of
+from retape._runtime.cuda.calls import KernelCall, calls_of
 
 if TYPE_CHECKING:
     from retape._runtime.cuda.backend import CudaBackend
     from retape._runtime.plan import Plan
 
-observers: list[Callable[[Sequence[Call]], None]] = []
+observers: list[Callable[[Sequence[KernelCall]], None]] = []
 """Each is shown the calls of every plan that runs."""
 
 
@@ -22,7 +22,7 @@ class Layout:
     memory. A buffer's place is an index in that list and an offset in bytes.
     """
 
-    def __init__(self, backend: CudaBackend, plan: Plan, calls: Sequence[Call]) -> None:
+    def __init__(self, backend: CudaBackend, plan: Plan, calls: Sequence[KernelCall]) -> None:
         self.calls = calls
         held = {slot: backend.constant(table) for slot, table in plan._tables.items()}
         if plan._faults is not None:

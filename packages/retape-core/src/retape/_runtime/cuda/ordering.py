@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from retape._runtime.buffer import Buffer
-from retape._runtime.cuda.calls import Call
+from retape._runtime.cuda.calls import KernelCall
 
 _STRETCH = 4096  # calls that are ordered together, at a cost that grows with their square
 
@@ -41,11 +41,11 @@ class _History:
         return run
 
 
-def one_by_one(calls: Sequence[Call]) -> list[list[int]]:
+def one_by_one(calls: Sequence[KernelCall]) -> list[list[int]]:
     return [[position - 1] if position else [] for position in range(len(calls))]
 
 
-def by_memory(calls: Sequence[Call]) -> list[list[int]]:
+def by_memory(calls: Sequence[KernelCall]) -> list[list[int]]:
     """For each call, the fewest earlier ones to wait for. No two slots may share written memory."""
     waits: list[list[int]] = []
     ends: list[int] = []
@@ -56,7 +56,7 @@ def by_memory(calls: Sequence[Call]) -> list[list[int]]:
     return waits
 
 
-def _within(calls: Sequence[Call]) -> Iterator[list[int]]:
+def _within(calls: Sequence[KernelCall]) -> Iterator[list[int]]:
     histories = defaultdict[int, _History](_History)
     behind: list[int] = []  # each call, and all that it waits for in any way
     for position, call in enumerate(calls):

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 from retape._runtime import dtypes
 from retape._runtime.buffer import Pointer
 from retape._runtime.cuda import linking, ordering
-from retape._runtime.cuda.calls import Call, calls_of
-from retape._runtime.cuda.driver import Graph, Node
+from retape._runtime.cuda.calls import KernelCall, calls_of
+from retape._runtime.cuda.driver import CudaGraph, GraphNode
 from retape._runtime.cuda.toolchain.language import jit
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ def latch_fault(faults: Pointer, halt: Pointer) -> None:
     halt[0] = faults[0]
 
 
-def _halting(plan: Plan) -> tuple[Plan, list[Call]]:
+def _halting(plan: Plan) -> tuple[Plan, list[KernelCall]]:
     """The plan's calls, made so that none runs after a fault; and a plan that owns their memory.
 
     Kernels watch a copy of the fault word, taken at the start and after each one that can set it.
@@ -66,7 +66,7 @@ class Replay:
         for call in {call.variant: call for call in self._layout.calls}.values():
             backend.driver.load(call)  # so that the first run compiles nothing
         self._lock = threading.Lock()
-        self._graphs = deque[tuple[Graph, Sequence[int]]]()  # with their operands, oldest first
+        self._graphs = deque[tuple[CudaGraph, Sequence[int]]]()  # with their operands, oldest first
 
     def __call__(self, *operands: int) -> None:
         self._backend.refuse_forked()
@@ -77,7 +77,7 @@ class Replay:
         for observe in linking.observers:
             observe(self._layout.calls)
 
-    def _graph_for(self, operands: Sequence[int]) -> Graph:
+    def _graph_for(self, operands: Sequence[int]) -> CudaGraph:
         if self._graphs and self._graphs[-1][1] == operands:
             return self._graphs[-1][0]
         # An interrupted update would leave a mix of old and new addresses, so it drops the graph.
@@ -89,7 +89,7 @@ class Replay:
 
         if bound is None:
             steps = enumerate(zip(self._layout.calls, self._waits))
-            nodes = [Node(call, addresses(at), after) for at, (call, after) in steps]
+            nodes = [GraphNode(call, addresses(at), after) for at, (call, after) in steps]
             graph = self._backend.driver.graph(nodes)
         else:
             graph, before = bound

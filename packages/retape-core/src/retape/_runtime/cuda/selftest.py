@@ -1,4 +1,4 @@
-"""Trying a kernel on the GPU at hand before trusting it."""
+"""Self-tests, which try a kernel on the GPU at hand before it is trusted."""
 
 from __future__ import annotations
 
@@ -15,10 +15,10 @@ from retape._runtime.plan import Plan
 if TYPE_CHECKING:
     from retape._runtime.cuda.backend import CudaBackend
 
-Trial = Callable[[Callable[..., None]], bool]
+SelfTest = Callable[[Callable[..., None]], bool]
 
 
-def passes_trial(plan: Plan, trial: Trial) -> bool:
+def passes_trial(plan: Plan, trial: SelfTest) -> bool:
     """What `trial(run)` answers on the plan's GPU. It is asked once, and never in the emulator.
 
     `run(planner, *arrays)` plans on copies of C-contiguous arrays, runs, and copies them back.
@@ -28,12 +28,12 @@ def passes_trial(plan: Plan, trial: Trial) -> bool:
 
 
 @functools.cache
-def verdict(backend: CudaBackend, trial: Trial) -> bool:
+def verdict(backend: CudaBackend, trial: SelfTest) -> bool:
     return trial(functools.partial(_run, backend))
 
 
 def _run(backend: CudaBackend, planner: Callable[..., None], *arrays: NDArray[Any]) -> None:
-    plan, storages = Plan("trial", backend, len(arrays)), list(map(backend.constant, arrays))
+    plan, storages = Plan("selftest", backend, len(arrays)), list(map(backend.constant, arrays))
     buffers = [
         Buffer(slot, x.shape, layout.dense_strides(x.shape), dtypes.BY_NAME[x.dtype.name])
         for slot, x in enumerate(arrays)

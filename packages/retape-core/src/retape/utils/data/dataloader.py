@@ -18,7 +18,7 @@ from retape.utils.data.dataset import IterableDataset
 from retape.utils.data.sampler import BatchSampler, RandomSampler, SequentialSampler
 
 if TYPE_CHECKING:
-    from retape.utils.data._utils.crew import Crew
+    from retape.utils.data._utils.pool import WorkerPool
 
 __all__ = ["DataLoader", "default_collate", "default_convert", "get_worker_info"]
 
@@ -34,7 +34,7 @@ def _refuse(reason: str, **given: object) -> None:
 class DataLoader(Generic[_T_co]):
     """Iterates over a dataset in batches, which `num_workers` processes prepare ahead of time."""
 
-    _crew: Crew | None = None
+    _pool: WorkerPool | None = None
     _built = False
 
     def __init__(
@@ -116,7 +116,7 @@ class DataLoader(Generic[_T_co]):
         super().__setattr__(name, value)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_crew": None}  # a copy starts workers of its own
+        return vars(self) | {"_pool": None}  # a copy starts workers of its own
 
     def __len__(self) -> int:
         if not isinstance(self.dataset, IterableDataset):
@@ -138,11 +138,11 @@ class DataLoader(Generic[_T_co]):
         if not self.num_workers:
             fetcher.restart()
             return _Epoch(self, lambda: fetcher.fetch(next(keys)), pin)
-        crew = self._crew
-        if crew is None or not crew.running:
-            crew = import_lazily("retape.utils.data._utils.crew").Crew(self, fetcher)
-            self._crew = crew if self.persistent_workers else None
-        return _Epoch(self, crew.begin(keys, seed), pin)
+        pool = self._pool
+        if pool is None or not pool.running:
+            pool = import_lazily("retape.utils.data._utils.pool").WorkerPool(self, fetcher)
+            self._pool = pool if self.persistent_workers else None
+        return _Epoch(self, pool.begin(keys, seed), pin)
 
 
 class _Epoch:

@@ -91,9 +91,9 @@ def _like(model: Any, contents: Any) -> Any:
 def _blank(shape: Sequence[int], kind: dtypes.dtype) -> Tensor:
     """In a worker, a large batch is built in the memory where the caller will read it."""
     spec = Spec(tuple(shape), layout.dense_strides(tuple(shape)), kind, CPU)
-    if worker.lender is None or spec.nbytes < worker.lender.SMALLEST:
+    if worker.writer is None or spec.nbytes < worker.writer.SMALLEST:
         return allocate(spec)
-    memory = worker.lender.allocate(spec.nbytes)
+    memory = worker.writer.allocate(spec.nbytes)
     return wrap(spec, Borrowed(memory.ctypes.data, memory))
 
 

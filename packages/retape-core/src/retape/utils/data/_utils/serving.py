@@ -18,10 +18,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy.random  # noqa: F401 (every worker seeds it, so it must be whole before the fork)
 
 import retape
-from retape.utils.data._utils import parcels, worker
+from retape.utils.data._utils import messages, worker
 from retape.utils.data._utils.fetch import Exhausted, Fetcher
 from retape.utils.data._utils.seeds import seed_everything
-from retape.utils.data._utils.segments import Lender, Return
+from retape.utils.data._utils.shared_memory import Return, ShmWriter
 
 if TYPE_CHECKING:
     from multiprocessing.connection import Connection
@@ -45,7 +45,7 @@ class Task(NamedTuple):
     returns: list[Return]
 
 
-class Luggage:
+class WorkerInit:
     """A job, which a forked worker inherits and a spawned one gets through its connection.
 
     Among a spawned process's arguments, a large dataset would hang the caller for ever if the
@@ -57,7 +57,7 @@ class Luggage:
 
     def __reduce__(self) -> tuple[Any, ...]:
         self.pickled = bytes(ForkingPickler.dumps(self.job))
-        return Luggage, ()
+        return WorkerInit, ()
 
 
 class Failure:
@@ -112,12 +112,14 @@ class _Server:
         job.fetcher.restart()
 
 
-def _listen(connection: Connection, lender: Lender, tasks: queue.SimpleQueue[Task | None]) -> None:
+def _listen(
+    connection: Connection, writer: ShmWriter, tasks: queue.SimpleQueue[Task | None]
+) -> None:
     """Keeps the caller from ever waiting to send, and ends the process if the caller has gone."""
     try:
         while True:
             task = connection.recv()
-            lender.take_back(task.returns)
+            writer.take_back(task.returns)
             tasks.put(task)
     except (EOFError, OSError):
         tasks.put(None)
@@ -127,7 +129,7 @@ def _listen(connection: Connection, lender: Lender, tasks: queue.SimpleQueue[Tas
     os._exit(1)
 
 
-def serve(number: int, luggage: Luggage, connection: Connection) -> None:
+def serve(number: int, init: WorkerInit, connection: Connection) -> None:
     # Ctrl-C reaches the whole process group, and is the caller's to handle.
     signal.signal(signal.SIGINT, lambda *_: None)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
@@ -137,19 +139,19 @@ def serve(number: int, luggage: Luggage, connection: Connection) -> None:
     # instead of faulting it in again for each sample.
     bytes(24 << 20)
     retape.set_default_device(None)
-    worker.lender = lender = Lender()
+    worker.writer = writer = ShmWriter()
     tasks = queue.SimpleQueue[Task | None]()
     with contextlib.suppress(EOFError, ConnectionError):  # the caller has gone
-        server = _Server(number, luggage.job or connection.recv_bytes())
-        threading.Thread(target=_listen, args=(connection, lender, tasks), daemon=True).start()
+        server = _Server(number, init.job or connection.recv_bytes())
+        threading.Thread(target=_listen, args=(connection, writer, tasks), daemon=True).start()
         for task in iter(tasks.get, None):
-            parcels.send(connection, lender, *_reply(server, task, lender, number))
+            messages.send(connection, writer, *_reply(server, task, writer, number))
 
 
 def _reply(
-    server: _Server, task: Task, lender: Lender, number: int
-) -> tuple[bytes, list[parcels.Loan]]:
+    server: _Server, task: Task, writer: ShmWriter, number: int
+) -> tuple[bytes, list[messages.Loan]]:
     try:
-        return parcels.pack(lambda: server.answer(task), lender)
+        return messages.pack(lambda: server.answer(task), writer)
     except Exception as error:
         return pickle.dumps(Failure(error, number)), []

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from retape.utils.data._utils.segments import Lender
+    from retape.utils.data._utils.shared_memory import ShmWriter
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class WorkerInfo:
 
 
 info: WorkerInfo | None = None
-lender: Lender | None = None
+writer: ShmWriter | None = None
 
 
 def get_worker_info() -> WorkerInfo | None:

@@ -23,10 +23,10 @@ if TYPE_CHECKING:
     from retape._runtime.plan import Epilogue, Plan
 
 
-class Routine(NamedTuple):
-    """In a kernel, `finish(argument, index, results, at)` finishes `lanes` results.
+class EpilogueFunction(NamedTuple):
+    """An epilogue as a device function, `finish(argument, index, results, at)`.
 
-    They are read from `results[at]` on, and belong at the row-major position `index * lanes`.
+    It reads `lanes` results from `results[at]` on, whose row-major position is `index * lanes`.
     Give tuples for `index` and `at` to finish several, so that their operands' loads overlap.
     Build the kernel around `finish`, which many plans share; pass it `argument` and `lanes`.
     """
@@ -36,7 +36,7 @@ class Routine(NamedTuple):
     lanes: int
 
 
-def epilogue_routine(plan: Plan, epilogue: Epilogue, run: int) -> Routine:
+def epilogue_routine(plan: Plan, epilogue: Epilogue, run: int) -> EpilogueFunction:
     """`run` tells how many results lie side by side in the kernel; `lanes` will divide it."""
     out = epilogue.outputs[0]
     results = Buffer(POSITION, out.shape, layout.dense_strides(out.shape), out.dtype)
@@ -54,7 +54,7 @@ def epilogue_routine(plan: Plan, epilogue: Epilogue, run: int) -> Routine:
         addressing.padded_axes_argument(loop.kept, [b.strides for b in buffers], lanes, index),
         np.bool_(lanes > 1),
     )
-    return Routine(_finish(body, _results_of(loop)), argument, lanes)
+    return EpilogueFunction(_finish(body, _results_of(loop)), argument, lanes)
 
 
 def _best_access(buffer: Buffer) -> Access:

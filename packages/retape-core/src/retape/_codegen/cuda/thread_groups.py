@@ -18,10 +18,10 @@ _SHORT_AXIS = 256
 _MOST_VECTOR_TOTALS = 4  # each takes a register and a shared word per lane
 
 
-class Teams(NamedTuple):
-    """A team of `size` threads takes `steps` steps along one row, or along `lanes` rows at once.
+class ThreadGroups(NamedTuple):
+    """A group of `size` threads takes `steps` steps along one row, or along `lanes` rows at once.
 
-    `number` teams cover all the rows.
+    `number` groups cover all the rows.
     """
 
     lanes: int
@@ -32,7 +32,7 @@ class Teams(NamedTuple):
 
     @property
     def block(self) -> tuple[int, int, int]:
-        """y counts a team's members. Teams lie along x if that is what coalesces, else along z."""
+        """y counts a group's members. Groups lie along x if that coalesces, else along z."""
         if self.along_rows and self.size > 1:
             return 1, self.size, min(THREADS // self.size, 64)
         return THREADS // self.size, self.size, 1
@@ -42,7 +42,7 @@ class Teams(NamedTuple):
         return ceil_div(self.number, math.prod(self.block) // self.size)
 
 
-def teams_for(loop: Loop, workers: int) -> Teams:
+def thread_groups_for(loop: Loop, workers: int) -> ThreadGroups:
     lanes, count, steps = lanes_of(loop), math.prod(loop.kept), math.prod(loop.reduced)
     if loop.along_rows:
         steps //= lanes
@@ -54,12 +54,12 @@ def teams_for(loop: Loop, workers: int) -> Teams:
         size, largest = 1, THREADS // min(_power_of_two(count), WARP // lanes)
     while size < largest and steps > size * (2 if count * size < workers * _BUSY else _LONG):
         size *= 2
-    return Teams(lanes, count, steps, size, loop.along_rows)
+    return ThreadGroups(lanes, count, steps, size, loop.along_rows)
 
 
 def pieces(loop: Loop, workers: int) -> int:
-    teams = teams_for(loop, workers)
-    serial, threads = ceil_div(teams.steps, teams.size), teams.number * teams.size
+    groups = thread_groups_for(loop, workers)
+    serial, threads = ceil_div(groups.steps, groups.size), groups.number * groups.size
     wanted = 1
     if serial >= _LONG and threads < workers * _BUSY:
         wanted = min(ceil_div(2 * workers * _BUSY, threads), 4 * serial // _LONG)

@@ -67,8 +67,8 @@ class _Lease:
         self.__array_interface__ = {"version": 3, "typestr": "|u1", **place}
 
 
-class Segment(_Mapping):
-    """The worker's side. `descriptor` is open until the caller has been given it."""
+class ShmSegment(_Mapping):
+    """A segment as its worker sees it. `descriptor` is open until the caller has been given it."""
 
     def __init__(self, number: int, nbytes: int) -> None:
         self.number, self.lent, self.last_used = number, False, 0
@@ -87,13 +87,13 @@ class Segment(_Mapping):
         return np.asarray(lease)
 
 
-class Lender:
+class ShmWriter:
     """A worker's segments."""
 
     SMALLEST = 32 << 10  # below this, a copy through the socket is as quick
 
     def __init__(self) -> None:
-        self._segments: dict[int, Segment] = {}
+        self._segments: dict[int, ShmSegment] = {}
         self._numbers, self._batches = itertools.count(), 0
         self._retired: list[int] = []
         self._lock = threading.RLock()
@@ -105,10 +105,10 @@ class Lender:
             segment.last_used = self._batches
             return segment.memory(nbytes)
 
-    def _grow(self, nbytes: int) -> Segment:
+    def _grow(self, nbytes: int) -> ShmSegment:
         step = 1 << (nbytes.bit_length() - 4)  # room for the next batch to be a little larger
         try:
-            segment = Segment(next(self._numbers), -(-nbytes // step) * step)
+            segment = ShmSegment(next(self._numbers), -(-nbytes // step) * step)
         except OSError as error:
             raise OSError(
                 error.errno,
@@ -119,7 +119,7 @@ class Lender:
         self._segments[segment.number] = segment
         return segment
 
-    def lend(self, memory: Bytes) -> Segment:
+    def lend(self, memory: Bytes) -> ShmSegment:
         """The segment that starts with `memory`, or else a copy of it, now marked as lent."""
         with self._lock:
             address = memory.ctypes.data
@@ -129,7 +129,7 @@ class Lender:
             segment.lent = True
             return segment
 
-    def lend_copy(self, memory: Bytes) -> Segment:
+    def lend_copy(self, memory: Bytes) -> ShmSegment:
         copy = self.allocate(memory.size)
         copy[:] = memory
         return self.lend(copy)
@@ -156,7 +156,7 @@ class Lender:
         self._retired.append(number)
 
 
-class Borrower:
+class ShmReader:
     """The caller's side of one worker's segments."""
 
     _held: ClassVar[weakref.WeakSet[_Lease]] = weakref.WeakSet()
@@ -175,7 +175,7 @@ class Borrower:
     def borrow(self, number: int, nbytes: int) -> Bytes:
         lease, returns, forks = _Lease(self._mappings[number], nbytes), self._returns, self._forks
         # A process that was forked meanwhile may still be reading the batch.
-        weakref.finalize(lease, lambda: returns.append((number, forks == Borrower._forks)))
+        weakref.finalize(lease, lambda: returns.append((number, forks == ShmReader._forks)))
         self._held.add(lease)
         return np.array(lease) if len(self._held) > _MOST_HELD else np.asarray(lease)
 
@@ -188,4 +188,4 @@ class Borrower:
             self._mappings.pop(number, None)
 
 
-os.register_at_fork(before=lambda: setattr(Borrower, "_forks", Borrower._forks + 1))
+os.register_at_fork(before=lambda: setattr(ShmReader, "_forks", ShmReader._forks + 1))

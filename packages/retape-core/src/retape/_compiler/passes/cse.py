@@ -1,23 +1,17 @@
-"""Removes work that is never used, or done twice."""
+"""Common subexpression elimination: removes work that is done twice."""
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-from retape._compiler.ir import Builder, Graph, Value, ancestry
+from retape._compiler.ir import Builder, Graph, Value
 from retape._core.effects import Effect
 from retape._core.op import Attributes, Op, exact
 from retape._runtime.spec import Spec
 
 
-def drop_dead_code(graph: Graph) -> Graph:
-    live = set(ancestry(graph.needed)[0])
-    return dataclasses.replace(graph, calls=[call for call in graph.calls if call in live])
-
-
-class Sharing(Builder):
+class CseBuilder(Builder):
     """Answers a repeated call with the first one's outputs."""
 
     def __init__(self) -> None:
@@ -37,5 +31,5 @@ def _identity(value: Value | None) -> object:
     return value if value is None or value.number is None else (value.spec, exact(value.number))
 
 
-def share_subexpressions(graph: Graph) -> Graph:
-    return Sharing().rebuild(graph)
+def eliminate_common_subexpressions(graph: Graph) -> Graph:
+    return CseBuilder().rebuild(graph)

@@ -21,10 +21,10 @@ from multiprocessing.connection import Connection, wait
 from typing import TYPE_CHECKING, Any
 
 import retape
-from retape.utils.data._utils import parcels
+from retape.utils.data._utils import messages
 from retape.utils.data._utils.fetch import Exhausted, Fetcher
-from retape.utils.data._utils.segments import Borrower
-from retape.utils.data._utils.serving import GRACE, Failure, Job, Luggage, Task, serve
+from retape.utils.data._utils.serving import GRACE, Failure, Job, Task, WorkerInit, serve
+from retape.utils.data._utils.shared_memory import ShmReader
 
 if TYPE_CHECKING:
     from retape.utils.data.dataloader import DataLoader
@@ -43,18 +43,18 @@ os.register_at_fork(after_in_child=_disown)
 
 class _Worker:
     def __init__(self, context: Any, number: int, job: Job) -> None:
-        self.number, self.borrower, self.luggage = number, Borrower(), Luggage(job)
+        self.number, self.reader, self.init = number, ShmReader(), WorkerInit(job)
         self.seed: int | None = None
         self.exhausted = False
         self.connection, theirs = context.Pipe()
         _connections.add(self.connection)
         with theirs:
-            arguments = number, self.luggage, theirs
+            arguments = number, self.init, theirs
             self.process = context.Process(target=serve, args=arguments, daemon=True)
             self.process.start()
 
-    def send_luggage(self) -> None:
-        pickled, self.luggage.pickled = self.luggage.pickled, b""
+    def send_init(self) -> None:
+        pickled, self.init.pickled = self.init.pickled, b""
         if pickled:
             with contextlib.suppress(ConnectionError):  # waiting for it will tell how it died
                 self.connection.send_bytes(pickled)
@@ -62,7 +62,7 @@ class _Worker:
     def request(self, key: Any) -> None:
         seed, self.seed = self.seed, None
         with contextlib.suppress(ConnectionError):
-            self.connection.send(Task(key, seed, self.borrower.returns()))
+            self.connection.send(Task(key, seed, self.reader.returns()))
 
     def death(self) -> RuntimeError:
         self.process.join(GRACE)
@@ -81,7 +81,7 @@ def _dismiss(workers: list[_Worker]) -> None:
     try:
         for worker in workers:
             worker.connection.close()
-            worker.borrower.forget()
+            worker.reader.forget()
         deadline = time.monotonic() + GRACE
         for worker in workers:
             worker.process.join(max(deadline - time.monotonic(), 0))
@@ -98,7 +98,7 @@ def _rank() -> int:
     return retape.distributed.get_rank() if joined else 0  # a plugin provides both
 
 
-class Crew:
+class WorkerPool:
     """Workers that end when this object dies, at the latest."""
 
     def __init__(self, loader: DataLoader[Any], fetcher: Fetcher) -> None:
@@ -116,7 +116,7 @@ class Crew:
             for number in range(job.workers):
                 self._workers.append(_Worker(context, number, job))
             for worker in self._workers:
-                worker.send_luggage()
+                worker.send_init()
 
     @property
     def running(self) -> bool:
@@ -159,8 +159,8 @@ class Crew:
                 self._finished = True
                 break
             with self._or_stop():
-                worker, parcel = self._collect()
-                batch = parcel.open()
+                worker, message = self._collect()
+                batch = message.open()
                 worker.exhausted |= isinstance(batch, Failure) and batch.exhausted
                 self._request(worker)
             if not isinstance(batch, Failure):
@@ -176,7 +176,7 @@ class Crew:
             worker.request(key)
             self._owing.append(worker)
 
-    def _collect(self) -> tuple[_Worker, parcels.Parcel]:
+    def _collect(self) -> tuple[_Worker, messages.BatchMessage]:
         awaited = [self._owing[0]] if self._in_order else list(self._owing)
         sentinels = {worker.process.sentinel: worker for worker in self._workers}
         ready = wait([*sentinels, *{w.connection for w in awaited}], self._timeout or None)
@@ -190,7 +190,7 @@ class Crew:
         worker = next(worker for worker in awaited if worker.connection in ready)
         self._owing.remove(worker)
         try:
-            return worker, parcels.receive(worker.connection, worker.borrower)
+            return worker, messages.receive(worker.connection, worker.reader)
         except (EOFError, OSError):
             worker.process.join(GRACE)
             if worker.process.is_alive():

@@ -44,22 +44,22 @@ def _product(a: Tensor, b: Tensor, finished: Sequence[int]) -> Tensor:
     """`a * b`, summed along the dimensions `finished`, which keep a size of 1."""
     a = _summed(a, [dim for dim in finished if a.shape[dim] != 1 == b.shape[dim]])
     b = _summed(b, [dim for dim in finished if b.shape[dim] != 1 == a.shape[dim]])
-    depth = [dim for dim in finished if a.shape[dim] != 1]
-    if not depth:
+    summed = [dim for dim in finished if a.shape[dim] != 1]
+    if not summed:
         return a * b
     rows = [dim for dim in range(a.ndim) if b.shape[dim] == 1]
     columns = [dim for dim in range(a.ndim) if a.shape[dim] == 1 != b.shape[dim]]
-    batch = [dim for dim in range(a.ndim) if dim not in (*rows, *columns, *depth)]
+    batch = [dim for dim in range(a.ndim) if dim not in (*rows, *columns, *summed)]
 
     def matrices(x: Tensor, first: list[int], second: list[int], absent: list[int]) -> Tensor:
         merged = [math.prod(x.shape[dim] for dim in group) for group in (first, second)]
         x = x.permute([*batch, *first, *second, *absent])
         return x.reshape(*x.shape[: len(batch)], *merged)
 
-    out = matmul(matrices(a, rows, depth, columns), matrices(b, depth, columns, rows))
+    out = matmul(matrices(a, rows, summed, columns), matrices(b, summed, columns, rows))
     sizes = [*(a.shape[dim] for dim in (*batch, *rows)), *(b.shape[dim] for dim in columns)]
-    order = [*batch, *rows, *columns, *depth]
-    return out.view([*sizes, *[1] * len(depth)]).permute([order.index(d) for d in range(a.ndim)])
+    order = [*batch, *rows, *columns, *summed]
+    return out.view([*sizes, *[1] * len(summed)]).permute([order.index(d) for d in range(a.ndim)])
 
 
 def _contract(name: str, terms: Sequence[tuple[Tensor, _Labels]], output: _Labels) -> Tensor:

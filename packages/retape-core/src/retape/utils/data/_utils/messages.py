@@ -18,17 +18,17 @@ from retape._core.tensor import Tensor, wrap
 from retape._runtime.dtypes import dtype
 from retape._runtime.layout import Shape
 from retape._runtime.spec import Spec
-from retape.utils.data._utils.segments import Borrower, Bytes, Lender, Segment
+from retape.utils.data._utils.shared_memory import Bytes, ShmReader, ShmSegment, ShmWriter
 
 if TYPE_CHECKING:
     from multiprocessing.connection import Connection
 
-Loan = tuple[Segment, int]
+Loan = tuple[ShmSegment, int]
 """A segment, and how many of its bytes are filled."""
 
 
-class Parcel(NamedTuple):
-    """With no `pickled`, the last buffer is the pickle."""
+class BatchMessage(NamedTuple):
+    """A batch as it arrives. With no `pickled`, the last buffer is the pickle."""
 
     pickled: bytes
     buffers: list[Bytes]
@@ -53,26 +53,26 @@ def _rebuilt(values: NDArray[Any], order: Shape, kind: dtype) -> Tensor:
     return wrap(spec, x._storage)
 
 
-def pack(make: Callable[[], Any], lender: Lender) -> tuple[bytes, list[Loan]]:
+def pack(make: Callable[[], Any], writer: ShmWriter) -> tuple[bytes, list[Loan]]:
     """Pickle what `make` returns. No reference to it is left here, so that any other shows."""
     loans: list[Loan] = []
 
     def stays_inside(buffer: pickle.PickleBuffer) -> bool:
         memory = np.frombuffer(buffer.raw(), np.uint8)
-        if memory.size >= lender.SMALLEST:
-            loans.append((lender.lend(memory), memory.size))
-        return memory.size < lender.SMALLEST
+        if memory.size >= writer.SMALLEST:
+            loans.append((writer.lend(memory), memory.size))
+        return memory.size < writer.SMALLEST
 
     try:
         _Pickler(file := io.BytesIO(), 5, buffer_callback=stays_inside).dump(make())
         for index, (segment, nbytes) in enumerate(loans):
             if (lease := segment.lease()) is not None:  # the worker has kept it, and may write
-                loans[index] = lender.lend_copy(np.asarray(lease)[:nbytes]), nbytes
+                loans[index] = writer.lend_copy(np.asarray(lease)[:nbytes]), nbytes
                 segment.lent = False
         # A worker that waited for room in the socket could not work ahead.
         inside = stays_inside(pickle.PickleBuffer(file.getbuffer()))
     except Exception:
-        lender.take_back((segment.number, True) for segment, _ in loans)
+        writer.take_back((segment.number, True) for segment, _ in loans)
         raise
     return file.getvalue() if inside else b"", loans
 
@@ -83,10 +83,10 @@ def _socket_of(connection: Connection) -> socket.socket:
     return found
 
 
-def send(connection: Connection, lender: Lender, pickled: bytes, loans: list[Loan]) -> None:
+def send(connection: Connection, writer: ShmWriter, pickled: bytes, loans: list[Loan]) -> None:
     fresh = {s.number: s for s, _ in loans if s.descriptor is not None}
     places = [(segment.number, nbytes) for segment, nbytes in loans]
-    connection.send((pickled, places, list(fresh), lender.finish_batch()))
+    connection.send((pickled, places, list(fresh), writer.finish_batch()))
     for segment in fresh.values():
         assert segment.descriptor is not None
         with _socket_of(connection) as line:
@@ -95,9 +95,9 @@ def send(connection: Connection, lender: Lender, pickled: bytes, loans: list[Loa
         segment.close()
 
 
-def receive(connection: Connection, borrower: Borrower) -> Parcel:
+def receive(connection: Connection, reader: ShmReader) -> BatchMessage:
     pickled, places, fresh, retired = connection.recv()
-    borrower.forget(retired)
+    reader.forget(retired)
     for number in fresh:
         with _socket_of(connection) as line:
             mark, descriptors, _, _ = socket.recv_fds(line, 1, 1)
@@ -107,5 +107,5 @@ def receive(connection: Connection, borrower: Borrower) -> Parcel:
             raise RuntimeError(
                 "DataLoader: too many open files to receive a batch; raise ulimit -n"
             )
-        borrower.adopt(number, descriptors[0])
-    return Parcel(pickled, [borrower.borrow(number, nbytes) for number, nbytes in places])
+        reader.adopt(number, descriptors[0])
+    return BatchMessage(pickled, [reader.borrow(number, nbytes) for number, nbytes in places])
