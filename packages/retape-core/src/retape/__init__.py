@@ -20,7 +20,7 @@ from retape import (
     utils as utils,
 )
 from retape._checkpoints import load as load, save as save
-from retape._core import primitives as _primitives
+from retape._core import primitives as _primitives, shortcuts as _shortcuts  # noqa: F401
 from retape._api.registry import CORE as _CORE, registry as _registry
 from retape._core.state import (
     enable_grad as enable_grad,

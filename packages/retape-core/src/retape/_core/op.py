@@ -6,7 +6,7 @@ import inspect
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from retape._codegen.scalar import as_tuple
 from retape._core.rules import BackwardSpec, Rule, VjpRules
@@ -404,6 +404,7 @@ class View(Op):
     """
 
     inverse: Callable[..., Tensor]
+    shortened: ClassVar[Callable[[ViewChain], ViewChain]]  # set by `shortcuts`, which uses views
 
     def __call__(self, *inputs: Any, **attributes: Any) -> Tensor:
         (parent,) = inputs
@@ -420,9 +421,7 @@ class View(Op):
 
     def _after(self, path: ViewChain, attributes: Attributes) -> ViewChain:
         if path.length >= _LONG_PATH and path.length.bit_count() == 1:
-            from retape._core.shortcuts import shortened  # whose module is made of ops
-
-            path = shortened(path)
+            path = View.shortened(path)
         return path.then(self, attributes)
 
     def _geometry(self, spec: Spec, attributes: Attributes) -> tuple[Spec, Spec, int]:

@@ -10,6 +10,7 @@ from retape._codegen.scalar import Over, Scalar
 from retape._core import host
 from retape._core.fusable import elementwise, reduction
 from retape._core.op import Attributes, Op, View, op
+from retape._core.rules import VjpRules
 from retape._core.state import state
 from retape._core.tensor import Tensor
 from retape._runtime import dtypes, layout
@@ -64,6 +65,9 @@ def filled(spec: Spec, value: dtypes.Number) -> Tensor:
     else:
         single = host.constant(value, spec.dtype, spec.device)
     return expand(single, shape=tuple(spec.shape))
+
+
+VjpRules.filled = filled
 
 
 def sum_to_shape(x: Tensor, shape: Shape) -> Tensor:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Sequence
 from enum import Enum, auto
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 if TYPE_CHECKING:
     from retape._core.op import Attributes, Op
@@ -68,6 +68,8 @@ class BackwardSpec(NamedTuple):
 class VjpRules:
     """The rules that an op has been given. They name its inputs, whose number may vary."""
 
+    filled: ClassVar[Callable[[Spec, int], Any]]  # set by `primitives`, since it is made of ops
+
     def __init__(self, op: Op) -> None:
         self._op = op
         self._rules: list[tuple[Sequence[str], Callable[..., Any], _Parameters, Sequence[str]]] = []
@@ -122,13 +124,12 @@ class VjpRules:
         self, rule: Callable[..., Any], parameters: _Parameters
     ) -> tuple[Callable[..., Any], _Parameters]:
         """A rule, and its parameters, that hands `rule` zeros for the gradients that are None."""
-        from retape._core.primitives import filled  # whose module is made of ops
 
         def completed(specs: Sequence[Spec | None], attributes: Attributes, *values: Any) -> Any:
             given = list(values)
             for index, (source, output) in enumerate(parameters):
                 if source is Source.GRAD and given[index] is None:
-                    given[index] = filled(self._op._infer(specs, attributes)[output], 0)
+                    given[index] = VjpRules.filled(self._op._infer(specs, attributes)[output], 0)
             return rule(*given)
 
         return completed, ((Source.INPUT_SPEC, slice(None)), (Source.ATTRIBUTES, None), *parameters)

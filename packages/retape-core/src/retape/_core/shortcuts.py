@@ -74,6 +74,9 @@ def shortened(path: ViewChain) -> ViewChain:
     return path
 
 
+View.shortened = shortened
+
+
 def _composed(permutations: list[ViewChain]) -> Shape:
     order = tuple(range(permutations[0].source.ndim))
     for step in permutations:
