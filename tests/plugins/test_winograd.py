@@ -59,12 +59,13 @@ FIRST, LAST, ODD = (0, 1, 2, 3), (0, 2, 3, 1), (3, 1, 0, 2)
         pytest.param((1, 16, 5, 680), 16, 2, (FIRST, FIRST), False, marks=pytest.mark.full),
     ],
 )
+@pytest.mark.cold
 def test_all_three_passes_are_within_float32_tolerances(
     passes, shape, outputs, padding, orders, compiled
 ):
     case, plainly = (shape, outputs, padding, orders), lambda function: function
     found = results(retape, retape.float32, retape.compile if compiled else plainly, *case)
-    assert len(passes) >= 3 and len(set(passes)) == 2
+    assert len(passes) == 3 + compiled  # a deferred call is also planned to see if it can fault
     for ours, exact in zip(found, results(torch, torch.float64, plainly, *case), strict=True):
         tolerance = 50 * np.finfo(np.float32).eps * np.abs(exact).max()
         np.testing.assert_allclose(ours, exact, rtol=0, atol=tolerance)

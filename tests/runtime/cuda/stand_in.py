@@ -1,4 +1,4 @@
-"""A stand-in for NVIDIA's libcuda, as a pytest plugin: `pytest --gpu -p tests.runtime.cuda.stand_in`.
+"""A stand-in for NVIDIA's libcuda, for `pytest --gpu -p tests.runtime.cuda.stand_in`.
 
 The real bindings and retape's real driver run against it, and the emulator runs the kernels. It
 holds work back until someone waits, and refuses calls that break the driver's documented rules.
