@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-from importlib import import_module
 from typing import Any, TypeVar
 
+import retape
 from retape._core.origins import warn
 
 __all__ = ["GradScaler", "autocast"]
@@ -15,7 +15,7 @@ _T = TypeVar("_T")
 
 def _refuse(name: str, device: str) -> None:
     """As in PyTorch, a switch for a GPU that is not there turns itself off."""
-    if device == "cuda" and not import_module("retape.cuda").is_available():
+    if device == "cuda" and not retape.cuda.is_available():
         warn(f"{name}: CUDA is not available, so this is switched off")
         return
     raise NotImplementedError(

@@ -15,7 +15,8 @@ from typing import Any, NamedTuple
 from retape.plugin import Buffer, Epilogue, Plan, Scalar, ceil_div, import_lazily
 from retape_conv import ops
 from retape_conv.ops import Window
-from retape_matmul.contraction import Contraction, contract
+from retape_matmul.contraction import Contraction
+from retape_matmul.dispatch import contract
 
 _MOST_FILLED = 1 << 19  # elements, about what the L2 caches hold
 

@@ -10,7 +10,8 @@ import retape
 from retape import Tensor
 from retape.plugin import Buffer, Epilogue, Plan, Spec, broadcast_shapes, check_floating, op
 from retape_elementwise.ops import mul
-from retape_matmul.contraction import Contraction, contract
+from retape_matmul.contraction import Contraction
+from retape_matmul.dispatch import contract
 
 
 @op()
