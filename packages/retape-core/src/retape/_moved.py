@@ -1,18 +1,23 @@
-"""The names under which released pickles look for modules that have since moved."""
+"""The names under which released pickles look for what has since moved."""
 
 import importlib
 import sys
 
-_MOVED = {
-    "_devices": "_runtime",
-    "_devices.device": "_runtime.device",
-    "_devices.dtypes": "_runtime.dtypes",
-    "_devices.layout": "_runtime.layout",
-    "_functions": "_api.functions",
-    "_functions.conversion": "_api.functions.conversion",
-    "_graph": "_compiler",
-    "_graph.compiled": "_trace.compiled",
-}
+from retape.optim import _optimizer
 
-for _old, _new in _MOVED.items():
-    sys.modules[f"retape.{_old}"] = importlib.import_module(f"retape.{_new}")
+# Each old package, its new name, and the modules in it that pickles refer to.
+_MOVED = (
+    ("_devices", "_runtime", "device dtypes layout memory spec"),
+    (
+        "_functions",
+        "_api.functions",
+        "conversion diagonals exchange legacy reading resources views",
+    ),
+    ("_graph", "_trace", "compiled"),
+)
+
+for _old, _new, _modules in _MOVED:
+    for _tail in ("", *(f".{name}" for name in _modules.split())):
+        sys.modules[f"retape.{_old}{_tail}"] = importlib.import_module(f"retape.{_new}{_tail}")
+
+vars(_optimizer)["Group"] = dict  # a parameter group

@@ -134,6 +134,10 @@ class Module:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(_new_attributes() | vars(self) | state)
+        for hooks in self._forward_pre_hooks, self._forward_hooks:
+            for handle, entry in hooks.items():
+                if isinstance(entry, tuple):  # release 0.1 pickled (hook, with_kwargs)
+                    hooks[handle] = _WithKwargs(entry[0]) if entry[1] else entry[0]
 
     # Calling
 

@@ -156,6 +156,9 @@ class MultiStepLR(LRScheduler):
         super().load_state_dict(state_dict)
         self.milestones = Counter(self.milestones)  # a checkpoint may have a list
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, milestones=Counter(state["milestones"]))  # so may a pickle
+
 
 class ExponentialLR(LRScheduler):
     """Multiplies the rates by `gamma` every epoch."""
