@@ -133,7 +133,7 @@ LOOP = """
     weight = retape.ones(3, requires_grad=True)
     double = retape.compile(lambda x: x * 2)
     for _ in range(100):
-        loss = weight.sin().sum()
+        loss = (weight.sin() + sum(weight * 0 for _ in range(5))).sum()
         assert loss.item() > 0
         loss.backward()
         total = weight.grad.sum().item()

@@ -19,7 +19,13 @@ def footprint():
 
 
 @pytest.mark.parametrize(
-    ("compiled", "steps"), [(False, 500), pytest.param(False, 10_000, marks=full), (True, 10_000)]
+    ("compiled", "steps"),
+    [
+        (False, 500),
+        (True, 500),
+        ("pure", 3000),
+        *(pytest.param(x, 10_000, marks=full) for x in (False, True)),
+    ],
 )
 def test_steps_leave_nothing_behind(compiled, steps):
     def train(count):
@@ -48,13 +54,15 @@ def test_ever_changing_shapes_fill_the_caches_and_then_take_no_more(python, comp
         from hostile.training import Training
         from retape._core import op
         from retape._runtime.spec import Spec
-        from retape._trace import tree
+        from retape._trace import steps, tree
+        from retape.autograd import _gradients
         op._CACHED_PLANS, tree._MOST_GRAPHS, tree._MOST_MISSES = 8, 4, 8  # so that they fill soon
         training, sizes = Training(compiled={compiled}), random.Random(0).sample(range(99, 299), 96)
         for _ in range(4):
             for _ in range(24):
                 training.optimizer.param_groups[0]["lr"] = 1e-9 * len(sizes)
                 training.step(training.batch(sizes.pop()))
+            _gradients._is_laid_out_as.cache_clear(), steps._reports_faults.cache_clear()  # bounded
             gc.collect()
             pages = int(open("/proc/self/statm").read().split()[1])
             print(len(Spec._interned), pages * os.sysconf("SC_PAGE_SIZE"))

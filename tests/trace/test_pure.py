@@ -3,7 +3,7 @@
 import pytest
 
 import retape
-from retape import nn, optim
+from retape import autograd, nn, optim
 from tests.trace.scenarios import (
     CALLS,
     data,
@@ -161,3 +161,59 @@ def test_a_gradient_that_is_added_to_outlasts_a_failed_call(jit):
     with pytest.raises(IndexError):
         accumulate(retape.tensor([9]))
     assert weight.grad[:, 0].tolist() == [10, 0, 0, 0]
+
+
+@like_eager_even_if_pure
+def test_a_number_argument_comes_back(jit):
+    scale = jit(lambda x, by: x * by)
+    for by in [2.0] * 6 + [3.0] * 6 + [2.0] * 3:
+        yield scale(data(), by)
+
+
+@like_eager_even_if_pure
+def test_a_temporary_from_a_number_is_written(jit):
+    @jit
+    def total(x):
+        found = retape.tensor(0.0)
+        found += x.sum()
+        return found * 2
+
+    for _ in CALLS:
+        yield total(data())
+
+
+@like_eager_even_if_pure
+def test_an_argument_comes_with_a_hook(jit):
+    differentiate = jit(lambda x: x.square().sum().backward())
+    for i in CALLS:
+        x = data(requires_grad=True)
+        if i == 5:
+            x.register_hook(lambda grad: grad * 10)
+        yield differentiate(x), x.grad
+
+
+@like_eager_even_if_pure
+def test_an_argument_is_a_list_that_grows(jit):
+    extend = jit(lambda items: items.append(items[-1] * 2))
+    for _ in CALLS:
+        yield extend(items := [data()]), items
+
+
+@like_eager_even_if_pure
+def test_two_arguments_borrow_one_array(jit):
+    mix = jit(lambda x, y: x.mul_(2) + y)
+    for _ in CALLS:
+        array = data().numpy()
+        yield mix(retape.from_numpy(array), retape.from_numpy(array[:]))
+
+
+@like_eager_even_if_pure
+def test_slices_start_at_any_address(jit):
+    @jit
+    def slope(x):
+        y = x.detach().requires_grad_()
+        return x[1:] * 2, x[15:].sum(), autograd.grad(y[3:].square().sum(), y)
+
+    numbers = data(200)
+    for start in range(36):
+        yield slope(numbers[start : start + 100])
