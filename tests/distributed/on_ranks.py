@@ -14,6 +14,7 @@ import pytest
 import retape
 import retape.distributed as dist
 from retape import nn
+from retape._trace.loops import TREE
 from retape.distributed.nn import functional as differentiable
 from retape.nn.parallel import DistributedDataParallel
 
@@ -103,6 +104,18 @@ def test_training_matches_one_process(device, mode, loss):
         ours(x[RANK].clone())
         theirs(x.flatten(0, 1))
         assert_same_state(shared, alone)
+
+
+def test_ranks_get_hot_at_different_steps(counts):
+    counts(MISSES_TO_LEARN=1 + 2 * RANK, RUNS_TO_COMPILE=1)
+    shared, alone = twins(mlp, "cpu")
+    ours, theirs = training(shared, squares), retape.compiler.disable(training(alone, squares))
+    for seed in range(12):
+        x = values(seed, SIZE, 4, 3)
+        ours(x[RANK].clone())
+        theirs(x.flatten(0, 1))
+    assert_same_state(shared, alone)
+    assert TREE.executables
 
 
 @pytest.mark.full

@@ -20,7 +20,7 @@ def assert_passes(job):
 
 
 def test_two_ranks(mpiexec, pytestconfig):
-    tier = [option for option in ("--full", "--gpu") if pytestconfig.getoption(option)]
+    tier = filter(pytestconfig.getoption, ("--full", "--gpu", "--deferred"))
     assert_passes(mpiexec(*PYTEST, *tier, str(HERE / "on_ranks.py"), timeout=900))
 
 

@@ -14,8 +14,7 @@ import numpy as np
 
 import retape
 from retape._runtime.spec import MAX_RANK
-from retape_testing._calls import Call as SampleCall
-from retape_testing._calls import _filled
+from retape_testing._calls import SampleCall, _filled
 from retape_testing._cases import plugin_names, samples_of
 
 NAMESPACES = ("", "Tensor", "nn.functional", "linalg", "nn.init", "nn", "optim")
