@@ -8,7 +8,8 @@ import os
 import re
 from typing import TYPE_CHECKING
 
-from retape._runtime.cuda.driver import Unavailable, provider
+from retape._runtime.cuda.driver import Unavailable
+from retape._runtime.cuda.providers import provider
 from retape._runtime.locks import building
 
 if TYPE_CHECKING:

@@ -9,6 +9,7 @@ from retape._core.state import state as _state
 from retape._runtime import device as _device
 from retape._runtime import dtypes as _dtypes
 from retape._runtime.cuda import driver as _driver
+from retape._runtime.cuda.providers import provider as _provider
 from retape._runtime.memory import OutOfMemoryError as OutOfMemoryError
 from retape.cuda import amp as amp
 
@@ -34,7 +35,7 @@ def is_available() -> bool:
 
 def device_count() -> int:
     try:
-        return _driver.provider().device_count()
+        return _provider().device_count()
     except _driver.Unavailable:
         return 0
 
@@ -100,7 +101,7 @@ def empty_cache() -> None:
 
 def _why_unavailable() -> str | None:
     try:
-        _driver.provider().device_count()
+        _provider().device_count()
     except _driver.Unavailable as error:
         return str(error)
     return None

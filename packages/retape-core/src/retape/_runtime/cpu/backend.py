@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import struct
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,10 +17,13 @@ from retape._runtime.buffer import Buffer
 from retape._runtime.cpu import pool
 from retape._runtime.cpu.available_memory import AvailableMemory
 from retape._runtime.cpu.calling import Nested, Routine, encode, kind_of
-from retape._runtime.device import device
+from retape._runtime.cpu.pool_layout import ABSOLUTE_BASE, FAULTS_BASE, FIRST_OPERAND_BASE
 from retape._runtime.layout import ceil_div
 from retape._runtime.memory import Allocator, Storage
 from retape._runtime.plan import Plan
+
+if TYPE_CHECKING:
+    from retape._runtime.device import device
 
 _CACHE_LINE = 64
 _MIB = 1 << 20
@@ -41,10 +44,10 @@ class _Table:
         self._owned: list[object] = []
         self._pool_address = pool_address
         self._constants = {slot: self._own(values) for slot, values in plan._tables.items()}
-        after_operands = pool.FIRST_OPERAND_BASE + plan._operands
+        after_operands = FIRST_OPERAND_BASE + plan._operands
         self._bases = {slot: base for base, slot in enumerate(plan._scratch, after_operands)}
         if plan._faults is not None:
-            self._bases[plan._faults._slot] = pool.FAULTS_BASE
+            self._bases[plan._faults._slot] = FAULTS_BASE
         rows = [
             (*self._locate(Routine(kernel, arguments)), *_range(**geometry))
             for kernel, arguments, geometry in plan._launches
@@ -66,8 +69,8 @@ class _Table:
             return argument.kernel.address(kind_of(argument.arguments)), self._own(words)
         offset = argument._offset * argument.dtype.itemsize
         if argument._slot in self._constants:
-            return pool.ABSOLUTE_BASE, self._constants[argument._slot] + offset
-        return self._bases.get(argument._slot, pool.FIRST_OPERAND_BASE + argument._slot), offset
+            return ABSOLUTE_BASE, self._constants[argument._slot] + offset
+        return self._bases.get(argument._slot, FIRST_OPERAND_BASE + argument._slot), offset
 
 
 def _range(count: int, grain: int = 1) -> tuple[int, int]:
@@ -125,7 +128,7 @@ class CpuBackend:
             return steps.link_around_steps(self, plan, self.link)
         table, lead = _Table(plan, self._pool.address), self._pool.lead
         scratch = [self.supplier(nbytes) for nbytes in plan._scratch.values()]
-        pack = struct.Struct(f"{1 + pool.FIRST_OPERAND_BASE + plan._operands + len(scratch)}q").pack
+        pack = struct.Struct(f"{1 + FIRST_OPERAND_BASE + plan._operands + len(scratch)}q").pack
 
         def run(*addresses: int) -> None:
             lead(pack(table.address, 0, 0, *addresses))

@@ -9,9 +9,9 @@ from typing import Any
 from retape._runtime import dtypes
 from retape._runtime.backend import Backend
 from retape._runtime.buffer import Buffer, Pointer
-from retape._runtime.cpu import pool
 from retape._runtime.cpu.calling import Nested
 from retape._runtime.cpu.jit import call, kernel
+from retape._runtime.cpu.pool_layout import ABSOLUTE_BASE, FAULTS_BASE, FIRST_OPERAND_BASE
 from retape._runtime.cpu.runner import address_of, words_at
 from retape._runtime.layout import ceil_div
 from retape._runtime.plan import Plan
@@ -34,7 +34,7 @@ def launch(plan: Plan, usual: Part, last: Part, count: int) -> None:
     tasks, parts = min(count, plan.workers), (usual, last)
     lines = max(ceil_div(sum(inner._scratch.values()), _LINE) for inner, _ in parts)
     arenas = plan.scratch((tasks, lines * _LINE), dtypes.uint8)
-    words = pool.FIRST_OPERAND_BASE + max(len(operands) for _, operands in parts) + 1
+    words = FIRST_OPERAND_BASE + max(len(operands) for _, operands in parts) + 1
     bases = plan.scratch((tasks, words + _LINE), dtypes.int64)
     if any(inner._faults for inner, _ in parts):
         _ = plan.faults  # asking for the words is what makes a plan check them
@@ -56,11 +56,11 @@ def run_chunks(
         for chunk in range(task * count // tasks, (task + 1) * count // tasks):
             routine = routines[1] if chunk == count - 1 else routines[0]
             table, places, outer = words_at(routine[0]), words_at(routine[1]), words_at(routine[2])
-            bases[pool.ABSOLUTE_BASE], bases[pool.FAULTS_BASE] = 0, outer[pool.FAULTS_BASE]
+            bases[ABSOLUTE_BASE], bases[FAULTS_BASE] = 0, outer[FAULTS_BASE]
             for index in range(places[0]):
                 place = places + (1 + 4 * index)
                 moved = place[1] + chunk * place[2] + task * place[3]
-                bases[pool.FIRST_OPERAND_BASE + index] = outer[place[0]] + moved
+                bases[FIRST_OPERAND_BASE + index] = outer[place[0]] + moved
             for index in range(1, table[1] + 1):
                 row = table + 4 * index
                 call((row[0], row[1], address_of(bases)), 0, row[2])

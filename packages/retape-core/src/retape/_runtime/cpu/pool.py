@@ -1,8 +1,4 @@
-"""The thread pool, and the layout of the memory that it shares with `runner`.
-
-A table is rows of four words. The first holds the pool's address and the number of launches;
-each other holds a kernel's address, the address of its words, a count and a grain.
-"""
+"""The thread pool, whose workers run the native code of `runner`."""
 
 from __future__ import annotations
 
@@ -15,13 +11,8 @@ from llvmlite import ir
 
 from retape._codegen.emitter import I64, declare
 from retape._runtime.cpu import target
+from retape._runtime.cpu.pool_layout import NUMBER, POOL, SLOT_WORDS, SLOTS, WAKE_LOCK, WANTED
 
-# Words of the shared state; those that different threads write are on different cache lines.
-BUSY, THREADS, WANTED, ROW, BASES, CHUNKS, DONE, SLOTS = 0, 8, 9, 16, 17, 18, 24, 32
-# Words of each worker's slot. It sleeps by waiting for its wake-up lock.
-UNCLAIMED, ASLEEP, WAKE_LOCK, POOL, NUMBER, SLOT_WORDS = 0, 8, 9, 10, 11, 16
-# The bases that come before a plan's operands.
-ABSOLUTE_BASE, FAULTS_BASE, FIRST_OPERAND_BASE = 0, 1, 2
 MOST_THREADS = 4096
 
 _api = ctypes.PyDLL(None)

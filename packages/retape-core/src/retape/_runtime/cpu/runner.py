@@ -16,7 +16,7 @@ from numba.extending import intrinsic
 
 from retape._codegen.emitter import I32, I64, declare
 from retape._runtime.buffer import Pointer
-from retape._runtime.cpu import pool as p
+from retape._runtime.cpu import pool_layout as p
 from retape._runtime.cpu.jit import call, inline
 from retape._runtime.cpu.target import IS_X86
 

@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from retape._codegen.loops import Cuts, Loop
 from retape._runtime import faults, steps
 from retape._runtime.cuda import linking
-from retape._runtime.cuda.driver import Driver, Unavailable, provider
+from retape._runtime.cuda.driver import Driver, Unavailable
+from retape._runtime.cuda.providers import provider
 from retape._runtime.memory import Allocator, Storage
 
 if TYPE_CHECKING:

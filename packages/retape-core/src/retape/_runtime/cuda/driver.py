@@ -1,13 +1,9 @@
-"""The narrow interface below the CUDA backend, and the choice between a GPU and the emulator."""
+"""The narrow interface below the CUDA backend, which a GPU and the emulator implement."""
 
 from __future__ import annotations
 
-import importlib.util
-import os
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, cast
-
-from retape._runtime.locks import building, import_lazily
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -17,8 +13,6 @@ if TYPE_CHECKING:
 
 Launcher = Callable[[Sequence[int]], None]
 """Launches one KernelCall, given the addresses of its buffers. Thread-safe."""
-
-_HARDWARE, _EMULATOR = "retape._runtime.cuda.hardware", "retape_testing.emulator"
 
 
 class Unavailable(RuntimeError):
@@ -84,36 +78,3 @@ class Driver(Protocol):
     def graph(self, nodes: Sequence[GraphNode]) -> CudaGraph: ...
 
     def record(self) -> Event: ...
-
-
-class Provider(Protocol):
-    """A module that implements Driver."""
-
-    def device_count(self) -> int:
-        """At least 1, or raises Unavailable."""
-
-    def open_driver(self, index: int) -> Driver: ...
-
-
-def provider() -> Provider:
-    setting = os.environ.get("RETAPE_CUDA", "")
-    if setting not in ("", "emulate"):
-        raise ValueError(
-            f"RETAPE_CUDA={setting!r} is unknown; set it to 'emulate', or unset it to use a GPU"
-        )
-    if missing := [name for name in ("numba_cuda", "cuda.bindings") if not _installed(name)]:
-        raise Unavailable(
-            f"CUDA needs the `cuda` extra, but {' and '.join(missing)} cannot be imported; "
-            "in retape's clone, run: pip install '.[cuda]'"
-        )
-    if setting and not _installed(_EMULATOR):
-        raise Unavailable("RETAPE_CUDA=emulate needs the emulator; install retape-testing")
-    return cast(Provider, import_lazily(_EMULATOR if setting else _HARDWARE))
-
-
-def _installed(module: str) -> bool:
-    try:
-        with building():  # this imports its parent
-            return importlib.util.find_spec(module) is not None
-    except ImportError:  # its parent is missing too
-        return False
