@@ -148,7 +148,7 @@ def make_program(seed, length, choices=STEPS):
                 grown = _run(tried, make_inputs(seed, 0, "cpu"))
             except (RuntimeError, IndexError, ValueError):
                 continue
-            # Compile refuses a recorded write to inputs that share memory.
+            # Autograd does not know that these two inputs share memory.
             if _is_tame(grown[-1]) and not any(x.requires_grad for x in grown[6:8]):
                 steps, pool = tried, grown
                 break

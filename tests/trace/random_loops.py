@@ -28,6 +28,12 @@ class Cube(autograd.Function):
         return 3 * grad * x * x
 
 
+def slope(output, *inputs):
+    """The first input's gradient if it has a history, from a pass that finds them all."""
+    found = autograd.grad(output, inputs, create_graph=True, allow_unused=True)[0]
+    return found if found is not None and found.requires_grad else None
+
+
 def slopes(m, x, y, z):
     first, second = autograd.grad(
         x.sin().sum(), [y, m.weights[0]], create_graph=True, materialize_grads=True
@@ -134,6 +140,16 @@ PYTHON = [
 ]
 PURE = 2 * ARITHMETIC + VIEWS + WRITES + 2 * GRADIENTS
 ANY = PURE + ARITHMETIC + PYTHON
+NESTED = [  # every register requires grad, so that few of these fail at once
+    *ARITHMETIC[:6],
+    *WRITES[1:4],
+    *4 * [lambda m, x, y, z: slope(x.sin().sum(), m.weights[0], y)],
+    *2 * [lambda m, x, y, z: slope((x * y).sum(), m.weights[1], m.weights[0])],
+    lambda m, x, y, z: slope(x.sum(), y),
+    lambda m, x, y, z: m.see(autograd.grad(x.sin().sum(), [y, z], allow_unused=True)),
+    lambda m, x, y, z: m.see(autograd.grad(x.sin().sum(), y, allow_unused=True, retain_graph=True)),
+    lambda m, x, y, z: x.square().sum().backward(),
+]
 
 
 class Statement(NamedTuple):
@@ -155,8 +171,9 @@ def make_loop(seed, length, choices=ANY):
 
 
 class Machine:
-    def __init__(self, statements):
+    def __init__(self, statements, all_require_grad=False):
         retape.manual_seed(0)
+        self.all_require_grad = all_require_grad
         self.statements, self.seen = statements, []
         self.weights = [retape.randn(3, 3).double().requires_grad_() for _ in range(2)]
         self.optimizer = retape.optim.SGD(self.weights, 0.1, 0.5)
@@ -173,6 +190,8 @@ class Machine:
         """Gives two registers and the classes of the errors, and lets the rest die."""
         a, b = self.weights
         registers, errors = [(x @ a).tanh(), (x * b).sin(), x, carried, a, b], []
+        if self.all_require_grad:
+            registers[2:4] = x.requires_grad_(), carried * a
         for at, (function, operands, result, first_pass) in enumerate(self.statements):
             try:
                 if self.count >= first_pass:

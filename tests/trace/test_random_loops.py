@@ -4,7 +4,7 @@ import pytest
 
 import retape
 from retape._compiler import passes
-from tests.trace.random_loops import ANY, PURE, Machine, make_loop
+from tests.trace.random_loops import ANY, NESTED, PURE, Machine, make_loop
 from tests.trace.scenarios import assert_same, eager, pure, snapshot
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -18,12 +18,12 @@ MODES = {  # the passes after which a loop is deferred and then compiled, and it
 }
 
 
-def check(counts, mode, seed, length):
+def check(counts, mode, seed, length, choices=ANY):
     def observations(learn, compile, jit):
         counts(MISSES_TO_LEARN=learn, RUNS_TO_COMPILE=compile, FEWEST_CALLS=0)
-        return snapshot(Machine(loop).run(jit))
+        return snapshot(Machine(loop, all_require_grad=choices is NESTED).run(jit))
 
-    loop = make_loop(seed, length, PURE if mode == "pure" else ANY)
+    loop = make_loop(seed, length, PURE if mode == "pure" else choices)
     expected = observations(NEVER, NEVER, eager)
     assert_same(observations(*MODES[mode]), expected, tolerance=1e-9)
 
@@ -38,7 +38,7 @@ def cases(first, **quick):
     ]
 
 
-@pytest.mark.parametrize(("mode", "seed"), cases(0, interpreted=60, hot=8, compiled=8, pure=8))
+@pytest.mark.parametrize(("mode", "seed"), cases(0, interpreted=40, hot=8, compiled=8, pure=8))
 def test_with_no_passes(counts, monkeypatch, mode, seed):
     """Then no graph needs a new kernel, so that many loops can be tried."""
     monkeypatch.setattr(passes, "PASSES", ())
@@ -48,3 +48,9 @@ def test_with_no_passes(counts, monkeypatch, mode, seed):
 @pytest.mark.parametrize(("mode", "seed"), cases(1000, interpreted=0, hot=2, compiled=2, pure=2))
 def test_with_all_passes(counts, mode, seed):
     check(counts, mode, seed, length=16)
+
+
+@pytest.mark.parametrize(("mode", "seed"), cases(2000, interpreted=20, hot=2, compiled=2, pure=0))
+def test_gradients_of_gradients(counts, monkeypatch, mode, seed):
+    monkeypatch.setattr(passes, "PASSES", ())
+    check(counts, mode, seed, length=9, choices=NESTED)
