@@ -217,3 +217,102 @@ def test_slices_start_at_any_address(jit):
     numbers = data(200)
     for start in range(36):
         yield slope(numbers[start : start + 100])
+
+
+@like_eager_even_if_pure
+def test_parts_of_a_captured_tensor_follow_its_new_memory(jit):
+    weight = nn.Parameter(data())
+    functions = [jit(lambda: weight.data * 2), jit(lambda: weight.data[1:] * 2)]
+    functions.append(jit(retape.no_grad(lambda: weight[1] * 2)))
+    for i in range(20):
+        if i in (5, 10):
+            weight.data = data()
+        if i in (6, 12):
+            weight.data.mul_(2)
+        yield [function() for function in functions]
+
+
+@like_eager_even_if_pure
+def test_a_captured_tensor_changes_its_shape_in_place(jit):
+    held = data(3, 3)
+    functions = jit(lambda: held.data * 2), jit(lambda: held[1] * 2), jit(lambda: held.detach() * 2)
+    for i in range(20):
+        if i in (5, 10):
+            held.t_()
+        yield [function() for function in functions]
+
+
+@like_eager_even_if_pure
+def test_a_weight_that_is_seen_through_an_alias_is_frozen(jit):
+    weight, other = data(requires_grad=True), data(requires_grad=True)
+    step = jit(lambda: (weight[1:] * other[1:]).sum().backward())
+    for i in range(20):
+        weight.grad = other.grad = None
+        weight.requires_grad_(i % 10 < 5)
+        yield step(), weight.grad, other.grad
+
+
+@like_eager_even_if_pure
+def test_an_argument_is_a_part_of_a_captured_tensor(jit):
+    held = data()
+    mix = jit(lambda x: held[:2].mul_(2) + x)
+    for i in range(20):
+        yield mix(held[1:3] if i % 10 > 4 else data(2, 3)), held
+
+
+@like_eager_even_if_pure
+def test_an_argument_borrows_the_array_of_a_captured_tensor(jit):
+    held = data()
+    mix = jit(lambda x: held.mul_(2) + x)
+    for i in range(20):
+        yield mix(retape.from_numpy((held if i % 10 > 4 else data()).numpy())), held
+
+
+@like_eager_even_if_pure
+def test_two_captured_tensors_borrow_one_array(jit):
+    array = data().numpy()
+    first, second = retape.from_numpy(array), retape.from_numpy(array[:])
+    mix = jit(lambda: first.mul_(2) + second)
+    for _ in CALLS:
+        yield mix()
+
+
+@like_eager_even_if_pure
+def test_another_loss_leaves_a_gradient_for_the_step(jit):
+    used, other = data(requires_grad=True), data(requires_grad=True)
+    optimizer = optim.SGD([used, other], 0.1)
+
+    @jit
+    def step():
+        used.square().sum().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+    for i in range(24):
+        if i in (5, 6, 11) or i > 17:
+            other.square().sum().backward()
+        yield step(), used, other, other.grad
+
+
+@like_eager_even_if_pure
+def test_a_result_retains_its_gradient(jit):
+    weight = data(requires_grad=True)
+
+    @jit
+    def step():
+        (hidden := weight * 2).retain_grad()
+        hidden.square().sum().backward()
+        return hidden
+
+    for _ in CALLS:
+        yield step().grad
+
+
+@like_eager_even_if_pure
+def test_a_result_is_a_view_of_another(jit):
+    parts = jit(lambda x: ((y := x + 1), y[1:], x[1:]))
+    for _ in CALLS:
+        whole, part, given_part = parts(x := data())
+        whole += data(requires_grad=True)
+        x += data(requires_grad=True)
+        yield part, given_part

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast, overload
 
 from retape._compiler import printing
-from retape._compiler.executable import Program
+from retape._compiler.executable import Executable
 from retape._core.state import state
 from retape._trace.compiled import Compiled, Disabled, is_compiling, run_deferred
 from retape._trace.deferral import Deferrer
@@ -90,7 +90,7 @@ def disable(fn: Any = None, recursive: bool = True, *, reason: str | None = None
 class CompiledGraph:
     """One graph of a compiled function. `str` gives the same as `text`."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Executable) -> None:
         self._program = program
 
     @property

@@ -77,7 +77,7 @@ def _device_of(call: Call) -> device | None:
     return None if call.op is primitives.transfer else call.outputs[0].spec.device
 
 
-class Program:
+class Executable:
     """A graph, cut into segments wherever it moves a tensor between devices."""
 
     def __init__(self, name: str, graph: Graph) -> None:

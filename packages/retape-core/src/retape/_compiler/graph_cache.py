@@ -178,7 +178,7 @@ def _describe_code(functions: Sequence[Any], seen: dict[int, tuple[int, object]]
     """A script's functions are left out, as they may read state that no fingerprint sees."""
     if not all(is_library(getattr(x, "__module__", None)) for x in filter(None, functions)):
         raise _UncacheableError
-    text = "\n".join(fingerprints._describe(functions, seen))
+    text = "\n".join(fingerprints.describe(functions, seen))
     if " at 0x" in text:  # an object that is known only by its address
         raise _UncacheableError
     return text

@@ -17,6 +17,8 @@ class Effect(Op):
     find an output at the address of that output's input.
     """
 
+    _has_pure_rules = False
+
     def overwrite(self, tensors: Sequence[Tensor], **attributes: Any) -> None:
         """Replace each tensor's values by its output, unseen by autograd and its version checks."""
         self._check_inputs(tensors)

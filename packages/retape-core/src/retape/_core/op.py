@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from retape._codegen.scalar import as_tuple
+from retape._core.origins import is_library
 from retape._core.rules import BackwardSpec, Rule, VjpRules
 from retape._core.state import state
 from retape._core.tape import Node
@@ -92,6 +93,7 @@ class Op:
     """
 
     _updates_weights = False  # whether its targets are what every derivative so far has saved
+    _has_pure_rules = True  # whether its gradient rules need to run only once for like arguments
 
     def __init__(
         self,
@@ -150,6 +152,7 @@ class Op:
         def declare(rule: _F) -> _F:
             self._rules.add(inputs, rule, zeros=zeros, depends_on=depends_on)
             self._backward_specs.clear()
+            self._has_pure_rules &= is_library(getattr(rule, "func", rule).__module__)
             return rule
 
         return declare

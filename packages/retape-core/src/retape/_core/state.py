@@ -53,6 +53,9 @@ class Tracer:
         """Python state that decides which calls are made, if hashable, or a tensor made of it."""
         return compute()
 
+    def watch_grad(self, tensor: Tensor) -> None:
+        """This tensor's `.grad` is about to be read or set."""
+
 
 class _ThreadState(threading.local):
     new_tracer: Callable[[], Tracer] = Tracer
@@ -73,7 +76,7 @@ class _Anomaly:
 
 @dataclasses.dataclass(slots=True)
 class _Rebinding:
-    """How often a tensor has been given other memory, which its earlier aliases cannot see."""
+    """How often a tensor has changed its memory or shape, which its earlier aliases cannot see."""
 
     count: int = 0
 

@@ -226,6 +226,7 @@ class Tensor(_Methods):
 
     @property
     def grad(self) -> Tensor | None:
+        state.tracer.watch_grad(self)
         return self._grad
 
     @grad.setter
@@ -238,6 +239,7 @@ class Tensor(_Methods):
                 f"grad: cannot assign {found} to a tensor of {self._spec}; "
                 "assign None, or a tensor of the same shape, dtype and device"
             )
+        state.tracer.watch_grad(self)
         self._grad = value
 
     @property

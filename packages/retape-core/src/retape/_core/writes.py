@@ -9,7 +9,7 @@ from retape._codegen.scalar import as_tuple
 from retape._core import primitives
 from retape._core.fusable import is_elementwise
 from retape._core.op import Attributes, Inputs, Op, exact, op
-from retape._core.state import GradMode, state
+from retape._core.state import GradMode, rebinding, state
 from retape._core.tape import Node
 from retape._core.tensor import Edge, Tensor, ViewChain
 from retape._runtime import layout
@@ -110,6 +110,7 @@ def become_view(name: str, target: Tensor, look: Callable[[Tensor], Tensor]) -> 
         view = look(former)
     target._spec = view._spec
     target._storage.version += 1
+    rebinding.count += 1
     if not is_variable:
         target._view_info = view._view_info
         target._set_edge(view._edge)

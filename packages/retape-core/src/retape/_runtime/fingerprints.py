@@ -18,16 +18,17 @@ _CLASS_PARTS = (types.FunctionType, enum.Enum, int, float, str, tuple)
 
 def fingerprint(kernel: object) -> str:
     """A digest of a function's code, its closure, and all the functions and constants it names."""
-    return hashlib.sha256("\n".join(_describe(kernel, {})).encode()).hexdigest()
+    return hashlib.sha256("\n".join(describe(kernel, {})).encode()).hexdigest()
 
 
-def _describe(thing: Any, seen: dict[int, tuple[int, object]]) -> Iterator[str]:
+def describe(thing: Any, seen: dict[int, tuple[int, object]]) -> Iterator[str]:
+    """The lines that `fingerprint` digests. `seen` has what was described before, by id."""
     if isinstance(thing, tuple | list):
         yield f"{type(thing).__name__} of {len(thing)}"
         for item in thing:
-            yield from _describe(item, seen)
+            yield from describe(item, seen)
     elif isinstance(thing, dict):
-        yield from _describe(list(thing.items()), seen)
+        yield from describe(list(thing.items()), seen)
     elif isinstance(thing, set | frozenset):
         yield repr(sorted(map(repr, thing)))
     elif isinstance(thing, np.ndarray):
@@ -36,18 +37,18 @@ def _describe(thing: Any, seen: dict[int, tuple[int, object]]) -> Iterator[str]:
         yield thing.__name__
     elif isinstance(thing, types.CodeType):
         yield thing.co_code.hex()
-        yield from _describe((thing.co_names, thing.co_consts), seen)
+        yield from describe((thing.co_names, thing.co_consts), seen)
     elif isinstance(thing, functools.partial):
-        yield from _describe((thing.func, thing.args, thing.keywords), seen)
+        yield from describe((thing.func, thing.args, thing.keywords), seen)
     elif not callable(thing):
         # An object with no repr of its own would put its address in the key.
         plain = thing.__class__.__repr__ is object.__repr__ and hasattr(thing, "__dict__")
-        yield from _describe((type(thing), vars(thing)), seen) if plain else [repr(thing)]
+        yield from describe((type(thing), vars(thing)), seen) if plain else [repr(thing)]
     elif id(thing) in seen:
         yield f"callable {seen[id(thing)][0]}"
     else:
         seen[id(thing)] = len(seen), thing
-        yield from _describe(_parts(thing), seen)
+        yield from describe(_parts(thing), seen)
 
 
 def _parts(function: Any) -> object:

@@ -12,13 +12,12 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from retape._compiler.interpreter import interpret
-from retape._core.effects import Effect
 from retape._core.op import Attributes, exact
 from retape._core.state import intercepted, state
 from retape._core.tape import Node, Saved
 from retape._core.tensor import Edge, Tensor
 from retape._trace.deferred_pass import DeferredPass, PassArguments, Seed, edge_of, expand
-from retape._trace.recorder import Recorder, UntraceableError
+from retape._trace.recorder import Recorder, UntraceableError, uncollected
 from retape.autograd._engine import key, toposort, walk
 from retape.autograd._zeros import ZERO, Zero
 
@@ -27,7 +26,9 @@ _Link = tuple[int, int]  # an edge, with a position in `Tape.owners` in place of
 
 def meets_user(nodes: Sequence[Node]) -> bool:
     """Whether a pass would run Python or a collective that every pass has to run."""
-    return any(x.custom or x._hooks or isinstance(getattr(x, "op", None), Effect) for x in nodes)
+    return any(
+        x.custom or x._hooks or (type(x) is Node and not x.op._has_pure_rules) for x in nodes
+    )
 
 
 class _Signature:
@@ -145,7 +146,7 @@ class BackwardPass:
         recorder, ran = Recorder(), set[Node]()
         owners, seeds = tape.copy(recorder)
         goals = {key((owners[at], index)): (at, index) for at, index in tape.goals}
-        with intercepted(recorder):
+        with uncollected(), intercepted(recorder):
             expand(owners, _sharing(), lambda: recorder.begin_backward_pass(again=True))
             recorder.begin_backward_pass()
             nodes, _ = toposort([seed.edge for seed in seeds])

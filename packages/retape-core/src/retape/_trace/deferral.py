@@ -63,7 +63,7 @@ class Deferrer(Tracer):
         elif op._definition and not op._planner_for(_device_type(inputs)):
             return None
         for target in targets:
-            if self._trace.is_exposed(target._storage):
+            if host.is_exposed(target._storage):
                 self.flush("a write to memory that another library can see")
                 return None
         settings = (len(targets), *attributes, *map(exact, attributes.values()))
@@ -92,7 +92,8 @@ class Deferrer(Tracer):
             trace = self._trace
             try:
                 self._busy = True
-                if (step := self._next_step(what, settings, inputs, attributes, targets)) is None:
+                step = self._next_step(trace, what, settings, inputs, attributes, targets)
+                if step is None:
                     trace.retreat()
                     return None
                 _waiting.add(self)
@@ -109,10 +110,9 @@ class Deferrer(Tracer):
             return step.op, outputs
 
     def _next_step(
-        self, what: Any, settings: Hashable, inputs: Inputs, attributes: Attributes, targets: Any
+        self, trace: Trace, what: Any, settings: Any, inputs: Inputs, attributes: Any, targets: Any
     ) -> Step | None:
         """The edge that a call takes, unless it cannot be deferred."""
-        trace = self._trace
         described = trace.describe((*inputs, *targets))
         last, key = trace.steps[-1], (isinstance(what, Op) and what, settings, *described)
         if (step := last.children.get(key, _UNKNOWN)) is _UNKNOWN:
@@ -124,29 +124,29 @@ class Deferrer(Tracer):
             with uninterrupted():
                 if trace is not self._trace:
                     return None
-                step = self._new_step(what, inputs, attributes, targets, described)
+                step = self._new_step(trace, what, inputs, attributes, targets, described)
                 self.tree.grow(last, key, step)
         if (
             step
             and (step.reports_faults or trace.reads_exposed)
-            and not self._may_wait(step, inputs)
+            and not self._may_wait(trace, step, inputs)
         ):
             self.flush(f"{step.op.name} cannot wait")
             return None
         return step
 
-    def _new_step(self, what: Any, *call: Any) -> Step | None:
+    def _new_step(self, trace: Trace, what: Any, *call: Any) -> Step | None:
         with intercepted(EAGER):
             try:
-                return steps.new_step(self._trace, what if isinstance(what, Op) else what(), *call)
+                return steps.new_step(trace, what if isinstance(what, Op) else what(), *call)
             except UntraceableError as reason:
                 self._explain(f"a call is not deferred as a whole, since {reason}")
                 return None
 
-    def _may_wait(self, step: Step, inputs: Inputs) -> bool:
+    def _may_wait(self, trace: Trace, step: Step, inputs: Inputs) -> bool:
         """A kernel's fault is raised at its call, and others' writes come after its reads."""
-        sound = not step.reports_faults or steps.cannot_fail(step, inputs, self._trace)
-        return sound and self._trace.copy_exposed(step)
+        sound = not step.reports_faults or steps.cannot_fail(step, inputs, trace)
+        return sound and trace.copy_exposed(step)
 
     def _end_trace(self, step: Step) -> None:
         self.flush(f"a trace ends with {step.op.name}")
@@ -245,6 +245,8 @@ class Deferrer(Tracer):
                 if flush.is_due(may_compile=may_compile and self._is_worth_compiling(trace)):
                     with signals.allowing_ctrl_c():
                         flush.compile()
+                    if trace.flushed_steps:  # by a finalizer, in the meantime
+                        return None
                 try:
                     trace.flushed_steps = len(trace.steps)
                     flush.run()

@@ -7,14 +7,14 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from retape._compiler.executable import Program
+from retape._compiler.executable import Executable
 from retape._compiler.ir import Graph
 from retape._core import host
 from retape._core.origins import warn
 from retape._core.state import intercepted
 from retape._core.tensor import Tensor
 from retape._runtime import debug
-from retape._trace.recorder import Recorder, UntraceableError
+from retape._trace.recorder import Recorder, UntraceableError, uncollected
 from retape._trace.trace import Pending, Trace
 from retape._trace.tree import Ending, Step
 
@@ -88,7 +88,7 @@ class Flush:
         span = f"{len(steps) - 1} calls from {steps[1].origin} to {steps[-1].origin}"
         debug.log(debug.COMPILES, f"{tree.name}: compiling {span}")
         try:
-            tree.keep(ending, Program(tree.name, self._functionalize(ending)))
+            tree.keep(ending, Executable(tree.name, self._functionalize(ending)))
         except UntraceableError as reason:
             ending.untraceable = True
             debug.log(debug.COMPILES, f"{tree.name}: they run one by one, since {reason}")
@@ -105,13 +105,13 @@ class Flush:
         for at in ending.numbers:
             inputs[at] = self.trace.inputs[at]
         values: list[Tensor] = []
-        with intercepted(recorder):
+        with uncollected(), intercepted(recorder):
             for step in _supplied(self.trace.steps, inputs, values):
                 recorder.builder.origin = step.origin
                 values += _run(step, values)
         return recorder.graph([(values[number], values[number]._spec) for number in self.alive])
 
-    def _replay(self, executable: Program) -> None:
+    def _replay(self, executable: Executable) -> None:
         try:
             outputs = executable(self.trace.inputs)
         except Exception as error:

@@ -20,6 +20,7 @@ from retape._core.state import state
 from retape._core.tensor import Tensor
 from retape._runtime import dtypes
 from retape._runtime.memory import Storage
+from retape._runtime.spec import ALIGNMENT
 from retape._trace import pytree
 from retape._trace.compiled import Compiled, run_deferred
 from retape._trace.replay import PLAIN, PureRun, Replay, UnrepeatableError
@@ -43,7 +44,8 @@ class _Same:
 
 def _comparable(argument: Any) -> Any:
     if isinstance(x := argument, Tensor):
-        return x._spec, x.requires_grad, x._edge is None, not x._hooks, x._storage.writable
+        phase = (x._storage.phase + x._offset) % ALIGNMENT  # it decides which views are aligned
+        return x._spec, phase, x.requires_grad, x._edge is None, not x._hooks, x._storage.writable
     if isinstance(argument, np.ndarray | np.generic):
         return argument.dtype, argument.shape, argument.tobytes()
     return (type(argument), exact(argument)) if isinstance(argument, PLAIN) else _Same(argument)

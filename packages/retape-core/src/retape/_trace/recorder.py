@@ -6,9 +6,11 @@ that lead from it to the tensor.
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import gc
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
 from retape._compiler.ir import Builder, Graph, Value, ancestry
@@ -26,6 +28,18 @@ from retape._runtime.spec import Spec
 
 class UntraceableError(Exception):
     """Calls that no graph can stand for, and that are run one by one instead."""
+
+
+@contextlib.contextmanager
+def uncollected() -> Iterator[None]:
+    """Puts off garbage collection, lest the calls that finalizers make be recorded too."""
+    collecting = gc.isenabled()
+    try:
+        gc.disable()
+        yield
+    finally:
+        if collecting:
+            gc.enable()
 
 
 class _Traced(Storage):

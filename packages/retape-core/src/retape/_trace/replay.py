@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 from retape._core import host
 from retape._core.op import exact
 from retape._core.origins import user_line
 from retape._core.state import EAGER, intercepted, rebinding
-from retape._core.tape import Node
 from retape._core.tensor import Edge, Tensor, wrap
 from retape._runtime import dtypes
 from retape._runtime.device import device
@@ -23,7 +22,6 @@ from retape._trace.deferred_pass import expand_readers
 from retape._trace.flush import Flush
 from retape._trace.trace import Trace
 from retape._trace.tree import Step, Tree
-from retape.autograd._engine import toposort
 
 PLAIN = type(None), bool, int, float, complex, str, bytes, dtypes.dtype, device
 _GIVEN, _KEPT, _OPTION = range(3)  # where an input comes from
@@ -57,7 +55,7 @@ class PureRun(Deferrer):
         super().__init__(tree)
         self.questions: list[Callable[[], Hashable]] = []
         self.options: dict[Storage, Callable[[], Tensor]] = {}
-        self.leaves = weakref.WeakValueDictionary[int, Any]()  # that require grad, by id
+        self.leaves = weakref.WeakValueDictionary[int, Any]()  # whose `.grad` is used, by id
         self.originals: dict[int, Tensor] = {}
         self.whole: Flush | None = None  # unless the call was cut
         self._is_cut = False
@@ -73,17 +71,8 @@ class PureRun(Deferrer):
             self.questions.append(compute)
         return answer
 
-    def differentiate(
-        self,
-        seeds: Sequence[tuple[Edge, Tensor]],
-        nodes: Sequence[Node],
-        goals: Collection[Any],
-        *,
-        retain_graph: bool,
-    ) -> dict[Any, Any]:
-        _, leaves = toposort([edge for edge, _ in seeds])
-        self.leaves.update((id(leaf), leaf) for leaf, _ in leaves)
-        return super().differentiate(seeds, nodes, goals, retain_graph=retain_graph)
+    def watch_grad(self, tensor: Tensor) -> None:
+        self.leaves[id(tensor)] = tensor
 
     def settle(self, storage: Storage | None) -> None:
         raise RuntimeError(
@@ -99,13 +88,11 @@ class PureRun(Deferrer):
         flush: Any = self._flush("the function ends")
         if flush is not None:
             self.whole, self.originals = None if self._is_cut else flush, {**flush.trace.originals}
-            leaves = (x for x in self.originals.values() if x._requires_grad and x._edge is None)
-            self.leaves.update((id(x), x) for x in leaves)
 
     def _records_view(self, parent: Tensor) -> bool:
         return not isinstance(parent._storage, host.Constant)
 
-    def _may_wait(self, step: Step, inputs: Any) -> bool:
+    def _may_wait(self, trace: Trace, step: Step, inputs: Any) -> bool:
         return True
 
     def _end_trace(self, step: Step) -> None:
@@ -143,6 +130,7 @@ class Replay:
         self._inputs = [self._source(run, at, x, places) for at, x in enumerate(inputs)]
         self._written = [at for at, x in enumerate(inputs) if flush.trace.changes(x._storage)]
         self._kept_memory = {id(x._storage.owner) for x in self._kept}
+        self._written_sources = [self._inputs[at] for at in self._written]
         self._kept_state = self._state_of_kept()
         if not self.fits(given) or any(x._grad is not None and x._grad._edge for x in leaves):
             raise UnrepeatableError
@@ -150,6 +138,8 @@ class Replay:
         storages = [x._storage for x in given] + list(flush.alive.values())
         sources = {id(storage.owner): at for at, storage in enumerate(storages)}
         self._structure = pytree.flatten(result, items := list[Any]())
+        if _carry_state([x for x in items if isinstance(x, Tensor)], given):
+            raise UnrepeatableError
         self._items = [_described(x, given, sources) for x in items]
         self._grads = [_described(x._grad, given, sources) for x in leaves]
         firsts = {id(x): at for at, x in reversed(list(enumerate(items)))}
@@ -175,10 +165,12 @@ class Replay:
         return rebinding.count, [(x._spec, x.requires_grad) for x in self._kept], hooks
 
     def fits(self, given: Sequence[Tensor]) -> bool:
-        """Whether the kept tensors are as they were, and the given ones share no memory."""
-        memory = {id(x._storage.owner) for x in given}
-        apart = len(memory) == len(given) and memory.isdisjoint(self._kept_memory)
-        return apart and self._state_of_kept() == self._kept_state
+        """Whether the kept tensors are as they were, and no others share memory unseen."""
+        memory, groups = {id(x._storage.owner) for x in given}, (given, self._kept)
+        if len(memory) < len(given) or not memory.isdisjoint(self._kept_memory):
+            return False
+        written = [groups[kind][index]._storage for kind, index in self._written_sources]
+        return not any(map(host.is_exposed, written)) and self._state_of_kept() == self._kept_state
 
     def agrees_with(self, other: Replay) -> bool:
         """Kept tensors may differ in their memory if they are only read, as when made inside."""
@@ -186,10 +178,9 @@ class Replay:
         def traits(x: Replay) -> object:
             return x._ending, x._inputs, x._structure, [*map(exact, x._items)], x._grads
 
-        written = set(map(self._inputs.__getitem__, self._written))
         pairs = enumerate(zip(self._kept, other._kept))
         moved = {at: (x, y) for at, (x, y) in pairs if _place(x) != _place(y)}
-        if any((_KEPT, at) in written for at in moved):
+        if any((_KEPT, at) in self._written_sources for at in moved):
             raise UnrepeatableError  # each call has its own, to add to
         return traits(self) == traits(other) and all(
             _bits(x) == _bits(y) for x, y in moved.values()
@@ -226,6 +217,14 @@ def _described(x: Any, given: Sequence[Tensor], sources: dict[int, int]) -> Any:
     if at >= len(given):
         return _Result(at, x._offset, x._spec)
     return _Result(at) if x is given[at] else _Result(at, x._offset - given[at]._offset, x._spec)
+
+
+def _carry_state(results: Sequence[Tensor], given: Sequence[Tensor]) -> bool:
+    """Whether a new result is more than its values: it has a `.grad`, or is a view of another."""
+    old = set(map(id, given))
+    seen, new = old.union(map(id, results)), [x for x in results if id(x) not in old]
+    views = any(x._view_info and id(x._view_info.base) in seen for x in new)
+    return views or any(x._grad is not None or x._retains_grad for x in new)
 
 
 def _spent_history(x: Tensor) -> Edge:

@@ -12,11 +12,12 @@ from retape._core import host, primitives
 from retape._core.effects import Effect
 from retape._core.op import Attributes, Inputs, Op, View
 from retape._core.origins import user_line
+from retape._core.state import intercepted
 from retape._core.tensor import Tensor
 from retape._runtime.device import CPU
 from retape._runtime.spec import Spec
 from retape._trace.backward import BackwardPass
-from retape._trace.recorder import UntraceableError
+from retape._trace.recorder import Recorder, UntraceableError, uncollected
 from retape._trace.trace import Trace
 from retape._trace.tree import Step
 
@@ -44,6 +45,8 @@ def new_step(
         step.specs = [spec for _, spec in op.graph.outputs]
     elif isinstance(op, View):
         op._alias(inputs[0], attributes)  # type: ignore[arg-type]
+    elif op._updates_weights:
+        _rehearse(op, inputs, attributes, targets)
     else:
         specs = tuple(None if x is None else x._spec for x in inputs)
         results = tuple(x._spec for x in targets) or op._infer(specs, attributes)
@@ -59,6 +62,17 @@ def new_step(
     too_large = len(trace.steps) >= _MOST_CALLS or step.input_bytes > _MOST_BYTES
     step.ends_trace = too_large or isinstance(op, Effect)
     return step
+
+
+def _rehearse(op: Op, inputs: Inputs, attributes: Attributes, targets: Sequence[Tensor]) -> None:
+    """Updates that would fail are made one by one instead, so that they fail at their call."""
+    recorder = Recorder()
+    operands = [None if x is None else recorder.input(x._spec) for x in inputs]
+    try:
+        with uncollected(), intercepted(recorder):
+            op._run(operands, attributes, tuple(recorder.input(x._spec) for x in targets))
+    except RuntimeError as error:
+        raise UntraceableError(str(error)) from error
 
 
 @functools.lru_cache(maxsize=4096)

@@ -16,7 +16,7 @@ from retape._runtime.memory import Storage
 from retape._runtime.spec import ALIGNMENT
 from retape._trace.tree import Step, Tree
 
-_ALWAYS_COPIED = 1 << 20  # bytes
+_ALWAYS_COPIED, _MOST_COPIED = 1 << 20, 64 << 20  # bytes of one input, and of a whole trace
 
 
 class Pending(Storage):
@@ -58,7 +58,7 @@ class Trace:
         self.touched: set[int] = set()
         self.changed: dict[int, Number | None] = {}  # and the number that fills it, if known
         self.values: dict[tuple[int, int, object], int] = {}  # by memory, offset and spec
-        self._count = self.flushed_steps = 0
+        self._count = self._copied = self.flushed_steps = 0
         self._exposed: list[int] = []  # the inputs of the present call that others can write to
 
     def knows(self, x: Tensor) -> bool:
@@ -107,6 +107,9 @@ class Trace:
         most = max(_ALWAYS_COPIED, 4 * sum(spec.nbytes for spec in step.specs))
         originals = [self.inputs[at] for at in self._exposed]
         if any(x._spec.device is not CPU or x._spec.nbytes > most for x in originals):
+            return False
+        self._copied += sum(x._spec.nbytes for x in originals)
+        if self._copied > _MOST_COPIED:
             return False
         for at, x in zip(self._exposed, originals):
             address, nbytes = x._storage.address + x._offset, x._spec.nbytes

@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-from retape._compiler.executable import Program
+from retape._compiler.executable import Executable
 from retape._core.op import Attributes
 from retape._core.origins import user_line
 from retape._runtime import debug
@@ -57,7 +57,7 @@ class Ending:
 
     numbers: dict[int, Number]
     runs: int = 0
-    executable: Program | None = None
+    executable: Executable | None = None
     untraceable: bool = False
     replays: int = 0
     last_used: int = 0
@@ -77,7 +77,7 @@ class Tree:
         self._step_count, self._patience = 0, 1
 
     @property
-    def executables(self) -> list[Program]:
+    def executables(self) -> list[Executable]:
         """The last used comes first."""
         latest = sorted(self._compiled, key=lambda ending: -ending.last_used)
         return [ending.executable for ending in latest if ending.executable]
@@ -125,7 +125,7 @@ class Tree:
         ending.runs += 1
         return ending.runs > RUNS_TO_COMPILE * self._patience or self._hurries
 
-    def keep(self, ending: Ending, executable: Program) -> None:
+    def keep(self, ending: Ending, executable: Executable) -> None:
         """Each graph that is dropped for lack of room makes the tree slower to compile another."""
         self._compiled = [x for x in self._compiled if x.executable and x is not ending]
         if len(self._compiled) >= _MOST_GRAPHS:

@@ -115,7 +115,7 @@ class FusedOptimizer(Optimizer):
             for group in self.param_groups:
                 alike = defaultdict(list)
                 for x in group["params"]:
-                    if x._grad is not None:
+                    if x.grad is not None:
                         alike[x._spec.dtype, x._spec.device].append(x)
                 for parameters in alike.values():
                     like = parameters[0]._spec.like(())

@@ -15,10 +15,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import llvmlite
 import numba
 import numba_cuda
+from cuda import pathfinder
 from cuda.bindings import nvjitlink
 from llvmlite import ir
 
-from cuda import pathfinder
 from retape._codegen.emitter import I64
 from retape._runtime import cache, debug
 from retape._runtime.cuda.toolchain import language
