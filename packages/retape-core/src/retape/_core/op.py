@@ -18,6 +18,7 @@ from retape._runtime import debug
 from retape._runtime.backend import Backend
 from retape._runtime.buffer import Buffer
 from retape._runtime.device import backend_of
+from retape._runtime.dtypes import dtype
 from retape._runtime.memory import Storage
 from retape._runtime.plan import Epilogue, Plan
 from retape._runtime.spec import ALIGNMENT, Spec
@@ -26,6 +27,7 @@ Inputs = Sequence[Tensor | None]
 Attributes = dict[str, Any]
 _F = TypeVar("_F", bound=Callable[..., Any])
 
+_EXACT = frozenset([int, bool, str, type(None), dtype])  # types that are their own cache keys
 _CACHED_PLANS = 512  # per op
 _LONG_PATH = 16  # views of views. A path that cannot be shortened is tried again at twice that
 
@@ -70,11 +72,11 @@ class _DensePlanner:
 
 def exact(value: Any) -> Any:
     """A cache key that tells 2 from 2.0 and 0.0 from -0.0, and finds NaN again."""
-    if isinstance(value, float):
-        return float, value.hex()
     if isinstance(value, tuple):
-        return tuple(map(exact, value))
-    return exact(tuple(value.items())) if isinstance(value, dict) else value
+        return value if _EXACT.issuperset(map(type, value)) else tuple(map(exact, value))
+    if isinstance(value, dict):
+        return (*value, *exact(tuple(value.values()))) if value else ()
+    return (float, value.hex()) if isinstance(value, float) else value
 
 
 def _remember(cache: dict[Any, Any], key: Any, value: Any) -> Any:
@@ -264,11 +266,11 @@ class Op:
         self, inputs: Inputs, attributes: Attributes, targets: tuple[Tensor, ...] = ()
     ) -> Sequence[Tensor]:
         """Execute below autograd, into `targets` or into new tensors."""
-        signature: list[Any] = []
-        addresses = []
         try:
             if (results := state.tracer.call(self, inputs, attributes, targets)) is not None:
                 return results
+            signature: list[Any] = []
+            addresses = []
             if targets and self._updates and inputs[0] is targets[0]:
                 inputs = None, *inputs[1:]
             for x in inputs:

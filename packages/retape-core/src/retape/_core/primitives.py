@@ -64,7 +64,7 @@ def filled(spec: Spec, value: dtypes.Number) -> Tensor:
         single = cast(host.constant(value, dtypes.float32, spec.device), spec.dtype)
     else:
         single = host.constant(value, spec.dtype, spec.device)
-    return expand(single, shape=tuple(spec.shape))
+    return expand(single, shape=tuple(spec.shape)) if spec.shape else single.detach()
 
 
 VjpRules.filled = filled
@@ -88,16 +88,21 @@ class _Reshape(View):
     def __call__(self, *inputs: Any, **attributes: Any) -> Tensor:
         """A view if the strides allow one, otherwise a view of a copy."""
         (x,) = inputs
-        if layout.reshaped_strides(x.shape, x.stride(), attributes["shape"]) is not None:
+        if _can_view(x._spec, attributes["shape"]):
             return super().__call__(x, **attributes)
-        return reshaped(copy(x, dtype=x.dtype, order=None), attributes["shape"])
+        return reshaped(x, attributes["shape"])
 
 
 def reshaped(result: Tensor, shape: Sequence[int]) -> Tensor:
     """A result that nothing else refers to, in another shape. It does not count as a view."""
-    shaped = reshape(result, shape=tuple(shape))
-    shaped._view_info = None
+    if not _can_view(result._spec, shape := tuple(shape)):
+        result = copy(result, dtype=result.dtype, order=None)
+    shaped: Tensor = Op.__call__(reshape, result, shape=shape)
     return shaped
+
+
+def _can_view(x: Spec, shape: Shape) -> bool:
+    return layout.reshaped_strides(x.shape, x.strides, shape) is not None
 
 
 @_Reshape

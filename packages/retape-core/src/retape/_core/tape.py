@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from retape._core.origins import user_line
 from retape._core.rules import Source
 from retape._core.state import anomaly, state
-from retape._core.tensor import Edge, Tensor
+from retape._core.tensor import Edge, Tensor, wrap
 
 if TYPE_CHECKING:
     from retape._core.hooks import Hooks
@@ -26,8 +26,9 @@ class Saved(NamedTuple):
 
     @staticmethod
     def of(tensor: Tensor, edge: Edge | None) -> Saved:
-        twin = tensor.detach()
-        twin._set_edge(edge)
+        twin = wrap(tensor._spec, tensor._storage, tensor._offset)
+        if edge:
+            twin._set_edge(edge)
         return Saved(twin, tensor._storage.version)
 
     @property
@@ -115,6 +116,7 @@ class Node:
 
     def release(self) -> None:
         self.inputs = self.outputs = _RELEASED
+        self.signature = None
 
     @property
     def released(self) -> bool:

@@ -315,6 +315,11 @@ def wrap(spec: Spec, storage: Storage, offset: int = 0) -> Tensor:
     return tensor
 
 
+def place_of(x: Tensor) -> tuple[int, int, Spec]:
+    """What a tensor has in common with its aliases, for as long as its memory lives."""
+    return id(x._storage.owner), x._offset, x._spec
+
+
 def allocate(spec: Spec) -> Tensor:
     return wrap(spec, _device.backend_of(spec.device).supplier(spec.nbytes)())
 

@@ -7,8 +7,8 @@ the tape, and what they leave is a graph.
 from __future__ import annotations
 
 import copy
-import weakref
-from collections.abc import Callable, Collection, Sequence
+import itertools
+from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Any
 
 from retape._compiler.interpreter import interpret
@@ -31,75 +31,56 @@ def meets_user(nodes: Sequence[Node]) -> bool:
     )
 
 
-class _Signature:
-    """Stands for all that a node is, but its edges and tensors, so that a key is quick to hash."""
-
-
-_signatures = weakref.WeakValueDictionary[object, _Signature]()
-
-
 def _signature(node: Node) -> object:
-    traits: object = type(node), node.output_count
+    """All that a node is, but its tensors and where its edges lead."""
+    traits = node.output_count, *map(bool, node.edges)
+    if isinstance(node, DeferredPass):
+        return traits, node.expanded, node.arguments and len(node.arguments.seeds)
     if type(node) is Node:
-        attributes = node.attributes
-        traits = node.op, *node.input_specs, *attributes, *map(exact, attributes.values())
-    node.signature = _signatures.get(traits) or _signatures.setdefault(traits, _Signature())
-    return node.signature
+        node.signature = traits, node.op, *node.input_specs, exact(node.attributes)
+    return node.signature or traits
 
 
 class Tape:
-    """A pass over `nodes`, described without any tensor's identity."""
+    """A pass over `nodes`, described without any tensor's identity.
+
+    A step may describe one node for each of many passes, so this works on whole lists.
+    """
 
     def __init__(
         self, seeds: Sequence[Seed], nodes: Sequence[Node], goals: Collection[Any], retains: bool
     ) -> None:
         self.seeds, self.nodes, self.retains = seeds, nodes, retains
-        self.owners: list[Any] = list(nodes)  # and then whatever else their edges lead to
-        self.operands: list[Tensor] = []
-        self._positions = positions = {id(node): at for at, node in enumerate(nodes)}
-        self._key: list[Any] = [retains, state.grad_enabled]
-        for node in nodes:
-            self._describe(node)
-        self._describe_seeds(seeds)
-        self.goals = sorted([(positions[at], index) for at, index in goals if at in positions])
-        self.key = *self._key, *self.goals
+        passes = [x.arguments for x in nodes if type(x) is DeferredPass and x.arguments]
+        all_seeds = [seed for arguments in passes for seed in arguments.seeds] + [*seeds]
+        given = [x.gradient for x in all_seeds if isinstance(x.gradient, Tensor)]
+        edges = [edge for node in nodes for edge in node.edges]
+        edges += [goal for arguments in passes for goal in arguments.goals]
+        edges += [x.edge for x in seeds] + [x._edge for x in given]
+        links, saved = self._number_owners(edges), self._gather_operands()
+        self.operands += given
+        self.goals = sorted([(self._positions[x], i) for x, i in goals if x in self._positions])
+        signatures = [node.signature or _signature(node) for node in nodes]
+        starts = retains, state.grad_enabled, *map(Seed.signature, all_seeds)
+        self.key = starts, links, saved, *signatures, *self.goals
 
-    def _describe(self, node: Node) -> None:
-        self._key.append(node.signature or _signature(node))
-        if type(node) is DeferredPass and node.arguments is not None:
-            self._describe_seeds(node.arguments.seeds)
-            self._describe_edges(node.arguments.goals)
-            return
-        self._describe_edges(node.edges)
-        usable = 1  # and then a bit for each saved tensor
-        for saved in node.inputs, node.outputs:
-            for item in saved.values():
-                usable *= 2
-                if item is not None and item[0]._storage.version == item[1]:
-                    self.operands.append(item[0])
-                    usable += 1
-        self._key.append(usable if type(node) is Node else getattr(node, "expanded", None))
+    def _number_owners(self, edges: Sequence[Edge | None]) -> Hashable:
+        """Set `owners` to the nodes and whatever else the edges lead to, and describe the edges."""
+        ends = [edge[0] for edge in edges if edge]
+        ids = [*map(id, ends)]
+        owners = dict(zip(map(id, self.nodes), self.nodes))
+        owners.update(zip(ids, ends))
+        self.owners: list[Any] = [*owners.values()]
+        self._positions = dict(zip(owners, range(len(owners))))
+        return *map(self._positions.__getitem__, ids), *[edge[1] for edge in edges if edge]
 
-    def _describe_edges(self, edges: Sequence[Edge | None]) -> None:
-        positions, links = self._positions, list[int | None]()
-        for edge in edges:
-            if edge is None:
-                links.append(None)
-                continue
-            if (position := positions.get(id(edge[0]))) is None:
-                position = positions[id(edge[0])] = len(self.owners)
-                self.owners.append(edge[0])
-            links += position, edge[1]
-        self._key.append(tuple(links))
-
-    def _describe_seeds(self, seeds: Sequence[Seed]) -> None:
-        for edge, spec, gradient in seeds:
-            if isinstance(gradient, Tensor):
-                self.operands.append(gradient)
-                self._describe_edges((edge, gradient._edge))
-            else:
-                self._key += spec, repr(gradient)
-                self._describe_edges((edge,))
+    def _gather_operands(self) -> Hashable:
+        """Set `operands` to the saved tensors that are neither freed nor overwritten: say which."""
+        tables = [x.inputs for x in self.nodes] + [x.outputs for x in self.nodes]
+        saved = [item for table in tables if table for item in table.values() if item]
+        current = [alias._storage.version == version for alias, version in saved]
+        self.operands = [alias for alias, _ in itertools.compress(saved, current)]
+        return bytes(current), *map(len, tables)
 
     def copy(self, recorder: Recorder) -> tuple[list[Any], list[Seed]]:
         """`owners` and `seeds` again, with the recorder's inputs in place of the operands."""
@@ -127,9 +108,12 @@ class Tape:
                 for edge, spec, x in seeds
             ]
 
-        for twin in twins[: len(self.nodes)]:
-            twin.edges = list(map(moved, twin.edges))
-            twin.inputs, twin.outputs = resaved(twin.inputs), resaved(twin.outputs)
+        nodes = twins[: len(self.nodes)]
+        for twin in nodes:
+            twin.edges, twin.inputs = list(map(moved, twin.edges)), resaved(twin.inputs)
+        for twin in nodes:
+            twin.outputs = resaved(twin.outputs)
+        for twin in nodes:
             if isinstance(twin, DeferredPass) and (arguments := twin.arguments) is not None:
                 twin.arguments = PassArguments(
                     reseeded(arguments.seeds), list(map(moved, arguments.goals)), {}
@@ -165,6 +149,7 @@ class BackwardPass:
             (goals[at], isinstance(x, Tensor), state.grad_enabled and edge_of(x) is not None)
             for at, x in found.items()
         ]
+        self._leaves_history = any(has_history for _, _, has_history in self._results)
         self._released = [at for at, node in enumerate(owners) if node in ran]
         self._spent = _spent_passes(owners, ran, tape)
 
@@ -177,12 +162,9 @@ class BackwardPass:
         """Do to the tape what the pass does, and give the gradient at each goal that it reaches."""
         owners, tensors, node = tape.owners, iter(outputs), None
         goals = [(owners[at], index) for (at, index), _, _ in self._results]
-        if any(has_history for _, _, has_history in self._results):
-            saved, reads = (
-                {x: x.saved for x in tape.nodes},
-                [id(x._storage.owner) for x in tape.operands],
-            )
-            node = DeferredPass(PassArguments(tape.seeds, goals, saved, reads))
+        if self._leaves_history:
+            saved = {x: x.saved for x in tape.nodes}
+            node = DeferredPass(PassArguments(tape.seeds, goals, saved, tape.operands))
         found: dict[Any, Tensor | Zero] = {}
         for index, (goal, (_, is_tensor, has_history)) in enumerate(zip(goals, self._results)):
             edge = (node, index) if node and has_history else None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import threading
 from collections.abc import Callable, Collection, Hashable, Sequence
@@ -16,6 +17,7 @@ from retape._core.tensor import Edge, Tensor
 from retape._runtime import debug
 from retape._runtime.locks import uninterrupted
 from retape._runtime.memory import Storage
+from retape._runtime.spec import Spec
 from retape._trace import steps
 from retape._trace.backward import BackwardPass, Tape, meets_user
 from retape._trace.deferred_pass import DeferredPass, Seed, expand, expand_readers, unexpanded
@@ -66,7 +68,7 @@ class Deferrer(Tracer):
             if host.is_exposed(target._storage):
                 self.flush("a write to memory that another library can see")
                 return None
-        settings = (len(targets), *attributes, *map(exact, attributes.values()))
+        settings = len(targets), exact(attributes)
         deferred = self._defer(op, settings, inputs, attributes, targets)
         return deferred and deferred[1]
 
@@ -193,8 +195,7 @@ class Deferrer(Tracer):
         return deferred and deferred[0].finish(tape, deferred[1])
 
     def _seed(self, edge: Edge, gradient: Tensor) -> Seed:
-        storage, spec = gradient._storage, gradient._spec
-        spec = spec.like(order=spec.order) if all(spec.strides) else spec.like()
+        storage, spec = gradient._storage, _dense(gradient._spec)
         number = self._trace.changed.get(id(storage.owner))
         if isinstance(storage, host.Constant) and storage.name:
             number = storage.value
@@ -263,6 +264,11 @@ class Deferrer(Tracer):
     def _explain(self, event: str) -> None:
         if debug.LEVEL >= debug.COMPILES:
             debug.log(debug.COMPILES, f"{self.tree.name}: at {user_line()} {event}")
+
+
+@functools.lru_cache(maxsize=256)
+def _dense(spec: Spec) -> Spec:
+    return spec.like(order=spec.order) if all(spec.strides) else spec.like()
 
 
 def _device_type(inputs: Inputs) -> str:

@@ -6,7 +6,7 @@ import contextlib
 import functools
 import operator
 import weakref
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from retape._core import primitives
@@ -26,6 +26,10 @@ class Seed(NamedTuple):
     spec: Spec
     gradient: Tensor | Number
 
+    def signature(self) -> Hashable:
+        x = self.gradient
+        return (x._edge is None) if isinstance(x, Tensor) else (self.spec, repr(x))
+
     def tensor(self, call: Callable[..., Any] = operator.call) -> Any:
         known = isinstance(self.gradient, Tensor)
         return self.gradient if known else call(primitives.filled, self.spec, self.gradient)
@@ -37,9 +41,10 @@ class PassArguments(NamedTuple):
     seeds: Sequence[Seed]
     goals: Sequence[Edge]
     saved: dict[Node, Any]
-    reads: Collection[int] = ()  # the memory of those tensors, by the ids of its owners
+    reads: Sequence[Tensor] = ()
 
 
+_memory_of = operator.attrgetter("_storage.owner")
 unexpanded: dict[int, weakref.ref[DeferredPass]] = {}  # by id
 
 
@@ -142,7 +147,8 @@ def expand_readers(targets: Sequence[Tensor]) -> None:
     """Expand the passes that read this memory, while it still holds what they read."""
     memory = {id(x._storage.owner) for x in targets}
     nodes = [node for held in list(unexpanded.values()) if (node := held()) is not None]
-    readers = [x for x in nodes if x.arguments and not memory.isdisjoint(x.arguments.reads)]
+    reads = {x: map(id, map(_memory_of, x.arguments.reads)) for x in nodes if x.arguments}
+    readers = [x for x in reads if not memory.isdisjoint(reads[x])]
     if readers:
         expand(sorted(readers, key=lambda node: node.sequence))
 

@@ -106,7 +106,8 @@ class PureCompiled(Compiled):
         self._kinds: dict[Hashable, _CallKind] = {}
 
     def _call(self, args: Any, kwargs: Any) -> Any:
-        structure = pytree.flatten((args, kwargs), items := list[Any]())
+        items: list[Any] = []
+        structure = pytree.flatten((args, kwargs), items)
         modes = state.grad_enabled, dtypes.get_default_dtype(), or_default(None)
         key = structure, *modes, cudnn.allow_tf32, cuda.matmul.allow_tf32, *map(_comparable, items)
         kind = self._kinds.get(key) or _keep(self._kinds, key, _CallKind())

@@ -18,7 +18,7 @@ from retape._core.host import Constant
 from retape._core.op import Attributes, Inputs, Op, View, exact, op
 from retape._core.primitives import NoInverseError, expand, transfer
 from retape._core.state import GradMode, Tracer, intercepted
-from retape._core.tensor import Tensor, ViewChain, wrap
+from retape._core.tensor import Tensor, ViewChain, place_of, wrap
 from retape._core.writes import write_back
 from retape._runtime.buffer import Buffer
 from retape._runtime.memory import Storage
@@ -166,12 +166,12 @@ class Recorder(Tracer):
 
     def _hold(self, tensor: Tensor, value: Value) -> _Cell:
         cell = _Cell(value, tensor.detach())
-        self._places[_key(tensor)] = _Place(cell, None, value, value)
+        self._places[place_of(tensor)] = _Place(cell, None, value, value)
         return cell
 
     def _place(self, tensor: Tensor) -> _Place:
         """A real tensor is a constant, as is one that a gradient rule makes from a list."""
-        if _key(tensor) not in self._places:
+        if place_of(tensor) not in self._places:
             spec, storage = tensor._spec, tensor._storage
             if isinstance(storage, Constant):
                 single = wrap(spec.like(()), storage)
@@ -181,7 +181,7 @@ class Recorder(Tracer):
             else:
                 value = Value(spec, constant=wrap(spec, storage, tensor._offset))
             self._hold(tensor, value)
-        return self._places[_key(tensor)]
+        return self._places[place_of(tensor)]
 
     def _read(self, tensor: Tensor) -> Value:
         place = self._place(tensor)
@@ -200,11 +200,11 @@ class Recorder(Tracer):
 
     def _view(self, op: View, parent: Tensor, attributes: Attributes) -> Tensor:
         view, above = op._alias(parent, attributes), self._place(parent)
-        if _key(view) not in self._places:
+        if place_of(view) not in self._places:
             value = self.builder.call(op, self._read(parent), **attributes)
             first = ViewChain(None, op, attributes, parent._spec)
             path = op._after(above.path, attributes) if above.path else first
-            self._places[_key(view)] = _Place(above.cell, path, above.cell.value, value)
+            self._places[place_of(view)] = _Place(above.cell, path, above.cell.value, value)
         return view
 
     def _write(self, target: Tensor, value: Value) -> None:
@@ -225,7 +225,3 @@ class Recorder(Tracer):
             other.value = self.builder.call(
                 overlay, other.value, value, shift=-shift, strides=strides
             )
-
-
-def _key(tensor: Tensor) -> tuple[int, int, Spec]:
-    return id(tensor._storage.owner), tensor._offset, tensor._spec

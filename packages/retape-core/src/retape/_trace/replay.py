@@ -10,7 +10,7 @@ from retape._core import host
 from retape._core.op import exact
 from retape._core.origins import user_line
 from retape._core.state import EAGER, intercepted, rebinding
-from retape._core.tensor import Edge, Tensor, wrap
+from retape._core.tensor import Edge, Tensor, place_of, wrap
 from retape._runtime import dtypes
 from retape._runtime.device import device
 from retape._runtime.locks import uninterrupted
@@ -126,7 +126,7 @@ class Replay:
         self._ending, self._executable, inputs = flush.ending, executable, flush.trace.inputs
         self._kept: list[Tensor] = []
         self._options: list[Callable[[], Tensor]] = []
-        places = {_place(x): at for at, x in enumerate(given)}
+        places = {place_of(x): at for at, x in enumerate(given)}
         self._inputs = [self._source(run, at, x, places) for at, x in enumerate(inputs)]
         self._written = [at for at, x in enumerate(inputs) if flush.trace.changes(x._storage)]
         self._kept_memory = {id(x._storage.owner) for x in self._kept}
@@ -151,13 +151,13 @@ class Replay:
         }
 
     def _source(self, run: PureRun, at: int, x: Tensor, given: dict[Any, int]) -> tuple[int, int]:
-        if _place(x) in given:
-            return _GIVEN, given[_place(x)]
+        if place_of(x) in given:
+            return _GIVEN, given[place_of(x)]
         if x._storage in run.options:
             self._options.append(run.options[x._storage])
             return _OPTION, len(self._options) - 1
         original = run.originals.get(at, x)
-        self._kept.append(original if _place(original) == _place(x) else x)
+        self._kept.append(original if place_of(original) == place_of(x) else x)
         return _KEPT, len(self._kept) - 1
 
     def _state_of_kept(self) -> object:
@@ -179,7 +179,7 @@ class Replay:
             return x._ending, x._inputs, x._structure, [*map(exact, x._items)], x._grads
 
         pairs = enumerate(zip(self._kept, other._kept))
-        moved = {at: (x, y) for at, (x, y) in pairs if _place(x) != _place(y)}
+        moved = {at: (x, y) for at, (x, y) in pairs if place_of(x) != place_of(y)}
         if any((_KEPT, at) in self._written_sources for at in moved):
             raise UnrepeatableError  # each call has its own, to add to
         return traits(self) == traits(other) and all(
@@ -202,10 +202,6 @@ class Replay:
         for at, edge in self._edges.items():
             items[at]._set_edge(edge)
         return pytree.unflatten(self._structure, map(items.__getitem__, self._firsts))
-
-
-def _place(x: Tensor) -> tuple[int, int, Spec]:
-    return id(x._storage.owner), x._offset, x._spec
 
 
 def _described(x: Any, given: Sequence[Tensor], sources: dict[int, int]) -> Any:

@@ -7,13 +7,14 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from retape._core import host, primitives
 from retape._core.effects import Effect
 from retape._core.op import Attributes, Inputs, Op, View
 from retape._core.origins import user_line
 from retape._core.state import intercepted
-from retape._core.tensor import Tensor
+from retape._core.tensor import Tensor, place_of
 from retape._runtime.device import CPU
 from retape._runtime.spec import Spec
 from retape._trace.backward import BackwardPass
@@ -96,9 +97,16 @@ def cannot_fail(step: Step, inputs: Any, trace: Trace) -> bool:
     for position, ranges in valid_indices(*specs, **step.attributes).items():
         if trace.changes((index := inputs[position])._storage):
             return False
-        values = host.peek(index)
-        if values.size and not (values.min() in ranges[0] and values.max() in ranges[0]):
-            inside = [(values >= valid.start) & (values < valid.stop) for valid in ranges]
-            if not np.any(inside, axis=0).all():
-                return False
+        check = place_of(index), *ranges
+        if check not in trace.checked and not _lie_in(host.peek(index), ranges):
+            return False
+        if trace.knows(index):  # so nothing else can write to it before the flush
+            trace.checked.add(check)
     return True
+
+
+def _lie_in(values: NDArray[Any], ranges: Sequence[range]) -> bool:
+    if not values.size or (int(values.min()) in ranges[0] and int(values.max()) in ranges[0]):
+        return True
+    inside = [(values >= valid.start) & (values < valid.stop) for valid in ranges]
+    return bool(np.any(inside, axis=0).all())

@@ -9,7 +9,7 @@ from typing import Any
 
 from retape._core import host
 from retape._core.op import View
-from retape._core.tensor import Tensor, wrap
+from retape._core.tensor import Tensor, place_of, wrap
 from retape._runtime.device import CPU, backend_of
 from retape._runtime.dtypes import Number
 from retape._runtime.memory import Storage
@@ -19,17 +19,35 @@ from retape._trace.tree import Step, Tree
 _ALWAYS_COPIED, _MOST_COPIED = 1 << 20, 64 << 20  # bytes of one input, and of a whole trace
 
 
-class Pending(Storage):
-    """The memory of a result that is yet to be computed. Asking for its address flushes."""
+def _nothing() -> None:
+    pass
+
+
+class _Computed(Storage):
+    """The memory of a result that was deferred."""
 
     __slots__ = ("_flush", "_memory")
+    _flush: Callable[[], None]
+    _memory: Storage
+
+
+class Pending(_Computed):
+    """The memory of a result that is yet to be computed. Asking for its address flushes."""
+
+    __slots__ = ()
 
     def __init__(self, flush: Callable[[], None]) -> None:
         self.owner, self.version, self._flush = object(), 0, flush
 
+    @property
+    def address(self) -> int:  # type: ignore[override]
+        self._flush()
+        return self._memory.address
+
     def become(self, memory: Storage) -> None:
-        self._memory, self.address = memory, memory.address
-        del self._flush
+        self._memory = memory
+        _Computed.address.__set__(self, memory.address)  # type: ignore[attr-defined]
+        self.__class__, self._flush = _Computed, _nothing  # type: ignore[assignment]
 
     def abandon(self, reason: str) -> None:
         def refuse() -> None:
@@ -38,11 +56,6 @@ class Pending(Storage):
             )
 
         self._flush = refuse
-
-    def __getattr__(self, name: str) -> Any:
-        if name == "address":
-            self._flush()
-        return object.__getattribute__(self, name)
 
 
 class Trace:
@@ -58,11 +71,12 @@ class Trace:
         self.touched: set[int] = set()
         self.changed: dict[int, Number | None] = {}  # and the number that fills it, if known
         self.values: dict[tuple[int, int, object], int] = {}  # by memory, offset and spec
+        self.checked: set[Hashable] = set()  # indices, each with the ranges that they lie in
         self._count = self._copied = self.flushed_steps = 0
         self._exposed: list[int] = []  # the inputs of the present call that others can write to
 
     def knows(self, x: Tensor) -> bool:
-        return (id(x._storage.owner), x._offset, x._spec) in self.values
+        return place_of(x) in self.values
 
     def uses(self, storage: Storage) -> bool:
         return id(storage.owner) in self.touched or self.changes(storage)
@@ -75,7 +89,8 @@ class Trace:
 
         The new ones become inputs, until `advance` or `retreat`.
         """
-        values, described = self.values, list[Hashable]()
+        values = self.values
+        described: list[Hashable] = []
         for x in tensors:
             if x is None:
                 described.append(None)
@@ -130,8 +145,7 @@ class Trace:
         outputs = []
         if isinstance(step.op, View):
             outputs.append(view := step.op._alias(inputs[0], step.attributes))
-            place = id(view._storage.owner), view._offset, view._spec
-            self.values.setdefault(place, step.first_result)
+            self.values.setdefault(place_of(view), step.first_result)
         for number, spec in enumerate(step.specs, step.first_result):
             storage = Pending(flush)
             memory = id(storage.owner)

@@ -34,14 +34,14 @@ def toposort(
     Nodes with a sequence number below `since` are left out.
     """
     nodes: set[Node] = set()
-    leaves: dict[_Key, Edge] = {}
+    leaves: dict[int, Edge] = {}
     pending: list[Edge | None] = list(roots)
     while pending:
         if (edge := pending.pop()) is None or (stops and key(edge) in stops):
             continue
         target = edge[0]
         if not isinstance(target, Node):
-            leaves[key(edge)] = edge
+            leaves[id(target)] = edge
         elif target not in nodes and target.sequence >= since:
             nodes.add(target)
             pending += target.edges

@@ -99,15 +99,15 @@ def backward(
         found = propagate(seeds, nodes, targets, retain_graph=keep)
         del seeds
         filled = {id(targets[at]) for at in found} if listeners else set()
-        while found:
-            at, value = found.popitem()
-            target = targets[at]
-            if isinstance(value, Zero):
-                value = value.like(target._spec)
-            # Dropping the tensor, but not its storage, shows whether anything else holds either.
-            value = value if create_graph else value.detach()
-            if target._requires_grad and not target._retains_grad:
-                with _accumulating():
+        with _accumulating():
+            while found:
+                at, value = found.popitem()
+                target = targets[at]
+                if isinstance(value, Zero):
+                    value = value.like(target._spec)
+                # Dropping the tensor, not its storage, shows whether anything else holds either.
+                value = value if create_graph else value.detach()
+                if target._requires_grad and not target._retains_grad:
                     _accumulate(target, value, create_graph)
         for listener in list(listeners.values()) if filled else ():
             listener._after_backward(filled)
@@ -173,7 +173,7 @@ def _fresh(value: Tensor, like: Tensor, create_graph: bool) -> Tensor:
 
 
 def _listed(given: object) -> list[Any]:
-    return [*given] if isinstance(given, Iterable) and not isinstance(given, Tensor) else [given]
+    return [*given] if not isinstance(given, Tensor) and isinstance(given, Iterable) else [given]
 
 
 def _tensors(name: str, role: str, given: _Tensors) -> list[Tensor]:

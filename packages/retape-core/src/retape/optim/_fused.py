@@ -110,7 +110,8 @@ class FusedOptimizer(Optimizer):
         """Update the parameters. `closure`, if given, first computes the loss and its gradients."""
         with GradMode(True):
             loss = None if closure is None else closure()
-        state.tracer.watch(self._outline)
+        if state.tracer.watches:
+            state.tracer.watch(self._outline)
         with GradMode(False), uninterrupted():
             for group in self.param_groups:
                 alike = defaultdict(list)
@@ -129,7 +130,8 @@ class FusedOptimizer(Optimizer):
 
     def _apply(self, update: Update, parameters: Sequence[Tensor]) -> None:
         names = (*update.state, "step") if update.counts_steps else update.state
-        targets, grads = list[Tensor](), []
+        targets: list[Tensor] = []
+        grads = []
         for x in parameters:
             kept = self.state[x] if names else {}
             if any(kept.get(name) is None for name in names):
