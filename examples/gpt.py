@@ -74,7 +74,7 @@ def train(model: GPT, codes: Tensor, options: argparse.Namespace) -> None:
         optimizer.step()
         return loss.detach()
 
-    step = train_on_batch if options.eager else retape.compile(train_on_batch)
+    step = (retape.compiler.disable if options.eager else retape.compile)(train_on_batch)
     with trange(options.steps, desc="training", unit="batch") as progress:
         for _ in progress:
             progress.set_postfix(bits=step().item(), refresh=False)

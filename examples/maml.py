@@ -47,7 +47,7 @@ def train(model: nn.Module, options: argparse.Namespace) -> None:
         optimizer.step()
         return loss.detach()
 
-    step = meta_step if options.eager else retape.compile(meta_step)
+    step = (retape.compiler.disable if options.eager else retape.compile)(meta_step)
     with trange(options.steps, desc="training", unit="step") as progress:
         for _ in progress:
             progress.set_postfix(loss=step().item(), refresh=False)

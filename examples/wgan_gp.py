@@ -78,7 +78,7 @@ def train(generator: nn.Module, digits: Tensor, options: argparse.Namespace) -> 
         descend(for_generator, -critic(generator(retape.randn(size, NOISE, device=device))).mean())
         return gap.detach()
 
-    step = play_round if options.eager else retape.compile(play_round)
+    step = (retape.compiler.disable if options.eager else retape.compile)(play_round)
     with trange(options.steps, desc="training", unit="step") as progress:
         for _ in progress:
             progress.set_postfix(gap=step().item(), refresh=False)

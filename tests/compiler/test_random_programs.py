@@ -6,6 +6,7 @@ import retape
 from retape._compiler import passes
 from retape._compiler.passes import chunking, rematerialization
 from retape._runtime.device import CPU, backend_of
+from retape._trace.recorder import UntraceableError
 from tests.compiler.programs import SHARP, STEPS, make_inputs, make_program
 from tests.trace.scenarios import assert_same, snapshot
 
@@ -16,12 +17,7 @@ def outcome(function, seed, values, device, special=0):
     """The results, the inputs and their gradients afterwards, and which of them share memory."""
     retape.manual_seed(values)
     inputs = make_inputs(seed, values, device, special)
-    try:
-        results = function(*inputs)
-    except RuntimeError as refusal:
-        if "write through an expansion" in str(refusal):
-            pytest.skip(str(refusal))
-        raise
+    results = function(*inputs)
     seen = snapshot([results, inputs, [x.grad for x in inputs]])
     owners = [x._storage for x in (*inputs, *results)]
     sharing = [[a is b for b in owners] for a in owners]
@@ -42,12 +38,14 @@ def slopes_from_outside(inputs, results):
 def check(seed, choice, device, monkeypatch, length=18):
     program = make_program(seed, length)
     monkeypatch.setattr(passes, "PASSES", CHOICES[choice])
-    compiled = retape.compile(program)
+    compiled, refusals = retape.compile(program), []
+    monkeypatch.setattr(UntraceableError, "__init__", lambda _, reason: refusals.append(reason))
     for values in range(2):  # a trace, and then a replay
         expected, *eager = outcome(program, seed, values, device)
         found, *replayed = outcome(compiled, seed, values, device)
         assert_same(found, expected)
-    assert len(retape.compiler.graphs(compiled)) == 1
+    is_refused = "it writes through an expanded tensor" in refusals
+    assert len(retape.compiler.graphs(compiled)) == (0 if is_refused else 1)
     try:
         expected = slopes_from_outside(*eager)
     except RuntimeError:  # the program overwrote what its gradient needs

@@ -390,3 +390,21 @@ def test_a_disabled_function_is_in_no_graph():
     assert compiling == [True, False] and not retape.compiler.is_compiling()
     texts = "".join(map(str, retape.compiler.graphs(whole)))
     assert "sin" in texts and "exp" in texts and "cos" not in texts
+
+
+@like_eager_even_if_pure
+def test_an_expanded_argument_is_filled(jit):
+    clear = jit(lambda x: x.zero_() + 1)
+    for _ in CALLS:
+        row = data(4)
+        yield clear(row.expand(2, 4)), row
+
+
+@like_eager
+def test_gradients_that_are_slices_or_repeats_are_laid_out_alike(jit):
+    @jit
+    def slopes(x, y):
+        sliced = autograd.grad(retape.cat([x, y], 1).square().sum(), x)
+        return sliced, autograd.grad(y.sum(), y), autograd.grad(x.sum(0).square().sum(), x)
+
+    yield slopes(data(requires_grad=True), data(3, 4).T.requires_grad_())

@@ -23,7 +23,7 @@ from retape._runtime.memory import Storage
 from retape._runtime.spec import ALIGNMENT
 from retape._trace import pytree
 from retape._trace.compiled import Compiled, run_deferred
-from retape._trace.replay import PLAIN, PureRun, Replay, UnrepeatableError
+from retape._trace.replay import PLAIN, PureReplay, PureRun, UnrepeatableError
 from retape.backends import cuda, cudnn
 
 _MOST_KEPT = 64  # kinds of call, and states of each
@@ -65,7 +65,7 @@ class _Record:
     in another way, which only a run with another one can tell.
     """
 
-    replay: Replay
+    replay: PureReplay
     pinned: dict[int, weakref.ref[Storage]]
     trusted: bool = False
     doubted: bool = False
@@ -129,12 +129,12 @@ class PureCompiled(Compiled):
         unchanged = before == _snapshot((args, kwargs))
         if kind.learn(run, tensors) and unchanged and not any(x._edge or x._hooks for x in tensors):
             with contextlib.suppress(UnrepeatableError):
-                replay = Replay(run, given, leaves, result)
+                replay = PureReplay(run, given, leaves, result)
                 _keep(kind.records, answers, self._compared(record, replay, given))
         return result
 
     def _compared(
-        self, earlier: _Record | None, replay: Replay, given: Sequence[Tensor]
+        self, earlier: _Record | None, replay: PureReplay, given: Sequence[Tensor]
     ) -> _Record:
         """One difference is let pass, since a first call may make state that later ones use."""
         pinned = {at: weakref.ref(x._storage) for at, x in enumerate(given)}

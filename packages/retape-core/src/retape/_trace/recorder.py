@@ -212,6 +212,8 @@ class Recorder(Tracer):
         cell = place.cell
         if not isinstance(cell.tensor._storage, _Traced):
             raise UntraceableError("it writes to a tensor that is not one of its operands")
+        if _repeats_elements(cell.tensor._spec):
+            raise UntraceableError("it writes through an expanded tensor")
         if place.path is not None:
             whole, part = (self._tensor(x, x.spec) for x in (cell.value, value))
             try:
@@ -225,3 +227,13 @@ class Recorder(Tracer):
             other.value = self.builder.call(
                 overlay, other.value, value, shift=-shift, strides=strides
             )
+
+
+def _repeats_elements(spec: Spec) -> bool:
+    """Whether two elements may lie at one address, so that writing one changes the other."""
+    extent = 1
+    for stride, size in sorted(zip(spec.strides, spec.shape)):
+        if size > 1 and stride < extent:
+            return spec.numel > 0
+        extent += stride * (size - 1)
+    return False

@@ -111,7 +111,7 @@ class _Result(NamedTuple):
         return x if self.spec is None else wrap(self.spec, x._storage, x._offset + self.offset)
 
 
-class Replay:
+class PureReplay:
     """One run's graph, where its inputs come from, and what becomes of its outputs.
 
     `given` has the call's tensors and then the gradients of `leaves`, as they were at its start.
@@ -172,10 +172,10 @@ class Replay:
         written = [groups[kind][index]._storage for kind, index in self._written_sources]
         return not any(map(host.is_exposed, written)) and self._state_of_kept() == self._kept_state
 
-    def agrees_with(self, other: Replay) -> bool:
+    def agrees_with(self, other: PureReplay) -> bool:
         """Kept tensors may differ in their memory if they are only read, as when made inside."""
 
-        def traits(x: Replay) -> object:
+        def traits(x: PureReplay) -> object:
             return x._ending, x._inputs, x._structure, [*map(exact, x._items)], x._grads
 
         pairs = enumerate(zip(self._kept, other._kept))

@@ -68,7 +68,9 @@ def grad(
             zeros = _fresh(value.like(target._spec), target, create_graph)
             return zeros.requires_grad_(create_graph)
         if value is not None:
-            return value if value._storage.writable else _fresh(value, target, create_graph)
+            # A deferred pass gives dense results, so any other is made dense too.
+            is_plain = value._storage.writable and _is_laid_out_as(value._spec, value._spec)
+            return value if is_plain else _fresh(value, value, create_graph)
         if not allow_unused:
             raise RuntimeError(
                 f"grad: the differentiated Tensor at index {index} appears to not have been used "
