@@ -68,9 +68,9 @@ class Tape:
         """Set `owners` to the nodes and whatever else the edges lead to, and describe the edges."""
         ends = [edge[0] for edge in edges if edge]
         ids = [*map(id, ends)]
-        owners = dict(zip(map(id, self.nodes), self.nodes))
+        owners: dict[int, Any] = dict(zip(map(id, self.nodes), self.nodes))
         owners.update(zip(ids, ends))
-        self.owners: list[Any] = [*owners.values()]
+        self.owners = [*owners.values()]
         self._positions = dict(zip(owners, range(len(owners))))
         return *map(self._positions.__getitem__, ids), *[edge[1] for edge in edges if edge]
 

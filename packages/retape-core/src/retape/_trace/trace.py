@@ -46,7 +46,7 @@ class Pending(_Computed):
 
     def become(self, memory: Storage) -> None:
         self._memory = memory
-        _Computed.address.__set__(self, memory.address)  # type: ignore[attr-defined]
+        vars(Storage)["address"].__set__(self, memory.address)  # first, as other threads may look
         self.__class__, self._flush = _Computed, _nothing  # type: ignore[assignment]
 
     def abandon(self, reason: str) -> None:
