@@ -90,7 +90,7 @@ def _methods(cls: type, listed: set[int]) -> Iterator[str]:
             if name.startswith("_") or name in seen:
                 continue
             seen.add(name)
-            if isinstance(member, property):
+            if hasattr(member, "__get__") and not callable(getattr(cls, name)):  # a property
                 yield from (f"### `{name}`", inspect.getdoc(member) or "")
             elif inspect.isroutine(member) and (member.__doc__ or name != "extra_repr"):
                 function, bound = getattr(cls, name), inspect.isfunction(member)
