@@ -55,6 +55,7 @@ NOT_COMPARED = {
     r"(sort|topk|median|mode)\(<(.* of |.* expanded|bool|u?int)": "PyTorch leaves ties open",
     r"(?i)(loss|entropy|cosine|^normal|rtruediv).*<(float16|float64|uint8)": "we promote first",
     r"^einsum.*<(int32|uint8)": "a dimension that only one operand has is summed in its dtype",
+    r"\b_*(eq|ne|[gl][et])_*\(<(int32|uint8)[^>]*>, -?\d{10,}\)": "PyTorch wraps the number round",
     r"isclose.*rtol=1e\+300": "integers are compared in float64",
     r"^(linspace.*-.*uint8|nn.functional.pad\(<uint8.*value=-)": "negative bytes wrap as in fill_",
     r"^(Tensor\.)?sub.*alpha=-9223372036854775808": "PyTorch's -alpha wraps around",

@@ -24,7 +24,7 @@ def nearest_cell(position: Scalar, *, step: float, shift: float, size: int) -> S
 @elementwise(outputs=("before", "after", "share"))
 def linear_cells(position: Scalar, *, step: float, shift: float, size: int) -> tuple[Scalar, ...]:
     """The cells on each side of an output position, and the share of the second."""
-    source = s.maximum((position + shift) * step - shift, 0)
+    source = s.maximum(s.fma(position + shift, step, -shift), 0)
     before = s.minimum(source.to(retape.int64), size - 1)
     return before, s.minimum(before + 1, size - 1), s.minimum(source - before.to(source.dtype), 1)
 
