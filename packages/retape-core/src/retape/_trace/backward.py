@@ -229,12 +229,13 @@ def _spent_passes(owners: Sequence[Any], ran: set[Node], tape: Tape) -> dict[int
             spoilt.add(node)
 
     def exits(edges: list[Edge]) -> list[_Link]:
-        ends = {key(edge) for node in toposort(edges)[0] for edge in node.edges if edge}
-        ends = {end for end in ends.union(map(key, edges)) if end[0] in positions}
-        inner, _ = toposort(edges, ends)
-        reached = [*edges, *(edge for node in inner for edge in node.edges if edge)]
-        return sorted(
-            {(positions[at], index) for at, index in ends.intersection(map(key, reached))}
-        )
+        pending, seen, found = list(edges), set[Node](), set[_Link]()
+        for owner, index in pending:
+            if id(owner) in positions:
+                found.add((positions[id(owner)], index))
+            elif isinstance(owner, Node) and owner not in seen:
+                seen.add(owner)
+                pending += filter(None, owner.edges)
+        return sorted(found)
 
     return {at: exits(x) for at, x in passes.items() if all(edge[0] in spoilt for edge in x)}

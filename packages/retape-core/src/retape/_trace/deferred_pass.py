@@ -15,7 +15,7 @@ from retape._core.tape import Node, already_freed, next_sequence
 from retape._core.tensor import Edge, Tensor
 from retape._runtime.dtypes import Number
 from retape._runtime.spec import Spec
-from retape.autograd._engine import key, toposort, walk
+from retape.autograd._engine import key, oldest, toposort, walk
 from retape.autograd._zeros import Zero
 
 
@@ -96,7 +96,7 @@ class DeferredPass(Node):
 
     def _expand(self, arguments: PassArguments, call: Callable[..., Any], newest: int) -> None:
         """`newest` is a sequence number from before any expansion that shares `call`."""
-        nodes, _ = toposort([seed.edge for seed in arguments.seeds])
+        nodes, _ = toposort([seed.edge for seed in arguments.seeds], since=oldest(arguments.goals))
         with GradMode(True):
             seeds = [(seed.edge, seed.tensor(call)) for seed in arguments.seeds]
             goals = set(map(key, arguments.goals))
