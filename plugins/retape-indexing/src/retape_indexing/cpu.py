@@ -10,6 +10,7 @@ import numpy as np
 from retape.plugin import Buffer, Plan, Pointer, ceil_div, cpu, fault_code
 from retape_indexing import ops, planning
 from retape_indexing.ops import Lookup, OutOfBoundsError, Shape
+from retape_indexing.words import as_words
 
 _GRAIN = 16384
 
@@ -108,7 +109,7 @@ put, put_adding = _walking("put", _moving(_write)), _walking("put_add", _moving(
 @ops.take.planner("cpu")
 def _(plan: Plan, x: Buffer, *buffers: Buffer, lookup: Lookup, shape: Shape) -> None:
     *indices, out = buffers
-    words = planning.as_words(x), planning.as_words(out)
+    words = as_words(x), as_words(out)
     innermost = [dim for dim in out.order if out.shape[dim] > 1][-1:]
     steps = [b.expand(out.shape).strides[dim] for b in buffers for dim in innermost]
     if steps == [1, 1]:  # an index for each element: storing offsets would double the traffic

@@ -10,7 +10,7 @@ from numba.core import cgutils, types
 from numba.extending import intrinsic
 
 from retape.plugin import Buffer, Plan, Pointer, ceil_div, coalesce, cpu
-from retape_indexing.planning import as_words
+from retape_indexing.words import as_words
 
 _GRAIN = 65536  # elements
 _NUMPY_MODES: dict[str, Any] = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}

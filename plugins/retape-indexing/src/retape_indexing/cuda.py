@@ -9,6 +9,7 @@ import numpy as np
 from retape.plugin import Buffer, Plan, Pointer, ceil_div, cuda
 from retape_indexing import ops, planning
 from retape_indexing.ops import Lookup, Shape
+from retape_indexing.words import as_words
 
 _BLOCK, _WARP, _EVERY_LANE = 256, 32, 0xFFFFFFFF
 
@@ -66,7 +67,7 @@ def _launch(plan: Plan, kernel: Any, walk: planning.Walk) -> None:
 @ops.take.planner("cuda")
 def _(plan: Plan, x: Buffer, *buffers: Buffer, lookup: Lookup, shape: Shape) -> None:
     *indices, out = buffers
-    words = planning.as_words(x), planning.as_words(out)
+    words = as_words(x), as_words(out)
     _launch(plan, take, planning.walk(plan, *words, indices, lookup, out.order))
 
 

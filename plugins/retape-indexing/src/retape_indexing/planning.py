@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -12,8 +11,7 @@ import retape
 from retape.plugin import Buffer, Plan, Scalar, ceil_div, coalesce
 from retape.plugin import scalar as s
 from retape_indexing.ops import Lookup, OutOfBoundsError
-
-_WORDS = {1: retape.uint8, 2: retape.bfloat16, 4: retape.int32, 8: retape.int64}
+from retape_indexing.words import as_words
 
 
 class Walk(NamedTuple):
@@ -73,11 +71,6 @@ def _offsets(plan: Plan, x: Buffer, indices: Sequence[Buffer], lookup: Lookup) -
     offsets = plan.scratch(np.broadcast_shapes(*(index.shape for index in indices)), retape.int64)
     plan.map(offset, indices, [offsets])
     return offsets
-
-
-def as_words(buffer: Buffer) -> Buffer:
-    """The same bits, so that a kernel that only moves them serves all dtypes of one size."""
-    return dataclasses.replace(buffer, dtype=_WORDS[buffer.dtype.itemsize])
 
 
 def plan_put(
