@@ -1,6 +1,7 @@
 """Train a small GPT on the characters of a text file, and print text that it makes up."""
 
 import argparse
+import functools
 import math
 import sys
 import unicodedata
@@ -74,7 +75,9 @@ def train(model: GPT, codes: Tensor, options: argparse.Namespace) -> None:
         optimizer.step()
         return loss.detach()
 
-    step = (retape.compiler.disable if options.eager else retape.compile)(train_on_batch)
+    # As a pure function it is one graph, although it indexes with numbers that it has just drawn.
+    compiled = functools.partial(retape.compile, pure=True)
+    step = (retape.compiler.disable if options.eager else compiled)(train_on_batch)
     with trange(options.steps, desc="training", unit="batch") as progress:
         for _ in progress:
             progress.set_postfix(bits=step().item(), refresh=False)

@@ -21,7 +21,9 @@ parsed_once = functools.cache(wgan_gp.mnist_data)
 def run(monkeypatch, capsys):
     """Gives what an example prints, and checks that it made one graph, or none if eager."""
     steps, compile = [], retape.compile
-    monkeypatch.setattr(retape, "compile", lambda step: steps.append(compile(step)) or steps[-1])
+    monkeypatch.setattr(
+        retape, "compile", lambda *args, **kw: steps.append(compile(*args, **kw)) or steps[-1]
+    )
 
     def run(example, *arguments):
         monkeypatch.setattr(sys, "argv", [example.__file__, *map(str, arguments)])
