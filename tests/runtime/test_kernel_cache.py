@@ -98,10 +98,10 @@ def test_a_fingerprint_covers_all_that_a_kernel_names(kernel, change):
     assert fingerprint_of("x") == fingerprint_of("x", **change) != fingerprint_of("x + 1")
 
 
-@pytest.mark.parametrize("edited", ["lowering.py", "cpu/vectors.py"])
+@pytest.mark.parametrize("edited", ["_runtime/plan.py", "_runtime/cpu/a.py", "_codegen/loops.py"])
 def test_an_upgrade_of_retape_builds_again(folder, tmp_path, monkeypatch, edited):
-    (tmp_path / "cpu").mkdir()
-    monkeypatch.setattr(cache, "__file__", str(tmp_path / "cache.py"))
+    (tmp_path / edited).parent.mkdir(parents=True)
+    monkeypatch.setattr(cache, "__file__", str(tmp_path / "_runtime" / "cache.py"))
     monkeypatch.setattr(cache, "_own_source", cache._own_source.__wrapped__)
     for source, built, found in ("a", b"1", b"1"), ("a", b"2", b"1"), ("b", b"3", b"3"):
         (tmp_path / edited).write_text(source)

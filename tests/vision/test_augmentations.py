@@ -66,7 +66,7 @@ def test_the_benchmark_notices_a_missing_step(step, trait):
         return [feeding.traits(T.Compose(steps)(shaded).numpy()) for _ in range(700)]
 
     shaded = Image.linear_gradient("L").rotate(90).convert("RGB")
-    recipe = [T.RandomResizedCrop(32), *feeding.backward_spec(T)[1:]]
+    recipe = [T.RandomResizedCrop(32), *feeding.recipe(T)[1:]]
     assert trait in differences(outputs(recipe), outputs(recipe[:step] + recipe[step + 1 :]))
 
 
@@ -74,7 +74,7 @@ def test_the_generator_decides_every_draw():
     def draws():
         return [steps(PHOTO).numpy().tobytes() for _ in range(4)]
 
-    steps, state = T.Compose(feeding.backward_spec(T)), retape.get_rng_state()
+    steps, state = T.Compose(feeding.recipe(T)), retape.get_rng_state()
     first, second = draws(), draws()
     retape.set_rng_state(state)
     assert draws() == first
