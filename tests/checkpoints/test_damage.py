@@ -242,7 +242,7 @@ def numpy_archive(path):
         (lambda p: p.write_bytes(gzip.compress(p.read_bytes())), "gzip; unpack it"),
         (lambda p: p.write_text("version https://git-lfs.github.com/spec/v1\n"), "git lfs pull"),
         (lambda p: p.write_text("<!DOCTYPE html>"), "not a checkpoint"),
-        (lambda p: safetensors.numpy.save_file({"q": np.int8([1])}, p), "'q' is of type int8"),
+        (lambda p: safetensors.numpy.save_file({"q": np.uint32([1])}, p), "'q' is of type uint32"),
     ],
 )
 def test_a_foreign_file_is_named(path, write, message):

@@ -134,11 +134,11 @@ def test_copies_and_moves_are_made_only_on_request():
     [
         (np.ones(3)[::-1], BufferError, "negative strides"),
         (np.zeros(17, np.uint8)[1:].view(np.float32), BufferError, "unaligned"),
-        (np.ones(3, np.int16), BufferError, "16-bit elements of type int"),
+        (np.ones(3, np.uint16), BufferError, "16-bit elements of type uint"),
         (retape.tensor([1.0], requires_grad=True), BufferError, "detach"),
         ([1.0], RuntimeError, "this list has no __dlpack__"),
     ],
-    ids=["backwards", "unaligned", "int16", "requires grad", "list"],
+    ids=["backwards", "unaligned", "uint16", "requires grad", "list"],
 )
 def test_what_cannot_be_shared_is_refused(source, error, message):
     with pytest.raises(error, match=message):

@@ -41,6 +41,8 @@ from retape._runtime.dtypes import (
     float64 as float64,
     get_default_dtype as get_default_dtype,
     iinfo as iinfo,
+    int8 as int8,
+    int16 as int16,
     int32 as int32,
     int64 as int64,
     promote_types as promote_types,
@@ -61,11 +63,13 @@ from retape._api.functions.legacy import (
     BFloat16Tensor as BFloat16Tensor,
     BoolTensor as BoolTensor,
     ByteTensor as ByteTensor,
+    CharTensor as CharTensor,
     DoubleTensor as DoubleTensor,
     FloatTensor as FloatTensor,
     HalfTensor as HalfTensor,
     IntTensor as IntTensor,
     LongTensor as LongTensor,
+    ShortTensor as ShortTensor,
 )
 from retape.amp import autocast as autocast
 from retape.autograd._anomaly import is_anomaly_enabled as is_anomaly_enabled
@@ -76,7 +80,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 
-half, float, double, int, long = float16, float32, float64, int32, int64
+half, float, double, short, int, long = float16, float32, float64, int16, int32, int64
 
 _registry.install(_CORE, [_primitives, autograd._gradients, backends.cuda, *_MODULES])
 _registry.load_entry_points()

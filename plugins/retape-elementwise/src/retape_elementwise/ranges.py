@@ -15,7 +15,10 @@ import retape
 from retape import Tensor
 from retape.plugin import number, promote
 
-_NARROW = {retape.uint8: range(2**8), retape.int32: range(-(2**31), 2**31)}
+_NARROW = {
+    kind: range(retape.iinfo(kind).min, retape.iinfo(kind).max + 1)
+    for kind in (retape.uint8, retape.int8, retape.int16, retape.int32)
+}
 
 
 def _may_wrap(value: Any, kind: retape.dtype) -> bool:

@@ -77,7 +77,7 @@ def plan_put(
     plan: Plan, base: Buffer, values: Buffer, out: Buffer, adds: bool, launch: Callable[..., None]
 ) -> None:
     """Copy `base`, and then `launch(target, values)`."""
-    if adds and out.dtype.itemsize == 1:  # bytes have no atomic sum, and bools must saturate
+    if adds and out.dtype.itemsize < 4:  # these have no atomic sum, and bools must saturate
         sums, terms = (plan.scratch(buffer.shape, retape.int32) for buffer in (out, values))
         plan.copy(values, terms)
         plan_put(plan, base, terms, sums, adds, launch)

@@ -30,6 +30,8 @@ _UNIT, _STANDARD = ops.Uniform(0.0, 1.0), ops.Normal(0.0, 1.0)
 _WHOLE_NUMBERS = {
     retape.bool: range(2),
     retape.uint8: range(2**8),
+    retape.int8: range(-(2**7), 2**7),
+    retape.int16: range(-(2**15), 2**15),
     retape.int32: range(-(2**31), 2**31),
     retape.int64: range(-(2**63), 2**63),
     retape.bfloat16: range(-(2**8), 2**8 + 1),

@@ -126,7 +126,7 @@ class Emitter:
 
     def _to_integer(self, value: ir.Value, source: dtype, target: dtype) -> ir.Value:
         # LLVM leaves values out of range undefined; they become the lowest integer, as on x86.
-        builder, through = self.builder, target if target.is_signed else dtypes.int32
+        builder, through = self.builder, target if target.itemsize >= 4 else dtypes.int32
         bound = 2 ** (8 * through.itemsize - 1)
         size = self.library("fabs", source, [value])
         fits = builder.fcmp_ordered("<", size, self.literal(bound, source))

@@ -34,6 +34,8 @@ class dtype:
 
 bool = dtype("bool", Kind.BOOL)
 uint8 = dtype("uint8", Kind.INTEGER)
+int8 = dtype("int8", Kind.INTEGER)
+int16 = dtype("int16", Kind.INTEGER)
 int32 = dtype("int32", Kind.INTEGER)
 int64 = dtype("int64", Kind.INTEGER)
 float16 = dtype("float16", Kind.FLOAT)
@@ -41,7 +43,8 @@ bfloat16 = dtype("bfloat16", Kind.FLOAT, stored_as="uint16")
 float32 = dtype("float32", Kind.FLOAT)
 float64 = dtype("float64", Kind.FLOAT)
 
-BY_NAME = {d.name: d for d in (bool, uint8, int32, int64, float16, bfloat16, float32, float64)}
+_INTEGERS, _FLOATS = (uint8, int8, int16, int32, int64), (float16, bfloat16, float32, float64)
+BY_NAME = {d.name: d for d in (bool, *_INTEGERS, *_FLOATS)}
 HALF_PRECISION = (float16, bfloat16)
 Number = builtins.bool | int | float
 
@@ -77,6 +80,8 @@ def promote_types(type1: dtype, type2: dtype) -> dtype:
         raise TypeError(f"promote_types: expected two dtypes, got {type1!r} and {type2!r}")
     if type1 is not type2 and type1 in HALF_PRECISION and type2 in HALF_PRECISION:
         return float32
+    if {type1, type2} == {uint8, int8}:
+        return int16
     return max(type1, type2, key=lambda d: (d._kind, d.itemsize))
 
 

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 BoolTensor = _tensor_type("BoolTensor", _dtypes.bool, is_cuda=True)
 ByteTensor = _tensor_type("ByteTensor", _dtypes.uint8, is_cuda=True)
+CharTensor = _tensor_type("CharTensor", _dtypes.int8, is_cuda=True)
+ShortTensor = _tensor_type("ShortTensor", _dtypes.int16, is_cuda=True)
 IntTensor = _tensor_type("IntTensor", _dtypes.int32, is_cuda=True)
 LongTensor = _tensor_type("LongTensor", _dtypes.int64, is_cuda=True)
 HalfTensor = _tensor_type("HalfTensor", _dtypes.float16, is_cuda=True)

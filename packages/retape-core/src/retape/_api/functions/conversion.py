@@ -141,6 +141,7 @@ def _caster(name: str, kind: dtype) -> Any:
 
 
 _as_bool, _as_byte = _caster("bool", dtypes.bool), _caster("byte", dtypes.uint8)
+_as_char, _as_short = _caster("char", dtypes.int8), _caster("short", dtypes.int16)
 _as_int, _as_long = _caster("int", dtypes.int32), _caster("long", dtypes.int64)
 _as_half, _as_bfloat16 = _caster("half", dtypes.float16), _caster("bfloat16", dtypes.bfloat16)
 _as_float, _as_double = _caster("float", dtypes.float32), _caster("double", dtypes.float64)

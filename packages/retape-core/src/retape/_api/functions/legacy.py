@@ -6,8 +6,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from retape._api.arguments import check_tensors
 from retape._api.diagnosis import explain
-from retape._api.functions import creation
+from retape._api.functions import creation, defaults
 from retape._api.registry import export
 from retape._core import primitives
 from retape._core.origins import warn
@@ -99,6 +100,8 @@ def tensor_type(name: str, kind: dtypes.dtype, *, is_cuda: bool = False) -> Tens
 
 BoolTensor = tensor_type("BoolTensor", dtypes.bool)
 ByteTensor = tensor_type("ByteTensor", dtypes.uint8)
+CharTensor = tensor_type("CharTensor", dtypes.int8)
+ShortTensor = tensor_type("ShortTensor", dtypes.int16)
 IntTensor = tensor_type("IntTensor", dtypes.int32)
 LongTensor = tensor_type("LongTensor", dtypes.int64)
 HalfTensor = tensor_type("HalfTensor", dtypes.float16)
@@ -142,3 +145,29 @@ class _VariableType(type):
 
 class Variable(metaclass=_VariableType):
     """`Variable(data, requires_grad)` is a new leaf on the same memory. Every tensor is one."""
+
+
+@export("retape")
+def set_default_tensor_type(t: TensorType | str) -> None:
+    """Set both the default dtype and the default device, from a type such as `FloatTensor`."""
+    kind = TensorType.by_name.get(t) if isinstance(t, str) else t
+    if not isinstance(kind, TensorType):
+        raise TypeError(f"set_default_tensor_type: {t!r} is not a type such as retape.FloatTensor")
+    dtypes.set_default_dtype(kind.dtype)
+    defaults.set_default_device(_home(kind))
+
+
+@export("retape")
+def typename(obj: Any, /) -> str:
+    """A tensor's `type()`, or the full name of a class, a function or any other object's class."""
+    if isinstance(obj, Tensor):
+        return str(_type(obj))
+    named = obj if hasattr(obj, "__qualname__") else type(obj)
+    return f"{named.__module__}.{named.__qualname__}".removeprefix("builtins.")
+
+
+@export("retape", "Tensor")
+def is_complex(input: Tensor) -> bool:
+    """False, since retape has no complex dtypes."""
+    check_tensors("is_complex", input)
+    return False
