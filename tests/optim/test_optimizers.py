@@ -23,6 +23,12 @@ OPTIMIZERS = [
         for name, options in [
             ("AdamW", {"lr": 0.1, "weight_decay": 0.3, "amsgrad": True, "maximize": True}),
             ("RMSprop", {"alpha": 0.8, "momentum": 0.5, "centered": True, "weight_decay": 0.1}),
+            ("Adagrad", {"lr": 0.1}),
+            ("Adagrad", {"lr_decay": 0.3, "initial_accumulator_value": 2, "weight_decay": 0.1}),
+            ("Adamax", {"lr": 0.1, "betas": (0.0, 0.5), "weight_decay": 0.1, "maximize": True}),
+            ("Adamax", {"lr": 0.1}),
+            ("Rprop", {"lr": 0.4, "etas": (0.3, 2), "step_sizes": (0.05, 1)}),
+            ("ASGD", {"lr": 0.1, "lambd": 0.5, "t0": 2, "weight_decay": 0.1}),
             ("RMSprop", {"eps": 0.1, "centered": True, "maximize": True}),
             ("Adadelta", {"lr": 5, "rho": 0.5, "eps": 1e-3, "weight_decay": 0.1, "maximize": True}),
         ]
@@ -64,6 +70,23 @@ def test_a_loaded_state_continues_exactly(name, options):
     for twin, weight in zip(twins, weights):
         twin.data = copy.deepcopy(weight.detach())
     np.testing.assert_array_equal(train(twins, resumed, 3), train(weights, optimizer, 3))
+
+
+@pytest.mark.full
+def test_asgd_averages_as_torch_does():
+    ours, theirs = (problem(fw, "ASGD", {"lr": 0.1, "t0": 2}) for fw in (retape, torch))
+    train(*ours, 7), train(*theirs, 7)
+    found, expected = (optimizer.state[weights[0]]["ax"] for weights, optimizer in (ours, theirs))
+    np.testing.assert_allclose(found.numpy(), expected.numpy(), 1e-5)
+
+
+def test_parameters_go_to_a_vector_and_back():
+    layer, vector = retape.nn.Linear(2, 2), retape.arange(6.0)
+    retape.nn.utils.vector_to_parameters(vector, layer.parameters())
+    assert (layer.weight.tolist(), layer.bias.tolist()) == ([[0, 1], [2, 3]], [4, 5])
+    assert retape.nn.utils.parameters_to_vector(layer.parameters()).tolist() == vector.tolist()
+    with pytest.raises(RuntimeError, match="parameters' 6 elements"):
+        retape.nn.utils.vector_to_parameters(vector[1:], layer.parameters())
 
 
 @pytest.mark.parametrize("name", ["AdamW", "RMSprop", "Adadelta"])

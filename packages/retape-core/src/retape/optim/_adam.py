@@ -20,7 +20,7 @@ from retape.optim._fused import (
     moving_square,
     slope,
 )
-from retape.optim._optimizer import Params, check_not_negative, check_options
+from retape.optim._optimizer import Params, check_betas, check_not_negative
 
 
 def _stepped(
@@ -86,12 +86,7 @@ class Adam(FusedOptimizer):
     ) -> None:
         name, rates = type(self).__name__, {"lr": lr, "eps": eps, "weight_decay": weight_decay}
         check_not_negative(name, **rates)
-        check_options(
-            name,
-            lambda pair: len(pair) == 2 and all(0 <= beta < 1 for beta in pair),
-            "two numbers, each at least 0 and below 1",
-            betas=betas,
-        )
+        check_betas(name, betas)
         flags = {"amsgrad": amsgrad, "maximize": maximize}
         flags["decoupled_weight_decay"] = decoupled_weight_decay
         super().__init__(params, {**rates, "betas": betas, **flags}, hints)

@@ -256,3 +256,8 @@ def check_options(name: str, test: Callable[[Any], bool], wanted: str, **options
 
 def check_not_negative(name: str, **options: Any) -> None:
     check_options(name, lambda value: value >= 0, "at least 0", **options)
+
+
+def check_betas(name: str, betas: tuple[float, float]) -> None:
+    wanted = "two numbers, each at least 0 and below 1"
+    check_options(name, lambda x: len(x) == 2 and all(0 <= y < 1 for y in x), wanted, betas=betas)
