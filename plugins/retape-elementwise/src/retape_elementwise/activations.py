@@ -42,6 +42,15 @@ def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     return _floating(activation_ops.elu, input, inplace, alpha=alpha)
 
 
+@export("F", "retape")
+def selu(input: Tensor, inplace: bool = False) -> Tensor:
+    """`elu`, with the `alpha` and the scale that keep a network's activations standardised."""
+    check_tensors("selu", input)
+    unscaled = elu(input.clone() if inplace else input, alpha=1.6732632423543772)
+    scaled = unscaled * 1.0507009873554805
+    return input.copy_(scaled) if inplace else scaled
+
+
 @export("F")
 def gelu(input: Tensor, *, approximate: str = "none") -> Tensor:
     """Each element times the normal distribution function of it, exact or by "tanh"."""

@@ -4,6 +4,7 @@ from retape.nn import functional, init, parallel, utils
 from retape.nn._activations import (
     ELU,
     GELU,
+    SELU,
     Hardtanh,
     LeakyReLU,
     LogSigmoid,
@@ -72,6 +73,7 @@ from retape.nn._pooling import (
     MaxPool2d,
     MaxPool3d,
 )
+from retape.nn._recurrent import GRU, LSTM, RNN, RNNBase
 from retape.nn._stateless import (
     CosineSimilarity,
     Dropout,
@@ -99,6 +101,10 @@ from retape.nn.parameter import Buffer, Parameter
 __all__ = [
     "ELU",
     "GELU",
+    "GRU",
+    "LSTM",
+    "RNN",
+    "SELU",
     "AdaptiveAvgPool1d",
     "AdaptiveAvgPool2d",
     "AdaptiveAvgPool3d",
@@ -162,6 +168,7 @@ __all__ = [
     "ParameterDict",
     "ParameterList",
     "RMSNorm",
+    "RNNBase",
     "ReLU",
     "ReLU6",
     "ReflectionPad1d",

@@ -66,6 +66,13 @@ class ELU(_InPlace):
         return F.elu(input, self.alpha, self.inplace)
 
 
+class SELU(_InPlace):
+    """The scaled `ELU` of self-normalising networks."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.selu(input, self.inplace)
+
+
 class Hardtanh(_InPlace):
     """Each element, but at least `min_val` and at most `max_val`."""
 

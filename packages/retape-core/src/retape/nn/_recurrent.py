@@ -1,0 +1,178 @@
+"""Recurrent layers, as loops of ordinary ops: they can be differentiated to any order."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import retape
+from retape._core.tensor import Tensor
+from retape.nn import functional as F
+from retape.nn import init
+from retape.nn._module import Module
+from retape.nn.parameter import Parameter
+
+_GATES = {"RNN_TANH": 1, "RNN_RELU": 1, "GRU": 3, "LSTM": 4}
+_State = Sequence[Tensor]  # the hidden state, and an LSTM's cell
+
+
+def _advance(mode: str, driven: Tensor, fed_back: Tensor, state: _State) -> _State:
+    """The next state, from the gates' terms that come from the input and from the last state."""
+    if mode == "GRU":
+        (*gates, new), (*more, recalled) = driven.chunk(3, -1), fed_back.chunk(3, -1)
+        reset, update = ((x + y).sigmoid() for x, y in zip(gates, more))
+        return [retape.lerp((new + reset * recalled).tanh(), state[0], update)]
+    total = driven + fed_back
+    if mode != "LSTM":
+        return [total.tanh() if mode == "RNN_TANH" else total.relu()]
+    admit, keep, new, emit = total.chunk(4, -1)
+    cell = keep.sigmoid() * state[1] + admit.sigmoid() * new.tanh()
+    return [emit.sigmoid() * cell.tanh(), cell]
+
+
+class RNNBase(Module):
+    """What `RNN`, `GRU` and `LSTM` share. They take tensors, and not packed sequences."""
+
+    def __init__(
+        self,
+        mode: str,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        bias: bool = True,
+        batch_first: bool = False,
+        dropout: float = 0.0,
+        bidirectional: bool = False,
+        proj_size: int = 0,
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        super().__init__()
+        name = type(self).__name__
+        if mode not in _GATES:
+            raise ValueError(f"{name}: unknown mode {mode!r}; use one of {', '.join(_GATES)}")
+        if min(hidden_size, num_layers) < 1 or not 0 <= dropout <= 1:
+            raise ValueError(
+                f"{name}: got hidden_size={hidden_size}, num_layers={num_layers} and "
+                f"dropout={dropout}; the first two must be positive, and the last from 0 to 1"
+            )
+        if not 0 <= proj_size < (hidden_size if mode == "LSTM" else 1):
+            raise ValueError(
+                f"{name}: got proj_size={proj_size}; use 0, or in an LSTM less than hidden_size"
+            )
+        self.mode, self.input_size, self.hidden_size = mode, input_size, hidden_size
+        self.num_layers, self.bias, self.batch_first = num_layers, bias, batch_first
+        self.dropout, self.bidirectional, self.proj_size = float(dropout), bidirectional, proj_size
+        self._flat_weights_names: list[str] = []
+        for layer in range(num_layers):
+            for suffix in self._suffixes(layer):
+                for key, shape in self._shapes(layer).items():
+                    weight = Parameter(retape.empty(shape, device=device, dtype=dtype))
+                    setattr(self, key + suffix, weight)
+                    self._flat_weights_names.append(key + suffix)
+        self.reset_parameters()
+
+    def _suffixes(self, layer: int) -> list[str]:
+        return [f"_l{layer}", f"_l{layer}_reverse"][: 1 + self.bidirectional]
+
+    def _shapes(self, layer: int) -> dict[str, tuple[int, ...]]:
+        gates, emitted = _GATES[self.mode] * self.hidden_size, self.proj_size or self.hidden_size
+        taken = emitted * (1 + self.bidirectional) if layer else self.input_size
+        shapes: dict[str, tuple[int, ...]]
+        shapes = {"weight_ih": (gates, taken), "weight_hh": (gates, emitted)}
+        if self.bias:
+            shapes |= {"bias_ih": (gates,), "bias_hh": (gates,)}
+        return shapes | {"weight_hr": (emitted, self.hidden_size)} if self.proj_size else shapes
+
+    def reset_parameters(self) -> None:
+        bound = 1 / math.sqrt(self.hidden_size)
+        for weight in self.parameters():
+            init.uniform_(weight, -bound, bound)
+
+    def flatten_parameters(self) -> None:
+        """Nothing, as no kernel needs the weights in one block."""
+
+    def forward(self, input: Tensor, hx: Any = None) -> tuple[Tensor, Any]:
+        """The last layer's output at each step, and each layer's last state."""
+        if input.ndim not in (2, 3):
+            raise ValueError(
+                f"{type(self).__name__}: expected a 2-d or 3-d input, got shape {list(input.shape)}"
+            )
+        swaps = self.batch_first and input.ndim == 3
+        x = input.transpose(0, 1) if swaps else input
+        starts = iter(zip(*[part.unbind() for part in self._first_states(x, hx)]))
+        ends = []
+        for layer in range(self.num_layers):
+            x = F.dropout(x, self.dropout, self.training) if layer else x
+            runs = [self._run(x, next(starts), suffix) for suffix in self._suffixes(layer)]
+            x = retape.cat([outputs for outputs, _ in runs], -1)
+            ends += [state for _, state in runs]
+        last = tuple(retape.stack(parts) for parts in zip(*ends))
+        return x.transpose(0, 1) if swaps else x, last if self.mode == "LSTM" else last[0]
+
+    def _first_states(self, x: Tensor, given: Any) -> _State:
+        count, is_lstm = self.num_layers * (1 + self.bidirectional), self.mode == "LSTM"
+        widths = [self.proj_size or self.hidden_size, self.hidden_size][: 1 + is_lstm]
+        shapes = [[count, *x.shape[1:-1], width] for width in widths]
+        states = [*map(x.new_zeros, shapes)] if given is None else given if is_lstm else [given]
+        found = [list(state.shape) for state in states]
+        if found != shapes or x.shape[-1] != self.input_size or not len(x):
+            raise RuntimeError(
+                f"{type(self).__name__}: expected steps of {self.input_size} features and states "
+                f"of shapes {shapes}, got {len(x)} steps of {x.shape[-1]} and {found}"
+            )
+        return states
+
+    def _run(self, x: Tensor, state: _State, suffix: str) -> tuple[Tensor, _State]:
+        """One layer in one direction."""
+
+        def linear(x: Tensor, kind: str) -> Tensor:
+            bias = getattr(self, f"bias_{kind}{suffix}", None)
+            return F.linear(x, getattr(self, f"weight_{kind}{suffix}"), bias)
+
+        direction, outputs = -1 if suffix.endswith("reverse") else 1, []
+        for driven in linear(x, "ih").unbind()[::direction]:
+            state = _advance(self.mode, driven, linear(state[0], "hh"), state)
+            state = [linear(state[0], "hr"), state[1]] if self.proj_size else state
+            outputs.append(state[0])
+        return retape.stack(outputs[::direction]), state
+
+    def extra_repr(self) -> str:
+        usual = {"proj_size": 0, "num_layers": 1, "bias": True, "batch_first": False}
+        usual |= {"dropout": 0, "bidirectional": False}
+        changed = [f"{key}={x}" for key in usual if (x := getattr(self, key)) != usual[key]]
+        return ", ".join([str(self.input_size), str(self.hidden_size), *changed])
+
+
+class RNN(RNNBase):
+    """Elman's network, whose `nonlinearity` is "tanh" or "relu"."""
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        nonlinearity: str = "tanh",
+        *args: Any,
+        **kwargs: Any,
+    ) -> None:
+        if nonlinearity not in ("tanh", "relu"):
+            raise ValueError(f"RNN: unknown nonlinearity {nonlinearity!r}; use 'tanh' or 'relu'")
+        mode = f"RNN_{nonlinearity.upper()}"
+        super().__init__(mode, input_size, hidden_size, num_layers, *args, **kwargs)
+        self.nonlinearity = nonlinearity
+
+
+class GRU(RNNBase):
+    """Gated recurrent units. The arguments are those of `RNNBase` after `mode`."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__("GRU", *args, **kwargs)
+
+
+class LSTM(RNNBase):
+    """Long short-term memory, whose state is a pair. It takes `RNNBase`'s other arguments."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__("LSTM", *args, **kwargs)
