@@ -24,7 +24,7 @@ Array = NDArray[np.float64]
 VISCOSITY = 0.01 / np.pi
 WIDTH, DEPTH = 16, 4
 STRETCH = 10  # of x, so that the first layer starts with features as steep as a shock needs
-ROUND = 100  # L-BFGS iterations between updates of the progress bar
+ROUND = 100  # BFGS iterations between updates of the progress bar
 TIMES, PLACES = np.linspace(0, 1, 101), np.linspace(-1, 1, 256)  # where the error is measured
 
 
@@ -59,17 +59,14 @@ def residual(model: Solution, t: Tensor, x: Tensor) -> Tensor:
 
 def sample_points(count: int, device: str) -> tuple[Tensor, Tensor]:
     """Times and places on a golden-ratio lattice, crowded near x = 0, where a shock forms."""
-    index = retape.arange(count, dtype=retape.float64).unsqueeze(1) + 0.5
+    index = retape.arange(count, dtype=retape.float64, device=device).unsqueeze(1) + 0.5
     t, even = index * (5**0.5 - 1) / 2 % 1, 2 * index / count - 1
-    x = 0.25 * even + 0.75 * even**3
-    return t.to(device, retape.float32), x.to(device, retape.float32)
+    return t, 0.25 * even + 0.75 * even**3
 
 
 def train(model: Solution, t: Tensor, x: Tensor, options: argparse.Namespace) -> None:
     adam = retape.optim.Adam(model.parameters(), lr=1e-2)
-    lbfgs = retape.optim.LBFGS(
-        model.parameters(), tolerance_change=0, line_search_fn="strong_wolfe"
-    )
+    bfgs = retape.optim.BFGS(model.parameters(), tolerance_grad=0, tolerance_change=0)
 
     def closure() -> Tensor:
         model.zero_grad()
@@ -77,23 +74,23 @@ def train(model: Solution, t: Tensor, x: Tensor, options: argparse.Namespace) ->
         loss.backward()
         return loss.detach()
 
-    with tqdm(total=options.adam_steps + options.lbfgs_steps, unit="step") as progress:
+    with tqdm(total=options.adam_steps + options.bfgs_steps, unit="step") as progress:
         progress.set_description("Adam")
         for _ in range(options.adam_steps):
             progress.set_postfix(loss=adam.step(closure).item(), refresh=False)
             progress.update()
-        progress.set_description("L-BFGS")
-        for done in range(0, options.lbfgs_steps, ROUND):
-            steps = min(ROUND, options.lbfgs_steps - done)
-            lbfgs.param_groups[0].update(max_iter=steps, max_eval=2 * ROUND)
-            progress.set_postfix(loss=lbfgs.step(closure).item(), refresh=False)
+        progress.set_description("BFGS")
+        for done in range(0, options.bfgs_steps, ROUND):
+            steps = min(ROUND, options.bfgs_steps - done)
+            bfgs.param_groups[0].update(max_iter=steps, max_eval=2 * ROUND)
+            progress.set_postfix(loss=bfgs.step(closure).item(), refresh=False)
             progress.update(steps)
 
 
 @retape.no_grad()
 def predict(model: Solution, device: str) -> Array:
     grid = np.meshgrid(TIMES, PLACES, indexing="ij")
-    t, x = (retape.tensor(z.reshape(-1, 1), dtype=retape.float32, device=device) for z in grid)
+    t, x = (retape.tensor(z.reshape(-1, 1), device=device) for z in grid)
     return np.asarray(model(t, x).cpu().numpy(), np.float64).reshape(grid[0].shape)
 
 
@@ -129,14 +126,14 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--device", default="cpu", help="cpu or cuda")
     parser.add_argument("--points", type=int, default=4000, help="where the equation is imposed")
     parser.add_argument("--adam-steps", type=int, default=1000, help="to come near a solution")
-    parser.add_argument("--lbfgs-steps", type=int, default=3000, help="to refine it")
+    parser.add_argument("--bfgs-steps", type=int, default=8000, help="to refine it")
     parser.add_argument("--plot", type=Path, default="burgers.png", help="the picture to write")
     parser.add_argument("--seed", type=int, default=0, help="for the initial weights")
     options = parser.parse_args()
     if options.points < 1:
         parser.error("--points must be positive")
-    if min(options.adam_steps, options.lbfgs_steps) < 0:
-        parser.error("--adam-steps and --lbfgs-steps must not be negative")
+    if min(options.adam_steps, options.bfgs_steps) < 0:
+        parser.error("--adam-steps and --bfgs-steps must not be negative")
     formats = FigureCanvasBase.get_supported_filetypes()
     if options.plot.suffix[1:].lower() not in formats or not options.plot.parent.is_dir():
         parser.error(f"--plot {options.plot}: name a .png, .pdf or .svg in a folder that exists")
@@ -150,12 +147,12 @@ def parse_options() -> argparse.Namespace:
 def main() -> None:
     options = parse_options()
     retape.manual_seed(options.seed)
-    model = Solution().to(options.device)
+    model = Solution().to(options.device, retape.float64)  # float32 would stop BFGS early
     train(model, *sample_points(options.points, options.device), options)
     found, expected = predict(model, options.device), np.stack([exact(t, PLACES) for t in TIMES])
     plot(found, expected, options.plot)
     print(f"saved {options.plot}")
-    print(f"relative L2 error: {np.linalg.norm(found - expected) / np.linalg.norm(expected):.2%}")
+    print(f"relative L2 error: {np.linalg.norm(found - expected) / np.linalg.norm(expected):.1e}")
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ from safetensors.torch import load_file
 
 import retape
 from benchmarks.workloads import resnet50_model
-from examples import burgers, classify, train_resnet
+from examples import burgers, classify, force_field, train_resnet
 from retape._trace.tree import Tree
 from retape_vision.datasets.folder import default_loader
 from tests.vision.pictures import PORTRAIT
@@ -262,12 +262,16 @@ def test_training_refuses_the_wrong_folder(run, on_photos, part, cause):
         run(train_resnet, "--data", on_photos[1] / part)
 
 
+def last_number(text):
+    return float(text.split()[-1])
+
+
 def test_a_short_burgers_run_learns_and_plots(run, compiles, tmp_path):
     plot = tmp_path / "u.png"
     printed = run(
-        burgers, "--points", 500, "--adam-steps", 300, "--lbfgs-steps", 250, "--plot", plot
+        burgers, "--points", 500, "--adam-steps", 300, "--bfgs-steps", 250, "--plot", plot
     )
-    assert last_percentage(printed.out) < 25  # the initial values, held still, get 59
+    assert last_number(printed.out) < 0.25  # the initial values, held still, get 0.59
     assert "550/550" in printed.err
     assert 2 <= len(compiles) <= 12  # Adam's step, the closure, and the pieces of the line search
     with Image.open(plot) as picture:
@@ -275,15 +279,20 @@ def test_a_short_burgers_run_learns_and_plots(run, compiles, tmp_path):
 
 
 @pytest.mark.full
-def test_burgers_is_solved_to_1_percent(run, tmp_path):
-    assert last_percentage(run(burgers, "--plot", tmp_path / "u.png").out) <= 1
+def test_burgers_is_solved_to_five_digits(run, tmp_path):
+    assert last_number(run(burgers, "--plot", tmp_path / "u.png").out) <= 1e-5
 
 
 @pytest.mark.full
 def test_burgers_gives_the_same_on_cuda(run, tmp_path):
-    options = "--points", 64, "--adam-steps", 3, "--lbfgs-steps", 3, "--plot", tmp_path / "u.png"
+    options = "--points", 64, "--adam-steps", 3, "--bfgs-steps", 3, "--plot", tmp_path / "u.png"
     on_cpu, on_cuda = (run(burgers, *options, "--device", x).out for x in ("cpu", "cuda"))
-    assert last_percentage(on_cuda) == pytest.approx(last_percentage(on_cpu), abs=0.02)
+    assert on_cuda == on_cpu
+
+
+@pytest.mark.full
+def test_a_force_field_learns_from_forces(run):
+    assert last_percentage(run(force_field, "--steps", 500).out) < 10  # no force at all gets 100
 
 
 def test_the_exact_solution_solves_burgers():
@@ -301,7 +310,7 @@ def test_the_exact_solution_solves_burgers():
     "option",
     [
         ("--points", 0),
-        ("--lbfgs-steps", -1),
+        ("--bfgs-steps", -1),
         ("--plot", "u.txt"),
         ("--plot", "missing/u.png"),
         ("--device", "tpu"),
