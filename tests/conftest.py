@@ -24,6 +24,8 @@ def pytest_configure(config):
 
 def pytest_collection_modifyitems(config, items):
     def runs(item):
+        if item.get_closest_marker("libraries"):
+            return config.getoption("markexpr") == "libraries"
         return config.getoption("--full") or not item.get_closest_marker("full")
 
     config.hook.pytest_deselected(items=[item for item in items if not runs(item)])

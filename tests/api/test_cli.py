@@ -146,11 +146,11 @@ from torch.optim.lr_scheduler import StepLR
 from torchvision.models import resnet18
 
 def framework(_):
-    return torch.__name__
+    return torch.tensor.__module__
 
 if __name__ == "__main__":
     import retape
-    assert torch is retape and F is retape.nn.functional and neighbour.nn is retape.nn
+    assert torch.Tensor is retape.Tensor and F is retape.nn.functional and neighbour.nn is retape.nn
     assert F.__spec__.name == "retape.nn.functional" and not hasattr(torch, "fft")
     with multiprocessing.get_context("spawn").Pool(1) as pool:
         print(*pool.map(framework, [0]), resnet18.__module__, *sys.argv[1:])
@@ -172,9 +172,11 @@ def test_run_gives_a_script_and_its_children_retape_for_torch(retape, tmp_path):
     ("line", "name"),
     [
         ("import torch.fft", "torch.fft"),
-        pytest.param("from torch.nn import LSTM", "torch.nn.LSTM", marks=pytest.mark.full),
+        pytest.param(
+            "from torch.nn import Transformer", "torch.nn.Transformer", marks=pytest.mark.full
+        ),
         pytest.param("import torchvision.ops", "torchvision.ops", marks=pytest.mark.full),
-        pytest.param("torch.linalg.svd", "torch.linalg.svd", marks=pytest.mark.full),
+        pytest.param("torch.linalg.eig", "torch.linalg.eig", marks=pytest.mark.full),
         pytest.param("torch.Tensor().to_sparse()", "Tensor.to_sparse", marks=pytest.mark.full),
         pytest.param("[].size", None, marks=pytest.mark.full),
     ],

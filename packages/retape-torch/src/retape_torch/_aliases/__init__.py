@@ -5,12 +5,17 @@ They are files, not just an import hook, because a spawned process inherits only
 
 from __future__ import annotations
 
+import functools
 import importlib
 import importlib.abc
 import importlib.util
 import sys
+from collections.abc import Iterator
 from importlib.machinery import ModuleSpec
 from types import ModuleType
+from typing import Any
+
+from retape_torch import _identity, _paths
 
 OURS = {"torch": "retape", "torchvision": "retape_vision"}
 
@@ -25,16 +30,34 @@ class _Submodules(importlib.abc.MetaPathFinder, importlib.abc.Loader):
 
     def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
         ours = _ours(name)
-        found = path is not None and ours and importlib.util.find_spec(ours)
-        return ModuleSpec(name, self) if found else None
+        if path is None or not ours:
+            return None
+        is_ours = name not in _paths.modules() and importlib.util.find_spec(ours)
+        return ModuleSpec(name, self) if is_ours or name in _paths.modules() else None
 
     def exec_module(self, module: ModuleType) -> None:
         replace(module.__name__)
 
+    def find_distributions(self, context: Any = None) -> Iterator[Any]:
+        """What `importlib.metadata` asks, so that it finds `torch`, and this one first."""
+        if getattr(context, "name", None) == "torch":
+            yield _identity.Distribution()
+
 
 def replace(name: str) -> None:
     """Make the import of `name`, which is under way, give our module."""
-    sys.modules[name] = importlib.import_module(_ours(name) or name)
+    sys.modules[name] = _paths.modules().get(name) or importlib.import_module(_ours(name) or name)
+
+
+def become_torch(names: dict[str, Any]) -> None:
+    """Fill the module `torch`. It is not `retape` itself, whose name and version stay its own."""
+    retape = importlib.import_module("retape")
+    names.update({key: x for key, x in vars(retape).items() if key not in names})
+    names.update(__version__=_identity.VERSION, __getattr__=functools.partial(getattr, retape))
+    _identity.rename_types()
+    for path, module in _paths.modules().items():
+        parent, _, name = path.rpartition(".")
+        setattr(sys.modules.get(parent) or importlib.import_module(parent), name, module)
 
 
 sys.meta_path.insert(0, _Submodules())

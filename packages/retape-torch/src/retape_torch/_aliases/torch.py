@@ -1,5 +1,5 @@
 """`import torch`, in a script that `python -m retape run` has started."""
 
-from retape_torch._aliases import replace
+from retape_torch._aliases import become_torch
 
-replace(__name__)
+become_torch(globals())
