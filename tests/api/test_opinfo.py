@@ -26,8 +26,7 @@ DIFFERENCES = {
     **{name: _FLOATS for name in NAMES if re.search(r"\.(conv|avg_pool|max_pool[23])", name)},
     "nn.functional.batch_norm": (r"got \[0\]", "an empty input needs a channel dimension too"),
     "nn.functional.interpolate": ("'bicubic'", "only nearest, area and linear modes are offered"),
-    "norm": ("needs singular values", "there is no SVD"),
-    "linalg.norm": (r"needs singular|2 differs: .0. 0. 0.., not .nan", "nor NaN curvature at 0"),
+    "linalg.norm": (r"2 differs: .0. 0. 0.., not .nan", "there is no NaN curvature at 0"),
     **dict.fromkeys(
         ["argsort", "mode", "sort", "topk"],
         ("indices differ among ties", "ties keep their order, which PyTorch leaves open"),

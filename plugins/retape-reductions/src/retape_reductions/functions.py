@@ -288,11 +288,19 @@ def vector_norm(
     return _vector_norm("vector_norm", input, ord, dim, keepdim, dtype)
 
 
-def _refuse_singular_values(order: object) -> NotImplementedError:
-    return NotImplementedError(
-        f"norm: the matrix norm {order!r} needs singular values, and is not supported; "
-        "use 'fro', or linalg.vector_norm"
-    )
+def _spectral_norm(
+    x: Tensor, order: float | str, dims: Dims, keepdim: bool, dtype: retape.dtype | None
+) -> Tensor:
+    """A norm of the singular values, which the plugin retape-linalg finds."""
+    x = x if dtype is None else x.to(dtype)
+    check_floating("norm", x)
+    values = retape.linalg.svdvals(x.movedim(dims, (-2, -1)))
+    if order == -2:
+        result = values.amin(-1)
+    else:
+        result = values.amax(-1) if order == 2 and values.shape[-1] else values.sum(-1)
+    shape = [1 if dim in dims else size for dim, size in enumerate(x.shape)]
+    return dropped(reshaped(result, shape), dims, keepdim)
 
 
 @public()
@@ -306,9 +314,9 @@ def norm(
 ) -> Tensor:
     """The `p`-norm along `dim`, or of all elements."""
     if p == "nuc":
-        raise _refuse_singular_values(p)
+        return linalg_norm(input, p, dim, keepdim, dtype=dtype)
     if isinstance(p, str) and p != "fro":
-        raise RuntimeError(f"norm: p={p!r} is unknown; pass a number or 'fro'")
+        raise RuntimeError(f"norm: p={p!r} is unknown; pass a number, 'fro' or 'nuc'")
     return _vector_norm("norm", input, 2 if p in ("fro", None) else p, dim, keepdim, dtype)
 
 
@@ -328,7 +336,7 @@ def linalg_norm(
     if not isinstance(ord, str) and (len(dims) == 1 or (dim is not None and not dims)):
         return _vector_norm("norm", input, ord, dim, keepdim, dtype)
     if len(dims) == 2 and ord in (2, -2, "nuc"):
-        raise _refuse_singular_values(ord)
+        return _spectral_norm(input, ord, dims, keepdim, dtype)
     if len(dims) != 2 or ord not in (1, -1, math.inf, -math.inf):
         raise RuntimeError(
             f"norm: ord={ord!r} along {len(dims)} dimensions is neither a vector norm nor a "

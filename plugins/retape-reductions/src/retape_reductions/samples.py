@@ -81,7 +81,6 @@ _REFUSED = [
     Sample("median", Values(3, 0), 1).raises(IndexError, "median: dimension 1 .* has no element"),
     Sample("max", _ROWS, (0, 1)).raises(TypeError, "max: expected an integer"),
     Sample("topk", _ROWS, 22).raises(RuntimeError, "topk: k=22 is out of range"),
-    Sample("linalg.norm", _ROWS, 2).raises(NotImplementedError, "needs singular values"),
     Sample("linalg.norm", _BLOCK, 1).raises(RuntimeError, "neither a vector norm nor a matrix"),
     Sample("trace", _BLOCK).raises(RuntimeError, "trace: expected a matrix"),
     Sample("allclose", _ROWS, _WHOLE).raises(RuntimeError, "float32 did not match int64"),
