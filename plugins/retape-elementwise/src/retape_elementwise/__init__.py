@@ -5,16 +5,21 @@ from types import ModuleType
 
 from retape.plugin import Sample, hookimpl
 
+_MODULES = (
+    *("ops", "elementary_ops", "gamma_ops", "gaussian_ops", "bessel_ops", "activation_ops"),
+    *("functions", "operators", "activations", "special"),
+)
+
 
 @hookimpl
 def retape_modules() -> list[ModuleType]:
-    names = "ops", "functions", "operators", "activation_ops", "activations"
-    return [import_module(f"{__name__}.{name}") for name in names]
+    return [import_module(f"{__name__}.{name}") for name in _MODULES]
 
 
 @hookimpl
 def retape_samples() -> list[Sample]:
     from retape_elementwise.activation_samples import ACTIVATION_SAMPLES
     from retape_elementwise.samples import SAMPLES
+    from retape_elementwise.special_samples import SPECIAL_SAMPLES
 
-    return [*SAMPLES, *ACTIVATION_SAMPLES]
+    return [*SAMPLES, *ACTIVATION_SAMPLES, *SPECIAL_SAMPLES]

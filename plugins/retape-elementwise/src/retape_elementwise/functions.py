@@ -9,12 +9,14 @@ from typing import Any, NamedTuple, overload
 import retape
 from retape import Tensor, plugin
 from retape.plugin import Op, TensorOrNumber, check_tensors, export, in_place, promote
-from retape_elementwise import ops
+from retape_elementwise import elementary_ops, gamma_ops, gaussian_ops, ops
 from retape_elementwise.ranges import promote_or_refuse, widened
 
 _SMALL_POWERS = range(-4, 9)
 _REFUSED = {
     **dict.fromkeys((ops.sub, ops.neg, ops.remainder, ops.floor_divide), (retape.bool,)),
+    elementary_ops.fmod: (retape.bool,),
+    elementary_ops.frac: (retape.bool, retape.uint8, retape.int32, retape.int64),
     **dict.fromkeys(
         (ops.bitwise_and, ops.bitwise_or, ops.bitwise_xor, ops.bitwise_not),
         (retape.float32, retape.float64),
@@ -131,11 +133,27 @@ sinh, sinh_ = _unary(ops.sinh, floating=True)
 cosh, cosh_ = _unary(ops.cosh, floating=True)
 tanh, tanh_ = _unary(ops.tanh, "F", floating=True)
 sigmoid, sigmoid_ = _unary(ops.sigmoid, "F", floating=True)
+asinh, asinh_ = _unary(elementary_ops.asinh, "retape.arcsinh", "Tensor.arcsinh", floating=True)
+acosh, acosh_ = _unary(elementary_ops.acosh, "retape.arccosh", "Tensor.arccosh", floating=True)
+atanh, atanh_ = _unary(elementary_ops.atanh, "retape.arctanh", "Tensor.arctanh", floating=True)
+exp2, exp2_ = _unary(elementary_ops.exp2, floating=True)
+frac, frac_ = _unary(elementary_ops.frac)
+erfc, erfc_ = _unary(gaussian_ops.erfc, floating=True)
+erfinv, erfinv_ = _unary(gaussian_ops.erfinv, floating=True)
+lgamma, lgamma_ = _unary(gamma_ops.lgamma, floating=True)
+digamma, digamma_ = _unary(gamma_ops.digamma, floating=True)
 
 mul, mul_ = _binary(ops.mul)
 remainder, remainder_ = _binary(ops.remainder)
 floor_divide, floor_divide_ = _binary(ops.floor_divide)
 atan2, atan2_ = _binary(ops.atan2, floating=True)
+fmod, fmod_ = _binary(elementary_ops.fmod)
+copysign, copysign_ = _binary(elementary_ops.copysign, floating=True)
+hypot, hypot_ = _binary(elementary_ops.hypot, floating=True)
+nextafter, nextafter_ = _binary(elementary_ops.nextafter)
+xlogy, xlogy_ = _binary(elementary_ops.xlogy, floating=True)
+export("retape")(xlogy_)
+logaddexp = _binary(elementary_ops.logaddexp, floating=True)[0]
 maximum, minimum = (_binary(op)[0] for op in (ops.maximum, ops.minimum))
 eq, eq_ = _binary(ops.eq)
 ne, ne_ = _binary(ops.ne)

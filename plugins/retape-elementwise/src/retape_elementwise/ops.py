@@ -119,19 +119,19 @@ def _wraps(rest: Scalar, y: Scalar) -> Scalar:
     return (rest != 0) & ((rest < 0) != (y < 0))
 
 
-def _truncated_remainder(x: Scalar, y: Scalar) -> Scalar:
+def truncated_remainder(x: Scalar, y: Scalar) -> Scalar:
     return s.fmod(x, y) if x.dtype.is_floating_point else x - x / _divisor(y) * y
 
 
 @elementwise()
 def remainder(x: Scalar, y: Scalar) -> Scalar:
-    rest = _truncated_remainder(x, y)
+    rest = truncated_remainder(x, y)
     return s.where(_wraps(rest, y), rest + y, rest)
 
 
 @elementwise()
 def floor_divide(x: Scalar, y: Scalar) -> Scalar:
-    rest = _truncated_remainder(x, y)
+    rest = truncated_remainder(x, y)
     quotient = (x - rest) / y - _wraps(rest, y).to(x.dtype)
     if not x.dtype.is_floating_point:
         return quotient

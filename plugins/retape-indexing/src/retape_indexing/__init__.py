@@ -5,11 +5,15 @@ from types import ModuleType
 
 from retape.plugin import Sample, hookimpl
 
+_MODULES = (
+    *("ops", "functions", "subscripts", "arranging", "padding", "embeddings"),
+    *("stacking", "grids", "searching", "segments", "calculus"),
+)
+
 
 @hookimpl
 def retape_modules() -> list[ModuleType]:
-    names = ("ops", "functions", "subscripts", "arranging", "padding", "embeddings")
-    return [import_module(f"{__name__}.{name}") for name in names]
+    return [import_module(f"{__name__}.{name}") for name in _MODULES]
 
 
 @hookimpl
@@ -21,5 +25,6 @@ def retape_kernels(device_type: str) -> None:
 @hookimpl
 def retape_samples() -> list[Sample]:
     from retape_indexing.samples import SAMPLES
+    from retape_indexing.science_samples import SCIENCE_SAMPLES
 
-    return SAMPLES
+    return [*SAMPLES, *SCIENCE_SAMPLES]

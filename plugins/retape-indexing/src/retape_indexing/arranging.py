@@ -19,25 +19,13 @@ from retape.plugin import (
     spec_of,
 )
 from retape_indexing import ops
-from retape_indexing.checks import check_indexing
-
-
-def _check_sequence(name: str, tensors: Sequence[Tensor]) -> None:
-    if not isinstance(tensors, list | tuple):
-        raise TypeError(
-            f"{name}: expected a list or tuple of tensors, got {type(tensors).__name__}"
-        )
-    if not tensors:
-        raise (ValueError if name == "cat" else RuntimeError)(
-            f"{name}: expected a non-empty list of tensors"
-        )
-    check_tensors(name, *tensors)
+from retape_indexing.checks import check_indexing, check_sequence
 
 
 @export("retape", "retape.concat")
 def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     """The tensors joined along `dim`."""
-    _check_sequence("cat", tensors)
+    check_sequence("cat", tensors)
     if any(not x.ndim for x in tensors):
         raise RuntimeError("cat: a zero-dimensional tensor cannot be concatenated; use stack")
     # PyTorch lets an empty vector join tensors of any shape.
@@ -60,7 +48,7 @@ def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
 @export("retape")
 def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     """The tensors, all of one shape, joined along a new dimension."""
-    _check_sequence("stack", tensors)
+    check_sequence("stack", tensors)
     first, dim = tensors[0].shape, dimension("stack", dim, tensors[0].ndim + 1)
     for x in tensors:
         if x.shape != first:

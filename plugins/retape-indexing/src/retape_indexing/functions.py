@@ -11,6 +11,7 @@ from retape import Tensor
 from retape.plugin import (
     Number,
     TensorOrNumber,
+    broadcast_shapes,
     check_tensors,
     dimension,
     export,
@@ -84,7 +85,7 @@ class _Put(NamedTuple):
         return put(base, values, self.indices, lookup=lookup, adds=self.adds, order=order)
 
 
-def _scattered(
+def scattered(
     name: str, x: Tensor, dim: int, index: Tensor, src: TensorOrNumber | None, adds: bool
 ) -> _Put:
     check_indexing(name, x, index)
@@ -114,7 +115,7 @@ def _scatter(
         raise TypeError("scatter: give exactly one of src and value")
     if reduce not in (None, "add"):
         raise NotImplementedError(f"scatter: reduce={reduce!r} is not supported, only 'add'")
-    return _scattered("scatter", x, dim, index, value if src is None else src, bool(reduce))
+    return scattered("scatter", x, dim, index, value if src is None else src, bool(reduce))
 
 
 @export("retape", "Tensor")
@@ -148,13 +149,13 @@ def scatter_(
 @export("retape", "Tensor")
 def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     """A copy with `src` added where `gather` would read."""
-    return _scattered("scatter_add", input, dim, index, src, adds=True).into_copy()
+    return scattered("scatter_add", input, dim, index, src, adds=True).into_copy()
 
 
 @export("Tensor")
 def scatter_add_(self: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     """`scatter_add`, in place."""
-    return _scattered("scatter_add", self, dim, index, src, adds=True).in_place()
+    return scattered("scatter_add", self, dim, index, src, adds=True).in_place()
 
 
 def _slices(name: str, x: Tensor, dim: int, index: Tensor) -> tuple[int, Tensor, Shape]:
@@ -207,6 +208,47 @@ def index_add_(
     return _index_add(self, dim, index, source, alpha).in_place()
 
 
+def _index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> _Put:
+    dim, index, shape = _slices("index_copy", input, dim, index)
+    check_source("index_copy", input, source)
+    if (source.shape or (1,)) != shape:
+        raise ops.OutOfBoundsError(
+            f"index_copy: expected a source of shape {list(shape)}, got {list(source.shape)}"
+        )
+    return _Put("index_copy", input, dim, index, source, adds=False)
+
+
+@export("retape", "Tensor")
+def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
+    """A copy with the slices of `source` in place of those that `index` lists."""
+    return _index_copy(input, dim, index, source).into_copy()
+
+
+@export("Tensor")
+def index_copy_(self: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
+    """`index_copy`, in place."""
+    return _index_copy(self, dim, index, source).in_place()
+
+
+@export("retape", "Tensor")
+def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Tensor:
+    """`gather`, broadcasting in the other dimensions. With no `dim`, both are flattened."""
+    check_indexing("take_along_dim", input, indices)
+    if dim is None:
+        input, indices, dim = input.reshape(input.numel()), indices.reshape(indices.numel()), 0
+    if input.ndim != indices.ndim or not input.ndim:
+        raise RuntimeError(
+            f"take_along_dim: the input {list(input.shape)} and the indices {list(indices.shape)} "
+            "need the same number of dimensions, and at least one"
+        )
+    dim = dimension("take_along_dim", dim, input.ndim)
+    others = [(*x.shape[:dim], 1, *x.shape[dim + 1 :]) for x in (input, indices)]
+    shape = tuple(broadcast_shapes("take_along_dim", others))
+    x, index = (y.expand(*shape[:dim], -1, *shape[dim + 1 :]) for y in (input, indices))
+    lookup = _along("take_along_dim", dim, x.ndim)._replace(wraps=True)
+    return ops.take(x, index, lookup=lookup, shape=tuple(index.shape))
+
+
 @export("F")
 def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
     """A new last dimension that is 1 at each index. By default the largest index sets its size."""
@@ -219,7 +261,7 @@ def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
             f"{list(tensor.shape)}; give a positive num_classes"
         )
     zeros = filled(spec_of(tensor).like((*tensor.shape, num_classes), dtype=retape.int64), 0)
-    return _scattered("one_hot", zeros, -1, tensor.unsqueeze(-1), 1, adds=False).into_copy()
+    return scattered("one_hot", zeros, -1, tensor.unsqueeze(-1), 1, adds=False).into_copy()
 
 
 @overload

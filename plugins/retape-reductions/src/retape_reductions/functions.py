@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import retape
@@ -12,6 +13,7 @@ from retape.plugin import (
     check_floating,
     check_tensors,
     dimension,
+    namespace,
     narrow,
     number,
     promote,
@@ -80,10 +82,10 @@ def cumsum(input: Tensor, dim: int, *, dtype: retape.dtype | None = None) -> Ten
     return sums if x.ndim else reshaped(sums, ())
 
 
-def _running_products(x: Tensor, dim: int) -> Tensor:
-    """Multiply neighbours, solve that half-sized problem, and fill in the rest.
+def _scan(combine: Callable[[Tensor, Tensor], Tensor], x: Tensor, dim: int) -> Tensor:
+    """Combine neighbours, solve that half-sized problem, and fill in the rest.
 
-    Nothing divides, so derivatives of every order are right where there are zeros.
+    Nothing is undone by a division, so derivatives of every order are right where there are zeros.
     """
 
     def alternate(of: Tensor, start: int, length: int) -> Tensor:
@@ -91,13 +93,19 @@ def _running_products(x: Tensor, dim: int) -> Tensor:
 
     out, pairs, rest = x.clone(), x.shape[dim] // 2, (x.shape[dim] - 1) // 2
     if pairs:
-        odd = _running_products(products.times(alternate(x, 0, pairs), alternate(x, 1, pairs)), dim)
+        odd = _scan(combine, combine(alternate(x, 0, pairs), alternate(x, 1, pairs)), dim)
         alternate(out, 1, pairs).copy_(odd)
         if rest:
-            alternate(out, 2, rest).copy_(
-                products.times(odd.narrow(dim, 0, rest), alternate(x, 2, rest))
-            )
+            alternate(out, 2, rest).copy_(combine(odd.narrow(dim, 0, rest), alternate(x, 2, rest)))
     return out
+
+
+@public()
+def logcumsumexp(input: Tensor, dim: int) -> Tensor:
+    """`log(cumsum(exp(input)))` along `dim`, without overflow."""
+    check_floating("logcumsumexp", input)
+    dim = dimension("logcumsumexp", dim, input.ndim)
+    return _scan(retape.logaddexp, input, dim) if input.ndim else input.clone()
 
 
 @public()
@@ -107,10 +115,11 @@ def cumprod(input: Tensor, dim: int, *, dtype: retape.dtype | None = None) -> Te
     if not x.ndim:
         return x.clone()
     if not x.is_floating_point():
-        return _running_products(x, dim)
+        return _scan(products.times, x, dim)
     check_floating("cumprod", x)
     # A stretch of factors can leave the range of float32 though no running product does.
-    return products.finish_cumprod(_running_products(x.double(), dim), x.detach(), dims=(dim,))
+    running = _scan(products.times, x.double(), dim)
+    return products.finish_cumprod(running, x.detach(), dims=(dim,))
 
 
 def _own_dtype(name: str, x: Tensor, dtype: retape.dtype | None) -> retape.dtype:
@@ -352,7 +361,10 @@ def linalg_norm(
 # Exponentials
 
 
-@public()
+namespace("special")
+
+
+@public("retape", "Tensor", "special")
 def logsumexp(input: Tensor, dim: int | tuple[int, ...], keepdim: bool = False) -> Tensor:
     """`log(sum(exp(input)))` along `dim`, without overflow."""
     (x,) = promote("logsumexp", input, floating=True)
@@ -369,13 +381,13 @@ def _normalized(op: Op, x: Tensor, dim: int | None, dtype: retape.dtype | None) 
     return op(x, dims=(dimension(op.name, dim, x.ndim),)[: x.ndim])
 
 
-@public("retape", "Tensor", "F")
+@public("retape", "Tensor", "F", "special")
 def softmax(input: Tensor, dim: int | None = None, dtype: retape.dtype | None = None) -> Tensor:
     """`exp(input)`, scaled to sum to 1 along `dim`."""
     return _normalized(ops.softmax, input, dim, dtype)
 
 
-@public("retape", "Tensor", "F")
+@public("retape", "Tensor", "F", "special")
 def log_softmax(input: Tensor, dim: int | None = None, dtype: retape.dtype | None = None) -> Tensor:
     """The logarithm of `softmax`, without underflow."""
     return _normalized(ops.log_softmax, input, dim, dtype)

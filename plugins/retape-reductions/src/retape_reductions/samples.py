@@ -39,6 +39,7 @@ _QUICK = [
     Sample("any", _MASK, 1),
 ]
 _THOROUGH = [
+    Sample("logcumsumexp", _BLOCK, -1),
     *(Sample(name, _BLOCK, (0, 2), keepdim=True) for name in _TOTALS),
     *(Sample(name, _BLOCK, -2) for name in _ONE_DIM),
     *(Sample(name, _ROWS) for name in ("sum", "mean", "var", "max", "min", "median", "argmax")),

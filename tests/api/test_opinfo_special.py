@@ -1,0 +1,52 @@
+"""Special functions, calculus, grids and searches, on the inputs that PyTorch tests itself with."""
+
+import re
+
+import pytest
+import torch
+
+import retape
+from api.test_opinfo import disagreement, find, is_in_scope, outcome, records, samples_of
+
+NAMES = """
+    acosh asinh atanh copysign digamma erfc erfinv exp2 fmod frac hypot i0 lgamma logaddexp
+    logcumsumexp logit nextafter polygamma sinc xlogy
+    special.erfcx special.hermite_polynomial_h special.i0e special.i1 special.i1e special.log_ndtr
+    special.ndtr special.ndtri special.xlog1py
+    diff gradient trapezoid cumulative_trapezoid
+    atleast_1d atleast_2d atleast_3d broadcast_tensors bucketize cartesian_prod column_stack
+    combinations dstack hstack vstack index_copy scatter_reduce searchsorted take_along_dim
+    tril_indices triu_indices unique unique_consecutive
+""".split()  # noqa: SIM905
+
+DIFFERENCES = {}
+"""What `disagreement` says about a deliberate difference, and the reason for it."""
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_name_exists_wherever_pytorch_has_it(name):
+    places = name, f"{name}_", f"Tensor.{name}", f"Tensor.{name}_", f"special.{name}"
+    paths = [path for path in places if find(torch, path)]
+    assert paths
+    assert [path for path in paths if not find(retape, path)] == []
+
+
+@pytest.mark.full
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", NAMES)
+def test_samples_and_errors_agree(name):
+    plain = f"Tensor.{name}" if name == "polygamma" else name  # whose samples lead with the tensor
+    paths = [path for path in (plain, f"Tensor.{name}_") if find(torch, path)]
+    samples = [s for r in records() if r.name == name for s in samples_of(r) if is_in_scope(s)]
+    samples = samples[:: len(samples) // 150 + 1]
+    assert any(isinstance(outcome(retape, plain, sample), list) for sample in samples)
+    found = {
+        f"{path}: {problem}": sample.summary()
+        for sample in samples
+        for path in paths
+        if (problem := disagreement(path, sample))
+    }
+    deliberate = [p for p in found if name in DIFFERENCES and re.search(DIFFERENCES[name][0], p)]
+    others = [f"{p}\n    for {sample}" for p, sample in found.items() if p not in deliberate]
+    assert not others, "\n".join(others[:4])
+    assert deliberate or name not in DIFFERENCES, "the recorded difference is gone; remove it"
