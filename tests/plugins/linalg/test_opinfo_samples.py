@@ -24,7 +24,7 @@ VARIANTS = "", "hermitian"  # the others wrap the function in PyTorch's own code
 
 
 def without_signs(u, values, vh):
-    """What singular vectors determine, of those that are unique, and whether all are orthonormal."""
+    """What the unique singular vectors determine, and whether all are orthonormal."""
     k = values.shape[-1]
     grams = (u.mT @ u).detach(), (vh @ vh.mT).detach()
     u, vh = u[..., :k], vh[..., :k, :]

@@ -13,10 +13,11 @@ from retape_elementwise import elementary_ops, gamma_ops, gaussian_ops, ops
 from retape_elementwise.ranges import promote_or_refuse, widened
 
 _SMALL_POWERS = range(-4, 9)
+_INTEGERS = retape.uint8, retape.int8, retape.int16, retape.int32, retape.int64
 _REFUSED = {
     **dict.fromkeys((ops.sub, ops.neg, ops.remainder, ops.floor_divide), (retape.bool,)),
     elementary_ops.fmod: (retape.bool,),
-    elementary_ops.frac: (retape.bool, retape.uint8, retape.int32, retape.int64),
+    elementary_ops.frac: (retape.bool, *_INTEGERS),
     **dict.fromkeys(
         (ops.bitwise_and, ops.bitwise_or, ops.bitwise_xor, ops.bitwise_not),
         (retape.float32, retape.float64),

@@ -33,7 +33,7 @@ def _each_matrix(function: Callable[..., None]) -> Callable[..., None]:
 
         def step(queue: Queue, *addresses: int) -> None:
             batches = [
-                np.ndarray((matrices, *shape), dtype, memory.from_address(address))
+                np.ndarray((matrices, *shape), dtype, memoryview(memory.from_address(address)))
                 for address, (memory, dtype, shape) in zip(addresses, layouts)
             ]
             with np.errstate(all="ignore"):

@@ -118,6 +118,8 @@ def rms_norm(input: Tensor, normalized_shape: Sequence[int], weight: Tensor | No
     """Divide by the root mean square over the last dimensions. `eps` defaults to the dtype's."""
 def scaled_dot_product_attention(query: Tensor, key: Tensor, value: Tensor, attn_mask: Tensor | None = None, dropout_p: float = 0.0, is_causal: bool = False, *, scale: float | None = None, enable_gqa: bool = False) -> Tensor:
     """`softmax(scale * query @ key.T + attn_mask) @ value`; a bool mask is True to attend."""
+def selu(input: Tensor, inplace: bool = False) -> Tensor:
+    """`elu`, with the `alpha` and the scale that keep a network's activations standardised."""
 def sigmoid(input: Tensor) -> Tensor:
     """`sigmoid` of each element."""
 def silu(input: Tensor, inplace: bool = False) -> Tensor:

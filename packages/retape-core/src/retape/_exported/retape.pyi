@@ -5,14 +5,22 @@ from collections.abc import Sequence
 from numpy import ndarray
 from retape import Tensor
 from retape._api.functions.conversion import memory_format
+from retape._api.functions.legacy import TensorType
+from retape._exported import special as _special
 from retape._runtime.device import device
 from retape._runtime.dtypes import dtype
+from retape._runtime.layout import Size
 from retape.return_types import max as _return_types_max
 from retape.return_types import median as _return_types_median
 from retape.return_types import min as _return_types_min
 from retape.return_types import mode as _return_types_mode
 from retape.return_types import sort as _return_types_sort
 from retape.return_types import topk as _return_types_topk
+from retape_linalg.results import LUResult
+from retape_linalg.results import LegacySVDResult
+from retape_linalg.results import QRResult
+from retape_linalg.results import SlogdetResult
+from retape_linalg.results import TriangularSolveResult
 from retape_random.generators import Generator as _generators_Generator
 from typing import Any
 from typing import Literal
@@ -27,6 +35,10 @@ def acos(input: Tensor) -> Tensor:
     """`acos` of each element."""
 def acos_(input: Tensor) -> Tensor:
     """`acos`, in place."""
+def acosh(input: Tensor) -> Tensor:
+    """`acosh` of each element."""
+def acosh_(input: Tensor) -> Tensor:
+    """`acosh`, in place."""
 def add(input: Tensor | bool | int | float, other: Tensor | bool | int | float, *, alpha: Tensor | bool | int | float = 1) -> Tensor:
     """`input + alpha * other`"""
 def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Tensor | bool | int | float = 1) -> Tensor:
@@ -47,6 +59,12 @@ def any(input: Tensor, dim: int | Sequence[int] | None = None, keepdim: bool = F
     """Whether any element is non-zero, along `dim` or anywhere."""
 def arange(start_or_end: bool | int | float | None = None, /, end: bool | int | float | None = None, step: bool | int | float = 1, *, start: bool | int | float | None = None, dtype: dtype | None = None, device: device | str | int | None = None, requires_grad: bool = False) -> Tensor:
     """The values from `start` up to but not including `end`; `arange(end)` starts from 0."""
+def arccosh(input: Tensor) -> Tensor:
+    """`acosh` of each element."""
+def arcsinh(input: Tensor) -> Tensor:
+    """`asinh` of each element."""
+def arctanh(input: Tensor) -> Tensor:
+    """`atanh` of each element."""
 def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
     """The index of the first largest element along `dim`, or in the flattened tensor."""
 def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
@@ -59,12 +77,26 @@ def asin(input: Tensor) -> Tensor:
     """`asin` of each element."""
 def asin_(input: Tensor) -> Tensor:
     """`asin`, in place."""
+def asinh(input: Tensor) -> Tensor:
+    """`asinh` of each element."""
+def asinh_(input: Tensor) -> Tensor:
+    """`asinh`, in place."""
 def atan(input: Tensor) -> Tensor:
     """`atan` of each element."""
 def atan2(input: Tensor | bool | int | float, other: Tensor | bool | int | float) -> Tensor:
     """`atan2` of each pair of elements."""
 def atan_(input: Tensor) -> Tensor:
     """`atan`, in place."""
+def atanh(input: Tensor) -> Tensor:
+    """`atanh` of each element."""
+def atanh_(input: Tensor) -> Tensor:
+    """`atanh`, in place."""
+def atleast_1d(*tensors: Tensor | Sequence[Tensor]) -> Any:
+    """Each tensor, viewed as at least 1-d."""
+def atleast_2d(*tensors: Tensor | Sequence[Tensor]) -> Any:
+    """Each tensor, viewed as at least 2-d."""
+def atleast_3d(*tensors: Tensor | Sequence[Tensor]) -> Any:
+    """Each tensor, viewed as at least 3-d."""
 def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: bool | int | float = 1, alpha: bool | int | float = 1) -> Tensor:
     """`beta * input + alpha * bmm(batch1, batch2)`"""
 def bernoulli(input: Tensor, p: float | None = None, *, generator: _generators_Generator | None = None) -> Tensor:
@@ -77,16 +109,37 @@ def bitwise_or(input: Tensor | bool | int | float, other: Tensor | bool | int | 
     """`bitwise_or` of each pair of elements."""
 def bitwise_xor(input: Tensor | bool | int | float, other: Tensor | bool | int | float) -> Tensor:
     """`bitwise_xor` of each pair of elements."""
+def block_diag(*tensors: Tensor) -> Tensor:
+    """A matrix with these along its diagonal, and zeros elsewhere. A vector counts as a row."""
 def bmm(input: Tensor, mat2: Tensor) -> Tensor:
     """The products of two equally long stacks of matrices."""
+def broadcast_shapes(*shapes: int | Sequence[int]) -> Size:
+    """The shape that all of these broadcast to."""
+def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
+    """The tensors, expanded to the shape that they all broadcast to."""
 def broadcast_to(input: Tensor, *size: int | Sequence[int]) -> Tensor:
     """Repeat dimensions of size 1, and add leading ones, without copying. -1 keeps a size."""
+def bucketize(input: Tensor | bool | int | float, boundaries: Tensor, *, out_int32: bool = False, right: bool = False) -> Tensor:
+    """`searchsorted` in one vector of `boundaries`."""
+def cartesian_prod(*tensors: Tensor) -> Tensor:
+    """A row for each way to take an element from every vector, as `itertools.product` has them."""
 def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     """The tensors joined along `dim`."""
+def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = 'use_mm_for_euclid_dist_if_necessary') -> Tensor:
+    """The `p`-norm distance from each row of `x1` to each row of `x2`.
+
+    Euclidean distances among more than 25 rows come by default from a matrix product, which is
+    quicker, but less accurate for rows that are close."""
 def ceil(input: Tensor) -> Tensor:
     """`ceil` of each element."""
 def ceil_(input: Tensor) -> Tensor:
     """`ceil`, in place."""
+def cholesky(input: Tensor, upper: bool = False) -> Tensor:
+    """`linalg.cholesky`"""
+def cholesky_inverse(input: Tensor, upper: bool = False) -> Tensor:
+    """The inverse of a matrix, from its Cholesky factor."""
+def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False) -> Tensor:
+    """The `X` for which `A @ X = input`, from the Cholesky factor `input2` of `A`."""
 def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     """At most `chunks` pieces of equal size along `dim`; the last may be smaller."""
 def clamp(input: Tensor, min: Tensor | bool | int | float | None = None, max: Tensor | bool | int | float | None = None) -> Tensor:
@@ -107,6 +160,10 @@ def clip_(input: Tensor, min: Tensor | bool | int | float | None = None, max: Te
     """`clamp`, in place."""
 def clone(input: Tensor, *, memory_format: memory_format = ...) -> Tensor:
     """A copy that gradients flow through."""
+def column_stack(tensors: Sequence[Tensor]) -> Tensor:
+    """The tensors joined along dimension 1, with each vector as a column."""
+def combinations(input: Tensor, r: int = 2, with_replacement: bool = False) -> Tensor:
+    """A row for each choice of `r` elements, as `itertools.combinations` has them."""
 def concat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     """The tensors joined along `dim`."""
 def conv1d(input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: int | Sequence[int] = 1, padding: int | Sequence[int] | str = 0, dilation: int | Sequence[int] = 1, groups: int = 1) -> Tensor:
@@ -121,6 +178,8 @@ def conv_transpose2d(input: Tensor, weight: Tensor, bias: Tensor | None = None, 
     """The adjoint of a convolution, with filters (in channels, out channels / groups, ...)."""
 def conv_transpose3d(input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: int | Sequence[int] = 1, padding: int | Sequence[int] = 0, output_padding: int | Sequence[int] = 0, groups: int = 1, dilation: int | Sequence[int] = 1) -> Tensor:
     """The adjoint of a convolution, with filters (in channels, out channels / groups, ...)."""
+def copysign(input: Tensor | bool | int | float, other: Tensor | bool | int | float) -> Tensor:
+    """`copysign` of each pair of elements."""
 def cos(input: Tensor) -> Tensor:
     """`cos` of each element."""
 def cos_(input: Tensor) -> Tensor:
@@ -129,18 +188,40 @@ def cosh(input: Tensor) -> Tensor:
     """`cosh` of each element."""
 def cosh_(input: Tensor) -> Tensor:
     """`cosh`, in place."""
+def cov(input: Tensor, *, correction: int = 1, fweights: Tensor | None = None, aweights: Tensor | None = None) -> Tensor:
+    """The covariance matrix of variables in rows, whose columns are observations.
+
+    `fweights` count how often each observation occurred, and `aweights` say how much it matters."""
+def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
+    """`linalg.cross`, by default along the first dimension of size 3."""
 def cumprod(input: Tensor, dim: int, *, dtype: dtype | None = None) -> Tensor:
     """Running products along `dim`."""
 def cumsum(input: Tensor, dim: int, *, dtype: dtype | None = None) -> Tensor:
     """Running sums along `dim`."""
+def cumulative_trapezoid(y: Tensor, x: Tensor | None = None, *, dx: float | None = None, dim: int = -1) -> Tensor:
+    """`trapezoid` up to each point but the first."""
+def det(input: Tensor) -> Tensor:
+    """`linalg.det`"""
 def diag(input: Tensor, diagonal: int = 0) -> Tensor:
     """The square matrix with a vector on one diagonal, or a copy of a matrix's diagonal."""
+def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
+    """Square matrices in `dim1` and `dim2`, with the input's last dimension on a diagonal."""
 def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
     """A view of the diagonal `offset` above the main one, which becomes the last dimension."""
+def diff(input: Tensor, n: int = 1, dim: int = -1, prepend: Tensor | None = None, append: Tensor | None = None) -> Tensor:
+    """Each element minus the one before it, `n` times over."""
+def digamma(input: Tensor) -> Tensor:
+    """`digamma` of each element."""
+def digamma_(input: Tensor) -> Tensor:
+    """`digamma`, in place."""
+def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
+    """The `p`-norm of the difference."""
 def div(input: Tensor | bool | int | float, other: Tensor | bool | int | float, *, rounding_mode: str | None = None) -> Tensor:
     """`input / other`, exactly or rounded by "trunc" or "floor"."""
 def dot(input: Tensor, tensor: Tensor) -> Tensor:
     """The inner product of two vectors."""
+def dstack(tensors: Sequence[Tensor]) -> Tensor:
+    """The tensors joined along dimension 2, after `atleast_3d`."""
 def einsum(*args: Any) -> Tensor:
     """`einsum("ij,jk->ik", a, b)`, or `einsum(a, [0, 1], b, [1, 2], [0, 2])`."""
 def empty(*shape: int | Sequence[int], size: Sequence[int] | None = None, dtype: dtype | None = None, device: device | str | int | None = None, requires_grad: bool = False) -> Tensor:
@@ -155,8 +236,20 @@ def erf(input: Tensor) -> Tensor:
     """`erf` of each element."""
 def erf_(input: Tensor) -> Tensor:
     """`erf`, in place."""
+def erfc(input: Tensor) -> Tensor:
+    """`erfc` of each element."""
+def erfc_(input: Tensor) -> Tensor:
+    """`erfc`, in place."""
+def erfinv(input: Tensor) -> Tensor:
+    """`erfinv` of each element."""
+def erfinv_(input: Tensor) -> Tensor:
+    """`erfinv`, in place."""
 def exp(input: Tensor) -> Tensor:
     """`exp` of each element."""
+def exp2(input: Tensor) -> Tensor:
+    """`exp2` of each element."""
+def exp2_(input: Tensor) -> Tensor:
+    """`exp2`, in place."""
 def exp_(input: Tensor) -> Tensor:
     """`exp`, in place."""
 def expm1(input: Tensor) -> Tensor:
@@ -175,6 +268,12 @@ def floor_(input: Tensor) -> Tensor:
     """`floor`, in place."""
 def floor_divide(input: Tensor | bool | int | float, other: Tensor | bool | int | float) -> Tensor:
     """`floor_divide` of each pair of elements."""
+def fmod(input: Tensor | bool | int | float, other: Tensor | bool | int | float) -> Tensor:
+    """`fmod` of each pair of elements."""
+def frac(input: Tensor) -> Tensor:
+    """`frac` of each element."""
+def frac_(input: Tensor) -> Tensor:
+    """`frac`, in place."""
 def from_dlpack(ext_tensor: Any, *, device: device | str | int | None = None, copy: bool | None = None) -> Tensor:
     """A tensor that shares the memory of another library's array, or of a DLPack capsule."""
 def from_numpy(ndarray: ndarray[Any, Any]) -> Tensor:
@@ -195,10 +294,24 @@ def get_num_threads() -> int:
     """How many threads share a CPU kernel."""
 def get_rng_state() -> Tensor:
     """The state of the CPU's default generator."""
+def gradient(input: Tensor, *, spacing: Tensor | bool | int | float | Sequence[Tensor | bool | int | float] | None = None, dim: int | Sequence[int] | None = None, edge_order: int = 1) -> tuple[Tensor, ...]:
+    """The derivative along each `dim`, by central differences.
+
+    `spacing` is one step for all, or for each dimension a step or a vector of coordinates."""
 def gt(input: Tensor | bool | int | float, other: Tensor | bool | int | float) -> Tensor:
     """`gt` of each pair of elements."""
+def hstack(tensors: Sequence[Tensor]) -> Tensor:
+    """The tensors side by side: vectors end to end, and others along dimension 1."""
+def hypot(input: Tensor | bool | int | float, other: Tensor | bool | int | float) -> Tensor:
+    """`hypot` of each pair of elements."""
+def i0(input: Tensor) -> Tensor:
+    """The modified Bessel function of the first kind and of order 0."""
+def i0_(input: Tensor) -> Tensor:
+    """`i0`, in place."""
 def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: bool | int | float = 1) -> Tensor:
     """A copy with the slices of `alpha * source` added to those that `index` lists."""
+def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
+    """A copy with the slices of `source` in place of those that `index` lists."""
 def index_put(input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False) -> Tensor:
     """`index_put_` on a copy."""
 def index_put_(self: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False) -> Tensor:
@@ -207,6 +320,12 @@ def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """The slices along `dim` that a vector of indices lists."""
 def initial_seed() -> int:
     """The seed of the CPU's default generator."""
+def inner(input: Tensor, other: Tensor) -> Tensor:
+    """The dot product of each vector along the last dimension of one with each of the other's."""
+def inverse(input: Tensor) -> Tensor:
+    """`linalg.inv`"""
+def is_complex(input: Tensor) -> bool:
+    """False, since retape has no complex dtypes."""
 def is_floating_point(input: Tensor) -> bool:
     """Whether the tensor's dtype is a floating-point one."""
 def is_tensor(obj: object) -> bool:
@@ -219,10 +338,16 @@ def isinf(input: Tensor) -> Tensor:
     """`isinf` of each element."""
 def isnan(input: Tensor) -> Tensor:
     """`isnan` of each element."""
+def kron(input: Tensor, other: Tensor) -> Tensor:
+    """The Kronecker product: a copy of `other` for each element of `input`, scaled by it."""
 def le(input: Tensor | bool | int | float, other: Tensor | bool | int | float) -> Tensor:
     """`le` of each pair of elements."""
 def lerp(input: Tensor, end: Tensor, weight: Tensor | bool | int | float) -> Tensor:
     """`input + weight * (end - input)`"""
+def lgamma(input: Tensor) -> Tensor:
+    """`lgamma` of each element."""
+def lgamma_(input: Tensor) -> Tensor:
+    """`lgamma`, in place."""
 def linspace(start: float, end: float, steps: int, *, dtype: dtype | None = None, device: device | str | int | None = None, requires_grad: bool = False) -> Tensor:
     """`steps` evenly spaced values from `start` to `end`, both included."""
 def log(input: Tensor) -> Tensor:
@@ -243,6 +368,12 @@ def log_(input: Tensor) -> Tensor:
     """`log`, in place."""
 def log_softmax(input: Tensor, dim: int | None = None, dtype: dtype | None = None) -> Tensor:
     """The logarithm of `softmax`, without underflow."""
+def logaddexp(input: Tensor | bool | int | float, other: Tensor | bool | int | float) -> Tensor:
+    """`logaddexp` of each pair of elements."""
+def logcumsumexp(input: Tensor, dim: int) -> Tensor:
+    """`log(cumsum(exp(input)))` along `dim`, without overflow."""
+def logdet(input: Tensor) -> Tensor:
+    """The logarithm of each determinant, which is NaN for a negative one."""
 def logical_and(input: Tensor | bool | int | float, other: Tensor | bool | int | float) -> Tensor:
     """`logical_and` of each pair of elements."""
 def logical_not(input: Tensor) -> Tensor:
@@ -251,12 +382,18 @@ def logical_or(input: Tensor | bool | int | float, other: Tensor | bool | int | 
     """`logical_or` of each pair of elements."""
 def logical_xor(input: Tensor | bool | int | float, other: Tensor | bool | int | float) -> Tensor:
     """`logical_xor` of each pair of elements."""
+def logit(input: Tensor, eps: float | None = None) -> Tensor:
+    """The inverse of `sigmoid`. With `eps`, the input is first kept that far from 0 and 1."""
+def logit_(input: Tensor, eps: float | None = None) -> Tensor:
+    """`logit`, in place."""
 def logspace(start: float, end: float, steps: int, base: float = 10.0, *, dtype: dtype | None = None, device: device | str | int | None = None, requires_grad: bool = False) -> Tensor:
     """`base` to the power of each value of `linspace`."""
 def logsumexp(input: Tensor, dim: int | tuple[int, ...], keepdim: bool = False) -> Tensor:
     """`log(sum(exp(input)))` along `dim`, without overflow."""
 def lt(input: Tensor | bool | int | float, other: Tensor | bool | int | float) -> Tensor:
     """`lt` of each pair of elements."""
+def lu_unpack(LU_data: Tensor, LU_pivots: Tensor, unpack_data: bool = True, unpack_pivots: bool = True) -> LUResult:
+    """The results of `linalg.lu` from those of `linalg.lu_factor`. Unwanted ones are empty."""
 def manual_seed(seed: int) -> _generators_Generator:
     """Seed the default generator of every device, and return the CPU's."""
 def masked_fill(input: Tensor, mask: Tensor, value: Tensor | bool | int | float) -> Tensor:
@@ -265,6 +402,10 @@ def masked_select(input: Tensor, mask: Tensor) -> Tensor:
     """The elements where `mask` is true, as a vector. The two broadcast."""
 def matmul(input: Tensor, other: Tensor) -> Tensor:
     """The matrix product. Leading dimensions broadcast, and a 1-D operand is a row or a column."""
+def matrix_exp(input: Tensor) -> Tensor:
+    """The sum of `matrix_power(input, k) / k!` over all k."""
+def matrix_power(input: Tensor, n: int) -> Tensor:
+    """The product of `n` copies of each matrix, or of its inverse if `n` is negative."""
 @overload
 def max(input: Tensor, other: Tensor = ...) -> Tensor:
     """The largest element; the largest along `dim`, with indices; or the larger of two tensors."""
@@ -315,6 +456,8 @@ def neg(input: Tensor) -> Tensor:
     """`neg` of each element."""
 def neg_(input: Tensor) -> Tensor:
     """`neg`, in place."""
+def nextafter(input: Tensor | bool | int | float, other: Tensor | bool | int | float) -> Tensor:
+    """`nextafter` of each pair of elements."""
 @overload
 def nonzero(input: Tensor, *, as_tuple: Literal[False] = False) -> Tensor:
     """The coordinates of the non-zero elements: a row for each, or a vector for each dimension."""
@@ -335,10 +478,16 @@ def outer(input: Tensor, vec2: Tensor) -> Tensor:
     """The product of each element of one vector with each of another."""
 def permute(input: Tensor, *order: int | Sequence[int], dims: Sequence[int] | None = None) -> Tensor:
     """The dimensions in another order."""
+def pinverse(input: Tensor, rcond: float = 1e-15) -> Tensor:
+    """`linalg.pinv`, with a tolerance that does not depend on the dtype."""
+def polygamma(n: int, input: Tensor) -> Tensor:
+    """The `n`th derivative of `digamma`."""
 def pow(input: Tensor | bool | int | float, exponent: Tensor | bool | int | float) -> Tensor:
     """`input ** exponent`"""
 def prod(input: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype: dtype | None = None) -> Tensor:
     """The product along `dim`, or of all elements."""
+def qr(input: Tensor, some: bool = True) -> QRResult:
+    """`linalg.qr`, which is reduced if `some`."""
 def rand(*shape: int | Sequence[int], size: Sequence[int] | None = None, generator: _generators_Generator | None = None, dtype: dtype | None = None, device: device | str | int | None = None, requires_grad: bool = False) -> Tensor:
     """A tensor of numbers that are uniform in [0, 1)."""
 def rand_like(input: Tensor, *, generator: _generators_Generator | None = None, dtype: dtype | None = None, device: device | str | int | None = None, requires_grad: bool = False, memory_format: memory_format = ...) -> Tensor:
@@ -376,6 +525,8 @@ def round(input: Tensor, *, decimals: int = 0) -> Tensor:
     """The nearest number with so many `decimals`; a tie goes to the even one."""
 def round_(input: Tensor, *, decimals: int = 0) -> Tensor:
     """`round`, in place."""
+def row_stack(tensors: Sequence[Tensor]) -> Tensor:
+    """The tensors joined along dimension 0, with each vector as a row."""
 def rsqrt(input: Tensor) -> Tensor:
     """`rsqrt` of each element."""
 def rsqrt_(input: Tensor) -> Tensor:
@@ -384,12 +535,20 @@ def scatter(input: Tensor, dim: int, index: Tensor, src: Tensor | bool | int | f
     """A copy with `src`, or one `value`, written or added where `gather` would read."""
 def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     """A copy with `src` added where `gather` would read."""
+def scatter_reduce(input: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, *, include_self: bool = True) -> Tensor:
+    """`scatter`, with the "sum", "prod", "mean", "amax" or "amin" of all that meets at a place."""
+def searchsorted(sorted_sequence: Tensor, input: Tensor | bool | int | float, *, out_int32: bool = False, right: bool = False, side: str | None = None, sorter: Tensor | None = None) -> Tensor:
+    """Where each value would go in the last dimension: before its equals, or to their `right`."""
 def seed() -> int:
     """Seed the default generator of every device unpredictably, and return the seed."""
 def select(input: Tensor, dim: int, index: int) -> Tensor:
     """The slice at `index` along `dim`, without that dimension."""
+def selu(input: Tensor, inplace: bool = False) -> Tensor:
+    """`elu`, with the `alpha` and the scale that keep a network's activations standardised."""
 def set_default_device(device: device | str | int | None) -> None:
     """Make this thread's new tensors on `device` unless they name another; None undoes it."""
+def set_default_tensor_type(t: TensorType | str) -> None:
+    """Set both the default dtype and the default device, from a type such as `FloatTensor`."""
 def set_float32_matmul_precision(precision: str) -> None:
     """Keep float32 products exact ("highest"), or allow TF32 on a GPU ("high", "medium")."""
 def set_num_threads(count: int, /) -> None:
@@ -410,14 +569,21 @@ def sin(input: Tensor) -> Tensor:
     """`sin` of each element."""
 def sin_(input: Tensor) -> Tensor:
     """`sin`, in place."""
+def sinc(input: Tensor) -> Tensor:
+    """`sin(pi * input) / (pi * input)`, and 1 at 0."""
+def sinc_(input: Tensor) -> Tensor:
+    """`sinc`, in place."""
 def sinh(input: Tensor) -> Tensor:
     """`sinh` of each element."""
 def sinh_(input: Tensor) -> Tensor:
     """`sinh`, in place."""
+def slogdet(input: Tensor) -> SlogdetResult:
+    """`linalg.slogdet`"""
 def softmax(input: Tensor, dim: int | None = None, dtype: dtype | None = None) -> Tensor:
     """`exp(input)`, scaled to sum to 1 along `dim`."""
 def sort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = False) -> _return_types_sort:
     """The values in order along `dim`, and their indices. Always stable; NaN is largest."""
+special = _special
 def split(tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
     """Consecutive pieces along `dim`: of one size (the last may be smaller), or of listed sizes."""
 def sqrt(input: Tensor) -> Tensor:
@@ -438,8 +604,12 @@ def sub(input: Tensor | bool | int | float, other: Tensor | bool | int | float, 
     """`input - alpha * other`"""
 def sum(input: Tensor, dim: int | Sequence[int] | None = None, keepdim: bool = False, *, dtype: dtype | None = None) -> Tensor:
     """The sum along `dim`, or of all elements."""
+def svd(input: Tensor, some: bool = True, compute_uv: bool = True) -> LegacySVDResult:
+    """`linalg.svd` with `V` in place of `Vh`. Without `compute_uv`, `U` and `V` are zeros."""
 def t(input: Tensor) -> Tensor:
     """The transpose of a matrix."""
+def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Tensor:
+    """`gather`, broadcasting in the other dimensions. With no `dim`, both are flattened."""
 def tan(input: Tensor) -> Tensor:
     """`tan` of each element."""
 def tan_(input: Tensor) -> Tensor:
@@ -462,30 +632,56 @@ def trace(input: Tensor) -> Tensor:
     """The sum of a matrix's diagonal."""
 def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
     """Exchange two dimensions."""
+def trapezoid(y: Tensor, x: Tensor | None = None, *, dx: float | None = None, dim: int = -1) -> Tensor:
+    """The integral by the trapezoidal rule, of samples at the points `x` or `dx` apart."""
+def trapz(y: Tensor, x: Tensor | None = None, *, dx: float | None = None, dim: int = -1) -> Tensor:
+    """The integral by the trapezoidal rule, of samples at the points `x` or `dx` apart."""
+def triangular_solve(input: Tensor, A: Tensor, upper: bool = True, transpose: bool = False, unitriangular: bool = False) -> TriangularSolveResult:
+    """`linalg.solve_triangular` with the right-hand side first, and a copy of `A`."""
 def tril(input: Tensor, diagonal: int = 0) -> Tensor:
     """Matrices with zeros above a diagonal, which is counted upwards from the main one."""
+def tril_indices(row: int, col: int, offset: int = 0, *, dtype: dtype | None = None, device: device | str | int | None = None) -> Tensor:
+    """The rows and the columns of the elements on and below a diagonal."""
 def triu(input: Tensor, diagonal: int = 0) -> Tensor:
     """Matrices with zeros below a diagonal, which is counted upwards from the main one."""
+def triu_indices(row: int, col: int, offset: int = 0, *, dtype: dtype | None = None, device: device | str | int | None = None) -> Tensor:
+    """The rows and the columns of the elements on and above a diagonal."""
 def trunc(input: Tensor) -> Tensor:
     """`trunc` of each element."""
 def trunc_(input: Tensor) -> Tensor:
     """`trunc`, in place."""
+def typename(obj: Any, /) -> str:
+    """A tensor's `type()`, or the full name of a class, a function or any other object's class."""
 def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
     """All the slices along `dim`."""
 def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
     """Split one dimension into several."""
+def unique(input: Tensor, sorted: bool = True, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None) -> Any:
+    """The distinct elements, or slices along `dim`, always in order.
+
+    On request also which of them each element equals, and how often each occurs."""
+def unique_consecutive(input: Tensor, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None) -> Any:
+    """As `unique`, but only neighbours are merged."""
 def unsqueeze(input: Tensor, dim: int) -> Tensor:
     """Insert a dimension of size 1."""
 def var(input: Tensor, dim: int | Sequence[int] | None = None, unbiased: bool | None = None, keepdim: bool = False, *, correction: float | None = None) -> Tensor:
     """The variance, which divides by the count less `correction`, by default 1."""
 def var_mean(input: Tensor, dim: int | Sequence[int] | None = None, unbiased: bool | None = None, keepdim: bool = False, *, correction: float | None = None) -> tuple[Tensor, Tensor]:
     """`var` and `mean`."""
+def vdot(input: Tensor, other: Tensor) -> Tensor:
+    """The dot product of two vectors."""
+def vstack(tensors: Sequence[Tensor]) -> Tensor:
+    """The tensors joined along dimension 0, with each vector as a row."""
 @overload
 def where(condition: Tensor) -> tuple[Tensor, ...]:
     """`input` where `condition` holds, and `other` elsewhere. Alone, it is `nonzero` as a tuple."""
 @overload
 def where(condition: Tensor, input: Tensor | bool | int | float, other: Tensor | bool | int | float) -> Tensor:
     """`input` where `condition` holds, and `other` elsewhere. Alone, it is `nonzero` as a tuple."""
+def xlogy(input: Tensor | bool | int | float, other: Tensor | bool | int | float) -> Tensor:
+    """`xlogy` of each pair of elements."""
+def xlogy_(self: Tensor, other: Tensor | bool | int | float) -> Tensor:
+    """`xlogy`, in place."""
 def zeros(*shape: int | Sequence[int], size: Sequence[int] | None = None, dtype: dtype | None = None, device: device | str | int | None = None, requires_grad: bool = False) -> Tensor:
     """A tensor of zeros."""
 def zeros_like(input: Tensor, *, dtype: dtype | None = None, device: device | str | int | None = None, requires_grad: bool = False, memory_format: memory_format = ...) -> Tensor:

@@ -20,6 +20,10 @@ from retape.return_types import min as _return_types_min
 from retape.return_types import mode as _return_types_mode
 from retape.return_types import sort as _return_types_sort
 from retape.return_types import topk as _return_types_topk
+from retape_linalg.results import LegacySVDResult
+from retape_linalg.results import QRResult
+from retape_linalg.results import SlogdetResult
+from retape_linalg.results import TriangularSolveResult
 from retape_random.generators import Generator
 from typing import Any
 from typing import Literal
@@ -98,6 +102,10 @@ class TensorMethods:
         """`acos` of each element."""
     def acos_(self) -> Tensor:
         """`acos`, in place."""
+    def acosh(self) -> Tensor:
+        """`acosh` of each element."""
+    def acosh_(self) -> Tensor:
+        """`acosh`, in place."""
     def add(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float, *, alpha: Tensor | _builtins_bool | _builtins_int | _builtins_float = 1) -> Tensor:
         """`input + alpha * other`"""
     def add_(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float, *, alpha: Tensor | _builtins_bool | _builtins_int | _builtins_float = 1) -> Tensor:
@@ -124,6 +132,12 @@ class TensorMethods:
         """The smallest value along `dim`. Ties share the gradient."""
     def any(self, dim: _builtins_int | Sequence[_builtins_int] | None = None, keepdim: _builtins_bool = False) -> Tensor:
         """Whether any element is non-zero, along `dim` or anywhere."""
+    def arccosh(self) -> Tensor:
+        """`acosh` of each element."""
+    def arcsinh(self) -> Tensor:
+        """`asinh` of each element."""
+    def arctanh(self) -> Tensor:
+        """`atanh` of each element."""
     def argmax(self, dim: _builtins_int | None = None, keepdim: _builtins_bool = False) -> Tensor:
         """The index of the first largest element along `dim`, or in the flattened tensor."""
     def argmin(self, dim: _builtins_int | None = None, keepdim: _builtins_bool = False) -> Tensor:
@@ -134,6 +148,10 @@ class TensorMethods:
         """`asin` of each element."""
     def asin_(self) -> Tensor:
         """`asin`, in place."""
+    def asinh(self) -> Tensor:
+        """`asinh` of each element."""
+    def asinh_(self) -> Tensor:
+        """`asinh`, in place."""
     def atan(self) -> Tensor:
         """`atan` of each element."""
     def atan2(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
@@ -142,6 +160,10 @@ class TensorMethods:
         """`atan2`, in place."""
     def atan_(self) -> Tensor:
         """`atan`, in place."""
+    def atanh(self) -> Tensor:
+        """`atanh` of each element."""
+    def atanh_(self) -> Tensor:
+        """`atanh`, in place."""
     def backward(self, gradient: Tensor | None = None, retain_graph: _builtins_bool | None = None, create_graph: _builtins_bool = False, inputs: Tensor | Iterable[Tensor] | None = None) -> None:
         """Add this tensor's gradient to the `.grad` of every leaf it reaches, or of `inputs`."""
     def baddbmm(self, batch1: Tensor, batch2: Tensor, *, beta: _builtins_bool | _builtins_int | _builtins_float = 1, alpha: _builtins_bool | _builtins_int | _builtins_float = 1) -> Tensor:
@@ -182,6 +204,14 @@ class TensorMethods:
         """`ceil` of each element."""
     def ceil_(self) -> Tensor:
         """`ceil`, in place."""
+    def char(self) -> Tensor:
+        """This tensor as int8."""
+    def cholesky(self, upper: _builtins_bool = False) -> Tensor:
+        """`linalg.cholesky`"""
+    def cholesky_inverse(self, upper: _builtins_bool = False) -> Tensor:
+        """The inverse of a matrix, from its Cholesky factor."""
+    def cholesky_solve(self, input2: Tensor, upper: _builtins_bool = False) -> Tensor:
+        """The `X` for which `A @ X = input`, from the Cholesky factor `input2` of `A`."""
     def chunk(self, chunks: _builtins_int, dim: _builtins_int = 0) -> tuple[Tensor, ...]:
         """At most `chunks` pieces of equal size along `dim`; the last may be smaller."""
     def clamp(self, min: Tensor | _builtins_bool | _builtins_int | _builtins_float | None = None, max: Tensor | _builtins_bool | _builtins_int | _builtins_float | None = None) -> Tensor:
@@ -206,6 +236,10 @@ class TensorMethods:
         """This tensor if it is contiguous in this format, otherwise a copy that is."""
     def copy_(self, src: Tensor | _builtins_bool | _builtins_int | _builtins_float, non_blocking: _builtins_bool = False) -> Tensor:
         """Overwrite this tensor with `src`, which is broadcast, cast and moved as needed."""
+    def copysign(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
+        """`copysign` of each pair of elements."""
+    def copysign_(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
+        """`copysign`, in place."""
     def cos(self) -> Tensor:
         """`cos` of each element."""
     def cos_(self) -> Tensor:
@@ -214,8 +248,14 @@ class TensorMethods:
         """`cosh` of each element."""
     def cosh_(self) -> Tensor:
         """`cosh`, in place."""
+    def cov(self, *, correction: _builtins_int = 1, fweights: Tensor | None = None, aweights: Tensor | None = None) -> Tensor:
+        """The covariance matrix of variables in rows, whose columns are observations.
+
+        `fweights` count how often each observation occurred, and `aweights` say how much it matters."""
     def cpu(self) -> Tensor:
         """This tensor on the CPU."""
+    def cross(self, other: Tensor, dim: _builtins_int | None = None) -> Tensor:
+        """`linalg.cross`, by default along the first dimension of size 3."""
     def cuda(self, device: device | str | _builtins_int | None = None, non_blocking: _builtins_bool = False) -> Tensor:
         """This tensor on a GPU."""
     def cumprod(self, dim: _builtins_int, *, dtype: dtype | None = None) -> Tensor:
@@ -226,10 +266,22 @@ class TensorMethods:
         """Running sums along `dim`."""
     def cumsum_(self, dim: _builtins_int, *, dtype: dtype | None = None) -> Tensor:
         """`cumsum`, in place."""
+    def det(self) -> Tensor:
+        """`linalg.det`"""
     def diag(self, diagonal: _builtins_int = 0) -> Tensor:
         """The square matrix with a vector on one diagonal, or a copy of a matrix's diagonal."""
+    def diag_embed(self, offset: _builtins_int = 0, dim1: _builtins_int = -2, dim2: _builtins_int = -1) -> Tensor:
+        """Square matrices in `dim1` and `dim2`, with the input's last dimension on a diagonal."""
     def diagonal(self, offset: _builtins_int = 0, dim1: _builtins_int = 0, dim2: _builtins_int = 1) -> Tensor:
         """A view of the diagonal `offset` above the main one, which becomes the last dimension."""
+    def diff(self, n: _builtins_int = 1, dim: _builtins_int = -1, prepend: Tensor | None = None, append: Tensor | None = None) -> Tensor:
+        """Each element minus the one before it, `n` times over."""
+    def digamma(self) -> Tensor:
+        """`digamma` of each element."""
+    def digamma_(self) -> Tensor:
+        """`digamma`, in place."""
+    def dist(self, other: Tensor, p: _builtins_float = 2) -> Tensor:
+        """The `p`-norm of the difference."""
     def div(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float, *, rounding_mode: str | None = None) -> Tensor:
         """`input / other`, exactly or rounded by "trunc" or "floor"."""
     def div_(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float, *, rounding_mode: str | None = None) -> Tensor:
@@ -248,8 +300,20 @@ class TensorMethods:
         """`erf` of each element."""
     def erf_(self) -> Tensor:
         """`erf`, in place."""
+    def erfc(self) -> Tensor:
+        """`erfc` of each element."""
+    def erfc_(self) -> Tensor:
+        """`erfc`, in place."""
+    def erfinv(self) -> Tensor:
+        """`erfinv` of each element."""
+    def erfinv_(self) -> Tensor:
+        """`erfinv`, in place."""
     def exp(self) -> Tensor:
         """`exp` of each element."""
+    def exp2(self) -> Tensor:
+        """`exp2` of each element."""
+    def exp2_(self) -> Tensor:
+        """`exp2`, in place."""
     def exp_(self) -> Tensor:
         """`exp`, in place."""
     def expand(self, *size: _builtins_int | Sequence[_builtins_int]) -> Tensor:
@@ -278,6 +342,14 @@ class TensorMethods:
         """`floor_divide` of each pair of elements."""
     def floor_divide_(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
         """`floor_divide`, in place."""
+    def fmod(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
+        """`fmod` of each pair of elements."""
+    def fmod_(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
+        """`fmod`, in place."""
+    def frac(self) -> Tensor:
+        """`frac` of each element."""
+    def frac_(self) -> Tensor:
+        """`frac`, in place."""
     def gather(self, dim: _builtins_int, index: Tensor) -> Tensor:
         """For each position of `index`, the element whose coordinate along `dim` is the index there."""
     def ge(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
@@ -290,18 +362,36 @@ class TensorMethods:
         """`gt`, in place."""
     def half(self) -> Tensor:
         """This tensor as float16."""
+    def hypot(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
+        """`hypot` of each pair of elements."""
+    def hypot_(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
+        """`hypot`, in place."""
+    def i0(self) -> Tensor:
+        """The modified Bessel function of the first kind and of order 0."""
+    def i0_(self) -> Tensor:
+        """`i0`, in place."""
     def index_add(self, dim: _builtins_int, index: Tensor, source: Tensor, *, alpha: _builtins_bool | _builtins_int | _builtins_float = 1) -> Tensor:
         """A copy with the slices of `alpha * source` added to those that `index` lists."""
     def index_add_(self, dim: _builtins_int, index: Tensor, source: Tensor, *, alpha: _builtins_bool | _builtins_int | _builtins_float = 1) -> Tensor:
         """`index_add`, in place."""
+    def index_copy(self, dim: _builtins_int, index: Tensor, source: Tensor) -> Tensor:
+        """A copy with the slices of `source` in place of those that `index` lists."""
+    def index_copy_(self, dim: _builtins_int, index: Tensor, source: Tensor) -> Tensor:
+        """`index_copy`, in place."""
     def index_put(self, indices: Sequence[Tensor], values: Tensor, accumulate: _builtins_bool = False) -> Tensor:
         """`index_put_` on a copy."""
     def index_put_(self, indices: Sequence[Tensor], values: Tensor, accumulate: _builtins_bool = False) -> Tensor:
         """`self[indices] = values`; with `accumulate`, `+=` in which repeated indices all count."""
     def index_select(self, dim: _builtins_int, index: Tensor) -> Tensor:
         """The slices along `dim` that a vector of indices lists."""
+    def inner(self, other: Tensor) -> Tensor:
+        """The dot product of each vector along the last dimension of one with each of the other's."""
     def int(self) -> Tensor:
         """This tensor as int32."""
+    def inverse(self) -> Tensor:
+        """`linalg.inv`"""
+    def is_complex(self) -> _builtins_bool:
+        """False, since retape has no complex dtypes."""
     def is_contiguous(self, memory_format: memory_format = ...) -> _builtins_bool:
         """Whether the elements lie in memory in this format, with no gaps."""
     def is_pinned(self) -> _builtins_bool:
@@ -316,6 +406,8 @@ class TensorMethods:
         """`isnan` of each element."""
     def item(self) -> Any:
         """The only element, as a Python number."""
+    def kron(self, other: Tensor) -> Tensor:
+        """The Kronecker product: a copy of `other` for each element of `input`, scaled by it."""
     def le(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
         """`le` of each pair of elements."""
     def le_(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
@@ -324,6 +416,10 @@ class TensorMethods:
         """`input + weight * (end - input)`"""
     def lerp_(self, end: Tensor, weight: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
         """`lerp`, in place."""
+    def lgamma(self) -> Tensor:
+        """`lgamma` of each element."""
+    def lgamma_(self) -> Tensor:
+        """`lgamma`, in place."""
     def log(self) -> Tensor:
         """`log` of each element."""
     def log10(self) -> Tensor:
@@ -342,6 +438,12 @@ class TensorMethods:
         """`log`, in place."""
     def log_softmax(self, dim: _builtins_int | None = None, dtype: dtype | None = None) -> Tensor:
         """The logarithm of `softmax`, without underflow."""
+    def logaddexp(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
+        """`logaddexp` of each pair of elements."""
+    def logcumsumexp(self, dim: _builtins_int) -> Tensor:
+        """`log(cumsum(exp(input)))` along `dim`, without overflow."""
+    def logdet(self) -> Tensor:
+        """The logarithm of each determinant, which is NaN for a negative one."""
     def logical_and(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
         """`logical_and` of each pair of elements."""
     def logical_and_(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
@@ -358,6 +460,10 @@ class TensorMethods:
         """`logical_xor` of each pair of elements."""
     def logical_xor_(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
         """`logical_xor`, in place."""
+    def logit(self, eps: _builtins_float | None = None) -> Tensor:
+        """The inverse of `sigmoid`. With `eps`, the input is first kept that far from 0 and 1."""
+    def logit_(self, eps: _builtins_float | None = None) -> Tensor:
+        """`logit`, in place."""
     def logsumexp(self, dim: _builtins_int | tuple[_builtins_int, ...], keepdim: _builtins_bool = False) -> Tensor:
         """`log(sum(exp(input)))` along `dim`, without overflow."""
     def long(self) -> Tensor:
@@ -374,6 +480,10 @@ class TensorMethods:
         """The elements where `mask` is true, as a vector. The two broadcast."""
     def matmul(self, other: Tensor) -> Tensor:
         """The matrix product. Leading dimensions broadcast, and a 1-D operand is a row or a column."""
+    def matrix_exp(self) -> Tensor:
+        """The sum of `matrix_power(input, k) / k!` over all k."""
+    def matrix_power(self, n: _builtins_int) -> Tensor:
+        """The product of `n` copies of each matrix, or of its inverse if `n` is negative."""
     @overload
     def max(self, other: Tensor = ...) -> Tensor:
         """The largest element; the largest along `dim`, with indices; or the larger of two tensors."""
@@ -438,6 +548,10 @@ class TensorMethods:
         """A new tensor with a copy of `data`, with this tensor's dtype and device."""
     def new_zeros(self, *shape: _builtins_int | Sequence[_builtins_int], size: Sequence[_builtins_int] | None = None, dtype: dtype | None = None, device: device | str | _builtins_int | None = None, requires_grad: _builtins_bool = False) -> Tensor:
         """A tensor of zeros, with this tensor's dtype and device."""
+    def nextafter(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
+        """`nextafter` of each pair of elements."""
+    def nextafter_(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
+        """`nextafter`, in place."""
     @overload
     def nonzero(self, *, as_tuple: Literal[False] = False) -> Tensor:
         """The coordinates of the non-zero elements: a row for each, or a vector for each dimension."""
@@ -456,12 +570,20 @@ class TensorMethods:
         """The dimensions in another order."""
     def pin_memory(self) -> Tensor:
         """This tensor in page-locked memory, from which a GPU copies fastest."""
+    def pinverse(self, rcond: _builtins_float = 1e-15) -> Tensor:
+        """`linalg.pinv`, with a tolerance that does not depend on the dtype."""
+    def polygamma(self, n: _builtins_int) -> Tensor:
+        """The `n`th derivative of `digamma`."""
+    def polygamma_(self, n: _builtins_int) -> Tensor:
+        """`polygamma`, in place."""
     def pow(self, exponent: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
         """`input ** exponent`"""
     def pow_(self, exponent: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
         """`pow`, in place."""
     def prod(self, dim: _builtins_int | None = None, keepdim: _builtins_bool = False, *, dtype: dtype | None = None) -> Tensor:
         """The product along `dim`, or of all elements."""
+    def qr(self, some: _builtins_bool = True) -> QRResult:
+        """`linalg.qr`, which is reduced if `some`."""
     def random_(self, *from_and_to: _builtins_int | None, generator: Generator | None = None, **named: _builtins_int | None) -> Tensor:
         """Overwrite this tensor with integers in [from, to). A single bound is `to`.
 
@@ -511,8 +633,14 @@ class TensorMethods:
         """A copy with `src` added where `gather` would read."""
     def scatter_add_(self, dim: _builtins_int, index: Tensor, src: Tensor) -> Tensor:
         """`scatter_add`, in place."""
+    def scatter_reduce(self, dim: _builtins_int, index: Tensor, src: Tensor, reduce: str, *, include_self: _builtins_bool = True) -> Tensor:
+        """`scatter`, with the "sum", "prod", "mean", "amax" or "amin" of all that meets at a place."""
+    def scatter_reduce_(self, dim: _builtins_int, index: Tensor, src: Tensor, reduce: str, *, include_self: _builtins_bool = True) -> Tensor:
+        """`scatter_reduce`, in place."""
     def select(self, dim: _builtins_int, index: _builtins_int) -> Tensor:
         """The slice at `index` along `dim`, without that dimension."""
+    def short(self) -> Tensor:
+        """This tensor as int16."""
     def sigmoid(self) -> Tensor:
         """`sigmoid` of each element."""
     def sigmoid_(self) -> Tensor:
@@ -525,10 +653,16 @@ class TensorMethods:
         """`sin` of each element."""
     def sin_(self) -> Tensor:
         """`sin`, in place."""
+    def sinc(self) -> Tensor:
+        """`sin(pi * input) / (pi * input)`, and 1 at 0."""
+    def sinc_(self) -> Tensor:
+        """`sinc`, in place."""
     def sinh(self) -> Tensor:
         """`sinh` of each element."""
     def sinh_(self) -> Tensor:
         """`sinh`, in place."""
+    def slogdet(self) -> SlogdetResult:
+        """`linalg.slogdet`"""
     def softmax(self, dim: _builtins_int | None = None, dtype: dtype | None = None) -> Tensor:
         """`exp(input)`, scaled to sum to 1 along `dim`."""
     def sort(self, dim: _builtins_int = -1, descending: _builtins_bool = False, *, stable: _builtins_bool = False) -> _return_types_sort:
@@ -557,10 +691,14 @@ class TensorMethods:
         """The sum along `dim`, or of all elements."""
     def sum_to_size(self, *size: _builtins_int | Sequence[_builtins_int]) -> Tensor:
         """Sum down to a shape that expands to this tensor's."""
+    def svd(self, some: _builtins_bool = True, compute_uv: _builtins_bool = True) -> LegacySVDResult:
+        """`linalg.svd` with `V` in place of `Vh`. Without `compute_uv`, `U` and `V` are zeros."""
     def t(self) -> Tensor:
         """The transpose of a matrix."""
     def t_(self) -> Tensor:
         """`t`, in place."""
+    def take_along_dim(self, indices: Tensor, dim: _builtins_int | None = None) -> Tensor:
+        """`gather`, broadcasting in the other dimensions. With no `dim`, both are flattened."""
     def tan(self) -> Tensor:
         """`tan` of each element."""
     def tan_(self) -> Tensor:
@@ -583,6 +721,8 @@ class TensorMethods:
         """Exchange two dimensions."""
     def transpose_(self, dim0: _builtins_int, dim1: _builtins_int) -> Tensor:
         """`transpose`, in place."""
+    def triangular_solve(self, A: Tensor, upper: _builtins_bool = True, transpose: _builtins_bool = False, unitriangular: _builtins_bool = False) -> TriangularSolveResult:
+        """`linalg.solve_triangular` with the right-hand side first, and a copy of `A`."""
     def tril(self, diagonal: _builtins_int = 0) -> Tensor:
         """Matrices with zeros above a diagonal, which is counted upwards from the main one."""
     def tril_(self, diagonal: _builtins_int = 0) -> Tensor:
@@ -605,17 +745,29 @@ class TensorMethods:
         """Split one dimension into several."""
     def uniform_(self, *from_and_to: _builtins_float, generator: Generator | None = None, **named: _builtins_float) -> Tensor:
         """Overwrite this tensor with numbers that are uniform in [from, to), by default [0, 1)."""
+    def unique(self, sorted: _builtins_bool = True, return_inverse: _builtins_bool = False, return_counts: _builtins_bool = False, dim: _builtins_int | None = None) -> Any:
+        """The distinct elements, or slices along `dim`, always in order.
+
+        On request also which of them each element equals, and how often each occurs."""
+    def unique_consecutive(self, return_inverse: _builtins_bool = False, return_counts: _builtins_bool = False, dim: _builtins_int | None = None) -> Any:
+        """As `unique`, but only neighbours are merged."""
     def unsqueeze(self, dim: _builtins_int) -> Tensor:
         """Insert a dimension of size 1."""
     def unsqueeze_(self, dim: _builtins_int) -> Tensor:
         """`unsqueeze`, in place."""
     def var(self, dim: _builtins_int | Sequence[_builtins_int] | None = None, unbiased: _builtins_bool | None = None, keepdim: _builtins_bool = False, *, correction: _builtins_float | None = None) -> Tensor:
         """The variance, which divides by the count less `correction`, by default 1."""
+    def vdot(self, other: Tensor) -> Tensor:
+        """The dot product of two vectors."""
     def view(self, *shape: _builtins_int | Sequence[_builtins_int]) -> Tensor:
         """The same memory in another shape."""
     def view_as(self, other: Tensor) -> Tensor:
         """The same memory in the shape of `other`."""
     def where(self, condition: Tensor, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
         """This tensor where `condition` holds, and `other` elsewhere."""
+    def xlogy(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
+        """`xlogy` of each pair of elements."""
+    def xlogy_(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
+        """`xlogy`, in place."""
     def zero_(self) -> Tensor:
         """Overwrite every element with zero."""

@@ -78,7 +78,8 @@ class _InverseHessian:
         pushed = (product + kept["d"]) * scale  # H y, since d is minus H times the old gradient
         a = (s * ((1 + dot(y, pushed) / curvature) / 2) - pushed) / curvature
         kept.update(scale=scale, a=a, s=s)
-        return product * scale + a * s.dot(gradient) + s * a.dot(gradient)
+        updated: Tensor = product * scale + a * s.dot(gradient) + s * a.dot(gradient)
+        return updated
 
 
 def _square_like(vector: Tensor) -> Tensor:

@@ -97,7 +97,7 @@ def colour(name: str, fill: Fill, img: Picture) -> Any:
 
 def white(dtype: retape.dtype) -> int:
     """The brightest value of an image of this type."""
-    return {retape.uint8: 255, retape.int32: 2**31 - 1, retape.int64: 2**63 - 1}.get(dtype, 1)
+    return 1 if dtype.is_floating_point or dtype is retape.bool else retape.iinfo(dtype).max
 
 
 def floating(img: Tensor) -> Tensor:
