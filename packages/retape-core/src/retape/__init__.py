@@ -74,6 +74,7 @@ from retape._api.functions.legacy import (
 from retape.amp import autocast as autocast
 from retape.autograd._anomaly import is_anomaly_enabled as is_anomaly_enabled
 from retape.compiler import compile as compile
+from retape.func import vmap as vmap
 
 if TYPE_CHECKING:
     from retape._exported.retape import *

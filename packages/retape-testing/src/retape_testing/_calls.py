@@ -56,9 +56,12 @@ class SampleCall:
 
     @staticmethod
     def of(
-        sample: Sample, dtype: str, reshape: Callable[[tuple[int, ...]], tuple[int, ...]] = tuple
+        sample: Sample,
+        dtype: str,
+        reshape: Callable[[tuple[int, ...]], tuple[int, ...]] = tuple,
+        seed: int = 0,
     ) -> SampleCall:
-        leaves, rng = operands_of(sample), np.random.default_rng(0)
+        leaves, rng = operands_of(sample), np.random.default_rng(seed)
         arrays = [
             _drawn(Values(*reshape(x.shape), low=x.low, high=x.high, dtype=x.dtype), dtype, rng)
             if isinstance(x, Values)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from retape import cuda
 from retape._api.registry import CORE, registry
 from retape.plugin import Sample, Values
-from retape_testing import _checks, _core_samples
+from retape_testing import _checks, _core_samples, _transforms
 from retape_testing._calls import describe, operands_of
 
 _Check = Callable[[Sample, str, str], None]
@@ -105,6 +105,8 @@ def _checks_for(sample: Sample, device: str) -> Iterator[tuple[_Check, str, bool
     yield _checks.strided, "float32", on_cpu
     yield _checks.reordered, "float32", False
     yield _checks.compiled, "float32", False
+    if operands and on_cpu:
+        yield _transforms.batched, "float64", False
     if has_reference and any(isinstance(x, Values) for x in operands):
         yield _checks.degenerate, "float32", on_cpu
     if differentiable:
@@ -112,5 +114,7 @@ def _checks_for(sample: Sample, device: str) -> Iterator[tuple[_Check, str, bool
         if on_cpu and sample._reference is None and isinstance(sample.function, str):
             yield _checks.reachability, "float64", True
             yield _checks.outer_reachability, "float64", False
+        if on_cpu:
+            yield _transforms.forward, "float64", False
         yield _checks.precision, "float32", on_cpu
         yield _checks.definition, "float64", on_cpu

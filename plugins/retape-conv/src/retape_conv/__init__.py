@@ -8,7 +8,8 @@ from retape.plugin import Sample, hookimpl
 
 @hookimpl
 def retape_modules() -> list[ModuleType]:
-    return [import_module(f"{__name__}.{name}") for name in ("ops", "plans", "functions")]
+    names = "ops", "batching", "plans", "functions"
+    return [import_module(f"{__name__}.{name}") for name in names]
 
 
 @hookimpl

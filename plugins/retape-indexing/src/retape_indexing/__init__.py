@@ -7,7 +7,7 @@ from retape.plugin import Sample, hookimpl
 
 _MODULES = (
     *("ops", "functions", "subscripts", "arranging", "padding", "embeddings"),
-    *("stacking", "grids", "searching", "segments", "calculus"),
+    *("stacking", "grids", "searching", "segments", "calculus", "batching"),
 )
 
 

@@ -104,7 +104,7 @@ def _distinct(
     rows = rows.reshape(len(rows), math.prod(rows.shape[1:]))
     order = _lexicographic_order(rows if sort else rows[:, :0])
     rows = rows[order]
-    is_new = retape.ones_like(order, dtype=retape.bool)
+    is_new = rows.new_ones(len(rows), dtype=retape.bool)
     is_new[1:] = (rows[1:] != rows[:-1]).any(1)
     (starts,) = is_new.nonzero(as_tuple=True)
     results = [items.index_select(axis, order[starts])]

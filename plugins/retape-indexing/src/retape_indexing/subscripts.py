@@ -15,6 +15,7 @@ import retape
 from retape import Tensor
 from retape.plugin import (
     Number,
+    batched_like,
     broadcast_shapes,
     check_tensors,
     export,
@@ -201,7 +202,8 @@ def index_put(
     input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False
 ) -> Tensor:
     """`index_put_` on a copy."""
-    return index_put_(retape.clone(input), indices, values, accumulate)
+    own = retape.clone(batched_like(input, *indices, values))
+    return index_put_(own, indices, values, accumulate)
 
 
 @export("retape", "Tensor")

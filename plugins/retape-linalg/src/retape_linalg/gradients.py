@@ -154,7 +154,8 @@ def _(
 
 def apply_pseudoinverse(a: Tensor, b: Tensor, left: Tensor, right: Tensor) -> Tensor:
     """`pinv(a) @ b`. Multiplying by one factor at a time keeps the residual small."""
-    return ops.least_squares(a, b, left @ (right @ b.detach()), left, right)
+    solution = left @ (right @ b.detach())
+    return ops.least_squares(a, b.expand(*a.shape[:-1], b.shape[-1]), solution, left, right)
 
 
 @ops.least_squares.gradient("a", "b")

@@ -10,7 +10,7 @@ The ops that take `a` with its factors compute from the factors alone. They are 
 from __future__ import annotations
 
 import retape
-from retape.plugin import Over, Scalar, Spec, elementwise, op, reduction
+from retape.plugin import Over, Scalar, Spec, batch_in_front, elementwise, op, reduction
 from retape.plugin import scalar as s
 from retape_linalg.errors import LinAlgError
 
@@ -117,6 +117,9 @@ def cofactors(a: Spec, lu: Spec, pivots: Spec) -> Spec:
 def matrix_exp(a: Spec) -> Spec:
     return a.like()
 
+
+batch_in_front(lu_factor, cholesky, qr, eigh, svd, swap_rows, triangular_solve, solve, inverse)
+batch_in_front(least_squares, log_determinant, determinant, cofactors, matrix_exp)
 
 # Checks of factors that come from the user
 

@@ -96,13 +96,13 @@ def _plan_matmul(
 ) -> None:
     """Each leading axis joins the batch, M, N or K."""
     rank = max(a.ndim, b.ndim, epilogue.outputs[0].ndim)
-    sizes = zip(*(_padded(x.shape, rank)[:-2] for x in (a, b, epilogue.outputs[0])))
+    shape = _padded(broadcast_shapes("matmul", [a.shape[:-2], b.shape[:-2]]), rank - 2)
+    a, b = (x.expand((*shape, *x.shape[-2:])) for x in (a, b))
     groups: dict[str, list[int]] = {"batch": [], "rows": [], "columns": [], "k": []}
-    shape = []
-    for dim, (in_a, in_b, in_out) in enumerate(sizes):
-        shape.append(in_b if in_a == 1 else in_a)
-        kept = "batch" if in_a == in_b else "rows" if in_b == 1 else "columns"
-        groups[kept if in_out == shape[-1] else "k"].append(dim)
+    for dim, (size, in_out) in enumerate(zip(shape, _padded(epilogue.outputs[0].shape, rank))):
+        same_a, same_b = (size == 1 or x.strides[dim] == 0 for x in (a, b))
+        kept = "batch" if same_a == same_b else "rows" if same_b else "columns"
+        groups[kept if in_out == size else "k"].append(dim)
     batches, rows, columns, k = groups.values()
 
     def grouped(x: Buffer, first: list[int], second: list[int]) -> Buffer:

@@ -42,6 +42,12 @@ def _standardized(over: Over, x: Scalar, eps: float) -> tuple[Scalar, Scalar, Sc
     return scaled_deviation(x, mean, scale, -residue * scale), mean, scale
 
 
+def _shared_dims(x: Tensor, *parameters: Tensor | Spec | None) -> tuple[int, ...]:
+    """Those of `x` along which no parameter varies."""
+    shapes = [(1,) * (x.ndim - y.ndim) + y.shape for y in parameters if y is not None]
+    return tuple(dim for dim, sizes in enumerate(zip(*shapes)) if set(sizes) == {1})
+
+
 # Batch norm with the batch's statistics
 
 
@@ -124,8 +130,16 @@ def _(grad: Tensor, weight: Tensor | None, var: Tensor, eps: float) -> Any:
 
 
 @frozen_batch_norm.gradient("weight", "bias")
-def _(grad: Tensor, x: Tensor, mean: Tensor | None, var: Tensor, eps: float) -> Any:
-    dims = (0, *range(2, x.ndim))
+def _(
+    grad: Tensor,
+    x: Tensor,
+    mean: Tensor | None,
+    var: Tensor,
+    eps: float,
+    weight_spec: Spec | None,
+    bias_spec: Spec | None,
+) -> Any:
+    dims = _shared_dims(grad, weight_spec, bias_spec, mean, var)
     return frozen_batch_norm_affine_backward(x, mean, var, grad, eps=eps, dims=dims)
 
 
@@ -155,16 +169,12 @@ def layer_norm_affine_backward(
     return over.sum(g * unit), over.sum(g)
 
 
-def _shared_dims(x: Tensor, weight: Tensor) -> tuple[int, ...]:
-    sizes = (1,) * (x.ndim - weight.ndim) + weight.shape
-    return tuple(dim for dim, size in enumerate(sizes) if size == 1)
-
-
 @layer_norm.gradient("x", "weight", "bias")
 def _(
     grad: Tensor,
     x: Tensor,
     weight: Tensor | None,
+    bias_spec: Spec | None,
     wanted: tuple[bool, ...],
     eps: float,
     dims: tuple[int, ...],
@@ -174,7 +184,8 @@ def _(
     dx, mean, scale = layer_norm_backward(x, weight, grad, eps=eps, dims=dims)
     if weight is None or not wanted[1]:
         return dx, None, grad
-    return dx, *layer_norm_affine_backward(x, mean, scale, grad, dims=_shared_dims(x, weight))
+    shared = _shared_dims(x, weight, bias_spec)
+    return dx, *layer_norm_affine_backward(x, mean, scale, grad, dims=shared)
 
 
 def _rms_scale(over: Over, x: Scalar, eps: float) -> Scalar:

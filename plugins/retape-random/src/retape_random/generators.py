@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import retape
 from retape import Tensor
-from retape.plugin import Spec, add, export, filled, in_place, integer, spec_of
+from retape.plugin import Spec, add, export, filled, in_place, integer, per_example, spec_of
 from retape_random import ops
 
 Device = retape.device | str | int
@@ -121,9 +121,10 @@ def draw(
             f"use retape.Generator('{like.device}')"
         )
     seed, offset, dims = generator._seed, generator._offset, tuple(range(like.ndim))
+    blank = per_example(name, filled(like, 0))
     with _drawing:
         drawn: Tensor = ops.draw(
-            filled(like, 0), seed, offset, distribution=distribution, order=like.order, dims=dims
+            blank, seed, offset, distribution=distribution, order=like.order, dims=dims
         )
         in_place(add, offset, offset, filled(spec_of(offset), 1))
     return drawn

@@ -5,9 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import retape
-from retape.plugin import Over, Scalar, elementwise, reduction
+from retape import Tensor
+from retape.plugin import Batch, Over, Scalar, elementwise, reduction, shifted, shifted_order
 from retape.plugin import scalar as s
 from retape_random.philox import Words, fixed, high, low, philox
 
@@ -26,6 +28,13 @@ def draw(
 ) -> Scalar:
     """Numbers with the shape and dtype of `like`. Each depends on its index, not on its address."""
     return distribution(philox(seed, offset, over.position), like.dtype).to(like.dtype)
+
+
+@draw.batching
+def _(batch: Batch, *inputs: Tensor, distribution: Distribution, order: Any, dims: Any) -> Any:
+    """The count runs on from one example to the next."""
+    whole = 0, *shifted(tuple(dims))
+    return draw(*inputs, distribution=distribution, order=shifted_order(order), dims=whole)
 
 
 def _unit(first: Scalar, second: Scalar, dtype: retape.dtype) -> Scalar:

@@ -6,7 +6,7 @@ from typing import Any
 
 import retape
 from retape import Tensor
-from retape.plugin import Spec, check_floating, op
+from retape.plugin import Spec, batch_in_front, check_floating, op, shifted
 from retape_reductions.ops import give_to_choice, share_among_ties
 
 _CHOSEN = ("values", "indices")
@@ -76,11 +76,11 @@ def _(grad: Tensor, indices: Tensor, x_spec: Spec, dim: int) -> Any:
 
 @op()
 def shared_median(x: Spec) -> Spec:
-    """The median of a vector, whose gradient is shared among ties."""
-    return _resized("median", x, 0, 1)
+    """The median of each row, whose gradient is shared among ties."""
+    return _resized("median", x, x.ndim - 1, 1)
 
 
-shared_median.gradients(x=lambda grad, x, out: share_among_ties(grad, x, out, True, (0,)))
+shared_median.gradients(x=lambda grad, x, out: share_among_ties(grad, x, out, True, (x.ndim - 1,)))
 
 
 @op()
@@ -89,3 +89,6 @@ def cumsum(x: Spec, *, dim: int, reverse: bool) -> Spec:
 
 
 cumsum.gradients(x=lambda grad, dim, reverse: cumsum(grad, dim=dim, reverse=not reverse))
+
+batch_in_front(sort, topk, sort_backward, sort_double_backward, median, mode, cumsum, dim=shifted)
+batch_in_front(shared_median)

@@ -124,7 +124,7 @@ class Planners:
 
     def _shared_median(self, plan: Plan, x: Buffer, out: Buffer) -> None:
         if x.numel:
-            self._median(plan, x, out, plan.scratch([1], retape.int64), dim=0)
+            self._median(plan, x, out, plan.scratch(out.shape, retape.int64), dim=x.ndim - 1)
         else:
             plan.map(lambda: Scalar.of(math.nan, retape.float32).to(out.dtype), [], [out])
 

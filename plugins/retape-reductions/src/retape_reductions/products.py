@@ -15,7 +15,19 @@ from typing import Any
 
 import retape
 from retape import Tensor
-from retape.plugin import Buffer, Over, Plan, Scalar, Spec, elementwise, filled, op, reduction
+from retape.plugin import (
+    Buffer,
+    Over,
+    Plan,
+    Scalar,
+    Spec,
+    batch_in_front,
+    elementwise,
+    filled,
+    op,
+    reduction,
+    shifted,
+)
 from retape.plugin import scalar as s
 from retape_reductions.ops import first_position
 
@@ -148,3 +160,6 @@ def _times(*parts: Scalar) -> tuple[Scalar, ...]:
         for whole in subsets
     ]
     return tuple(functools.reduce(operator.add, products) for products in terms)
+
+
+batch_in_front(prod_backward, dim=shifted)

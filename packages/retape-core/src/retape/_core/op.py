@@ -118,6 +118,7 @@ class Op:
         self._defaults = {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
         self._rules = VjpRules(self)
         self._definition: Callable[..., Any] | None = None
+        self._batching: Callable[..., Any] | None = None
         self._rewrites: list[Callable[..., Any]] = []
         self._is_product: Callable[..., bool] | None = None
         self._is_rowwise: Callable[..., bool] | None = None
@@ -168,6 +169,15 @@ class Op:
         """Declare this op in simpler ops, which then supply any gradient or device it lacks."""
         self._definition = function
         return function
+
+    def batching(self, rule: _F) -> _F:
+        """Declare `rule(batch, *inputs, **attributes)`, which serves all examples of a `vmap`.
+
+        The inputs that are in the `Batch` have one more dimension, the first, and so must every
+        output. Without a rule, `vmap` uses the op's definition, or else loops over the examples.
+        """
+        self._batching = rule
+        return rule
 
     def rewrite(self, rule: _F) -> _F:
         """Declare `rule(graph, *values, **attributes)`, which may replace a call in a graph.
@@ -232,6 +242,11 @@ class Op:
 
     def __call__(self, *inputs: Tensor | None, **attributes: Any) -> Tensor | Any:
         """The op's output, or a tuple if it has several."""
+        if (
+            state.transform
+            and (found := state.transform.call(self, inputs, attributes)) is not None
+        ):
+            return found
         edges = self._edges(inputs) if state.grad_enabled else None
         if edges is None:
             outputs = self._run(inputs, attributes)

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from retape._core.tape import Node
     from retape._core.tensor import Edge, Tensor
     from retape._runtime.memory import Storage
+    from retape._transforms.active import Transforms
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
@@ -63,6 +64,7 @@ class _ThreadState(threading.local):
     def __init__(self) -> None:
         self.grad_enabled = True
         self.tracer = _ThreadState.new_tracer()
+        self.transform: Transforms | None = None  # `vmap` and forward mode, above autograd
         self.differentiating = ""  # under detect_anomaly, the origin of the node being walked
 
 
@@ -129,6 +131,11 @@ class _Scope:
 def intercepted(tracer: Tracer) -> _Scope:
     """A `with` block whose calls go to `tracer`."""
     return _Scope("tracer", tracer)
+
+
+def transformed(transform: Transforms | None) -> _Scope:
+    """A `with` block whose calls go to `transform` first."""
+    return _Scope("transform", transform)
 
 
 class GradMode(_Scope):

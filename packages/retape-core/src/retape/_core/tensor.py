@@ -277,6 +277,10 @@ class Tensor(_Methods):
         self._set_edge(None)
         return self
 
+    def _alike(self, new: Tensor) -> Tensor:
+        """A tensor that was made in this one's likeness, as the same kind of tensor."""
+        return new
+
     def _gradient_edge(self) -> Edge | None:
         view_info = self._view_info
         if view_info is not None and view_info.base._edge is not view_info.seen:

@@ -48,6 +48,8 @@ def in_place(
     op._check_inputs((*targets, *inputs))
     updated = op._updates and inputs[0] is targets[0]
     direct = _fits(op, targets, inputs, attributes) or updated
+    if state.transform and state.transform.write(op, targets, inputs, attributes):
+        return
     edges = op._edges(inputs) if state.grad_enabled else None
     for target in targets:
         check_writable(op.name, target, recorded=edges is not None)
@@ -81,8 +83,7 @@ def in_place(
 
 
 def _snapshot(x: Tensor) -> Tensor:
-    with GradMode(False):
-        return primitives.copy(x, dtype=x.dtype, order=x._spec.order)
+    return primitives.copy(x.detach(), dtype=x.dtype, order=x._spec.order)
 
 
 def set_history(target: Tensor, edge: Edge) -> None:

@@ -25,6 +25,7 @@ from retape._trace.flush import Flush
 from retape._trace.recorder import UntraceableError
 from retape._trace.trace import Trace
 from retape._trace.tree import Step, Tree
+from retape._transforms.batched import Batched
 from retape.autograd._engine import release_all, toposort, walk
 
 _UNKNOWN: Any = object()
@@ -176,7 +177,7 @@ class Deferrer(Tracer):
     def _defer_pass(
         self, seeds: Any, nodes: Sequence[Node], goals: Collection[Any], retain_graph: bool
     ) -> dict[Any, Any] | None:
-        if meets_user(nodes) or any(gradient is None for _, gradient in seeds):
+        if meets_user(nodes) or any(x is None or type(x) is Batched for _, x in seeds):
             return None
         tape = Tape([self._seed(*seed) for seed in seeds], nodes, goals, retain_graph)
         for owner in tape.owners[len(nodes) :]:

@@ -2,7 +2,7 @@
 
 from retape._api.functions.legacy import Variable
 from retape._core.state import enable_grad, inference_mode, no_grad, set_grad_enabled
-from retape.autograd import functional
+from retape.autograd import forward_ad, functional
 from retape.autograd._anomaly import detect_anomaly, set_detect_anomaly
 from retape.autograd._gradients import backward, grad
 from retape.autograd.function import Function
@@ -14,6 +14,7 @@ __all__ = [
     "backward",
     "detect_anomaly",
     "enable_grad",
+    "forward_ad",
     "functional",
     "grad",
     "gradcheck",

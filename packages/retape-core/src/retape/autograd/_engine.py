@@ -12,6 +12,7 @@ from retape._core.state import state
 from retape._core.tape import Node
 from retape._core.tensor import Edge, Tensor
 from retape._runtime.spec import Spec
+from retape._transforms.active import active
 from retape.autograd._anomaly import backward_of
 from retape.autograd._sums import Sums
 from retape.autograd._zeros import ZERO, Zero, tied
@@ -90,6 +91,7 @@ def walk(
 
     sums, recording = Sums(call), state.grad_enabled
     grads = sums.totals
+    hooks = hooks and not active().transposing  # they are for gradients, not for tangents
     reached: dict[_Key, Edge] = {}  # the goals whose hooks have yet to run
     # None, as a seed or from the user's backward, is no gradient at all, rather than a zero one.
     # It changes nothing on its way, but the user's backwards behind it still run, as in PyTorch.

@@ -12,11 +12,14 @@ from retape._core.state import GradMode
 from retape._core.tape import Node, Saved
 from retape._core.tensor import Edge, Tensor
 from retape._runtime.spec import Spec
+from retape._transforms.active import active
 from retape.autograd._engine import materialize_grad
 from retape.autograd._zeros import ZERO, Zero
 
 if TYPE_CHECKING:
     from retape.autograd.function import Function, FunctionCtx
+
+_Tensors = Sequence[Tensor | None]
 
 
 def method_of(function: type[Function], name: str) -> Any:
@@ -60,14 +63,17 @@ def record(node: FunctionNode, inputs: Sequence[Any], outputs: list[Any]) -> Non
                 outputs[index] = x = _view_of(x)
             x._set_edge((node, index))
             produced[id(x)] = index
-    node.save(ctx._to_save, produced)
-    ctx._to_save = ctx._dirty = ctx._constant = ()
+    node.save(ctx._to_save, ctx._for_forward, produced)
+    ctx._to_save = ctx._for_forward = ctx._dirty = ctx._constant = ()
 
 
 class FunctionNode(Node):
-    """`inputs` holds all saved tensors, and `produced` says which output each one is, if any."""
+    """`inputs` holds all saved tensors, and `produced` says which output each one is, if any.
 
-    __slots__ = ("ctx", "function", "output_specs", "produced")
+    Those at `shown` are for `backward`, and the rest for `jvp`.
+    """
+
+    __slots__ = ("ctx", "function", "output_specs", "produced", "shown")
     custom = True
 
     def __init__(
@@ -92,15 +98,16 @@ class FunctionNode(Node):
     def expect(self, output_specs: Sequence[Spec | None]) -> None:
         self.output_specs, self.output_count = output_specs, len(output_specs)
 
-    def save(self, tensors: Sequence[Tensor | None], outputs: Mapping[int, int]) -> None:
+    def save(self, for_backward: _Tensors, for_jvp: _Tensors, outputs: Mapping[int, int]) -> None:
         """`outputs` has the index of each of this node's outputs, by its id."""
+        tensors, self.shown = [*for_backward, *for_jvp], range(len(for_backward))
         self.produced = [outputs.get(id(x)) for x in tensors]
         for at, x in enumerate(tensors):
             edge = None if x is None or id(x) in outputs else x._gradient_edge()
             self.inputs[at] = None if x is None else Saved.of(x, edge)
 
     def saved_tensors(self) -> tuple[Tensor | None, ...]:
-        return tuple(map(self._saved_tensor, range(len(self.produced))))
+        return tuple(map(self._saved_tensor, self.shown))
 
     def _saved_tensor(self, at: int) -> Tensor | None:
         if (saved := self._unpack(self.inputs, at)) is None:
@@ -109,14 +116,9 @@ class FunctionNode(Node):
         return with_edge(saved, saved._edge if index is None else (self, index))
 
     def backward(self, grads: Sequence[Tensor | Zero | None], wanted: Sequence[bool]) -> list[Any]:
-        materialize = self.ctx._materialize_grads
-        given = [
-            materialize_grad(ZERO if grad is None else grad, spec)
-            if spec and (grad is not None or materialize)
-            else None
-            for grad, spec in zip(grads, self.output_specs)
-        ]
-        results = list(as_tuple(method_of(self.function, "backward")(self.ctx, *given)))
+        if active().transposing:
+            return _Transpose(self, grads).results()
+        results = self.invoke("backward", self._materialized(grads, self.output_specs))
         count = len(self.edges)
         if len(results) < count or any(x is not None for x in results[count:]):
             raise RuntimeError(
@@ -127,6 +129,31 @@ class FunctionNode(Node):
             if grad is not None:
                 self._check_gradient(index, grad)
         return results[:count]
+
+    def jvp(self, tangents: _Tensors) -> list[Any]:
+        """The outputs' tangents, from the inputs'."""
+        for_backward, self.shown = self.shown, range(self.shown.stop, len(self.produced))
+        try:
+            results = self.invoke("jvp", self._materialized(tangents, self.input_specs))
+        finally:
+            self.shown = for_backward
+        if len(results) != self.output_count:
+            raise RuntimeError(
+                f"{self.title}: jvp returned {len(results)} tangents; return one, or None, for "
+                f"each of the {self.output_count} outputs of forward"
+            )
+        return results
+
+    def invoke(self, method: str, given: _Tensors) -> list[Any]:
+        return list(as_tuple(method_of(self.function, method)(self.ctx, *given)))
+
+    def _materialized(self, given: Sequence[Any], specs: Sequence[Spec | None]) -> _Tensors:
+        return [
+            materialize_grad(ZERO if x is None else x, spec)
+            if spec and (x is not None or self.ctx._materialize_grads)
+            else None
+            for x, spec in zip(given, specs)
+        ]
 
     def _check_gradient(self, index: int, grad: Any) -> None:
         spec, start = self.input_specs[index], f"{self.title}: backward returned"
@@ -143,6 +170,34 @@ class FunctionNode(Node):
                 f"{start} an invalid gradient at index {index}: got {grad._spec} for an input of "
                 f"{spec}; return one of the input's shape and device"
             )
+
+
+class _Transpose(Node):
+    """Stands for a Function's `backward` where only its transpose, the `jvp`, is going to run."""
+
+    __slots__ = ("source",)
+    custom = True
+
+    def __init__(self, source: FunctionNode, grads: Sequence[Tensor | Zero | None]) -> None:
+        tensors = [x if isinstance(x, Tensor) else None for x in grads]
+        self._begin([None if x is None else x._gradient_edge() for x in tensors])
+        self.input_specs = [None if x is None else x._spec for x in tensors]
+        self.source, self.output_count = source, len(source.edges)
+        self.inputs, self.outputs = {}, {}
+
+    @property
+    def title(self) -> str:
+        return self.source.title
+
+    def results(self) -> list[Any]:
+        """Zeros, as no tangent depends on their values."""
+        return [
+            with_edge(primitives.filled(spec, 0), (self, at)) if spec and edge else None
+            for at, (spec, edge) in enumerate(zip(self.source.input_specs, self.source.edges))
+        ]
+
+    def backward(self, grads: Sequence[Tensor | None], wanted: Sequence[bool]) -> list[Any]:
+        return [None] * len(wanted) if active().transposing else self.source.jvp(grads)
 
 
 def with_edge(tensor: Tensor, edge: Edge | None) -> Tensor:

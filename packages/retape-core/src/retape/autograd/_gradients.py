@@ -12,16 +12,19 @@ from retape._api.registry import export
 from retape._core import primitives
 from retape._core.hooks import Hooks, RemovableHandle, retain
 from retape._core.origins import warn
-from retape._core.state import GradMode
+from retape._core.state import GradMode, state
 from retape._core.tensor import Edge, Tensor
 from retape._core.writes import in_place
 from retape._runtime.locks import process_lock
 from retape._runtime.memory import Shared
 from retape._runtime.spec import Spec
+from retape._transforms.active import active, inside
+from retape._transforms.batched import Batched, Level, batch, levels_of, physical, unbatch
 from retape.autograd._engine import key, oldest, propagate, toposort
 from retape.autograd._zeros import ZERO, Zero
 
 _Tensors = Tensor | Iterable[Tensor]
+_Grad = Callable[..., tuple[Any, ...]]
 _Seeds = Tensor | Iterable[Tensor | None] | None
 
 listeners: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
@@ -38,13 +41,14 @@ def grad(
     create_graph: bool = False,
     only_inputs: bool = True,
     allow_unused: bool | None = None,
-    *,
+    is_grads_batched: bool = False,
     materialize_grads: bool = False,
 ) -> tuple[Any, ...]:
     """The gradients of `outputs` with respect to `inputs`. No `.grad` changes.
 
     An input that `outputs` do not reach is an error, unless `allow_unused` (which gives None) or
-    `materialize_grads` (which gives zeros).
+    `materialize_grads` (which gives zeros). With `is_grads_batched`, `grad_outputs` and the results
+    have one more dimension, the first, and one pass serves all of it.
     """
     if materialize_grads and allow_unused is False:
         raise ValueError("grad: materialize_grads=True needs allow_unused to be True or unset")
@@ -53,11 +57,25 @@ def grad(
             "grad: only_inputs is deprecated and ignored; use backward() to fill .grad",
             FutureWarning,
         )
-    targets = _tensors("grad", "inputs", inputs)
+    roots, targets = _tensors("grad", "outputs", outputs), _tensors("grad", "inputs", inputs)
+    if state.transform and not create_graph:
+        grad_outputs = _one_each("grad", roots, grad_outputs)
+        state.transform.refuse_tangents("grad", [*roots, *grad_outputs])
+    if is_grads_batched or Batched in map(type, (*roots, *targets)):
+        again = functools.partial(
+            grad,
+            retain_graph=retain_graph,
+            create_graph=create_graph,
+            allow_unused=allow_unused,
+            materialize_grads=materialize_grads,
+        )
+        return (_for_batched_seeds if is_grads_batched else _for_each_example)(
+            again, roots, targets, _one_each("grad", roots, grad_outputs)
+        )
     edges = _edges("grad", "inputs", targets)
     goals = list(map(key, edges))
     with GradMode(create_graph):
-        seeds = _seeds("grad", outputs, grad_outputs)
+        seeds = _seeds("grad", roots, grad_outputs)
         nodes, _ = toposort([edge for edge, _ in seeds], since=oldest(edges))
         keep = create_graph if retain_graph is None else retain_graph
         found = propagate(seeds, nodes, set(goals), retain_graph=keep)
@@ -81,6 +99,37 @@ def grad(
     return tuple(result(index, target) for index, target in enumerate(targets))
 
 
+def _for_batched_seeds(
+    grad: _Grad, roots: list[Tensor], targets: list[Tensor], seeds: list[Any]
+) -> tuple[Any, ...]:
+    sizes = {len(x) if isinstance(x, Tensor) and x.ndim else None for x in seeds}
+    if len(sizes) > 1 or (size := sizes.pop()) is None:
+        raise RuntimeError(
+            "grad: with is_grads_batched=True, every output needs a gradient, and all of those a "
+            "first dimension of one size"
+        )
+    with inside(levels := (Level(size),)):
+        found = grad(roots, targets, [batch(x, levels) for x in seeds])
+        return tuple(None if x is None else unbatch(x, levels) for x in found)
+
+
+def _for_each_example(
+    grad: _Grad, roots: list[Tensor], targets: list[Tensor], seeds: list[Any]
+) -> tuple[Any, ...]:
+    """Examples do not meet on the tape, so one pass over the whole batch gives each its own."""
+    levels = levels_of(*roots, *targets)
+    if any(levels_of(x) != levels for x in targets):
+        raise RuntimeError(
+            "grad: under vmap, an input that the examples share would get the sum of their "
+            "gradients; use func.grad for each one's own"
+        )
+    with GradMode(True):
+        wholes = [unbatch(y, levels) for y in roots]
+        seeds = [unbatch(_seed("grad", y, seed), levels) for y, seed in zip(roots, seeds)]
+    found = grad(wholes, list(map(physical, targets)), seeds)
+    return tuple(None if x is None else batch(x, levels) for x in found)
+
+
 def backward(
     tensors: _Tensors,
     grad_tensors: _Seeds = None,
@@ -90,8 +139,13 @@ def backward(
     inputs: _Tensors | None = None,
 ) -> None:
     """Add the gradients of `tensors` to the `.grad` of every leaf they reach, or of `inputs`."""
+    roots = _tensors("backward", "outputs", tensors)
+    if active().levels or levels_of(*roots):
+        raise RuntimeError("backward: a `.grad` cannot hold each example of a vmap; use func.grad")
+    if state.transform and not create_graph:
+        state.transform.refuse_tangents("backward", roots)
     with GradMode(create_graph):
-        seeds = _seeds("backward", tensors, grad_tensors)
+        seeds = _seeds("backward", roots, grad_tensors)
         nodes, leaves = toposort([edge for edge, _ in seeds])
         targets: dict[Any, Any] = {key(edge): edge[0] for edge in leaves}
         if inputs is not None:
@@ -200,12 +254,15 @@ def _edges(name: str, role: str, tensors: list[Tensor]) -> list[Edge]:
     return edges
 
 
-def _seeds(name: str, outputs: _Tensors, given: _Seeds) -> list[tuple[Edge, Tensor]]:
-    roots = _tensors(name, "outputs", outputs)
+def _one_each(name: str, roots: list[Tensor], given: _Seeds) -> list[Any]:
     grads = [None] * len(roots) if given is None else _listed(given)
     if len(grads) != len(roots):
         raise RuntimeError(f"{name}: got {len(roots)} tensors and {len(grads)} gradients")
-    edges = _edges(name, "outputs", roots)
+    return grads
+
+
+def _seeds(name: str, roots: list[Tensor], given: _Seeds) -> list[tuple[Edge, Tensor]]:
+    grads, edges = _one_each(name, roots, given), _edges(name, "outputs", roots)
     return [(edge, _seed(name, root, seed)) for edge, root, seed in zip(edges, roots, grads)]
 
 

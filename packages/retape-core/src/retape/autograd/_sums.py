@@ -16,6 +16,7 @@ from retape._runtime.buffer import Buffer
 from retape._runtime.layout import Shape
 from retape._runtime.plan import Plan
 from retape._runtime.spec import Spec
+from retape._transforms.batching import Batch
 from retape.autograd._zeros import ZERO, Zero, tied
 
 _FEW_SLICES = 8  # so many a graph pastes one by one, since its passes can see through that
@@ -61,6 +62,13 @@ add_slices.gradients(
         for window, want in zip(windows, wanted)
     ],
 )
+
+
+@add_slices.batching
+def _(batch: Batch, *inputs: Tensor | None, shape: Shape, windows: Sequence[Window]) -> Any:
+    operands = [None if x is None else batch.expand(x) for x in inputs]
+    moved = tuple(window._replace(dim=window.dim + 1) for window in windows)
+    return add_slices(*operands, shape=(batch.size, *shape), windows=moved)
 
 
 def _plus_slices(total: Tensor | None, slices: Sequence[Slice]) -> Any:

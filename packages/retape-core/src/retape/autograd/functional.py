@@ -14,6 +14,8 @@ from retape._api.functions.diagonals import eye
 from retape._codegen.scalar import as_tuple
 from retape._core.state import enable_grad
 from retape._core.tensor import Tensor
+from retape._transforms.active import inside
+from retape._transforms.batched import Level, batch, unbatch
 from retape.autograd._gradients import grad
 
 __all__ = ["hessian", "hvp", "jacobian", "jvp", "vhp", "vjp"]
@@ -95,11 +97,12 @@ def jacobian(
 ) -> Any:
     """Blocks `[i][j]`, each with the dimensions of output `i` and then those of input `j`.
 
-    It takes a pass for each output element, or each input element in "forward-mode".
+    It takes a pass for each output element, or each input element in "forward-mode". With
+    `vectorize`, one pass takes them all as a batch.
     """
     by_columns = _is_forward("jacobian", strategy, create_graph, strict, vectorize)
     call = _Call("jacobian", func, inputs, create_graph, strict)
-    blocks = call.blocks(call.ys, by_columns)
+    blocks = call.blocks(call.ys, by_columns, vectorize)
     return _like([call.shaped(row, inputs) for row in blocks], call.result)
 
 
@@ -115,7 +118,7 @@ def hessian(
     """Blocks `[i][j]` of a scalar function, each with the dimensions of inputs `i` and `j`."""
     by_columns = _is_forward("hessian", outer_jacobian_strategy, create_graph, strict, vectorize)
     call = _Call("hessian", func, inputs, create_graph, strict)
-    blocks = call.blocks(call.slopes(), by_columns)
+    blocks = call.blocks(call.slopes(), by_columns, vectorize)
     return _like([call.shaped(row, inputs) for row in blocks], inputs)
 
 
@@ -229,12 +232,14 @@ class _Call:
         self.require(grads, "input")
         return [_zeros(x) if found is None else found for found, x in zip(grads, self.xs)]
 
-    def blocks(self, ys: Sequence[Tensor], by_columns: bool) -> list[list[Tensor]]:
+    def blocks(self, ys: Sequence[Tensor], by_columns: bool, vectorize: bool) -> list[list[Tensor]]:
         """The Jacobian of each of `ys` with respect to each input."""
         if not by_columns:
-            return [self._stacked(y, y, self.xs, self.xs) for y in ys]
+            return [self._stacked(y, y, self.xs, self.xs, vectorize) for y in ys]
         pulled, weights = _transposed(ys, self.xs)
-        columns = [self._stacked(found, x, weights, ys) for found, x in zip(pulled, self.xs)]
+        columns = [
+            self._stacked(found, x, weights, ys, vectorize) for found, x in zip(pulled, self.xs)
+        ]
         return [
             [
                 block.permute(*range(x.ndim, block.ndim), *range(x.ndim))
@@ -244,7 +249,12 @@ class _Call:
         ]
 
     def _stacked(
-        self, y: Tensor | None, like: Tensor, xs: Sequence[Tensor], likes: Sequence[Tensor]
+        self,
+        y: Tensor | None,
+        like: Tensor,
+        xs: Sequence[Tensor],
+        likes: Sequence[Tensor],
+        vectorize: bool,
     ) -> list[Tensor]:
         """For each of `xs`, the gradients of all elements of `y`.
 
@@ -253,9 +263,17 @@ class _Call:
         if not like.numel():
             return [x.new_zeros(*like.shape, *x.shape) for x in likes]
         basis = eye(like.numel(), dtype=like.dtype, device=like.device).view(-1, *like.shape)
-        rows = [self.filled(_pull([y], xs, [e], self.create_graph), likes, "input") for e in basis]
-        stack = import_module("retape").stack  # a plugin's
-        return [stack(parts).view(like.shape + x.shape) for parts, x in zip(zip(*rows), likes)]
+
+        def row(seed: Tensor) -> list[Tensor]:
+            return self.filled(_pull([y], xs, [seed], self.create_graph), likes, "input")
+
+        if vectorize:
+            with inside(levels := (Level(len(basis)),)):
+                stacks = [unbatch(x, levels).contiguous() for x in row(batch(basis, levels))]
+        else:
+            stack = import_module("retape").stack  # a plugin's
+            stacks = list(map(stack, zip(*map(row, basis))))
+        return [block.view(like.shape + x.shape) for block, x in zip(stacks, likes)]
 
     def shaped(self, tensors: Sequence[Tensor], given: object) -> Any:
         """As a tuple if `given` is one, and off the tape unless a graph was asked for."""

@@ -32,9 +32,13 @@ from retape._runtime.locks import import_lazily
 from retape._runtime.plan import Epilogue, Plan
 from retape._runtime.spec import Spec
 from retape._runtime.steps import Queue
+from retape._transforms.active import per_example
+from retape._transforms.batched import batched_like
+from retape._transforms.batching import Batch, batch_in_front, shifted, shifted_order
 from retape.plugin import scalar
 
 __all__ = [
+    "Batch",
     "Buffer",
     "Effect",
     "Epilogue",
@@ -50,6 +54,8 @@ __all__ = [
     "TensorOrNumber",
     "Values",
     "add",
+    "batch_in_front",
+    "batched_like",
     "bounds",
     "broadcast_shapes",
     "ceil_div",
@@ -71,10 +77,13 @@ __all__ = [
     "narrow",
     "number",
     "op",
+    "per_example",
     "promote",
     "reduction",
     "reshaped",
     "scalar",
+    "shifted",
+    "shifted_order",
     "sizes",
     "spec_of",
     "warn",

@@ -160,7 +160,9 @@ def new_full(
 ) -> Tensor:
     """A tensor with one value everywhere, with this tensor's dtype and device."""
     kind, place = dtype or self.dtype, self.device if device is None else device
-    return full(size, fill_value, dtype=kind, device=place, requires_grad=requires_grad)
+    return self._alike(
+        full(size, fill_value, dtype=kind, device=place, requires_grad=requires_grad)
+    )
 
 
 @export("retape")
@@ -190,7 +192,7 @@ def _like(
 ) -> Tensor:
     place = like.device if device is None else device
     spec = _spec(name, tuple(like.shape), dtype or like.dtype, place)
-    return _new(spec, value, requires_grad, order_for(name, like, memory_format))
+    return like._alike(_new(spec, value, requires_grad, order_for(name, like, memory_format)))
 
 
 def _family(name: str, value: Number | None, contents: str) -> tuple[Callable[..., Tensor], ...]:
@@ -223,7 +225,8 @@ def _family(name: str, value: Number | None, contents: str) -> tuple[Callable[..
         requires_grad: bool = False,
     ) -> Tensor:
         kind, place = dtype or self.dtype, self.device if device is None else device
-        return plain(*shape, size=size, dtype=kind, device=place, requires_grad=requires_grad)
+        made = plain(*shape, size=size, dtype=kind, device=place, requires_grad=requires_grad)
+        return self._alike(made)
 
     members: list[tuple[Any, str, str, str]] = [
         (plain, "retape", name, ""),

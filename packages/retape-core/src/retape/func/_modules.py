@@ -1,4 +1,4 @@
-"""PyTorch's `torch.func`: calling a module with other weights."""
+"""Modules as functions of their weights."""
 
 from __future__ import annotations
 
@@ -6,10 +6,9 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import retape
 from retape._core.tensor import Tensor
 from retape.nn._module import Module
-
-__all__ = ["functional_call"]
 
 _Named = Mapping[str, Tensor | None]
 
@@ -49,6 +48,27 @@ def functional_call(
     finally:
         for table, key, value, existed in before:
             table.update({key: value}) if existed else table.pop(key, None)
+
+
+def stack_module_state(models: Sequence[Module]) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+    """The parameters and the buffers of like modules, each stacked, for `vmap` to run them all."""
+    if len({(type(model), model.training) for model in models}) != 1:
+        raise RuntimeError(
+            "stack_module_state: expected one or more modules of one class, all in training or "
+            f"all in eval mode, got {[type(model).__name__ for model in models]}"
+        )
+    parameters = _stacked([dict(model.named_parameters()) for model in models])
+    return parameters, _stacked([dict(model.named_buffers()) for model in models])
+
+
+def _stacked(tables: Sequence[Mapping[str, Tensor]]) -> dict[str, Tensor]:
+    stacks = {}
+    for name in tables[0]:
+        tensors = [table[name] for table in tables]
+        if len({x.requires_grad for x in tensors}) > 1:
+            raise RuntimeError(f"stack_module_state: {name} must require grad in all or in none")
+        stacks[name] = retape.stack(tensors).detach().requires_grad_(tensors[0].requires_grad)
+    return stacks
 
 
 def _merged(given: _Named | Sequence[_Named]) -> dict[str, Tensor | None]:
