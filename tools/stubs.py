@@ -69,6 +69,10 @@ class _Stub:
         if isinstance(value, type):
             yield f"{name} = {self._annotation(value)}\n"
             return
+        if not inspect.isfunction(value):
+            public = next(x for x in type(value).__mro__ if not x.__name__.startswith("_"))
+            yield f"{name}: {self._annotation(public)}\n"
+            return
         overloads, doc = typing.get_overloads(value), inspect.getdoc(value)
         body = "\n" + textwrap.indent(f'"""{doc}"""', "    ") if doc else " ..."
         for function in overloads or [value]:

@@ -16,6 +16,12 @@ _LAYER_FILES = (
     "activation batchnorm container conv distance dropout flatten instancenorm linear loss module "
     "normalization padding pooling rnn sparse upsampling"
 )
+_DISTRIBUTION_FILES = (
+    "bernoulli beta binomial categorical cauchy chi2 constraint_registry dirichlet distribution "
+    "exponential gamma geometric gumbel half_cauchy half_normal independent kl laplace log_normal "
+    "mixture_same_family multinomial multivariate_normal normal one_hot_categorical poisson "
+    "studentT transformed_distribution uniform weibull"
+)
 _BASES = {
     "_BatchNorm": _normalization._BatchNorm,
     "_InstanceNorm": _normalization._InstanceNorm,
@@ -50,6 +56,9 @@ def modules() -> dict[str, ModuleType]:
         "types": {"Number": int | float | bool, "Device": retape.device | str | int | None},
     }
     contents["optim.optimizer"] |= {"ParamsT": Iterable[Any]}
+    if distributions := getattr(retape, "distributions", None):  # a plugin's
+        names = {name: x for name, x in vars(distributions).items() if name[0] != "_"}
+        contents |= {f"distributions.{name}": names for name in _DISTRIBUTION_FILES.split()}
     made = {f"torch.{path}": ModuleType(f"torch.{path}") for path in contents}
     for module, names in zip(made.values(), contents.values()):
         vars(module).update(names, __path__=[])

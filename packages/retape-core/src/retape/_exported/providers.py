@@ -15,6 +15,47 @@ PROVIDED = {
         retape.conv1d retape.conv2d retape.conv3d retape.conv_transpose1d retape.conv_transpose2d
         retape.conv_transpose3d
     """,
+    "distributions": """
+        distributions.AbsTransform distributions.AffineTransform distributions.Bernoulli
+        distributions.Beta distributions.Binomial distributions.Categorical distributions.Cauchy
+        distributions.Chi2 distributions.ComposeTransform distributions.Dirichlet
+        distributions.Distribution distributions.ExpTransform distributions.Exponential
+        distributions.Gamma distributions.Geometric distributions.Gumbel distributions.HalfCauchy
+        distributions.HalfNormal distributions.Independent distributions.IndependentTransform
+        distributions.Laplace distributions.LogNormal distributions.LowerCholeskyTransform
+        distributions.MixtureSameFamily distributions.Multinomial distributions.MultivariateNormal
+        distributions.Normal distributions.OneHotCategorical distributions.Poisson
+        distributions.PowerTransform distributions.ReshapeTransform distributions.SigmoidTransform
+        distributions.SoftmaxTransform distributions.SoftplusTransform
+        distributions.StickBreakingTransform distributions.StudentT distributions.TanhTransform
+        distributions.Transform distributions.TransformedDistribution distributions.Uniform
+        distributions.Weibull distributions.biject_to distributions.constraints.Constraint
+        distributions.constraints.boolean distributions.constraints.dependent
+        distributions.constraints.dependent_property distributions.constraints.greater_than
+        distributions.constraints.greater_than_eq distributions.constraints.half_open_interval
+        distributions.constraints.independent distributions.constraints.integer_interval
+        distributions.constraints.interval distributions.constraints.is_dependent
+        distributions.constraints.less_than distributions.constraints.lower_cholesky
+        distributions.constraints.lower_triangular distributions.constraints.multinomial
+        distributions.constraints.nonnegative distributions.constraints.nonnegative_integer
+        distributions.constraints.one_hot distributions.constraints.positive
+        distributions.constraints.positive_definite distributions.constraints.positive_integer
+        distributions.constraints.real distributions.constraints.real_vector
+        distributions.constraints.simplex distributions.constraints.symmetric
+        distributions.constraints.unit_interval distributions.identity_transform
+        distributions.kl_divergence distributions.register_kl distributions.transform_to
+        distributions.transforms.AbsTransform distributions.transforms.AffineTransform
+        distributions.transforms.ComposeTransform distributions.transforms.ExpTransform
+        distributions.transforms.IndependentTransform
+        distributions.transforms.LowerCholeskyTransform distributions.transforms.PowerTransform
+        distributions.transforms.ReshapeTransform distributions.transforms.SigmoidTransform
+        distributions.transforms.SoftmaxTransform distributions.transforms.SoftplusTransform
+        distributions.transforms.StickBreakingTransform distributions.transforms.TanhTransform
+        distributions.transforms.Transform distributions.transforms.identity_transform
+        distributions.utils.broadcast_all distributions.utils.clamp_probs
+        distributions.utils.lazy_property distributions.utils.logits_to_probs
+        distributions.utils.probs_to_logits
+    """,
     "elementwise": """
         F.elu F.elu_ F.gelu F.hardtanh F.hardtanh_ F.leaky_relu F.leaky_relu_ F.logsigmoid F.relu
         F.relu6 F.relu_ F.selu F.sigmoid F.silu F.softplus F.tanh Tensor.__abs__ Tensor.__add__

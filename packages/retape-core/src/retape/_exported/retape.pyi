@@ -6,6 +6,7 @@ from numpy import ndarray
 from retape import Tensor
 from retape._api.functions.conversion import memory_format
 from retape._api.functions.legacy import TensorType
+from retape._exported import distributions as _distributions
 from retape._exported import special as _special
 from retape._runtime.device import device
 from retape._runtime.dtypes import dtype
@@ -216,6 +217,7 @@ def digamma_(input: Tensor) -> Tensor:
     """`digamma`, in place."""
 def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
     """The `p`-norm of the difference."""
+distributions = _distributions
 def div(input: Tensor | bool | int | float, other: Tensor | bool | int | float, *, rounding_mode: str | None = None) -> Tensor:
     """`input / other`, exactly or rounded by "trunc" or "floor"."""
 def dot(input: Tensor, tensor: Tensor) -> Tensor:

@@ -1,0 +1,33 @@
+# Written by tools/stubs.py; do not edit.
+# mypy: disable-error-code="misc, override, overload-overlap"
+
+from retape_distributions.transforms import AbsTransform as _transforms_AbsTransform
+from retape_distributions.transforms import AffineTransform as _transforms_AffineTransform
+from retape_distributions.transforms import ComposeTransform as _transforms_ComposeTransform
+from retape_distributions.transforms import ExpTransform as _transforms_ExpTransform
+from retape_distributions.transforms import IndependentTransform as _transforms_IndependentTransform
+from retape_distributions.transforms import LowerCholeskyTransform as _transforms_LowerCholeskyTransform
+from retape_distributions.transforms import PowerTransform as _transforms_PowerTransform
+from retape_distributions.transforms import ReshapeTransform as _transforms_ReshapeTransform
+from retape_distributions.transforms import SigmoidTransform as _transforms_SigmoidTransform
+from retape_distributions.transforms import SoftmaxTransform as _transforms_SoftmaxTransform
+from retape_distributions.transforms import SoftplusTransform as _transforms_SoftplusTransform
+from retape_distributions.transforms import StickBreakingTransform as _transforms_StickBreakingTransform
+from retape_distributions.transforms import TanhTransform as _transforms_TanhTransform
+from retape_distributions.transforms import Transform as _transforms_Transform
+
+AbsTransform = _transforms_AbsTransform
+AffineTransform = _transforms_AffineTransform
+ComposeTransform = _transforms_ComposeTransform
+ExpTransform = _transforms_ExpTransform
+IndependentTransform = _transforms_IndependentTransform
+LowerCholeskyTransform = _transforms_LowerCholeskyTransform
+PowerTransform = _transforms_PowerTransform
+ReshapeTransform = _transforms_ReshapeTransform
+SigmoidTransform = _transforms_SigmoidTransform
+SoftmaxTransform = _transforms_SoftmaxTransform
+SoftplusTransform = _transforms_SoftplusTransform
+StickBreakingTransform = _transforms_StickBreakingTransform
+TanhTransform = _transforms_TanhTransform
+Transform = _transforms_Transform
+identity_transform: _transforms_ComposeTransform
