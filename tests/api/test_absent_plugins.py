@@ -23,13 +23,13 @@ def without(python):
 def test_every_name_tells_its_distribution(without):
     script = """
         import importlib, retape
-        from retape._api.namespaces import NAMESPACES
+        from retape._api.namespaces import module_name
         from retape._api.registry import PROVIDED
 
         x = retape.tensor([1.0])
         for plugin, places in PROVIDED.items():
-            for space, name in (place.split(".") for place in places.split()):
-                home = x if space == "Tensor" else importlib.import_module(NAMESPACES[space])
+            for space, name in (place.rsplit(".", 1) for place in places.split()):
+                home = x if space == "Tensor" else importlib.import_module(module_name(space))
                 operator = name.startswith("__")
                 assert hasattr(home, name) == operator, name
                 with pytest.raises(TypeError if operator else AttributeError) as caught:

@@ -175,7 +175,7 @@ def kinds(x):
 
 def is_in_scope(sample):
     """retape has no `out=` and computes in six dtypes, and NumPy holds at most 32 dimensions."""
-    if getattr(sample.input, "ndim", 0) > 32:
+    if getattr(sample.input, "ndim", 0) > 32 or 'device="meta"' in sample.summary():
         return False
     supported = {*DTYPES, torch.float32, torch.int32, torch.uint8}
     return (

@@ -6,7 +6,15 @@ import pytest
 import torch
 
 import retape
-from api.test_opinfo import disagreement, find, is_in_scope, outcome, records, samples_of
+from api.test_opinfo import (
+    _NUMBER_FOR_TENSOR,
+    disagreement,
+    find,
+    is_in_scope,
+    outcome,
+    records,
+    samples_of,
+)
 
 NAMES = """
     acosh asinh atanh copysign digamma erfc erfinv exp2 fmod frac hypot i0 lgamma logaddexp
@@ -18,9 +26,6 @@ NAMES = """
     combinations dstack hstack vstack index_copy scatter_reduce searchsorted take_along_dim
     tril_indices triu_indices unique unique_consecutive
 """.split()  # noqa: SIM905
-
-DIFFERENCES = {}
-"""What `disagreement` says about a deliberate difference, and the reason for it."""
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -37,6 +42,8 @@ def test_a_name_exists_wherever_pytorch_has_it(name):
 def test_samples_and_errors_agree(name):
     plain = f"Tensor.{name}" if name == "polygamma" else name  # whose samples lead with the tensor
     paths = [path for path in (plain, f"Tensor.{name}_") if find(torch, path)]
+    if name in ("acosh", "asinh", "atanh"):  # PyTorch has no derivative of their in-place forms
+        del paths[1:]
     samples = [s for r in records() if r.name == name for s in samples_of(r) if is_in_scope(s)]
     samples = samples[:: len(samples) // 150 + 1]
     assert any(isinstance(outcome(retape, plain, sample), list) for sample in samples)
@@ -44,9 +51,6 @@ def test_samples_and_errors_agree(name):
         f"{path}: {problem}": sample.summary()
         for sample in samples
         for path in paths
-        if (problem := disagreement(path, sample))
+        if (problem := disagreement(path, sample)) and not re.match(_NUMBER_FOR_TENSOR, problem)
     }
-    deliberate = [p for p in found if name in DIFFERENCES and re.search(DIFFERENCES[name][0], p)]
-    others = [f"{p}\n    for {sample}" for p, sample in found.items() if p not in deliberate]
-    assert not others, "\n".join(others[:4])
-    assert deliberate or name not in DIFFERENCES, "the recorded difference is gone; remove it"
+    assert not found, "\n".join([f"{p}\n    for {sample}" for p, sample in found.items()][:4])

@@ -18,8 +18,6 @@ READ_VALUES = """
 
 def disagreement(path, sample):
     """Every tensor is mapped, and the second example's floating-point values are scaled."""
-    if "meta" in sample.summary():  # a device that retape does not have
-        return None
     arguments = copied([[sample.input, *sample.args], sample.kwargs], retape)
     if path.endswith(("embedding", "einsum")):  # their samples lead with the second argument
         arguments[0][:2] = arguments[0][1::-1]

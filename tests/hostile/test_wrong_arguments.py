@@ -63,6 +63,10 @@ NOT_COMPARED = {
     r"(var|std).*correction=nan": "NaN is passed on",
     r"attention.*(scale=|of nan|of inf)": "PyTorch scales its causal mask, and zeroes NaN rows",
     r"^Tensor\.(data_ptr|stride\(<\w+\[.*0)": "addresses, and the strides of nothing",
+    r"^(bucketize|searchsorted)": "spoilt boundaries are not sorted",
+    r"(pinv|lstsq|solve|inv|det|rank|qr).*(of -?\d| expanded)": "rounding decides a singular one",
+    r"(eigh|svd)\(": "vectors are unique only up to sign",
+    r"lstsq.*rcond=": "PyTorch's default driver keeps one singular value",
     r"^optim\.SGD.*momentum=(inf|1e\+300)": "the first velocity is momentum * 0 + gradient",
 }
 """The calls that are kept from PyTorch, and why."""

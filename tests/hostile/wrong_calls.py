@@ -20,7 +20,7 @@ from retape_testing._cases import plugin_names, samples_of
 NAMESPACES = ("", "Tensor", "nn.functional", "linalg", "nn.init", "nn", "optim")
 _NOT_FOR_CALLING = {
     *("OutOfMemoryError", "dtype", "memory_format"),  # types, for `except` and `isinstance`
-    *("nn.Module", "nn.Graph", "optim.Optimizer"),  # base classes
+    *("nn.Module", "nn.Graph", "nn.RNNBase", "optim.Optimizer"),  # base classes
     "Size",  # a tuple, which holds anything
 }
 _PROTOCOLS = {  # Python and NumPy choose their arguments
@@ -140,6 +140,7 @@ def _after_a_step(optimizer):
 
 _MATRIX, _VECTOR, _INDICES = _data((3, 3)), _data((3,)), _data((3,), "int64")
 _LEAF = Data(_MATRIX.array, " leaf", lambda x: x.requires_grad_())
+_DEFINITE, _PIVOTS = Data(np.eye(3, dtype="float32") + 1), Data(np.array([2, 2, 3], "int32"))
 _FUNCTION = Made("abs", lambda framework: abs)
 
 
@@ -182,6 +183,10 @@ _UNGUESSABLE = {
     "Tensor.register_hook": [_LEAF, _FUNCTION],
     "Tensor.retain_grad": [_LEAF],
     "Tensor.where": [_MATRIX, _data((3, 3), "bool"), _MATRIX],
+    **dict.fromkeys(["cholesky", "Tensor.cholesky", "linalg.cholesky"], (_DEFINITE,)),
+    "linalg.lu_solve": [_DEFINITE, _PIVOTS, _MATRIX],
+    "lu_unpack": [_MATRIX, _PIVOTS],
+    "set_default_tensor_type": [_named("FloatTensor")],
     "nn.init.calculate_gain": ["leaky_relu"],
     "nn.Sequential": [Made("ReLU()", lambda framework: framework.nn.ReLU())],
     "nn.Upsample": [None, 2.0],

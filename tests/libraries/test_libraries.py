@@ -20,9 +20,11 @@ RUNS = [
 @pytest.mark.parametrize("run", RUNS, ids="-".join)
 def test_first_losses_match(python, run):
     program = str(Path(__file__).parent / "programs" / f"use_{run[0]}.py")
-    found, expected = (
-        json.loads(python(*launcher, program, *run[1:]).stdout.splitlines()[-1])["losses"]
-        for launcher in (("-m", "retape", "run"), ())
-    )
+
+    def losses(*launcher):
+        finished = python(*launcher, program, *run[1:], RETAPE_CUDA="")  # DeepXDE takes any GPU
+        return json.loads(finished.stdout.splitlines()[-1])["losses"]
+
+    found, expected = losses("-m", "retape", "run"), losses()
     assert expected[-1] < expected[0]
     np.testing.assert_allclose(found, expected, rtol=2e-3)

@@ -265,8 +265,9 @@ def test_a_batch_is_transformed_alike_on_both_devices_and_in_a_graph():
 
 @full
 def test_a_graph_does_not_freeze_a_random_transform():
-    with pytest.raises(RuntimeError, match="outside"):
-        retape.compile(T.RandomHorizontalFlip())(F.to_tensor(PHOTO))
+    retape.manual_seed(0)
+    flip, image = retape.compile(T.RandomHorizontalFlip()), F.to_tensor(PHOTO)
+    assert {flip(image).equal(image) for _ in range(20)} == {False, True}
 
 
 def test_a_pipeline_pickles_and_prints():

@@ -35,6 +35,9 @@ PROTOTYPES = {
     "T *b, int ldb",
 }
 SPELLINGS = {"libcusolver.so.12": "cusolverDn{}", "libcublas.so.13": "cublas{}_v2"}
+SPELLINGS |= dict.fromkeys(
+    ["libcusparse.so.12", "libcublasLt.so.13"], "unused{}"
+)  # they need these
 LOWER, RIGHT, WORKSPACE, INVALID_VALUE = 0, 1, 1234, 3
 counts, streams, workspaces, settings = Counter(), {}, set(), {"refuse": False}
 

@@ -150,6 +150,7 @@ def assert_factors(array, *factors, orthonormal):
         ("cpu", 8, 8),
         ("cpu", 7, 3),
         ("cpu", 2, 5),
+        ("cpu", 32, 32),
         pytest.param("cuda", 32, 32, marks=pytest.mark.full),
     ],
 )

@@ -129,7 +129,12 @@ def copysign(x: Scalar, y: Scalar) -> Scalar:
     return s.copysign(x, y)
 
 
-copysign.gradients(x=lambda grad, x, out: grad * (x.sign() * out.sign()), y=lambda: None)
+@elementwise()
+def copysign_backward(g: Scalar, x: Scalar, out: Scalar) -> Scalar:
+    return s.where(x == 0, 0, s.where((x < 0) == (out < 0), g, -g))
+
+
+copysign.gradients(x=lambda grad, x, out: copysign_backward(grad, x, out), y=lambda: None)
 
 
 @elementwise()

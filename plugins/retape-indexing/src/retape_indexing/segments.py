@@ -22,6 +22,12 @@ def straight_through(value: Scalar, surrogate: Scalar) -> Scalar:
 straight_through.gradients(value=lambda: None, surrogate=lambda grad: grad)
 
 
+@elementwise()
+def joint_product(x: Scalar, y: Scalar) -> Scalar:
+    """Unlike `mul`, its second derivative by one factor is zero rather than unused."""
+    return x * y
+
+
 def _combined(
     combine: _Combine, base: Tensor, index: Tensor, src: Tensor, include_self: bool
 ) -> Tensor:
@@ -68,7 +74,8 @@ def _reduced(base: Tensor, index: Tensor, src: Tensor, reduce: str, include_self
         rounding = None if total.is_floating_point() else "floor"
         return total.div(arrivals + counted, rounding_mode=rounding).to(base.dtype)
     if reduce == "prod":
-        return _combined(retape.mul, base, index, src, include_self)
+        multiply = joint_product if base.is_floating_point() else retape.mul
+        return _combined(multiply, base, index, src, include_self)
     combine = retape.maximum if reduce == "amax" else retape.minimum
     return _extreme(combine, base, index, src, counted, include_self)
 

@@ -131,8 +131,14 @@ def qr(
         scales[task * steps + k] = zero
         if below == zero:
             continue
+        # Scaled to about 1, as a subnormal norm has too few digits for an orthogonal reflection.
+        unit, squares = math.hypot(a[corner], below), zero
+        for i in range(m - k):
+            a[corner + i * n] = x = a[corner + i * n] / unit
+            squares += x * x
         head = a[corner]
-        a[corner] = image = -math.copysign(math.hypot(head, below), head)
+        image = -math.copysign(math.sqrt(squares), head)
+        a[corner] = image * unit
         scales[task * steps + k] = scale = (image - head) / image
         for i in range(1, m - k):
             a[corner + i * n] /= head - image

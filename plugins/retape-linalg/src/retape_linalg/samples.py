@@ -83,6 +83,7 @@ SAMPLES = [
     *(_both(det, Values(2, n, n)).full_only() for n in (3, 4)),
     *(_both(svd, x).full_only() for x in (_TALL, _WIDE)),
     *(Sample(f"linalg.{f}", x).full_only() for f in ("lu", "qr") for x in (_TALL, _WIDE)),
+    Sample("linalg.solve_triangular", Values(3, 3, low=1), Values(3, 2), upper=True).full_only(),
     Sample("linalg.matrix_exp", Values(2, 3, 3, low=-1, high=1)).full_only(),
     Sample("linalg.inv", _SINGULAR).raises(LinAlgError, "inv: matrix 1 of the batch is singular"),
     Sample("linalg.cholesky", _SINGULAR).raises(LinAlgError, "minor of order 2"),

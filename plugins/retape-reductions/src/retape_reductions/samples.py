@@ -39,7 +39,10 @@ _QUICK = [
     Sample("any", _MASK, 1),
 ]
 _THOROUGH = [
-    Sample("logcumsumexp", _BLOCK, -1),
+    # PyTorch takes the logarithm of the seed, and so has second derivatives by it, all zero.
+    Sample("logcumsumexp", _BLOCK, -1).against(
+        lambda x, dim: np.logaddexp.accumulate(x, dim) if x.ndim else x
+    ),
     *(Sample(name, _BLOCK, (0, 2), keepdim=True) for name in _TOTALS),
     *(Sample(name, _BLOCK, -2) for name in _ONE_DIM),
     *(Sample(name, _ROWS) for name in ("sum", "mean", "var", "max", "min", "median", "argmax")),

@@ -7,12 +7,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import retape
+from retape._api.arguments import check_tensors, integer, number
 from retape._core.tensor import Tensor
 from retape.nn import functional as F
 from retape.nn import init
 from retape.nn._module import Module
 from retape.nn.parameter import Parameter
 
+_MOST_LAYERS = 10_000
 _GATES = {"RNN_TANH": 1, "RNN_RELU": 1, "GRU": 3, "LSTM": 4}
 _State = Sequence[Tensor]  # the hidden state, and an LSTM's cell
 
@@ -52,11 +54,17 @@ class RNNBase(Module):
         name = type(self).__name__
         if mode not in _GATES:
             raise ValueError(f"{name}: unknown mode {mode!r}; use one of {', '.join(_GATES)}")
+        input_size, hidden_size, num_layers, proj_size = (
+            integer(name, size) for size in (input_size, hidden_size, num_layers, proj_size)
+        )
+        dropout, bidirectional = number(name, dropout), bool(bidirectional)
         if min(hidden_size, num_layers) < 1 or not 0 <= dropout <= 1:
             raise ValueError(
                 f"{name}: got hidden_size={hidden_size}, num_layers={num_layers} and "
                 f"dropout={dropout}; the first two must be positive, and the last from 0 to 1"
             )
+        if num_layers > _MOST_LAYERS:
+            raise ValueError(f"{name}: got num_layers={num_layers}; use at most {_MOST_LAYERS}")
         if not 0 <= proj_size < (hidden_size if mode == "LSTM" else 1):
             raise ValueError(
                 f"{name}: got proj_size={proj_size}; use 0, or in an LSTM less than hidden_size"
@@ -116,6 +124,9 @@ class RNNBase(Module):
         widths = [self.proj_size or self.hidden_size, self.hidden_size][: 1 + is_lstm]
         shapes = [[count, *x.shape[1:-1], width] for width in widths]
         states = [*map(x.new_zeros, shapes)] if given is None else given if is_lstm else [given]
+        if not isinstance(states, list | tuple):
+            raise TypeError(f"LSTM: the state is a {type(given).__name__}; pass a pair (h, c)")
+        check_tensors(type(self).__name__, *states)
         found = [list(state.shape) for state in states]
         if found != shapes or x.shape[-1] != self.input_size or not len(x):
             raise RuntimeError(
@@ -167,12 +178,12 @@ class RNN(RNNBase):
 class GRU(RNNBase):
     """Gated recurrent units. The arguments are those of `RNNBase` after `mode`."""
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__("GRU", *args, **kwargs)
+    def __init__(self, input_size: int, hidden_size: int, *args: Any, **kwargs: Any) -> None:
+        super().__init__("GRU", input_size, hidden_size, *args, **kwargs)
 
 
 class LSTM(RNNBase):
     """Long short-term memory, whose state is a pair. It takes `RNNBase`'s other arguments."""
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__("LSTM", *args, **kwargs)
+    def __init__(self, input_size: int, hidden_size: int, *args: Any, **kwargs: Any) -> None:
+        super().__init__("LSTM", input_size, hidden_size, *args, **kwargs)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 
+from retape._api.arguments import number
 from retape._api.diagnosis import explained
 from retape._codegen import scalar
 from retape._codegen.scalar import Scalar
@@ -136,6 +137,8 @@ class Rprop(FusedOptimizer):
         wanted = "a number between 0 and 1, and one above 1"
         check_options("Rprop", lambda x: len(x) == 2 and 0 < x[0] < 1 < x[1], wanted, etas=etas)
         check_options("Rprop", lambda x: len(x) == 2, "two numbers", step_sizes=step_sizes)
+        for size in step_sizes:
+            number("Rprop", size)
         defaults = {"lr": lr, "etas": etas, "step_sizes": step_sizes, "maximize": maximize}
         super().__init__(params, defaults, hints)
 
@@ -173,6 +176,8 @@ class ASGD(FusedOptimizer):
         **hints: bool | None,
     ) -> None:
         check_not_negative("ASGD", lr=lr, weight_decay=weight_decay)
+        for rate in lambd, alpha, t0:
+            number("ASGD", rate)
         rates = {"lr": lr, "lambd": lambd, "alpha": alpha, "t0": t0, "weight_decay": weight_decay}
         super().__init__(params, {**rates, "maximize": maximize}, hints)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import sys
 from collections.abc import Callable, Iterable
 from typing import Any, Protocol
 
@@ -149,7 +150,7 @@ def _descend(
 
         probe, reach = functools.partial(objective.probe, direction), _largest(direction)
         if group["line_search_fn"] is not None:
-            retries = group["max_eval"] - objective.evaluations
+            retries = int(min(max(group["max_eval"] - objective.evaluations, 0), sys.maxsize))
             length, loss, _, gradient = strong_wolfe(probe, origin, length, reach, retries)
             objective.position.add_(direction, alpha=length)
             kept["t"] = length
