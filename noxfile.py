@@ -74,6 +74,14 @@ def full(session: nox.Session) -> None:
     session.run("pytest", "--numprocesses=auto", "--full", *session.posargs)
 
 
+@nox.session
+def libraries(session: nox.Session) -> None:
+    """Run public libraries unchanged under the launcher, and compare their losses to PyTorch's."""
+    install(session, "-e", ".[test]", "scikit-optimize")
+    install(session, "--no-deps", *nox.project.dependency_groups(PROJECT, "libraries"))
+    session.run("pytest", "--numprocesses=auto", "-m", "libraries", *session.posargs)
+
+
 @nox.session(python="3.12")
 def gpu_host(session: nox.Session) -> None:
     """Compile and emulate CUDA kernels under NumPy 2.5, where numba-cuda needs a workaround."""

@@ -22,7 +22,7 @@ NAMES = """
     special.erfcx special.hermite_polynomial_h special.i0e special.i1 special.i1e special.log_ndtr
     special.ndtr special.ndtri special.xlog1py
     diff gradient trapezoid cumulative_trapezoid
-    atleast_1d atleast_2d atleast_3d broadcast_tensors bucketize cartesian_prod column_stack
+    unfold atleast_1d atleast_2d atleast_3d broadcast_tensors bucketize cartesian_prod column_stack
     combinations dstack hstack vstack index_copy scatter_reduce searchsorted take_along_dim
     tril_indices triu_indices unique unique_consecutive
 """.split()  # noqa: SIM905
@@ -38,12 +38,13 @@ def test_a_name_exists_wherever_pytorch_has_it(name):
 
 @pytest.mark.full
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", [*NAMES, "as_strided"])
 def test_samples_and_errors_agree(name):
-    plain = f"Tensor.{name}" if name == "polygamma" else name  # whose samples lead with the tensor
+    plain = f"Tensor.{name}" if name in ("polygamma", "unfold") else name  # as their samples are
     paths = [path for path in (plain, f"Tensor.{name}_") if find(torch, path)]
     if name in ("acosh", "asinh", "atanh"):  # PyTorch has no derivative of their in-place forms
         del paths[1:]
+    paths = [name] if name == "as_strided" else paths  # and we have no in-place form of this
     samples = [s for r in records() if r.name == name for s in samples_of(r) if is_in_scope(s)]
     samples = samples[:: len(samples) // 150 + 1]
     assert any(isinstance(outcome(retape, plain, sample), list) for sample in samples)

@@ -94,7 +94,7 @@ history, _ = model.train(iterations=60, display_every=10, callbacks=resampler, v
 if "time" in sys.argv:
     report([], lambda: model.train(iterations=1000, verbose=0))
     sys.exit()
-dde.optimizers.set_LBFGS_options(maxiter=4)
+dde.optimizers.LBFGS_options.update(maxiter=4, iter_per_step=4, fun_per_step=8)
 model.compile("L-BFGS", **options)
 history, _ = model.train(verbose=0)
 report(np.sum(history.loss_train, axis=1))

@@ -15,26 +15,31 @@ from retape._runtime.layout import Shape
 from retape._runtime.plan import Plan
 from retape._runtime.spec import Spec
 
-_Geometry = tuple[Shape, Shape, int]
+Geometry = tuple[Shape, Shape, int]
+
+
+def along_last(x: Spec | Buffer, geometry: Geometry) -> Geometry:
+    """The view in which the last dimension gives way to a geometry that counts its positions."""
+    (shape, strides, offset), (*outer, step) = geometry, x.strides
+    return (*x.shape[:-1], *shape), (*outer, *(stride * step for stride in strides)), offset * step
 
 
 @View
-def strided(x: Spec, *, geometry: _Geometry) -> _Geometry:
-    """Distinct elements of a vector, by a shape, strides and an offset that count positions."""
-    (shape, strides, offset), (step,) = geometry, x.strides
-    return shape, tuple(stride * step for stride in strides), offset * step
+def strided(x: Spec, *, geometry: Geometry) -> Geometry:
+    """Distinct elements of each row, by a shape, strides and an offset."""
+    return along_last(x, geometry)
 
 
 @op()
-def strided_scatter(base: Spec, part: Spec, *, geometry: _Geometry) -> Spec:
+def strided_scatter(base: Spec, part: Spec, *, geometry: Geometry) -> Spec:
     """A copy of `base` with `part` where `strided` would look."""
     return base.like()
 
 
 @strided_scatter.planner()
-def _(plan: Plan, base: Buffer, part: Buffer, out: Buffer, *, geometry: _Geometry) -> None:
+def _(plan: Plan, base: Buffer, part: Buffer, out: Buffer, *, geometry: Geometry) -> None:
     plan.copy(base, out)
-    plan.copy(part, out.strided(*geometry))
+    plan.copy(part, out.strided(*along_last(out, geometry)))
 
 
 strided.inverse = strided_scatter

@@ -72,6 +72,8 @@ def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tens
     """The index of the first smallest element along `dim`, or in the flattened tensor."""
 def argsort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = False) -> Tensor:
     """The indices that `sort` gives."""
+def as_strided(input: Tensor, size: Sequence[int], stride: Sequence[int], storage_offset: int | None = None) -> Tensor:
+    """A view of the same memory, which must be that of a tensor with no gaps, or of its view."""
 def as_tensor(data: Any, dtype: dtype | None = None, device: device | str | int | None = None) -> Tensor:
     """`data` as a tensor, sharing its memory and history where possible."""
 def asin(input: Tensor) -> Tensor:

@@ -144,6 +144,8 @@ class TensorMethods:
         """The index of the first smallest element along `dim`, or in the flattened tensor."""
     def argsort(self, dim: _builtins_int = -1, descending: _builtins_bool = False, *, stable: _builtins_bool = False) -> Tensor:
         """The indices that `sort` gives."""
+    def as_strided(self, size: Sequence[_builtins_int], stride: Sequence[_builtins_int], storage_offset: _builtins_int | None = None) -> Tensor:
+        """A view of the same memory, which must be that of a tensor with no gaps, or of its view."""
     def asin(self) -> Tensor:
         """`asin` of each element."""
     def asin_(self) -> Tensor:
@@ -743,6 +745,8 @@ class TensorMethods:
         """All the slices along `dim`."""
     def unflatten(self, dim: _builtins_int, sizes: Sequence[_builtins_int]) -> Tensor:
         """Split one dimension into several."""
+    def unfold(self, dimension: _builtins_int, size: _builtins_int, step: _builtins_int) -> Tensor:
+        """A view of every `step`th window of `size` along a dimension. A new last one runs in each."""
     def uniform_(self, *from_and_to: _builtins_float, generator: Generator | None = None, **named: _builtins_float) -> Tensor:
         """Overwrite this tensor with numbers that are uniform in [from, to), by default [0, 1)."""
     def unique(self, sorted: _builtins_bool = True, return_inverse: _builtins_bool = False, return_counts: _builtins_bool = False, dim: _builtins_int | None = None) -> Any:

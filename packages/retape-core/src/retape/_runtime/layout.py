@@ -133,3 +133,13 @@ def coalesce(shape: Shape, operands: Sequence[Shape]) -> tuple[Shape, list[Shape
 
 def ceil_div(a: int, b: int) -> int:
     return -(-a // b)
+
+
+def repeats_elements(shape: Shape, strides: Shape) -> bool:
+    """Whether two elements may lie at one address, so that writing one changes the other."""
+    reach = 1
+    for stride, size in sorted(zip(strides, shape)):
+        if size > 1 and stride < reach:
+            return 0 not in shape
+        reach += stride * (size - 1)
+    return False

@@ -20,6 +20,7 @@ from retape._core.primitives import NoInverseError, expand, transfer
 from retape._core.state import GradMode, Tracer, intercepted
 from retape._core.tensor import Tensor, ViewChain, place_of, wrap
 from retape._core.writes import write_back
+from retape._runtime import layout
 from retape._runtime.buffer import Buffer
 from retape._runtime.memory import Storage
 from retape._runtime.plan import Plan
@@ -212,7 +213,7 @@ class Recorder(Tracer):
         cell = place.cell
         if not isinstance(cell.tensor._storage, _Traced):
             raise UntraceableError("it writes to a tensor that is not one of its operands")
-        if _repeats_elements(cell.tensor._spec):
+        if layout.repeats_elements(cell.tensor.shape, cell.tensor._spec.strides):
             raise UntraceableError("it writes through an expanded tensor")
         if place.path is not None:
             whole, part = (self._tensor(x, x.spec) for x in (cell.value, value))
@@ -227,13 +228,3 @@ class Recorder(Tracer):
             other.value = self.builder.call(
                 overlay, other.value, value, shift=-shift, strides=strides
             )
-
-
-def _repeats_elements(spec: Spec) -> bool:
-    """Whether two elements may lie at one address, so that writing one changes the other."""
-    extent = 1
-    for stride, size in sorted(zip(spec.strides, spec.shape)):
-        if size > 1 and stride < extent:
-            return spec.numel > 0
-        extent += stride * (size - 1)
-    return False

@@ -7,8 +7,9 @@ from importlib import import_module
 from typing import Any, overload
 
 from retape._api.functions.diagonals import main_diagonal, paste_diagonal
+from retape._api.functions.windows import overlapping
 from retape._codegen.scalar import as_tuple
-from retape._core import primitives
+from retape._core import primitives, shortcuts
 from retape._core.effects import Effect
 from retape._core.fusable import Fusable
 from retape._core.op import Attributes, Inputs, Op
@@ -125,6 +126,7 @@ def _one_by_one(op: Op, batch: Batch, inputs: Sequence[Any], attributes: Attribu
 batch_in_front(primitives.copy, primitives.blank, primitives.permute, order=shifted_order)
 batch_in_front(primitives.narrow, primitives.slice_scatter, dim=shifted)
 batch_in_front(primitives.transfer, main_diagonal, paste_diagonal)
+batch_in_front(shortcuts.strided, shortcuts.strided_scatter, overlapping)
 
 
 @primitives.reshape.batching

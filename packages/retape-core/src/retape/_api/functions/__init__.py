@@ -11,6 +11,7 @@ from retape._api.functions import (
     reading,
     resources,
     views,
+    windows,
 )
 
 MODULES = (
@@ -24,4 +25,5 @@ MODULES = (
     reading,
     resources,
     views,
+    windows,
 )
