@@ -16,6 +16,7 @@ nav:
       - index.md
       - pytorch.md
       - gradients.md
+      - science.md
       - graphs.md
       - cuda.md
       - data.md
