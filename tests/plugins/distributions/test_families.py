@@ -10,6 +10,7 @@ from scipy import special, stats
 
 import retape
 from retape import distributions as D
+from retape_distributions import ops
 
 
 class Parameters:
@@ -153,6 +154,16 @@ def test_gradients_of_draws_are_those_of_the_moments(name):
     found, expected = (values_and_gradients(y, parameters) for y in (sampled, exact))
     for a, b in zip(found, expected):
         np.testing.assert_allclose(a, b, 0.03, 0.03 * abs(b).max())
+
+
+def test_a_gamma_draw_keeps_its_quantile_to_second_order():
+    a, step = np.array([1.01, 2.5, 400]), 1e-3
+    log_quantiles = [np.log(special.gammaincinv(a + k * step, 0.3)) for k in (-1, 0, 1)]
+    shape = retape.tensor(a, requires_grad=True)
+    y = ops.gamma_log_quantile(shape, retape.tensor(log_quantiles[1]))
+    for weights in [-0.5 / step, 0, 0.5 / step], np.array([1, -2, 1]) / step**2:
+        (y,) = retape.autograd.grad(y.sum(), shape, create_graph=True)
+        np.testing.assert_allclose(y.detach(), np.dot(weights, log_quantiles), 1e-5, 1e-8)
 
 
 def test_extreme_parameters():

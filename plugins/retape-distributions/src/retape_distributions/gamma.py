@@ -42,19 +42,21 @@ def _draw(a: Tensor) -> Tensor:
     return d * v.where(first, 0).sum(0).where(accepted.any(0), 1)
 
 
-def log_sample(shape: Tensor) -> Tensor:
-    """The logarithm of a draw, which does not underflow, with a pathwise gradient.
+@ops.gamma_log_quantile.gradient("a", "logarithm")
+def _(grad: Tensor, a: Tensor, out: Tensor) -> tuple[Tensor, None]:
+    """Minus the cdf's derivative by `a`, over that by `log x` (Figurnov and others, 2018)."""
+    offset = out - a.digamma()
+    side = (offset > 0) * 2 - out.new_ones(())
+    mass, moment = _tail(a, out.exp(), side)
+    return grad * (offset * side * mass + moment), None
 
-    A draw of shape `a` is one of shape `a + 1` times `uniform ** (1 / a)`. The first factor moves
-    with `a` such that its quantile stays (Figurnov and others, 2018).
+
+def log_sample(shape: Tensor) -> Tensor:
+    """The logarithm of a draw, which does not underflow, with pathwise derivatives.
+
+    A draw of shape `a` is one of shape `a + 1` times `uniform ** (1 / a)`.
     """
-    a = shape.detach().double() + 1
-    x = _draw(a)
-    logarithm = x.log()
-    if shape.requires_grad:
-        offset = logarithm - a.digamma()
-        side = (offset > 0) * 2 - x.new_ones(())
-        mass, moment = _tail(a, x, side)
-        logarithm = logarithm + (offset.abs() * mass + moment) * (shape - shape.detach())
+    a = shape.double() + 1
+    logarithm: Tensor = ops.gamma_log_quantile(a, _draw(a.detach()).log())
     uniform = retape.rand(a.shape, dtype=a.dtype, device=a.device)
     return (logarithm + (-uniform).log1p() / shape).to(shape.dtype)
