@@ -277,7 +277,9 @@ def test_a_copy_is_averaged_too():
 # Collectives
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64", "int32", "int64", "uint8", "bool"])
+@pytest.mark.parametrize(
+    "dtype", ["float32", "float64", "int32", "int64", "int16", "uint8", "bool"]
+)
 def test_reductions(dtype):
     everyone = np.random.default_rng(0).integers(-4, 4, (SIZE, 3, 5)).astype(dtype)
     references = {"SUM": np.add, "PRODUCT": np.multiply, "MIN": np.minimum, "MAX": np.maximum}

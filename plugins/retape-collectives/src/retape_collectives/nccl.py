@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from retape.plugin import import_lazily
 
-_TYPES = {"uint8": 1, "int32": 2, "int64": 4, "float32": 7, "float64": 8}
+_TYPES = {"int8": 0, "uint8": 1, "int32": 2, "int64": 4, "float32": 7, "float64": 8}
 _REDUCTIONS = {"sum": 0, "product": 1, "max": 2, "min": 3}
 _OR_HOST = "or pass backend='mpi' to init_process_group, which copies through the host"
 
@@ -82,6 +82,8 @@ class Communicator:
             _call("GroupEnd")
 
     def all_reduce(self, source: int, target: int, count: int, dtype: str, how: str) -> None:
+        if dtype not in _TYPES:
+            raise TypeError(f"all_reduce: NCCL has no {dtype}; convert with .int(), {_OR_HOST}")
         _call("AllReduce", source, target, count, _TYPES[dtype], _REDUCTIONS[how], *self._place)
 
     def broadcast(self, source: int, target: int, count: int, dtype: str, root: int) -> None:
