@@ -14,6 +14,7 @@ import pytest
 import retape
 from retape import autograd, optim
 from retape._core.state import state
+from retape._runtime.device import CPU, backend_of
 from retape._trace.flush import Flush
 from retape._trace.loops import TREE
 from retape._trace.tree import Tree
@@ -241,6 +242,16 @@ def test_kept_losses_hold_no_more_than_they_do_eagerly():
         return objects_added(lambda i: losses.append(loop.plain(i)), HOT, 50)
 
     assert growth() <= retape.compiler.disable(growth)()
+
+
+def test_a_hot_loop_gives_back_the_memory_of_its_eager_passes():
+    loop, allocator, held = Loop(), backend_of(CPU).allocator, []
+    loop.batch = data(20_000, 3).double()
+    allocator.release()
+    for i in range(HOT):
+        loop.plain(i)
+        held.append(allocator.reserved)
+    assert held[-1] < held[10]
 
 
 def test_results_that_are_never_read_do_not_pile_up():

@@ -40,6 +40,7 @@ class Segment:
             positions[x] if x.constant is None else next(extra) for x in lowering.sources
         ]
         self._outputs = [(spec, backend.supplier(spec.nbytes)) for _, spec in graph.outputs]
+        backend.allocator.release()  # the arena takes the place of what eager passes have cached
         if debug.LEVEL < debug.TIMINGS:
             self._run = backend.link_graph(lowering.plan.finished())
         else:
