@@ -98,7 +98,7 @@ def test_check_reports_every_failure_and_goes_on(retape, install_plugin):
     text = retape("check", "--jobs=1", "extra", "broken", status=1).stdout
     failed = re.findall(r"^FAILED (\w+: \w+)", text, re.MULTILINE)
     assert failed == ["broken: loading", "extra: wrong", "extra: crash", "extra: poison"]
-    assert "the worker crashed" in text and "9 passed, 4 failed" in text
+    assert "the worker crashed" in text and "11 passed, 4 failed" in text
 
 
 def test_check_ends_a_case_that_hangs(retape, install_plugin):
@@ -113,7 +113,7 @@ def test_check_says_what_it_skips_without_pytorch(retape, install_plugin, tmp_pa
     text = retape("check", "--jobs=1", "extra", "no_torch").stdout
     assert "Skipped 1 'values' checks: PyTorch, the reference, is not installed" in text
     assert "Skipped the plugin 'no_torch': it has no samples" in text
-    assert "3 passed, 0 failed, 2 skipped" in text
+    assert "4 passed, 0 failed, 2 skipped" in text
 
 
 @pytest.mark.parametrize(

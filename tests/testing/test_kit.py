@@ -126,7 +126,7 @@ def test_a_changed_input_is_caught():
 def test_a_definition_that_differs_from_the_kernel_is_caught():
     double = doubling(plan_doubling)
     double.definition(lambda x: x * 3)
-    assert list(failures(doubled(double))) == ["definition"]
+    assert list(failures(doubled(double))) == ["batched", "definition"]  # vmap uses it too
 
 
 def test_a_device_that_differs_from_the_cpu_is_caught():

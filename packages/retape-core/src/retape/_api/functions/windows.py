@@ -76,10 +76,11 @@ def unfold(self: Tensor, dimension: int, size: int, step: int) -> Tensor:
 def _windows(x: Tensor, dim: int, size: int, step: int) -> Tensor:
     dim = dimension("unfold", dim, x.ndim)
     rows = x.movedim(dim, -1) if x.ndim else x.view(1)
-    if not 0 <= size <= (length := rows.shape[-1]) or step < 1:
+    length = rows.shape[-1]
+    if not 0 <= size <= length or step < 1:
         raise RuntimeError(
-            f"unfold: got size {size} and step {step}; the size must be at most {length}, and the "
-            "step positive"
+            f"unfold: got size {size} and step {step}; the size must be from 0 to {length}, and "
+            "the step positive"
         )
     count = (length - size) // step + 1
     windows = _strided(rows, ((count, size), (min(step, length), 1), 0))
