@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 from retape._compiler.ir import Graph
@@ -10,9 +9,13 @@ from retape._core import primitives
 from retape._core.tensor import Tensor
 
 
-def interpret(graph: Graph, inputs: Sequence[Tensor]) -> list[Tensor]:
-    """The outputs of a graph that writes to no input. Each value is freed after its last use."""
+def interpret(graph: Graph, inputs: list[Tensor]) -> list[Tensor]:
+    """The outputs of a graph that writes to no input.
+
+    It empties `inputs`, so that those too are freed after their last use.
+    """
     known: dict[Any, Any] = dict(zip(graph.inputs, inputs))
+    inputs.clear()
     last_use = {x: call for call in graph.calls for x in call._operands}
     for value, _ in graph.outputs:
         last_use.pop(value, None)

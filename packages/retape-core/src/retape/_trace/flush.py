@@ -128,7 +128,7 @@ class Flush:
             lost = any(values[at] is None for at in step.operands if at is not None)
             try:
                 if not (failure and (lost or step.targets)):
-                    values += _run(step, values)
+                    values += _run(step, values, dying[step])
             except Exception as error:
                 error.add_note(f"This was deferred at {step.origin}")
                 failure = failure or error
@@ -150,10 +150,13 @@ def _supplied(steps: Sequence[Step], inputs: Sequence[Tensor], values: list[Any]
         yield step
 
 
-def _run(step: Step, values: Sequence[Tensor]) -> Sequence[Tensor]:
+def _run(step: Step, values: list[Any], dying: Sequence[int] = ()) -> Sequence[Tensor]:
     """The call's new values, which a write in place has none of."""
     operands = [None if at is None else values[at] for at in step.operands]
     targets = tuple([values[at] for at in step.targets])
+    for at in dying:  # a backward pass can then free its saved tensors as it goes
+        if at < step.first_result:
+            values[at] = None
     outputs: Sequence[Tensor] = step.op._run(operands, step.attributes, targets)
     return () if targets else outputs
 

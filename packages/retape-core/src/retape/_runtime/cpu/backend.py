@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
+import mmap
 import struct
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -19,7 +21,7 @@ from retape._runtime.cpu.available_memory import AvailableMemory
 from retape._runtime.cpu.calling import Nested, Routine, encode, kind_of
 from retape._runtime.cpu.pool_layout import ABSOLUTE_BASE, FAULTS_BASE, FIRST_OPERAND_BASE
 from retape._runtime.layout import ceil_div
-from retape._runtime.memory import Allocator, Storage
+from retape._runtime.memory import Allocator, Block, Storage
 from retape._runtime.plan import Plan
 
 if TYPE_CHECKING:
@@ -27,14 +29,27 @@ if TYPE_CHECKING:
 
 _CACHE_LINE = 64
 _MIB = 1 << 20
+_HUGE_PAGES_PAY = 4 * _MIB
 
 
 class _Block:
-    """NumPy asks for huge pages where that pays."""
-
     def __init__(self, nbytes: int) -> None:
         self._array = np.empty(nbytes + _CACHE_LINE, np.uint8)
         self.address = ceil_div(self._array.ctypes.data, _CACHE_LINE) * _CACHE_LINE
+
+
+class _MappedBlock:
+    """Pages of its own. What malloc frees in the middle of its heap stays with the process."""
+
+    def __init__(self, nbytes: int) -> None:
+        try:
+            self._pages = mmap.mmap(-1, nbytes, mmap.MAP_PRIVATE)
+        except (OSError, OverflowError):
+            raise MemoryError from None
+        if nbytes >= _HUGE_PAGES_PAY:
+            with contextlib.suppress(AttributeError, OSError):  # not every system has them
+                self._pages.madvise(mmap.MADV_HUGEPAGE)
+        self.address = np.frombuffer(self._pages, np.uint8).ctypes.data
 
 
 class _Table:
@@ -86,7 +101,7 @@ class CpuBackend:
         self._budget, self._available = settings.megabytes("RETAPE_MEMORY_MB"), AvailableMemory()
         self._pool = pool.Pool(self.workers)
 
-    def _reserve(self, nbytes: int) -> _Block:
+    def _reserve(self, nbytes: int) -> Block:
         reserved = self.allocator.reserved
         if self._budget is not None:
             fits = reserved + nbytes <= self._budget
@@ -94,7 +109,7 @@ class CpuBackend:
             fits = reserved % _MIB + nbytes < _MIB or nbytes <= self._available.left(reserved)
         if not fits:
             raise MemoryError
-        return _Block(nbytes)
+        return _Block(nbytes) if nbytes < _MIB else _MappedBlock(nbytes)
 
     def set_threads(self, count: int) -> None:
         if not 1 <= count <= pool.MOST_THREADS:
