@@ -1,5 +1,6 @@
 """Tiers and devices. "cuda" is the emulator unless pytest is given --gpu."""
 
+import math
 import os
 import subprocess
 import sys
@@ -51,7 +52,7 @@ def counts(monkeypatch):
 def _deferral(request, counts):
     """No test's bits depend on which tests ran before it."""
     if request.config.getoption("--deferred") and not request.node.get_closest_marker("cold"):
-        counts(MISSES_TO_LEARN=0, RUNS_TO_COMPILE=2, FEWEST_CALLS=0)
+        counts(MISSES_TO_LEARN=0, RUNS_TO_COMPILE=2, LEAST_GAIN=-math.inf)
     else:
         counts()
 

@@ -17,6 +17,7 @@ from retape._core.state import state
 from retape._runtime.device import CPU, backend_of
 from retape._trace.flush import Flush
 from retape._trace.loops import TREE
+from retape._trace.trace import Pending
 from retape._trace.tree import Tree
 from retape.nn import functional as F
 from tests.trace.scenarios import assert_same, data, graph_count, network, snapshot
@@ -263,6 +264,29 @@ def test_results_that_are_never_read_do_not_pile_up():
 
     assert objects_added(add, 20_000, 20_000) < 10_000
     assert total.tolist() == [40_000] * 3
+
+
+@pytest.mark.parametrize(("size", "is_deferred"), [(16, False), (1 << 16, True)])
+def test_plain_calls_are_deferred_only_if_their_tensors_are_large(size, is_deferred):
+    x = retape.rand(size)
+    for i in range(2 * HOT):
+        y = x
+        for _ in range(10):
+            y = y.sin() * x
+        y = y.cos() if i % 2 else y.exp()
+        waited = type(y._storage) is Pending
+        y.sum().item()
+    assert waited is is_deferred
+
+
+def test_a_cheap_evaluation_does_not_keep_the_step_that_begins_like_it_eager():
+    loop = Loop()
+    for _ in range(HOT):
+        loop.model(loop.batch).sum().item()
+        loss = loop.model(loop.batch).sum()
+        waited = type(loss._storage) is Pending
+        loop.descend(loss)
+    assert waited
 
 
 def test_ever_changing_shapes_are_never_learnt(compiles):

@@ -1,5 +1,7 @@
 """However a random loop is run, it does what it does eagerly, errors included."""
 
+import math
+
 import pytest
 
 import retape
@@ -20,7 +22,7 @@ MODES = {  # the passes after which a loop is deferred and then compiled, and it
 
 def check(counts, mode, seed, length, choices=ANY):
     def observations(learn, compile, jit):
-        counts(MISSES_TO_LEARN=learn, RUNS_TO_COMPILE=compile, FEWEST_CALLS=0)
+        counts(MISSES_TO_LEARN=learn, RUNS_TO_COMPILE=compile, LEAST_GAIN=-math.inf)
         return snapshot(Machine(loop, all_require_grad=choices is NESTED).run(jit))
 
     loop = make_loop(seed, length, PURE if mode == "pure" else choices)

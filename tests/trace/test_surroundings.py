@@ -1,6 +1,7 @@
 """Waiting calls meet signal handlers, threads that end, failing compiles and the user's rules."""
 
 import gc
+import math
 import sys
 import threading
 
@@ -17,7 +18,7 @@ pytestmark = pytest.mark.cold
 
 @pytest.fixture(autouse=True)
 def soon_hot(counts):
-    counts(MISSES_TO_LEARN=1, RUNS_TO_COMPILE=1, FEWEST_CALLS=0)
+    counts(MISSES_TO_LEARN=1, RUNS_TO_COMPILE=1, LEAST_GAIN=-math.inf)
 
 
 def test_a_signal_handler_reads_a_tensor_at_any_moment(python):

@@ -149,7 +149,7 @@ class BackwardPass:
             (goals[at], isinstance(x, Tensor), state.grad_enabled and edge_of(x) is not None)
             for at, x in found.items()
         ]
-        self._leaves_history = any(has_history for _, _, has_history in self._results)
+        self.leaves_history = any(has_history for _, _, has_history in self._results)
         self._released = [at for at, node in enumerate(owners) if node in ran]
         self._spent = _spent_passes(owners, ran, tape)
 
@@ -162,7 +162,7 @@ class BackwardPass:
         """Do to the tape what the pass does, and give the gradient at each goal that it reaches."""
         owners, tensors, node = tape.owners, iter(outputs), None
         goals = [(owners[at], index) for (at, index), _, _ in self._results]
-        if self._leaves_history:
+        if self.leaves_history:
             saved = {x: x.saved for x in tape.nodes}
             node = DeferredPass(PassArguments(tape.seeds, goals, saved, tape.operands))
         found: dict[Any, Tensor | Zero] = {}

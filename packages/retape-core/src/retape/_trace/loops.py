@@ -10,7 +10,6 @@ from retape._core.op import Attributes, Inputs, Op
 from retape._core.state import install_tracers
 from retape._core.tape import Node
 from retape._core.tensor import Edge, Tensor
-from retape._trace.backward import BackwardPass
 from retape._trace.deferral import Deferrer
 from retape._trace.trace import Trace
 from retape._trace.tree import Tree
@@ -20,7 +19,8 @@ if _setting not in ("0", "1"):
     raise ValueError(f"RETAPE_COMPILE={_setting!r} is not a switch; use 0 or 1")
 ENABLED = _setting == "1"
 
-FEWEST_CALLS = 8  # for which a graph is quicker than eager calls
+LEAST_GAIN = 8  # of a trace, to pay for its flush
+_LOSSES_TO_PRUNE = 8  # in which time a longer trace that begins in the same way shows itself
 _LONG_RUN = 1024  # calls with no boundary, after which one is looked for
 
 TREE = Tree("a loop", eager_to_compile=False)
@@ -78,11 +78,15 @@ class LoopDeferrer(Deferrer):
         self._restart()
 
     def _is_worth_compiling(self, trace: Trace) -> bool:
-        steps = trace.steps
-        if len(steps) > FEWEST_CALLS or any(isinstance(x.op, BackwardPass) for x in steps):
+        last = trace.steps[-1]
+        if last.gain > LEAST_GAIN:
+            for step in () if last.pays else trace.steps:
+                step.pays = True
             return True
-        self.tree.prune(steps)
-        return False
+        last.losses += 1
+        if last.losses % _LOSSES_TO_PRUNE == 0:
+            self.tree.prune(trace.steps)
+        return len(trace.steps) > LEAST_GAIN  # while it stays, a graph beats calls one by one
 
 
 if ENABLED:

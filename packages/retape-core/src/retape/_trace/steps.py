@@ -24,6 +24,8 @@ from retape._trace.tree import Step
 
 _MOST_CALLS = 1 << 13
 _MOST_BYTES = 1 << 30  # of inputs, which a trace keeps alive
+_SKIPPED_CALL = 2  # the gain from a call whose Python never runs
+_BYTES_OF_A_CALL = 128 << 10  # of operands and results, for which fusion saves what deferring costs
 
 
 def new_step(
@@ -60,9 +62,23 @@ def new_step(
     step.input_count = len(trace.inputs)
     added = trace.inputs[last.input_count :]
     step.input_bytes = last.input_bytes + sum(x._spec.nbytes for x in added)
+    step.gain = last.gain + _gain(op, [x._spec for x in (*inputs, *targets) if x is not None], step)
     too_large = len(trace.steps) >= _MOST_CALLS or step.input_bytes > _MOST_BYTES
     step.ends_trace = too_large or isinstance(op, Effect)
     return step
+
+
+def _gain(op: Op | BackwardPass, operands: Sequence[Spec], step: Step) -> float:
+    """On the CPU, deferring a call on small tensors takes longer than making it."""
+    if isinstance(op, View):
+        return -1
+    specs = *operands, *step.specs
+    if isinstance(op, BackwardPass):
+        skipped = len(op.graph.calls) * (2 if op.leaves_history else 1)  # and a node for each
+    else:
+        skipped = len(step.targets) if op._updates_weights else 0
+    skipped += any(spec.device is not CPU for spec in specs)  # a launch
+    return _SKIPPED_CALL * skipped + sum(spec.nbytes for spec in specs) / _BYTES_OF_A_CALL - 1
 
 
 def _rehearse(op: Op, inputs: Inputs, attributes: Attributes, targets: Sequence[Tensor]) -> None:

@@ -40,10 +40,13 @@ class Step:
     value_count: int = 0
     input_count: int = 0
     input_bytes: int = 0
+    gain: float = 0  # what a graph saves over eager calls, in units of what deferring one costs
     fill: Number | None = None  # the number that fills the result, if it is always the same
     reports_faults: bool = False
     ends_trace: bool = False
     novelties: int = 0  # calls that came next, and had not come before
+    pays: bool = False  # whether it is part of a trace with enough gain
+    losses: int = 0  # flushes here that had too little gain
     children: dict[Hashable, Step | None] = dataclasses.field(default_factory=dict)
     endings: dict[Hashable, Ending] = dataclasses.field(default_factory=dict)
 
@@ -112,13 +115,19 @@ class Tree:
             self._patience *= 2
 
     def prune(self, steps: Sequence[Step]) -> None:
-        """Stop deferring a trace that is not worth it, unless another begins in the same way."""
-        if steps[-1].children or any(len(step.children) > 1 for step in steps[1:]):
-            return
-        for call, first in list(steps[0].children.items()):
-            if first is steps[1] and steps[0].children.pop(call, None):
-                self._misses[steps[0], call] = -40 * MISSES_TO_LEARN
-                self._step_count -= len(steps) - 1
+        """Cut off a trace for a long while, after the last step from which another pays or may."""
+        forks = {step for (step, _), misses in list(self._misses.items()) if misses > 1}
+        kept = max((at for at, step in enumerate(steps) if step.pays or step in forks), default=0)
+        parent, cut = steps[kept], list(steps[kept + 1 : kept + 2])
+        for call, child in list(parent.children.items()):
+            if child in cut and parent.children.pop(call, None):
+                self._misses[parent, call] = -40 * MISSES_TO_LEARN
+                for step in cut:
+                    cut += filter(None, list(step.children.values()))
+                    for ending in list(step.endings.values()):
+                        ending.executable = None
+                self._step_count -= len(cut)
+                return
 
     def is_hot(self, ending: Ending) -> bool:
         """Count a run that has no graph, and tell whether it should get one."""
