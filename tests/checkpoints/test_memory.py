@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import retape
+from retape._runtime.cpu import backend
 from retape._runtime.device import CPU, backend_of
 
 SIZE = 16 << 20
@@ -17,6 +18,11 @@ STATES = {
     "column-major": lambda: retape.from_numpy(np.ones((SIZE // 800, 100), order="F")),
     "big-endian array": lambda: np.ones(SIZE // 4, ">f4"),
 }
+
+
+@pytest.fixture(autouse=True)
+def _blocks_that_tracemalloc_sees(monkeypatch):
+    monkeypatch.setattr(backend, "_MappedBlock", backend._Block)
 
 
 def peak_of(function, *arguments):
