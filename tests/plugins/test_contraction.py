@@ -124,6 +124,7 @@ def test_results_are_channels_last_if_an_operand_is(last):
     assert strides(retape) == strides(torch)
 
 
+@pytest.mark.cold
 def test_a_broadcast_weight_gets_its_gradient_with_no_temporary_per_batch(monkeypatch):
     x, weight = retape.ones(64, 2, 97), retape.ones(97, 101, requires_grad=True)
     y = x @ weight

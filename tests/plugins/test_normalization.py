@@ -118,4 +118,4 @@ def test_a_bad_target_is_noticed_in_a_graph_that_never_reads_the_loss(name, devi
     x = retape.full((2,), 0.5, device=device, requires_grad=True)
     target = retape.tensor([7.0, 0.0] if name.startswith("binary") else 7, device=device)
     with pytest.raises((IndexError, RuntimeError), match=f"{name}: (Target 7|all elements)"):
-        slope(x, target).cpu()
+        slope(x, target).tolist()

@@ -145,7 +145,7 @@ def test_an_overwritten_index_is_reported():
     values, indices = x.sort()
     indices.numpy()[0] = 10**9
     with pytest.raises(IndexError, match="index 1000000000 is out of bounds for size 3"):
-        values.sum().backward()
+        retape.autograd.grad(values.sum(), x)[0].tolist()
 
 
 @pytest.mark.parametrize("name", retape.return_types.__all__)

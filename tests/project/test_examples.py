@@ -266,6 +266,7 @@ def last_number(text):
     return float(text.split()[-1])
 
 
+@pytest.mark.cold
 def test_a_short_burgers_run_learns_and_plots(run, compiles, tmp_path):
     plot = tmp_path / "u.png"
     printed = run(

@@ -49,7 +49,7 @@ def test_the_emulator_refuses_large_matrices(request):
     if request.config.getoption("--gpu"):
         pytest.skip("a GPU has cuSOLVER")
     with pytest.raises(NotImplementedError, match=r"more than 32 rows .* cuSOLVER"):
-        retape.linalg.cholesky(retape.eye(33).cuda()).cpu()
+        retape.linalg.cholesky(retape.eye(33).cuda()).tolist()
 
 
 def test_scipy_is_imported_only_for_large_matrices(python):

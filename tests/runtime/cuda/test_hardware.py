@@ -33,6 +33,17 @@ def test_a_missing_device_index_is_named():
         retape.tensor([1.0]).to("cuda:99")
 
 
+def test_a_missing_device_is_an_error_of_its_call_in_a_compiled_function():
+    @retape.compile
+    def moved_if_possible(x):
+        try:
+            return x.to("cuda:99")
+        except RuntimeError:
+            return x + 1
+
+    assert moved_if_possible(retape.ones(1)).tolist() == [2]
+
+
 def test_an_unknown_setting_is_refused(monkeypatch):
     monkeypatch.setenv("RETAPE_CUDA", "simulate")
     with pytest.raises(ValueError, match="RETAPE_CUDA='simulate' is unknown"):

@@ -15,7 +15,7 @@ from retape._core.op import Attributes, Inputs, Op, View
 from retape._core.origins import user_line
 from retape._core.state import intercepted
 from retape._core.tensor import Tensor, place_of
-from retape._runtime.device import CPU
+from retape._runtime.device import CPU, backend_of
 from retape._runtime.spec import Spec
 from retape._trace.backward import BackwardPass
 from retape._trace.recorder import Recorder, UntraceableError, uncollected
@@ -53,6 +53,7 @@ def new_step(
     else:
         specs = tuple(None if x is None else x._spec for x in inputs)
         results = tuple(x._spec for x in targets) or op._infer(specs, attributes)
+        backend_of(results[0].device)  # a device that does not exist is an error of this call
         if type(op)._run is Op._run and not op._planner_for(results[0].device.type):
             raise UntraceableError(f"{op.name} has no kernel")
         step.specs = () if targets else results
