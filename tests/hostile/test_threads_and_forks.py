@@ -35,6 +35,16 @@ def test_threads_that_train_at_once_get_the_bits_that_each_gets_alone(device, ea
     assert together == list(map(train, range(4)))
 
 
+def test_threads_that_meet_a_shape_at_once_agree_on_its_spec(eager_switching):
+    def specs(_):
+        together.wait(PATIENCE)
+        return [like.like((7, n)) for n in range(30_000)]
+
+    together, like = threading.Barrier(4), retape.ones(1)._spec
+    with ThreadPoolExecutor(4) as pool:
+        assert len({id(x) for found in list(pool.map(specs, range(4))) for x in found}) == 30_000
+
+
 def test_threads_add_to_one_gradient(eager_switching):
     def differentiate(_):
         for weight in weights:

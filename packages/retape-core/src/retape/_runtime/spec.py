@@ -10,10 +10,12 @@ from typing import Any, ClassVar, Generic, TypeVar
 from retape._runtime import device as devices
 from retape._runtime import dtypes, layout
 from retape._runtime.layout import Shape, Size
+from retape._runtime.locks import process_lock
 
 MAX_RANK = 16
 ALIGNMENT = 16  # bytes in the widest access that needs an aligned address
 _T = TypeVar("_T")
+_interning = process_lock()  # a weak dictionary's `setdefault` is not atomic
 
 
 class _cached(Generic[_T]):
@@ -62,7 +64,8 @@ class Spec:
         spec = object.__new__(cls)
         spec.shape, spec.strides, spec.dtype = Size(shape), strides, dtype
         spec.device, spec.aligned = device, aligned
-        return cls._interned.setdefault(key, spec)
+        with _interning():
+            return cls._interned.setdefault(key, spec)
 
     def like(
         self,
