@@ -27,7 +27,6 @@ _VIEWS = [
 ]
 
 SAMPLES = [
-    Sample("Tensor.unfold", Values(3, 7), 1, 3, 2),
     Sample("Tensor.unfold", Values(7, 3), 0, 2, 3),
     *(sample.full_only() for sample in _VIEWS),
     Sample("clone", _X),

@@ -18,6 +18,7 @@ from retape.plugin import (
     filled,
     narrow,
     op,
+    overlapping,
     reduction,
     spec_of,
 )
@@ -192,3 +193,10 @@ def _(grad: Tensor, x_spec: Spec, before: Shape) -> Tensor:
         if size != grad.shape[dim]:
             grad = narrow(grad, dim=dim, start=start, length=size, step=1)
     return grad
+
+
+@overlapping.gradient("x")
+def _(grad: Tensor, x_spec: Spec, geometry: tuple[Shape, Shape, int]) -> Tensor:
+    places = overlapping(retape.arange(x_spec.shape[-1], device=grad.device), geometry=geometry)
+    terms = grad.reshape(*x_spec.shape[:-1], places.numel())
+    return filled(x_spec, 0).index_add(-1, places.flatten(), terms)

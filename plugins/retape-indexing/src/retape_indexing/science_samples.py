@@ -30,6 +30,7 @@ _THOROUGH = [
 ]
 
 SCIENCE_SAMPLES = [
+    Sample("Tensor.unfold", Values(3, 7), 1, 3, 2),
     *(sample.full_only() for sample in _THOROUGH),
     Sample("scatter_reduce", _X, 0, _TARGETS, _X, "max").raises(RuntimeError, "must be one of"),
     Sample("searchsorted", _X, _ROW).raises(RuntimeError, "must be a vector, or match"),

@@ -13,6 +13,7 @@ from retape._api.arguments import (
     promote,
     sizes,
 )
+from retape._api.functions.windows import overlapping
 from retape._api.namespaces import namespace
 from retape._api.registry import export, hookimpl
 from retape._api.samples import Sample, Values
@@ -77,6 +78,7 @@ __all__ = [
     "narrow",
     "number",
     "op",
+    "overlapping",
     "per_example",
     "promote",
     "reduction",

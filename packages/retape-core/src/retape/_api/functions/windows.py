@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from retape._api.arguments import dimension, integer, sizes
-from retape._api.functions.creation import arange
 from retape._api.registry import export
 from retape._core import primitives, shortcuts
 from retape._core.op import View
@@ -18,15 +17,11 @@ from retape._runtime.spec import Spec
 
 @View
 def overlapping(x: Spec, *, geometry: Geometry) -> Geometry:
-    """As `strided`, but an element may be shown more than once."""
+    """Elements of each row, by a shape, strides and an offset that may show one more than once.
+
+    Its gradient is a scatter, which the core leaves to a plugin.
+    """
     return shortcuts.along_last(x, geometry)
-
-
-@overlapping.gradient("x")
-def _(grad: Tensor, x_spec: Spec, geometry: Geometry) -> Tensor:
-    places = overlapping(arange(x_spec.shape[-1], device=grad.device), geometry=geometry)
-    terms = grad.reshape(*x_spec.shape[:-1], places.numel())
-    return primitives.filled(x_spec, 0).index_add(-1, places.flatten(), terms)
 
 
 def _refuse_write(*arguments: Any, **attributes: Any) -> NoReturn:
