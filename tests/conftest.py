@@ -43,7 +43,7 @@ def counts(monkeypatch):
         state.tracer.end_step()
         loops.TREE.__init__(loops.TREE.name, eager_to_compile=False)
         for name, value in changes.items():
-            monkeypatch.setattr(tree if hasattr(tree, name) else loops, name, value)
+            monkeypatch.setattr(tree, name, value)
 
     return start
 

@@ -137,10 +137,11 @@ def baddbmm_(
 @export("F")
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`input @ weight.T + bias`"""
+    check_tensors("linear", input, weight)
+    if weight.ndim == 2 and input.ndim > 1:
+        return ops.linear(input, weight, bias, tf32=_tf32(input))
     _check_ranks("linear", (input, None), (weight, None))
     if weight.ndim == 1:
         return linear(input, weight.unsqueeze(0), bias).squeeze(-1)
     _check_ranks("linear", (weight, 2))
-    if input.ndim == 1:
-        return linear(input.unsqueeze(0), weight, bias).squeeze(0)
-    return ops.linear(input, weight, bias, tf32=_tf32(input))
+    return linear(input.unsqueeze(0), weight, bias).squeeze(0)

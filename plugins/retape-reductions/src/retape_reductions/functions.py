@@ -33,12 +33,20 @@ from retape_reductions.arguments import (
     total_dtype,
 )
 
+_FLOATS = retape.float32, retape.float64
+
+
+def _is_total(x: Tensor, dim: Axes, keepdim: bool, dtype: retape.dtype | None) -> bool:
+    return dim is None and keepdim is False and dtype is None and x.dtype in _FLOATS and x.ndim > 0
+
 
 @public()
 def sum(
     input: Tensor, dim: Axes = None, keepdim: bool = False, *, dtype: retape.dtype | None = None
 ) -> Tensor:
     """The sum along `dim`, or of all elements."""
+    if _is_total(input, dim, keepdim, dtype):
+        return ops.total(input, averages=False)
     kind = total_dtype(input, dtype)
     return reduce(ops.sum, input, some_dims("sum", input, dim), keepdim, dtype=kind)
 
@@ -48,6 +56,8 @@ def mean(
     input: Tensor, dim: Axes = None, keepdim: bool = False, *, dtype: retape.dtype | None = None
 ) -> Tensor:
     """The mean along `dim`, or of all elements."""
+    if _is_total(input, dim, keepdim, dtype):
+        return ops.total(input, averages=True)
     kind = total_dtype(input, dtype or input.dtype)
     if not kind.is_floating_point:
         raise RuntimeError(

@@ -12,7 +12,20 @@ from typing import Any
 
 import retape
 from retape import Tensor
-from retape.plugin import Over, Scalar, Spec, elementwise, filled, reduction
+from retape.plugin import (
+    Batch,
+    Buffer,
+    Over,
+    Plan,
+    Scalar,
+    Spec,
+    elementwise,
+    filled,
+    op,
+    reduction,
+    reshape,
+    reshaped,
+)
 from retape.plugin import scalar as s
 from retape_reductions.moments import moments, scaled_deviation
 
@@ -58,6 +71,36 @@ def _(grad: Tensor, x_spec: Spec, dims: Dims) -> Any:
 
 
 mean_backward.gradients(g=lambda grad, count: mean_backward(grad, count=count))
+
+
+@op()
+def total(x: Spec, *, averages: bool) -> Spec:
+    """The 0-d sum or mean of all elements. Most losses end in it, and it saves them a reshape."""
+    return x.like(())
+
+
+@total.batching
+def _(batch: Batch, x: Tensor, *, averages: bool) -> Tensor:
+    totals = (mean if averages else sum)(x, dims=tuple(range(1, x.ndim)), dtype=x.dtype)
+    return reshaped(totals, (batch.size,))
+
+
+@total.rewrite
+def _(graph: Any, x: Any, *, averages: bool) -> Any:
+    dims = tuple(range(x.spec.ndim))
+    reduced = graph.call(mean if averages else sum, x, dims=dims, dtype=x.spec.dtype)
+    return graph.call(reshape, reduced, shape=())
+
+
+@total.planner()
+def _(plan: Plan, x: Buffer, out: Buffer, *, averages: bool) -> None:
+    function = Over.mean if averages else Over.sum
+    plan.reduce(function, [x], [out.reshape([1] * x.ndim)], dims=range(x.ndim))
+
+
+@total.gradient("x")
+def _(grad: Tensor, x_spec: Spec, averages: bool) -> Any:
+    return mean_backward(grad, count=x_spec.numel) if averages else grad
 
 
 @reduction()

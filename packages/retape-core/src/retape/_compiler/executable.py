@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import operator
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -13,12 +14,14 @@ from retape._compiler.lowering import Lowering
 from retape._core import primitives
 from retape._core.op import timed
 from retape._core.tensor import Tensor, wrap
-from retape._runtime import debug
+from retape._runtime import background, debug
+from retape._runtime.background import Footprint
 from retape._runtime.device import backend_of, device
 from retape._runtime.locks import import_lazily
 from retape._runtime.plan import Plan
 
 QUIET_SECONDS = 2  # before a progress bar shows
+_address, _offset = operator.attrgetter("_storage.address"), operator.attrgetter("_offset")
 
 
 class Segment:
@@ -46,15 +49,23 @@ class Segment:
         else:
             runs = [timed(run, backend, f"{name}: {kernel}") for kernel, run in kernels]
             self._run = _one_by_one(runs, backend.supplier(self.arena_bytes))
+        self._start = getattr(self._run, "start", None)
 
-    def __call__(self, inputs: Sequence[Any]) -> list[Tensor]:
+    def __call__(self, inputs: Sequence[Any], uses: Footprint | None = None) -> list[Tensor]:
+        """Given what it `uses`, the CPU may run it in the background."""
+        if background.job:  # first, so that its memory can be used again
+            background.wait()
         operands = [*inputs, *self._constants]
         # Gradients are dropped from first to last, and the block freed last is the next to be used.
         # So in this order each keeps its address from call to call, and a CUDA graph its nodes.
         outputs = [wrap(spec, allocate()) for spec, allocate in reversed(self._outputs)]
         outputs.reverse()
         tensors = [*map(operands.__getitem__, self._sources), *outputs]
-        self._run(*[x._storage.address + x._offset for x in tensors])
+        addresses = [*map(operator.add, map(_address, tensors), map(_offset, tensors))]
+        if uses and self._start:
+            self._start(addresses, tensors, uses)
+        else:
+            self._run(*addresses)
         return outputs
 
 
@@ -94,9 +105,9 @@ class Executable:
         elif devices:
             self._cut(name, calls)
 
-    def __call__(self, inputs: Sequence[Any]) -> list[Tensor]:
+    def __call__(self, inputs: Sequence[Any], uses: Footprint | None = None) -> list[Tensor]:
         if not self._steps:
-            return self.segments[0](inputs) if self.segments else []
+            return self.segments[0](inputs, uses) if self.segments else []
         known = dict(zip(self.graph.inputs, inputs))
         for run, takes, gives in self._steps:
             known.update(zip(gives, run([known.get(x, x.constant) for x in takes])))

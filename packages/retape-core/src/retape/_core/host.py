@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 import weakref
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from retape._core.state import EAGER, intercepted
-from retape._core.tensor import Tensor, allocate, wrap
-from retape._runtime import dtypes, layout
+from retape._core.tensor import Tensor, allocate, owner_of, wrap
+from retape._runtime import background, dtypes, layout
 from retape._runtime.device import CPU, backend_of, device
 from retape._runtime.dtypes import Number, dtype
 from retape._runtime.memory import Borrowed, Storage
@@ -42,12 +43,13 @@ class _Exposure:
         self.storage = storage
 
 
-_exposures = dict[int, "weakref.ref[_Exposure]"]()  # by the id of the memory's owner
+_exposures = dict[Hashable, "weakref.ref[_Exposure]"]()  # by the memory's owner
+_always_exposed = operator.attrgetter("_storage.exposed")
 
 
 def lend(storage: Storage) -> object:
     """An object that keeps the memory alive and exposed."""
-    memory = id(storage.owner)
+    memory = storage.owner
     if (held := _exposures.get(memory)) is None or (exposure := held()) is None:
         _exposures[memory] = weakref.ref(
             exposure := _Exposure(storage), functools.partial(_exposures.pop, memory)
@@ -57,21 +59,27 @@ def lend(storage: Storage) -> object:
 
 def is_exposed(storage: Storage) -> bool:
     """Whether another library may read or write the memory at any time."""
-    return storage.exposed or id(storage.owner) in _exposures
+    return storage.exposed or storage.owner in _exposures
+
+
+def any_exposed(tensors: Sequence[Tensor]) -> bool:
+    lent = _exposures and not _exposures.keys().isdisjoint(map(owner_of, tensors))
+    return bool(lent) or any(map(_always_exposed, tensors))
 
 
 class Exported:
     """Lends a tensor's memory to NumPy, and keeps it alive for as long as the array."""
 
-    def __init__(self, tensor: Tensor, *, briefly: bool = False) -> None:
+    def __init__(self, tensor: Tensor, address: int | None = None) -> None:
+        """An `address` that is known already is for a brief look, which exposes nothing."""
         spec = tensor._spec
-        self.owner: object = tensor._storage if briefly else lend(tensor._storage)
+        self.owner: object = lend(tensor._storage) if address is None else tensor._storage
         self.__array_interface__: dict[str, Any] = {
             "version": 3,
             "shape": tuple(spec.shape),
             "strides": tuple(stride * spec.dtype.itemsize for stride in spec.strides),
             "typestr": spec.dtype._numpy.str,
-            "data": (tensor._address, not tensor._storage.writable),
+            "data": (tensor._address if address is None else address, not tensor._storage.writable),
         }
 
 
@@ -112,20 +120,26 @@ def as_array(tensor: Tensor, *, briefly: bool = False) -> NDArray[Any]:
 
     `briefly` promises that the array is dropped before the next op.
     """
-    spec = tensor._spec
-    if spec.device is CPU:
-        return np.asarray(Exported(tensor, briefly=briefly))
-    span = np.empty(layout.extent(spec.shape, spec.strides), spec.dtype._numpy)
-    if span.size:
-        backend_of(spec.device).download(span, tensor._address)
-    strides = [stride * span.itemsize for stride in spec.strides]
-    return np.lib.stride_tricks.as_strided(span, spec.shape, strides)
+    if tensor._spec.device is CPU and not briefly:
+        return np.asarray(Exported(tensor))
+    return _glance(tensor, tensor._address)
 
 
 def peek(tensor: Tensor) -> NDArray[Any]:
     """A brief look at values that no deferred call is going to write."""
-    with intercepted(EAGER):
-        return as_array(tensor, briefly=True)
+    background.wait_for(tensor._storage.owner, only_to_read=True)
+    return _glance(tensor, tensor._storage.address + tensor._offset)
+
+
+def _glance(tensor: Tensor, address: int) -> NDArray[Any]:
+    spec = tensor._spec
+    if spec.device is CPU:
+        return np.asarray(Exported(tensor, address))
+    span = np.empty(layout.extent(spec.shape, spec.strides), spec.dtype._numpy)
+    if span.size:
+        backend_of(spec.device).download(span, address)
+    strides = [stride * span.itemsize for stride in spec.strides]
+    return np.lib.stride_tricks.as_strided(span, spec.shape, strides)
 
 
 def constant(value: Number, kind: dtype, place: device) -> Tensor:

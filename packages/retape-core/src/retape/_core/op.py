@@ -75,8 +75,16 @@ def exact(value: Any) -> Any:
     if isinstance(value, tuple):
         return value if _EXACT.issuperset(map(type, value)) else tuple(map(exact, value))
     if isinstance(value, dict):
-        return (*value, *exact(tuple(value.values()))) if value else ()
+        return tuple(exact_items(value))
     return (float, value.hex()) if isinstance(value, float) else value
+
+
+def exact_items(attributes: Attributes) -> list[Any]:
+    """The names and then the `exact` values, to be made part of a key."""
+    key: list[Any] = [*attributes]
+    for value in attributes.values():
+        key.append(value if type(value) in _EXACT else exact(value))
+    return key
 
 
 def _remember(cache: dict[Any, Any], key: Any, value: Any) -> Any:
@@ -301,8 +309,7 @@ class Op:
             signature.append((target._spec,))
             addresses.append(target._storage.address + target._offset)
         if attributes:
-            signature += attributes
-            signature += map(exact, attributes.values())
+            signature += exact_items(attributes)
         key = tuple(signature)
         step: _LinkedPlan | None = self._steps.get(key)
         if step is None:
@@ -376,14 +383,11 @@ class Op:
     # Differentiating
 
     def _backward_spec(self, needed: tuple[bool, ...]) -> BackwardSpec:
-        backward_spec = self._backward_specs.get(needed)
-        if backward_spec is None:
-            rules = self._rules.for_inputs(len(needed))
-            if lacking := self._rules.lacking(needed):
-                rules.append(self._default_rule(lacking))
-            backward_spec = _remember(
-                self._backward_specs, needed, BackwardSpec.of(rules, needed, len(self._outputs))
-            )
+        rules = self._rules.for_inputs(len(needed))
+        if lacking := self._rules.lacking(needed):
+            rules.append(self._default_rule(lacking))
+        backward_spec = BackwardSpec.of(rules, needed, len(self._outputs))
+        _remember(self._backward_specs, needed, backward_spec)
         return backward_spec
 
     def _default_rule(self, positions: tuple[int, ...]) -> Rule:

@@ -223,7 +223,7 @@ class _Transfer(Op):
             return results
         (x,) = inputs
         (spec,) = self._infer([x._spec], attributes)
-        moved = host.upload(host.peek(x).transpose(x._spec.order), x.dtype, spec.device)
+        moved = host.upload(host.peek(x).transpose(x._spec.order), spec.dtype, spec.device)
         moved._spec = spec
         return [moved]
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Collection, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from retape._core.origins import user_line
 from retape._core.rules import Source
@@ -14,26 +14,29 @@ from retape._core.tensor import Edge, Tensor, wrap
 if TYPE_CHECKING:
     from retape._core.hooks import Hooks
     from retape._core.op import Attributes, Inputs, Op
+    from retape._runtime.memory import Storage
+    from retape._runtime.spec import Spec
 
 next_sequence = itertools.count().__next__
 
 
-class Saved(NamedTuple):
-    """An alias of a tensor, never the tensor itself, so that the tape makes no cycles."""
+class Saved:
+    """A tensor's memory at one version. It is not the tensor, so that the tape makes no cycles."""
 
-    alias: Tensor
-    version: int
+    __slots__ = ("_offset", "_spec", "_storage", "version")
+    _spec: Spec
+    _storage: Storage
+    _offset: int
 
-    @staticmethod
-    def of(tensor: Tensor, edge: Edge | None) -> Saved:
-        twin = wrap(tensor._spec, tensor._storage, tensor._offset)
+    def __init__(self, x: Tensor | Saved) -> None:
+        self._spec, self._storage, self._offset = x._spec, x._storage, x._offset
+        self.version = x._storage.version
+
+    def tensor(self, edge: Edge | None = None) -> Tensor:
+        twin = wrap(self._spec, self._storage, self._offset)
         if edge:
-            twin._set_edge(edge)
-        return Saved(twin, tensor._storage.version)
-
-    @property
-    def is_current(self) -> bool:
-        return self.alias._storage.version == self.version
+            twin._edge, twin._requires_grad = edge, True
+        return twin
 
 
 _RELEASED: Any = {}
@@ -52,75 +55,49 @@ def _origin() -> str:
 
 
 class Node:
-    """One recorded call of an op."""
+    """One recorded call of an op. `saved` has input `i` under `i`, and output `i` under `~i`."""
 
     __slots__ = (
-        "__weakref__",
-        "_hooks",
-        "attributes",
-        "backward_spec",
-        "edges",
-        "input_specs",
-        "inputs",
-        "op",
-        "origin",
-        "output_count",
-        "outputs",
-        "sequence",
-        "signature",
-        "tied",
+        "__weakref__", "_hooks", "attributes", "backward_spec", "edges", "input_specs", "op",
+        "origin", "output_count", "saved", "sequence", "signature", "tied",
     )  # fmt: skip
     custom = False  # whether `backward` is the user's code
 
     def __init__(
         self, op: Op, inputs: Inputs, attributes: Attributes, edges: Sequence[Edge | None]
     ) -> None:
-        self._begin(edges)
-        self.op, self.attributes = op, attributes
-        self.backward_spec = op._backward_spec(tuple(map(bool, edges)))
-        self.tied = self.backward_spec.tied
-        self.input_specs = [None if x is None else x._spec for x in inputs]
-        self.inputs: dict[int, Saved | None] = {}
-        self.outputs: dict[int, Saved] = {}
-        for position in self.backward_spec.inputs:
-            self.save_input(position, inputs[position])
+        self._begin(edges, [None if x is None else x._spec for x in inputs])
+        needed = tuple(map(bool, edges))
+        spec = self.backward_spec = op._backward_specs.get(needed) or op._backward_spec(needed)
+        self.op, self.attributes, self.tied = op, attributes, spec.tied
+        for position in spec.inputs:
+            if (x := inputs[position]) is not None:
+                self.saved[position] = Saved(x)
 
-    def _begin(self, edges: Sequence[Edge | None]) -> None:
-        self.edges = edges
+    def _begin(self, edges: Sequence[Edge | None], input_specs: Sequence[Spec | None]) -> None:
+        self.edges, self.input_specs = edges, input_specs
+        self.saved: dict[int, Saved] = {}
         self.sequence: float = next_sequence()  # inputs are always older than their consumers
         self.tied = False  # whether it has `ties` even when no gradient is zero
         self.signature: object = None  # what a tracer has made of all but its edges and tensors
         self._hooks: dict[int, Hooks] | None = None
         self.origin = _origin() if anomaly.enabled else ""
 
-    def save_input(self, position: int, tensor: Tensor | None) -> None:
-        self.inputs[position] = None if tensor is None else Saved.of(tensor, self.edges[position])
-
     def attach(self, outputs: Sequence[Tensor]) -> None:
         """Make this node the history of `outputs`."""
         self.output_count = len(outputs)
         for index, output in enumerate(outputs):
             if output._spec.dtype.is_floating_point:
-                output._set_edge((self, index))
+                output._edge, output._requires_grad = (self, index), True
         for index in self.backward_spec.outputs:
-            self.outputs[index] = Saved.of(outputs[index], None)
-
-    @property
-    def saved(self) -> Any:
-        """All that `release` drops."""
-        return self.inputs, self.outputs
-
-    @saved.setter
-    def saved(self, contents: Any) -> None:
-        self.inputs, self.outputs = contents
+            self.saved[~index] = Saved(outputs[index])
 
     def release(self) -> None:
-        self.inputs = self.outputs = _RELEASED
-        self.signature = None
+        self.saved, self.signature = _RELEASED, None
 
     @property
     def released(self) -> bool:
-        return self.inputs is _RELEASED
+        return self.saved is _RELEASED
 
     def reaching(self, arrived: Sequence[bool], wanted: list[bool]) -> list[bool]:
         """Which of the wanted inputs the outputs depend on that a gradient has `arrived` at."""
@@ -155,8 +132,8 @@ class Node:
         return found
 
     def _output_edges(self, indices: Sequence[int]) -> list[Edge]:
-        saved = ((at, self.outputs[at].alias) for at in indices if at in self.outputs)
-        return [(self, at) for at, output in saved if output.is_floating_point()]
+        saved = ((at, self.saved[~at]._spec) for at in indices if ~at in self.saved)
+        return [(self, at) for at, spec in saved if spec.dtype.is_floating_point]
 
     def _argument(self, source: Source, at: Any, grads: Sequence[Any], wanted: Any) -> Any:
         if source is Source.GRAD:
@@ -167,28 +144,26 @@ class Node:
             return self.input_specs[at]
         if source is Source.INPUT:
             if isinstance(at, slice):
-                return [self._unpack(self.inputs, i) for i in range(len(self.edges))[at]]
-            return self._unpack(self.inputs, at)
+                return list(map(self._input, range(len(self.edges))[at]))
+            return self._input(at)
         if source is Source.OUTPUT:
-            output: Tensor = self._unpack(self.outputs, at).detach()
-            if output._spec.dtype.is_floating_point:
-                output._set_edge((self, at))
-            return output
+            output = self._current(~at)
+            return output.tensor((self, at) if output._spec.dtype.is_floating_point else None)
         return wanted if source is Source.WANTED else self.attributes
 
-    def _unpack(self, saved: dict[int, Any], index: int) -> Any:
-        if index not in saved:
+    def _input(self, at: int) -> Tensor | None:
+        return self._current(at).tensor(self.edges[at]) if self.input_specs[at] else None
+
+    def _current(self, at: int) -> Saved:
+        if (saved := self.saved.get(at)) is None:
             raise RuntimeError(already_freed(self.title))
-        if saved[index] is None:
-            return None
-        twin, version = saved[index]
-        if twin._storage.version != version:
+        if (version := saved._storage.version) != saved.version:
             raise RuntimeError(
-                f"{self.title}: a tensor needed for its gradient ({twin._spec}) has been "
-                f"modified by an inplace operation: it is at version {twin._storage.version}, not "
-                f"{version}; use the out-of-place form of that operation, or clone the tensor first"
+                f"{self.title}: a tensor needed for its gradient ({saved._spec}) has been modified "
+                f"by an inplace operation: it is at version {version}, not {saved.version}; use "
+                "the out-of-place form of that operation, or clone the tensor first"
             )
-        return twin
+        return saved
 
     @property
     def title(self) -> str:

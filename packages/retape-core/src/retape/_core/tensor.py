@@ -6,13 +6,13 @@ Everything that computes is a method installed by the registry.
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, overload
 
 from retape._core.hooks import Hooks, retain
 from retape._core.state import GradMode, rebinding, state
+from retape._runtime import background, dtypes
 from retape._runtime import device as _device
-from retape._runtime import dtypes
 from retape._runtime.layout import Shape, Size
 from retape._runtime.memory import Shared, Storage
 from retape._runtime.spec import Spec
@@ -26,6 +26,9 @@ else:
 
 Edge = tuple["Node | Tensor", int]
 """Where a gradient goes: to an output of a node, or to a leaf."""
+
+Place = tuple[Hashable, int, Spec]
+"""What a tensor has in common with its aliases, for as long as its memory lives."""
 
 
 class ViewChain(NamedTuple):
@@ -171,6 +174,7 @@ class Tensor(_Methods):
     def _address(self) -> int:
         """Where the values are, for use by anything but an op. Deferred calls on them run first."""
         state.tracer.settle(self._storage)
+        background.wait_for(self._storage.owner)
         return self._storage.address + self._offset
 
     def data_ptr(self) -> int:
@@ -319,9 +323,8 @@ def wrap(spec: Spec, storage: Storage, offset: int = 0) -> Tensor:
     return tensor
 
 
-def place_of(x: Tensor) -> tuple[int, int, Spec]:
-    """What a tensor has in common with its aliases, for as long as its memory lives."""
-    return id(x._storage.owner), x._offset, x._spec
+owner_of: Callable[[Any], Hashable] = operator.attrgetter("_storage.owner")
+place_of: Callable[[Any], Place] = operator.attrgetter("_storage.owner", "_offset", "_spec")
 
 
 def allocate(spec: Spec) -> Tensor:

@@ -8,9 +8,9 @@ from typing import Any
 from retape._codegen.scalar import as_tuple
 from retape._core import primitives
 from retape._core.fusable import is_elementwise
-from retape._core.op import Attributes, Inputs, Op, exact, op
+from retape._core.op import Attributes, Inputs, Op, exact_items, op
 from retape._core.state import GradMode, rebinding, state
-from retape._core.tape import Node
+from retape._core.tape import Node, Saved
 from retape._core.tensor import Edge, Tensor, ViewChain
 from retape._runtime import layout
 from retape._runtime.spec import Spec
@@ -62,12 +62,12 @@ def in_place(
     sources = list(inputs)
     for position, x in enumerate(inputs):
         for target in targets:
-            if x is not None and x._storage.owner is target._storage.owner:
-                saved = node is not None and position in node.inputs
+            if x is not None and x._storage.owner == target._storage.owner:
+                saved = node is not None and position in node.saved
                 if (position > 0 if updated else _overlaps(op.name, x, target)) or saved:
                     sources[position] = _snapshot(x)
                 if node and saved:
-                    node.save_input(position, sources[position])
+                    node.saved[position] = Saved(sources[position])  # type: ignore[arg-type]
                 break
     try:
         op._run(sources, attributes, targets)
@@ -124,7 +124,7 @@ _verdicts: dict[tuple[Any, ...], bool] = {}
 def _fits(op: Op, targets: Sequence[Tensor], inputs: Inputs, attributes: Attributes) -> bool:
     """Check that the results may go to `targets`, and tell whether they can go there directly."""
     specs = [None if x is None else x._spec for x in inputs]
-    key = (op, *[x._spec for x in targets], *specs, *attributes, *map(exact, attributes.values()))
+    key = (op, *[x._spec for x in targets], *specs, *exact_items(attributes))
     if (verdict := _verdicts.get(key)) is not None:
         return verdict
     direct = is_elementwise(op)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from types import MethodType
 from typing import Protocol
 
@@ -22,6 +22,8 @@ class Block(Protocol):
 
     address: int
 
+    def __hash__(self) -> int: ...
+
 
 class Storage:
     """The memory behind a tensor and its views. `version` counts the writes through it.
@@ -31,7 +33,7 @@ class Storage:
 
     __slots__ = ("__weakref__", "address", "owner", "version")
     address: int
-    owner: object
+    owner: Hashable
     version: int
     writable = True
     exposed = False  # whether another library may read or write it at any time
@@ -43,7 +45,7 @@ class Storage:
 
     def holds(self, other: Storage) -> bool:
         """Whether both stand for the same memory."""
-        if self.owner is not other.owner or self.writable != other.writable:
+        if self.owner != other.owner or self.writable != other.writable:
             return False
         return self.source is other.source or self.address == other.address
 
@@ -51,12 +53,12 @@ class Storage:
 class Borrowed(Storage):
     """Memory that belongs to another object, such as a NumPy array."""
 
-    __slots__ = ("phase", "writable")
+    __slots__ = ("_lender", "phase", "writable")
     exposed = True
 
-    def __init__(self, address: int, owner: object, *, writable: bool = True) -> None:
-        self.address, self.owner, self.version, self.writable = address, owner, 0, writable
-        self.phase = address % ALIGNMENT
+    def __init__(self, address: int, lender: object, *, writable: bool = True) -> None:
+        self.address, self.owner, self.version, self.writable = address, id(lender), 0, writable
+        self._lender, self.phase = lender, address % ALIGNMENT
 
 
 class Shared(Storage):

@@ -8,79 +8,83 @@ from __future__ import annotations
 
 import copy
 import itertools
+import operator
 from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Any
 
 from retape._compiler.interpreter import interpret
-from retape._core.op import Attributes, exact
+from retape._core.op import Attributes, exact, exact_items
 from retape._core.state import intercepted, state
 from retape._core.tape import Node, Saved
 from retape._core.tensor import Edge, Tensor
 from retape._trace.deferred_pass import DeferredPass, PassArguments, Seed, edge_of, expand
 from retape._trace.recorder import Recorder, UntraceableError, uncollected
-from retape.autograd._engine import key, toposort, walk
+from retape.autograd._engine import toposort, walk
 from retape.autograd._zeros import ZERO, Zero
 
 _Link = tuple[int, int]  # an edge, with a position in `Tape.owners` in place of its node or leaf
-
-
-def meets_user(nodes: Sequence[Node]) -> bool:
-    """Whether a pass would run Python or a collective that every pass has to run."""
-    return any(
-        x.custom or x._hooks or (type(x) is Node and not x.op._has_pure_rules) for x in nodes
-    )
+_edges_of, _saved_of, _hooks_of = map(operator.attrgetter, ("edges", "saved", "_hooks"))
+_version_then, _version_now = map(operator.attrgetter, ("version", "_storage.version"))
+_flat = itertools.chain.from_iterable
 
 
 def _signature(node: Node) -> object:
-    """All that a node is, but its tensors and where its edges lead."""
-    traits = node.output_count, *map(bool, node.edges)
-    if isinstance(node, DeferredPass):
-        return traits, node.expanded, node.arguments and len(node.arguments.seeds)
+    """All that a node is, but its tensors and where its edges lead.
+
+    It is None if the node runs Python or a collective that every pass has to run.
+    """
+    traits: Any = node.output_count, *map(bool, node.edges)
     if type(node) is Node:
-        node.signature = traits, node.op, *node.input_specs, exact(node.attributes)
-    return node.signature or traits
+        call = node.op, *node.input_specs, *exact_items(node.attributes)
+        node.signature = (traits, call) if node.op._has_pure_rules else None
+    elif isinstance(node, DeferredPass):
+        node.signature = traits, node.expanded, node.arguments and _signs(node.arguments.seeds)
+    elif not node.custom:
+        node.signature = traits
+    return node.signature
+
+
+def _signs(seeds: Sequence[Seed]) -> Hashable:
+    return tuple([x._edge is None if isinstance(x, Tensor) else (s, repr(x)) for _, s, x in seeds])
 
 
 class Tape:
     """A pass over `nodes`, described without any tensor's identity.
 
     A step may describe one node for each of many passes, so this works on whole lists.
+    `operands` has the saved tensors that are neither freed nor overwritten, and then the seeds.
     """
 
     def __init__(
         self, seeds: Sequence[Seed], nodes: Sequence[Node], goals: Collection[Any], retains: bool
     ) -> None:
         self.seeds, self.nodes, self.retains = seeds, nodes, retains
-        passes = [x.arguments for x in nodes if type(x) is DeferredPass and x.arguments]
-        all_seeds = [seed for arguments in passes for seed in arguments.seeds] + [*seeds]
-        given = [x.gradient for x in all_seeds if isinstance(x.gradient, Tensor)]
-        edges = [edge for node in nodes for edge in node.edges]
-        edges += [goal for arguments in passes for goal in arguments.goals]
-        edges += [x.edge for x in seeds] + [x._edge for x in given]
-        links, saved = self._number_owners(edges), self._gather_operands()
-        self.operands += given
-        self.goals = sorted([(self._positions[x], i) for x, i in goals if x in self._positions])
+        self.earlier = [(x, x.arguments) for x in nodes if type(x) is DeferredPass]
+        edges, given = [*_flat(map(_edges_of, nodes))], list[Tensor]()
+        for _, arguments in self.earlier:
+            if arguments:
+                edges += arguments.goals
+                given += arguments.given
+        own = [x for _, _, x in seeds if isinstance(x, Tensor)]
+        self.given, given = own, given + own
+        self.roots: list[Any] = [edge for edge, _, _ in seeds]
+        self.roots += [x._edge for x in own]
+        ends, indices = zip(*filter(None, edges + self.roots))
+        self.owners: list[Any] = [*dict.fromkeys((*nodes, *ends))]  # and where else edges lead
+        self._positions = positions = dict(zip(self.owners, itertools.count()))
+        self.goals = sorted([(positions[x], i) for x, i in goals if x in positions])
+
+        self.saved = [*map(_saved_of, nodes)]
+        saved = [*_flat(map(dict.values, self.saved))]
+        current = bytes(map(operator.eq, map(_version_then, saved), map(_version_now, saved)))
+        self.operands: list[Any] = [*itertools.compress(saved, current), *given]
+
         signatures = [node.signature or _signature(node) for node in nodes]
-        starts = retains, state.grad_enabled, *map(Seed.signature, all_seeds)
-        self.key = starts, links, saved, *signatures, *self.goals
-
-    def _number_owners(self, edges: Sequence[Edge | None]) -> Hashable:
-        """Set `owners` to the nodes and whatever else the edges lead to, and describe the edges."""
-        ends = [edge[0] for edge in edges if edge]
-        ids = [*map(id, ends)]
-        owners: dict[int, Any] = dict(zip(map(id, self.nodes), self.nodes))
-        owners.update(zip(ids, ends))
-        self.owners = [*owners.values()]
-        self._positions = dict(zip(owners, range(len(owners))))
-        return *map(self._positions.__getitem__, ids), *[edge[1] for edge in edges if edge]
-
-    def _gather_operands(self) -> Hashable:
-        """Set `operands` to the saved tensors that are neither freed nor overwritten: say which."""
-        tables = [x.inputs for x in self.nodes] + [x.outputs for x in self.nodes]
-        saved = [item for table in tables if table for item in table.values() if item]
-        current = [alias._storage.version == version for alias, version in saved]
-        self.operands = [alias for alias, _ in itertools.compress(saved, current)]
-        return bytes(current), *map(len, tables)
+        self.meets_user = None in signatures or any(map(_hooks_of, self.owners))
+        self.key = (
+            *(retains, state.grad_enabled, _signs(seeds), current, tuple(map(len, self.saved))),
+            *(tuple(map(positions.__getitem__, ends)), indices, *signatures, *self.goals),
+        )
 
     def copy(self, recorder: Recorder) -> tuple[list[Any], list[Seed]]:
         """`owners` and `seeds` again, with the recorder's inputs in place of the operands."""
@@ -88,37 +92,28 @@ class Tape:
         twins += [object.__new__(Tensor) for _ in self.owners[len(twins) :]]
 
         def moved(edge: Edge | None) -> Any:
-            return edge and (twins[self._positions[id(edge[0])]], edge[1])
+            return edge and (twins[self._positions[edge[0]]], edge[1])
 
-        def traced(tensor: Tensor) -> Tensor:
-            twin = recorder.input(tensor._spec)
-            twin._set_edge(moved(tensor._edge))
-            return twin
-
-        def resaved(saved: dict[int, Any]) -> dict[int, Any]:
+        def resaved(saved: Saved) -> Saved:
             """One that has been overwritten stays, to raise its error."""
-            return {
-                at: Saved(traced(item.alias), 0) if item and item.is_current else item
-                for at, item in saved.items()
-            }
+            is_current = saved.version == saved._storage.version
+            return Saved(recorder.input(saved._spec)) if is_current else saved
 
-        def reseeded(seeds: Sequence[Seed]) -> list[Seed]:
-            return [
-                Seed(moved(edge), spec, traced(x) if isinstance(x, Tensor) else x)
-                for edge, spec, x in seeds
-            ]
+        def reseeded(seed: Seed) -> Seed:
+            edge, spec, x = seed
+            if isinstance(x, Tensor):
+                x = Saved(recorder.input(x._spec)).tensor(moved(x._edge))
+            return Seed(moved(edge), spec, x)
 
         nodes = twins[: len(self.nodes)]
         for twin in nodes:
-            twin.edges, twin.inputs = list(map(moved, twin.edges)), resaved(twin.inputs)
-        for twin in nodes:
-            twin.outputs = resaved(twin.outputs)
+            twin.edges = list(map(moved, twin.edges))
+            twin.saved = {at: resaved(x) for at, x in twin.saved.items()}
         for twin in nodes:
             if isinstance(twin, DeferredPass) and (arguments := twin.arguments) is not None:
-                twin.arguments = PassArguments(
-                    reseeded(arguments.seeds), list(map(moved, arguments.goals)), {}
-                )
-        return twins, reseeded(self.seeds)
+                seeds = list(map(reseeded, arguments.seeds))
+                twin.arguments = PassArguments(seeds, list(map(moved, arguments.goals)))
+        return twins, list(map(reseeded, self.seeds))
 
 
 class BackwardPass:
@@ -129,7 +124,7 @@ class BackwardPass:
     def __init__(self, tape: Tape) -> None:
         recorder, ran = Recorder(), set[Node]()
         owners, seeds = tape.copy(recorder)
-        goals = {key((owners[at], index)): (at, index) for at, index in tape.goals}
+        goals = {(owners[at], index): (at, index) for at, index in tape.goals}
         with uncollected(), intercepted(recorder):
             expand(owners, _sharing(), lambda: recorder.begin_backward_pass(again=True))
             recorder.begin_backward_pass()
@@ -163,16 +158,17 @@ class BackwardPass:
         owners, tensors, node = tape.owners, iter(outputs), None
         goals = [(owners[at], index) for (at, index), _, _ in self._results]
         if self.leaves_history:
-            saved = {x: x.saved for x in tape.nodes}
-            node = DeferredPass(PassArguments(tape.seeds, goals, saved, tape.operands))
+            held = tape.given, tape.nodes, tape.saved, tape.earlier, tape.operands
+            node = DeferredPass(PassArguments(tape.seeds, goals, *held), tape.roots)
         found: dict[Any, Tensor | Zero] = {}
         for index, (goal, (_, is_tensor, has_history)) in enumerate(zip(goals, self._results)):
             edge = (node, index) if node and has_history else None
             if is_tensor:
-                found[key(goal)] = tensor = next(tensors)
-                tensor._set_edge(edge)
+                found[goal] = tensor = next(tensors)
+                if edge:
+                    tensor._set_edge(edge)
             else:
-                found[key(goal)] = Zero(edge) if edge else ZERO
+                found[goal] = Zero(edge) if edge else ZERO
         for at in self._released:
             owners[at].release()
         for at, links in self._spent.items():
@@ -184,9 +180,9 @@ def _are_entangled(tensors: Sequence[Tensor], results: Any, owners: Sequence[Any
     """Whether a gradient could reach a result's edge other than through that result."""
     edges = [edge for edge in map(edge_of, tensors) if edge]
     nodes, _ = toposort([edge for edge in map(edge_of, results) if edge])
-    inner = {key(edge) for node in nodes for edge in node.edges if edge}
-    inner.update(key(x.edge) for x in results if isinstance(x, Zero) and x.edge)
-    given, own = set(map(id, owners)), set(map(key, edges))
+    inner = {edge for node in nodes for edge in node.edges if edge}
+    inner.update(x.edge for x in results if isinstance(x, Zero) and x.edge)
+    given, own = set(owners), set(edges)
     return len(own) < len(edges) or any(at in inner or at[0] in given for at in own)
 
 
@@ -216,7 +212,7 @@ def _spent_passes(owners: Sequence[Any], ran: set[Node], tape: Tape) -> dict[int
 
     Each comes with the edges by which those nodes lead back to the tape.
     """
-    positions = {id(owner): at for at, owner in enumerate(owners)}
+    positions = {owner: at for at, owner in enumerate(owners)}
     passes = {
         at: list(filter(None, owners[at].edges))
         for at, node in enumerate(tape.nodes)
@@ -224,15 +220,15 @@ def _spent_passes(owners: Sequence[Any], ran: set[Node], tape: Tape) -> dict[int
     }
     spoilt = set[Any]()
     for node in toposort([edge for edges in passes.values() for edge in edges])[0]:
-        freed = node in ran and id(node) not in positions and any(node.saved)
+        freed = node in ran and node not in positions and node.saved
         if freed or any(edge and edge[0] in spoilt for edge in node.edges):
             spoilt.add(node)
 
     def exits(edges: list[Edge]) -> list[_Link]:
         pending, seen, found = list(edges), set[Node](), set[_Link]()
         for owner, index in pending:
-            if id(owner) in positions:
-                found.add((positions[id(owner)], index))
+            if owner in positions:
+                found.add((positions[owner], index))
             elif isinstance(owner, Node) and owner not in seen:
                 seen.add(owner)
                 pending += filter(None, owner.edges)

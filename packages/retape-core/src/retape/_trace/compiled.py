@@ -18,7 +18,7 @@ class Disabled(Deferrer):
     """Defers nothing."""
 
     def _restart(self) -> None:
-        self.cold = True
+        self.cold, self._countdown = True, 0
 
 
 _OUTSIDE = LoopDeferrer, Disabled

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import functools
+import operator
 import os
+import sys
 import threading
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from typing import Any
 
 from retape._core import host, primitives
-from retape._core.op import Attributes, Inputs, Op, View, exact
+from retape._core.op import Attributes, Inputs, Op, View, exact_items
 from retape._core.origins import user_line
 from retape._core.state import EAGER, Tracer, anomaly, intercepted, state
 from retape._core.tape import Node
@@ -19,7 +21,7 @@ from retape._runtime.locks import uninterrupted
 from retape._runtime.memory import Storage
 from retape._runtime.spec import Spec
 from retape._trace import steps
-from retape._trace.backward import BackwardPass, Tape, meets_user
+from retape._trace.backward import BackwardPass, Tape
 from retape._trace.deferred_pass import DeferredPass, Seed, expand, expand_readers, unexpanded
 from retape._trace.flush import Flush
 from retape._trace.recorder import UntraceableError
@@ -29,6 +31,7 @@ from retape._transforms.batched import Batched
 from retape.autograd._engine import release_all, toposort, walk
 
 _UNKNOWN: Any = object()
+_is_custom = operator.attrgetter("custom")
 _waiting: set[Deferrer] = set()  # those that have calls to run, on any thread
 
 
@@ -54,9 +57,12 @@ class Deferrer(Tracer):
     def call(
         self, op: Op, inputs: Inputs, attributes: Attributes, targets: tuple[Tensor, ...]
     ) -> Sequence[Tensor] | None:
+        self._countdown -= 1
+        if self._countdown < 0:
+            self._take_stock(op, inputs)
         if targets and unexpanded and not op._updates_weights:
             expand_readers(targets)
-        if _waiting and (len(_waiting) > 1 or self not in _waiting):
+        if len(_waiting) > (self in _waiting):
             make_way(inputs, targets, self)
         if self.cold:
             return None
@@ -65,13 +71,15 @@ class Deferrer(Tracer):
                 return None
         elif op._definition and not op._planner_for(_device_type(inputs)):
             return None
-        for target in targets:
-            if host.is_exposed(target._storage):
-                self.flush("a write to memory that another library can see")
-                return None
-        settings = len(targets), exact(attributes)
-        deferred = self._defer(op, settings, inputs, attributes, targets)
-        return deferred and deferred[1]
+        if targets and host.any_exposed(targets):
+            self.flush("a write to memory that another library can see")
+            return None
+        key = (op, len(targets), *exact_items(attributes)) if attributes or targets else op
+        return self._defer(op, key, inputs, attributes, targets)  # type: ignore[no-any-return]
+
+    def _take_stock(self, op: Op, inputs: Inputs) -> None:
+        """Called before a call when `_countdown` has run out."""
+        self._countdown = sys.maxsize
 
     def _records_view(self, parent: Tensor) -> bool:
         """Other views are taken at once, so that a batch's place in its data set is in no key."""
@@ -80,14 +88,9 @@ class Deferrer(Tracer):
         return self._trace.knows(parent)
 
     def _defer(
-        self,
-        what: Op | Callable[[], BackwardPass],
-        settings: Hashable,
-        inputs: Inputs,
-        attributes: Attributes,
-        targets: tuple[Tensor, ...],
-    ) -> tuple[Any, Sequence[Tensor]] | None:
-        """The call's op and its results, or None if it has to be made at once."""
+        self, what: Op | Tape, key: Hashable, inputs: Any, attributes: Attributes, targets: Any
+    ) -> Any:
+        """The call's results, or None if it has to be made at once."""
         with self._lock:
             if self._busy:  # a signal's handler or a finalizer has come in the middle of a call
                 self.flush("a call was interrupted")
@@ -95,8 +98,14 @@ class Deferrer(Tracer):
             trace = self._trace
             try:
                 self._busy = True
-                step = self._next_step(trace, what, settings, inputs, attributes, targets)
-                if step is None:
+                described = trace.describe((*inputs, *targets) if targets else inputs)
+                step = trace.steps[-1].children.get(key := (key, *described), _UNKNOWN)
+                if step is _UNKNOWN:
+                    step = self._learn(trace, key, what, inputs, attributes, targets, described)
+                if not step or (
+                    (step.reports_faults or trace.exposed)
+                    and not self._may_wait(trace, step, inputs)
+                ):
                     trace.retreat()
                     return None
                 _waiting.add(self)
@@ -110,46 +119,34 @@ class Deferrer(Tracer):
                 return None  # such a handler has flushed the trace, without this call
             if step.ends_trace:
                 self._end_trace(step)
-            return step.op, outputs
+            return step.op.finish(what, outputs) if type(what) is Tape else outputs
 
-    def _next_step(
-        self, trace: Trace, what: Any, settings: Any, inputs: Inputs, attributes: Any, targets: Any
-    ) -> Step | None:
-        """The edge that a call takes, unless it cannot be deferred."""
-        described = trace.describe((*inputs, *targets))
-        last, key = trace.steps[-1], (isinstance(what, Op) and what, settings, *described)
-        if (step := last.children.get(key, _UNKNOWN)) is _UNKNOWN:
-            if not (self._learning or self.tree.learns(last, key)):
-                self.flush("this call differs from those that came here before")
-                self.cold = True
-                return None
-            self._learning = True
-            with uninterrupted():
-                if trace is not self._trace:
-                    return None
-                step = self._new_step(trace, what, inputs, attributes, targets, described)
-                self.tree.grow(last, key, step)
-        if (
-            step
-            and (step.reports_faults or trace.reads_exposed)
-            and not self._may_wait(trace, step, inputs)
-        ):
-            self.flush(f"{step.op.name} cannot wait")
+    def _learn(self, trace: Trace, key: Hashable, what: Op | Tape, *call: Any) -> Step | None:
+        """A new edge for a call that has none, if it has come often enough."""
+        last = trace.steps[-1]
+        if not (self._learning or self.tree.learns(last, key)):
+            self.flush("this call differs from those that came here before")
+            self.cold = True
             return None
-        return step
-
-    def _new_step(self, trace: Trace, what: Any, *call: Any) -> Step | None:
-        with intercepted(EAGER):
+        self._learning, step = True, None
+        with uninterrupted(), intercepted(EAGER):
+            if trace is not self._trace:
+                return None
             try:
-                return steps.new_step(trace, what if isinstance(what, Op) else what(), *call)
+                op = BackwardPass(what) if isinstance(what, Tape) else what
+                step = steps.new_step(trace, op, *call)
             except UntraceableError as reason:
                 self._explain(f"a call is not deferred as a whole, since {reason}")
-                return None
+            self.tree.grow(last, key, step)
+        return step
 
     def _may_wait(self, trace: Trace, step: Step, inputs: Inputs) -> bool:
         """A kernel's fault is raised at its call, and others' writes come after its reads."""
         sound = not step.reports_faults or steps.cannot_fail(step, inputs, trace)
-        return sound and trace.copy_exposed(step)
+        if sound and trace.copy_exposed(step):
+            return True
+        self.flush(f"{step.op.name} cannot wait")
+        return False
 
     def _end_trace(self, step: Step) -> None:
         self.flush(f"a trace ends with {step.op.name}")
@@ -177,27 +174,23 @@ class Deferrer(Tracer):
     def _defer_pass(
         self, seeds: Any, nodes: Sequence[Node], goals: Collection[Any], retain_graph: bool
     ) -> dict[Any, Any] | None:
-        if meets_user(nodes) or any(x is None or type(x) is Batched for _, x in seeds):
+        starts = [self._seed(*x) for x in seeds if x[1] is not None and type(x[1]) is not Batched]
+        if len(starts) < len(seeds) or any(map(_is_custom, nodes)):
             return None
-        tape = Tape([self._seed(*seed) for seed in seeds], nodes, goals, retain_graph)
-        for owner in tape.owners[len(nodes) :]:
-            if owner._hooks:
-                return None
-            if isinstance(owner, Node) and DeferredPass in map(type, nodes):
-                # The engine has left out what is older than every goal, but those passes need it.
-                whole, _ = toposort([edge for edge, _ in seeds])
-                if len(whole) > len(nodes):
-                    return self._defer_pass(seeds, whole, goals, retain_graph)
-        if _waiting and (len(_waiting) > 1 or self not in _waiting):
+        tape = Tape(starts, nodes, goals, retain_graph)
+        if tape.earlier and any(isinstance(x, Node) for x in tape.owners[len(nodes) :]):
+            # The engine has left out what is older than every goal, but those passes need it.
+            tape = Tape(starts, toposort([edge for edge, _ in seeds])[0], goals, retain_graph)
+        if len(_waiting) > (self in _waiting):
             make_way(tape.operands, (), self)
-        if self.cold:
+        if self.cold or tape.meets_user:
             return None
-        deferred = self._defer(lambda: BackwardPass(tape), tape.key, tape.operands, {}, ())
-        return deferred and deferred[0].finish(tape, deferred[1])
+        found: dict[Any, Any] | None = self._defer(tape, tape.key, tape.operands, {}, ())
+        return found
 
     def _seed(self, edge: Edge, gradient: Tensor) -> Seed:
         storage, spec = gradient._storage, _dense(gradient._spec)
-        number = self._trace.changed.get(id(storage.owner))
+        number = self._trace.changed.get(storage.owner)
         if isinstance(storage, host.Constant) and storage.name:
             number = storage.value
         if number is not None and not gradient.requires_grad:
@@ -220,19 +213,22 @@ class Deferrer(Tracer):
     def _restart(self) -> None:
         """A boundary: the next call may begin a trace."""
         self.cold = self._learning = False
+        self._countdown = 0
 
     def flush(self, reason: str = "a value is read") -> None:
         self._flush(reason)
 
     def close(self) -> None:
         """Flush at the end of a compiled function."""
-        self._flush("the function ends")
+        self._flush("the function ends", in_background=True)
 
     def abort(self) -> None:
         """Make the calls that came before an error, but compile nothing."""
         self._flush("the function has failed", may_compile=False)
 
-    def _flush(self, reason: str, *, may_compile: bool = True) -> Flush | None:
+    def _flush(
+        self, reason: str, *, may_compile: bool = True, in_background: bool = False
+    ) -> Flush | None:
         """Run the calls that wait, if there are any. Ctrl-C in a compile leaves them waiting."""
         with self._lock:
             if len(self._trace.steps) == 1:
@@ -244,23 +240,20 @@ class Deferrer(Tracer):
                 if trace.flushed_steps or len(trace.steps) == 1:
                     return None
                 flush = Flush(trace)
-                if flush.is_due(may_compile=may_compile and self._is_worth_compiling(trace)):
+                if flush.is_due(may_compile=may_compile and self.tree.is_worth_it(trace.steps)):
                     with signals.allowing_ctrl_c():
                         flush.compile()
                     if trace.flushed_steps:  # by a finalizer, in the meantime
                         return None
                 try:
                     trace.flushed_steps = len(trace.steps)
-                    flush.run()
+                    flush.run(in_background=in_background)
                 finally:
                     self._trace = self._new_trace()
                     _waiting.discard(self)
         if flush.ending.runs == 1 and not flush.ending.replays:
             self._explain(f"a trace is cut, since {reason}")
         return flush
-
-    def _is_worth_compiling(self, trace: Trace) -> bool:
-        return True
 
     def _explain(self, event: str) -> None:
         if debug.LEVEL >= debug.COMPILES:

@@ -6,16 +6,16 @@ import contextlib
 import functools
 import operator
 import weakref
-from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from retape._core import primitives
 from retape._core.state import GradMode
-from retape._core.tape import Node, already_freed, next_sequence
-from retape._core.tensor import Edge, Tensor
+from retape._core.tape import Node, Saved, already_freed, next_sequence
+from retape._core.tensor import Edge, Tensor, owner_of
 from retape._runtime.dtypes import Number
 from retape._runtime.spec import Spec
-from retape.autograd._engine import key, oldest, toposort, walk
+from retape.autograd._engine import oldest, toposort, walk
 from retape.autograd._zeros import Zero
 
 
@@ -26,25 +26,23 @@ class Seed(NamedTuple):
     spec: Spec
     gradient: Tensor | Number
 
-    def signature(self) -> Hashable:
-        x = self.gradient
-        return (x._edge is None) if isinstance(x, Tensor) else (self.spec, repr(x))
-
     def tensor(self, call: Callable[..., Any] = operator.call) -> Any:
         known = isinstance(self.gradient, Tensor)
         return self.gradient if known else call(primitives.filled, self.spec, self.gradient)
 
 
 class PassArguments(NamedTuple):
-    """How to make a pass again. `saved` has what its nodes held, as they may be released."""
+    """How to make a pass again. Its nodes may be released before then, so it has what they held."""
 
     seeds: Sequence[Seed]
     goals: Sequence[Edge]
-    saved: dict[Node, Any]
-    reads: Sequence[Tensor] = ()
+    given: Sequence[Tensor] = ()  # the seeds that are tensors
+    nodes: Sequence[Node] = ()
+    saved: Sequence[dict[int, Saved]] = ()
+    earlier: Sequence[tuple[DeferredPass, PassArguments | None]] = ()
+    reads: Sequence[Tensor | Saved] = ()
 
 
-_memory_of = operator.attrgetter("_storage.owner")
 unexpanded: dict[int, weakref.ref[DeferredPass]] = {}  # by id
 
 
@@ -57,30 +55,20 @@ class DeferredPass(Node):
 
     __slots__ = ("arguments", "expanded", "failure")
 
-    def __init__(self, arguments: PassArguments) -> None:
-        given = [x.gradient._edge for x in arguments.seeds if isinstance(x.gradient, Tensor)]
-        self._begin([*(seed.edge for seed in arguments.seeds), *given])
-        self.input_specs, self.output_count = [None] * len(self.edges), len(arguments.goals)
-        self.inputs, self.outputs = {}, {}
+    def __init__(self, arguments: PassArguments, edges: Sequence[Edge | None]) -> None:
+        self._begin(edges, [None] * len(edges))
         self.arguments: PassArguments | None = arguments
-        self.expanded, self.failure = False, ""
+        self.output_count, self.expanded, self.failure = len(arguments.goals), False, ""
         unexpanded[id(self)] = weakref.ref(self, functools.partial(unexpanded.pop, id(self)))
 
     @property
     def title(self) -> str:
         return "grad"
 
-    @property
-    def saved(self) -> Any:
-        return self.arguments
-
-    @saved.setter
-    def saved(self, arguments: PassArguments | None) -> None:
-        self.arguments = arguments
-
     def lead_to(self, edges: Sequence[Edge | None]) -> None:
         """Forget the arguments, and with it the nodes that only it kept alive."""
         self.edges, self.input_specs, self.arguments = edges, [None] * len(edges), None
+        self.signature = None
         unexpanded.pop(id(self), None)
 
     def reaching(self, arrived: Sequence[bool], wanted: list[bool]) -> list[bool]:
@@ -99,9 +87,9 @@ class DeferredPass(Node):
         nodes, _ = toposort([seed.edge for seed in arguments.seeds], since=oldest(arguments.goals))
         with GradMode(True):
             seeds = [(seed.edge, seed.tensor(call)) for seed in arguments.seeds]
-            goals = set(map(key, arguments.goals))
+            goals = set(arguments.goals)
             found = walk(seeds, nodes, goals, release=None, call=call, hooks=False)
-        edges = [edge_of(found[key(goal)]) for goal in arguments.goals]
+        edges = [edge_of(found[goal]) for goal in arguments.goals]
         made, _ = toposort(list(filter(None, edges)), since=newest)
         for count, node in enumerate(made, 1):  # they belong just before this node
             node.sequence = self.sequence - 1 + count / (len(made) + 1)
@@ -127,10 +115,9 @@ def expand(
     def expand_one(node: DeferredPass) -> None:
         if (arguments := node.arguments) is None or node.expanded:
             return
-        with _restored(arguments.saved):
-            for earlier in arguments.saved:
-                if isinstance(earlier, DeferredPass):
-                    expand_one(earlier)
+        with _restored(arguments):
+            for earlier, _ in arguments.earlier:
+                expand_one(earlier)
             before_each()
             try:
                 node._expand(arguments, call, newest)
@@ -145,21 +132,25 @@ def expand(
 
 def expand_readers(targets: Sequence[Tensor]) -> None:
     """Expand the passes that read this memory, while it still holds what they read."""
-    memory = {id(x._storage.owner) for x in targets}
+    memory = set(map(owner_of, targets))
     nodes = [node for held in list(unexpanded.values()) if (node := held()) is not None]
-    reads = {x: map(id, map(_memory_of, x.arguments.reads)) for x in nodes if x.arguments}
+    reads = {x: map(owner_of, x.arguments.reads) for x in nodes if x.arguments}
     readers = [x for x in reads if not memory.isdisjoint(reads[x])]
     if readers:
         expand(sorted(readers, key=lambda node: node.sequence))
 
 
 @contextlib.contextmanager
-def _restored(saved: dict[Node, Any]) -> Iterator[None]:
-    present = {node: node.saved for node in saved}
-    try:
-        for node, contents in saved.items():
+def _restored(arguments: PassArguments) -> Iterator[None]:
+    def install(saved: Sequence[Any], earlier: Sequence[Any]) -> None:
+        for node, contents in zip(arguments.nodes, saved):
             node.saved = contents
+        for deferred, given in earlier:
+            deferred.arguments = None if deferred.expanded else given
+
+    present = [x.saved for x in arguments.nodes], [(x, x.arguments) for x, _ in arguments.earlier]
+    try:
+        install(arguments.saved, arguments.earlier)
         yield
     finally:
-        for node, contents in present.items():
-            node.saved = None if isinstance(node, DeferredPass) and node.expanded else contents
+        install(*present)

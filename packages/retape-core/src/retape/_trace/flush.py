@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -12,10 +13,11 @@ from retape._compiler.ir import Graph
 from retape._core import host
 from retape._core.origins import warn
 from retape._core.state import intercepted
-from retape._core.tensor import Tensor
+from retape._core.tensor import Tensor, owner_of
 from retape._runtime import debug
+from retape._runtime.background import Footprint
 from retape._trace.recorder import Recorder, UntraceableError, uncollected
-from retape._trace.trace import Pending, Trace
+from retape._trace.trace import Trace, abandon
 from retape._trace.tree import Ending, Step
 
 _MOST_ENDINGS = 64  # of one step
@@ -27,7 +29,7 @@ class Flush:
 
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
-        self.alive = {n: x for n, _, held in trace.results if (x := held()) is not None}
+        self.alive = {n: x for n, held in trace.results.items() if (x := held()) is not None}
         self._overlaps = self._find_overlaps()
         endings, key = trace.steps[-1].endings, (*self.alive, self._overlaps)
         if (ending := endings.get(key)) is None:
@@ -45,21 +47,22 @@ class Flush:
             return False
         return may_compile and not ending.untraceable and tree.is_hot(ending)
 
-    def run(self) -> None:
+    def run(self, *, in_background: bool) -> None:
         if (executable := self.ending.executable) is None:
             self._interpret()
         else:
-            self._replay(executable)
+            self._replay(executable, in_background)
 
     def _find_overlaps(self) -> _Overlaps:
         """Each input that overlaps another in memory that is written, that other, and their gap."""
         inputs, changed = self.trace.inputs, self.trace.changed
-        memory = [id(x._storage.owner) for x in inputs]
-        written = [(owner, at) for at, owner in enumerate(memory) if owner in changed]
-        if len(written) == len(dict(written)):
+        written = [*filter(changed.__contains__, map(owner_of, inputs))]
+        if len(written) == len(set(written)):
             return ()
         found, first, end = [], -1, (0, 0)
-        for owner, offset, at in sorted((owner, inputs[at]._offset, at) for owner, at in written):
+        numbers = dict(zip(written, itertools.count(1)))
+        places = [(numbers.get(owner_of(x), 0), x._offset, at) for at, x in enumerate(inputs)]
+        for owner, offset, at in sorted(place for place in places if place[0]):
             if (owner, offset) < end:
                 found.append((at, first, offset - inputs[first]._offset))
             else:
@@ -103,7 +106,7 @@ class Flush:
             for at, x in enumerate(self.trace.inputs)
         ]
         for at in ending.numbers:
-            inputs[at] = self.trace.inputs[at]
+            inputs[at] = self.trace.inputs[at].tensor()
         values: list[Tensor] = []
         with uncollected(), intercepted(recorder):
             for step in _supplied(self.trace.steps, inputs, values):
@@ -111,11 +114,13 @@ class Flush:
                 values += _run(step, values)
         return recorder.graph([(values[number], values[number]._spec) for number in self.alive])
 
-    def _replay(self, executable: Executable) -> None:
+    def _replay(self, executable: Executable, in_background: bool) -> None:
+        trace, give_up = self.trace, functools.partial(abandon, self.alive.values())
+        uses = Footprint(trace.touched, trace.changed, give_up) if in_background else None
         try:
-            outputs = executable(self.trace.inputs)
+            outputs = executable(trace.inputs, uses)
         except Exception as error:
-            _abandon(list(self.alive.values()), error)
+            give_up(error)
             raise
         for pending, output in zip(self.alive.values(), outputs):
             pending.become(output._storage)
@@ -124,7 +129,7 @@ class Flush:
         """After a call fails, nothing more is written, and what needs its result is not made."""
         steps, values, failure = self.trace.steps, list[Any](), None
         dying = _last_uses(steps, self.alive)
-        for step in _supplied(steps, self.trace.inputs, values):
+        for step in _supplied(steps, [x.tensor() for x in self.trace.inputs], values):
             lost = any(values[at] is None for at in step.operands if at is not None)
             try:
                 if not (failure and (lost or step.targets)):
@@ -139,7 +144,7 @@ class Flush:
             if values[number] is not None:
                 pending.become(values[number]._storage)
         if failure:
-            _abandon([x for number, x in self.alive.items() if values[number] is None], failure)
+            abandon([x for number, x in self.alive.items() if values[number] is None], failure)
             raise failure
 
 
@@ -171,8 +176,3 @@ def _last_uses(steps: Sequence[Step], kept: Any) -> dict[Step, list[int]]:
         if number is not None and number not in kept:
             dying[step].append(number)
     return dying
-
-
-def _abandon(results: Sequence[Pending], error: Exception) -> None:
-    for pending in results:
-        pending.abandon(f"{type(error).__name__}: {error}")

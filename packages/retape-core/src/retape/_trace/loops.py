@@ -6,12 +6,11 @@ import os
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from retape._core.op import Attributes, Inputs, Op
+from retape._core.op import Inputs, Op
 from retape._core.state import install_tracers
 from retape._core.tape import Node
 from retape._core.tensor import Edge, Tensor
 from retape._trace.deferral import Deferrer
-from retape._trace.trace import Trace
 from retape._trace.tree import Tree
 
 _setting = os.environ.get("RETAPE_COMPILE") or "1"
@@ -19,8 +18,6 @@ if _setting not in ("0", "1"):
     raise ValueError(f"RETAPE_COMPILE={_setting!r} is not a switch; use 0 or 1")
 ENABLED = _setting == "1"
 
-LEAST_GAIN = 8  # of a trace, to pay for its flush
-_LOSSES_TO_PRUNE = 8  # in which time a longer trace that begins in the same way shows itself
 _LONG_RUN = 1024  # calls with no boundary, after which one is looked for
 
 TREE = Tree("a loop", eager_to_compile=False)
@@ -35,28 +32,20 @@ class LoopDeferrer(Deferrer):
 
     def __init__(self) -> None:
         super().__init__(TREE)
-        self._first: object = None
 
     def _restart(self) -> None:
         super()._restart()
-        self._calls = self._passes = 0
+        self._passes = 0
+        self._first: object = None
 
-    def call(
-        self, op: Op, inputs: Inputs, attributes: Attributes, targets: tuple[Tensor, ...]
-    ) -> Sequence[Tensor] | None:
-        self._calls += 1
-        if self._calls == 1 or self._calls > _LONG_RUN:
-            self._look_for_a_period(op, inputs)
-        return Deferrer.call(self, op, inputs, attributes, targets)
-
-    def _look_for_a_period(self, op: Op, inputs: Inputs) -> None:
+    def _take_stock(self, op: Op, inputs: Inputs) -> None:
+        """Note a run's first call, and once the run is long, look for it in each."""
         call = op, *[getattr(x, "_spec", None) for x in inputs]
-        if self._calls > 1 and (call == self._first or self._calls > 8 * _LONG_RUN):
+        if self._first and (call == self._first or self._countdown < -7 * _LONG_RUN):
             self.flush("a loop has run long with no read")
             self._restart()
-            self._calls = 1
-        if self._calls == 1:
-            self._first = call
+        if self._first is None:
+            self._first, self._countdown = call, _LONG_RUN - 1
 
     def differentiate(
         self,
@@ -74,19 +63,8 @@ class LoopDeferrer(Deferrer):
         return found
 
     def end_step(self) -> None:
-        self.flush("an optimizer's step ends")
+        self._flush("an optimizer's step ends", in_background=True)
         self._restart()
-
-    def _is_worth_compiling(self, trace: Trace) -> bool:
-        last = trace.steps[-1]
-        if last.gain > LEAST_GAIN:
-            for step in () if last.pays else trace.steps:
-                step.pays = True
-            return True
-        last.losses += 1
-        if last.losses % _LOSSES_TO_PRUNE == 0:
-            self.tree.prune(trace.steps)
-        return len(trace.steps) > LEAST_GAIN  # while it stays, a graph beats calls one by one
 
 
 if ENABLED:

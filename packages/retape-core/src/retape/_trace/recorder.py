@@ -15,10 +15,10 @@ from typing import Any, NoReturn
 
 from retape._compiler.ir import Builder, Graph, Value, ancestry
 from retape._core.host import Constant
-from retape._core.op import Attributes, Inputs, Op, View, exact, op
+from retape._core.op import Attributes, Inputs, Op, View, exact_items, op
 from retape._core.primitives import NoInverseError, expand, transfer
 from retape._core.state import GradMode, Tracer, intercepted
-from retape._core.tensor import Tensor, ViewChain, place_of, wrap
+from retape._core.tensor import Place, Tensor, ViewChain, place_of, wrap
 from retape._core.writes import write_back
 from retape._runtime import layout
 from retape._runtime.buffer import Buffer
@@ -100,7 +100,7 @@ class Recorder(Tracer):
     def __init__(self) -> None:
         self.builder = Builder()
         self._inputs: list[tuple[Value, _Cell]] = []
-        self._places: dict[tuple[int, int, Spec], _Place] = {}
+        self._places: dict[Place, _Place] = {}
         self._groups: dict[object, list[_Cell]] = defaultdict(list)
         self._shapes: dict[Any, tuple[Spec, ...]] = {}
         self._backward_passes = 0
@@ -194,7 +194,7 @@ class Recorder(Tracer):
 
     def _infer(self, op: Op, inputs: Inputs, attributes: Attributes) -> tuple[Spec, ...]:
         specs = [None if x is None else x._spec for x in inputs]
-        key = (op, *specs, *attributes, *map(exact, attributes.values()))
+        key = (op, *specs, *exact_items(attributes))
         if key not in self._shapes:
             self._shapes[key] = op._infer(specs, attributes)
         return self._shapes[key]

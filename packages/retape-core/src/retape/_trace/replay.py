@@ -10,6 +10,7 @@ from retape._core import host
 from retape._core.op import exact
 from retape._core.origins import user_line
 from retape._core.state import EAGER, intercepted, rebinding
+from retape._core.tape import Saved
 from retape._core.tensor import Edge, Tensor, place_of, wrap
 from retape._runtime import dtypes
 from retape._runtime.device import device
@@ -38,11 +39,13 @@ class _WholeTrace(Trace):
         super().__init__(tree)
         self.originals = weakref.WeakValueDictionary[int, Tensor]()  # of the inputs
 
-    def _add_input(self, x: Tensor, place: tuple[int, int, Any]) -> Hashable:
-        self.originals[len(self.inputs)] = x
-        return super()._add_input(x, place)
+    def _hold(self, x: Any) -> Saved:
+        if isinstance(x, Tensor):
+            self.originals[len(self.inputs)] = x
+        return Saved(x)
 
-    def is_exposed(self, storage: Storage) -> bool:
+    @staticmethod
+    def is_exposed(storage: Storage) -> bool:
         return False
 
 
@@ -127,16 +130,16 @@ class PureReplay:
         self._kept: list[Tensor] = []
         self._options: list[Callable[[], Tensor]] = []
         places = {place_of(x): at for at, x in enumerate(given)}
-        self._inputs = [self._source(run, at, x, places) for at, x in enumerate(inputs)]
+        self._inputs = [self._source(run, at, x.tensor(), places) for at, x in enumerate(inputs)]
         self._written = [at for at, x in enumerate(inputs) if flush.trace.changes(x._storage)]
-        self._kept_memory = {id(x._storage.owner) for x in self._kept}
+        self._kept_memory = {x._storage.owner for x in self._kept}
         self._written_sources = [self._inputs[at] for at in self._written]
         self._kept_state = self._state_of_kept()
         if not self.fits(given) or any(x._grad is not None and x._grad._edge for x in leaves):
             raise UnrepeatableError
 
         storages = [x._storage for x in given] + list(flush.alive.values())
-        sources = {id(storage.owner): at for at, storage in enumerate(storages)}
+        sources = {storage.owner: at for at, storage in enumerate(storages)}
         self._structure = pytree.flatten(result, items := list[Any]())
         if _carry_state([x for x in items if isinstance(x, Tensor)], given):
             raise UnrepeatableError
@@ -166,7 +169,7 @@ class PureReplay:
 
     def fits(self, given: Sequence[Tensor]) -> bool:
         """Whether the kept tensors are as they were, and no others share memory unseen."""
-        memory, groups = {id(x._storage.owner) for x in given}, (given, self._kept)
+        memory, groups = {x._storage.owner for x in given}, (given, self._kept)
         if len(memory) < len(given) or not memory.isdisjoint(self._kept_memory):
             return False
         written = [groups[kind][index]._storage for kind, index in self._written_sources]
@@ -204,11 +207,11 @@ class PureReplay:
         return pytree.unflatten(self._structure, map(items.__getitem__, self._firsts))
 
 
-def _described(x: Any, given: Sequence[Tensor], sources: dict[int, int]) -> Any:
+def _described(x: Any, given: Sequence[Tensor], sources: dict[Hashable, int]) -> Any:
     """A tensor as a `_Result`, and a plain value as it is. Any other object might hold tensors."""
     if isinstance(x, PLAIN):
         return x
-    if not isinstance(x, Tensor) or (at := sources.get(id(x._storage.owner))) is None:
+    if not isinstance(x, Tensor) or (at := sources.get(x._storage.owner)) is None:
         raise UnrepeatableError
     if at >= len(given):
         return _Result(at, x._offset, x._spec)

@@ -19,7 +19,7 @@ from retape._runtime.device import CPU, backend_of
 from retape._runtime.spec import Spec
 from retape._trace.backward import BackwardPass
 from retape._trace.recorder import Recorder, UntraceableError, uncollected
-from retape._trace.trace import Trace
+from retape._trace.trace import ABSENT, Trace
 from retape._trace.tree import Step
 
 _MOST_CALLS = 1 << 13
@@ -40,12 +40,13 @@ def new_step(
     last, numbers = trace.steps[-1], list[Any]()
     count = last.value_count
     for operand in described:
-        is_new = operand is not None and not isinstance(operand, int)
-        numbers.append(count if is_new else operand)
+        is_new = not isinstance(operand, int)
+        numbers.append(count if is_new else None if operand == ABSENT else operand)
         count += is_new
     step = Step(op, numbers[: len(inputs)], attributes, numbers[len(inputs) :], origin=user_line())
+    made: Sequence[Spec] = ()
     if isinstance(op, BackwardPass):
-        step.specs = [spec for _, spec in op.graph.outputs]
+        made = [spec for _, spec in op.graph.outputs]
     elif isinstance(op, View):
         op._alias(inputs[0], attributes)  # type: ignore[arg-type]
     elif op._updates_weights:
@@ -56,10 +57,11 @@ def new_step(
         backend_of(results[0].device)  # a device that does not exist is an error of this call
         if type(op)._run is Op._run and not op._planner_for(results[0].device.type):
             raise UntraceableError(f"{op.name} has no kernel")
-        step.specs = () if targets else results
+        made = () if targets else results
         step.reports_faults = _reports_faults(op, specs, results, tuple(attributes.items()))
         step.fill = _fill(op, inputs)
-    step.first_result, step.value_count = count, count + len(step.specs) + isinstance(op, View)
+    step.results, step.is_view = [*enumerate(made, count)], isinstance(op, View)
+    step.first_result, step.value_count = count, count + len(made) + step.is_view
     step.input_count = len(trace.inputs)
     added = trace.inputs[last.input_count :]
     step.input_bytes = last.input_bytes + sum(x._spec.nbytes for x in added)
@@ -73,7 +75,7 @@ def _gain(op: Op | BackwardPass, operands: Sequence[Spec], step: Step) -> float:
     """On the CPU, deferring a call on small tensors takes longer than making it."""
     if isinstance(op, View):
         return -1
-    specs = *operands, *step.specs
+    specs = *operands, *(spec for _, spec in step.results)
     if isinstance(op, BackwardPass):
         skipped = len(op.graph.calls) * (2 if op.leaves_history else 1)  # and a node for each
     else:

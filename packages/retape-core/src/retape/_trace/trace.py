@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import ctypes
 import weakref
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 from retape._core import host
-from retape._core.op import View
-from retape._core.tensor import Tensor, place_of, wrap
+from retape._core.tape import Saved
+from retape._core.tensor import Place, Tensor, owner_of, place_of, wrap
 from retape._runtime.device import CPU, backend_of
 from retape._runtime.dtypes import Number
 from retape._runtime.memory import Storage
@@ -17,6 +17,8 @@ from retape._runtime.spec import ALIGNMENT
 from retape._trace.tree import Step, Tree
 
 _ALWAYS_COPIED, _MOST_COPIED = 1 << 20, 64 << 20  # bytes of one input, and of a whole trace
+ABSENT = -1  # how an operand that is None is described
+_set_address = vars(Storage)["address"].__set__
 
 
 def _nothing() -> None:
@@ -36,9 +38,6 @@ class Pending(_Computed):
 
     __slots__ = ()
 
-    def __init__(self, flush: Callable[[], None]) -> None:
-        self.owner, self.version, self._flush = object(), 0, flush
-
     @property
     def address(self) -> int:  # type: ignore[override]
         self._flush()
@@ -46,115 +45,118 @@ class Pending(_Computed):
 
     def become(self, memory: Storage) -> None:
         self._memory = memory
-        vars(Storage)["address"].__set__(self, memory.address)  # first, as other threads may look
+        _set_address(self, memory.address)  # first, as other threads may look
         self.__class__, self._flush = _Computed, _nothing  # type: ignore[assignment]
 
-    def abandon(self, reason: str) -> None:
-        def refuse() -> None:
-            raise RuntimeError(
-                f"this tensor has no values, since a deferred call before it failed: {reason}"
-            )
 
-        self._flush = refuse
+def abandon(results: Iterable[_Computed], error: Exception) -> None:
+    """Make it an error to use these, whose calls were not made."""
+    reason = f"a deferred call before it failed: {type(error).__name__}: {error}"
+
+    def refuse() -> None:
+        raise RuntimeError(f"this tensor has no values, since {reason}")
+
+    for storage in results:
+        storage.__class__, storage._flush = Pending, refuse
 
 
 class Trace:
-    """A path from the root of a tree. Memory is known by the id of its owner.
+    """A path from the root of a tree. Memory is known by its owner.
 
     Results are held weakly: those that nothing else holds at the flush need no memory.
     """
 
     def __init__(self, tree: Tree) -> None:
         self.tree, self.steps = tree, [tree.root]
-        self.inputs: list[Tensor] = []
-        self.results: list[tuple[int, object, weakref.ref[Pending]]] = []
-        self.touched: set[int] = set()
-        self.changed: dict[int, Number | None] = {}  # and the number that fills it, if known
-        self.values: dict[tuple[int, int, object], int] = {}  # by memory, offset and spec
+        self.inputs: list[Saved] = []
+        self.results: dict[int, weakref.ref[Pending]] = {}
+        self.touched: set[Hashable] = set()
+        self.changed: dict[Hashable, Number | None] = {}  # and the number that fills it, if known
+        self.values: dict[Place, int] = {}
         self.checked: set[Hashable] = set()  # indices, each with the ranges that they lie in
-        self._count = self._copied = self.flushed_steps = 0
-        self._exposed: list[int] = []  # the inputs of the present call that others can write to
+        self.exposed: list[int] = []  # the inputs of the present call that others can write to
+        self._copied = self.flushed_steps = 0
 
     def knows(self, x: Tensor) -> bool:
         return place_of(x) in self.values
 
     def uses(self, storage: Storage) -> bool:
-        return id(storage.owner) in self.touched or self.changes(storage)
+        return storage.owner in self.touched or storage.owner in self.changed
 
     def changes(self, storage: Storage) -> bool:
-        return id(storage.owner) in self.changed
+        return storage.owner in self.changed
 
-    def describe(self, tensors: Sequence[Tensor | None]) -> list[Hashable]:
+    def describe(self, operands: Sequence[Any]) -> list[Any]:
         """Each operand as a key names it: by its value's number, or by its spec if it is new.
 
         The new ones become inputs, until `advance` or `retreat`.
         """
-        values = self.values
-        described: list[Hashable] = []
-        for x in tensors:
-            if x is None:
-                described.append(None)
-                continue
-            place = id(x._storage.owner), x._offset, x._spec
-            number = values.get(place)
-            described.append(self._add_input(x, place) if number is None else number)
+        try:
+            described: list[Any] = [*map(self.values.get, map(place_of, operands))]
+        except AttributeError:
+            described = [ABSENT if x is None else self.values.get(place_of(x)) for x in operands]
+        if None in described:
+            self._add_inputs(operands, described)
         return described
 
-    def _add_input(self, x: Tensor, place: tuple[int, int, Any]) -> Hashable:
-        storage, spec = x._storage, x._spec
-        _ = storage.address  # raises if a failed call has left it with no values
-        self.inputs.append(wrap(spec, storage, x._offset))
-        self._count += 1
-        if type(storage) is host.Constant:
-            return spec, storage.name
-        if self.is_exposed(storage):
-            self._exposed.append(len(self.inputs) - 1)
-        else:
-            self.values[place] = self._count - 1
-            self.touched.add(place[0])
-        return spec
+    def _add_inputs(self, operands: Sequence[Any], described: list[Any]) -> None:
+        values, inputs, last = self.values, self.inputs, self.steps[-1]
+        result_count = last.value_count - last.input_count
+        for at, number in enumerate(described):
+            if number is not None:
+                continue
+            x = operands[at]
+            storage, place = x._storage, place_of(x)
+            if place in values:  # it has come twice
+                described[at] = values[place]
+                continue
+            _ = storage.address  # raises if a failed call has left it with no values
+            described[at] = x._spec
+            if type(storage) is host.Constant:
+                described[at] = x._spec, storage.name
+            elif self.is_exposed(storage):
+                self.exposed.append(len(inputs))
+            else:
+                values[place] = result_count + len(inputs)
+                self.touched.add(storage.owner)
+            inputs.append(self._hold(x))
 
-    def is_exposed(self, storage: Storage) -> bool:
-        return host.is_exposed(storage)
+    is_exposed = staticmethod(host.is_exposed)
+    _hold: Callable[[Any], Saved] = Saved
 
     def copy_exposed(self, step: Step) -> bool:
         """Replace the call's inputs that others can write to by copies, if that is cheap enough."""
-        most = max(_ALWAYS_COPIED, 4 * sum(spec.nbytes for spec in step.specs))
-        originals = [self.inputs[at] for at in self._exposed]
+        most = max(_ALWAYS_COPIED, 4 * sum(spec.nbytes for _, spec in step.results))
+        originals = [self.inputs[at] for at in self.exposed]
         if any(x._spec.device is not CPU or x._spec.nbytes > most for x in originals):
             return False
         self._copied += sum(x._spec.nbytes for x in originals)
         if self._copied > _MOST_COPIED:
             return False
-        for at, x in zip(self._exposed, originals):
+        for at, x in zip(self.exposed, originals):
             address, nbytes = x._storage.address + x._offset, x._spec.nbytes
             memory, offset = backend_of(CPU).supplier(nbytes + ALIGNMENT)(), address % ALIGNMENT
             ctypes.memmove(memory.address + offset, address, nbytes)
-            self.inputs[at] = wrap(x._spec, memory, offset)
-        self._exposed.clear()
+            self.inputs[at] = Saved(wrap(x._spec, memory, offset))
+        self.exposed.clear()
         return True
-
-    @property
-    def reads_exposed(self) -> bool:
-        return bool(self._exposed)
 
     def advance(
         self, step: Step, inputs: Any, targets: Sequence[Tensor], flush: Callable[[], None]
     ) -> Sequence[Tensor]:
         """Take a step, and give its results."""
         outputs = []
-        if isinstance(step.op, View):
+        for number, spec in step.results:
+            storage = Pending()
+            storage.owner, storage.version, storage._flush = (owner := object()), 0, flush
+            self.results[number] = weakref.ref(storage)
+            self.values[owner, 0, spec], self.changed[owner] = number, step.fill
+            outputs.append(wrap(spec, storage))
+        if targets:
+            self.changed.update(dict.fromkeys(map(owner_of, targets)))
+        elif step.is_view:
             outputs.append(view := step.op._alias(inputs[0], step.attributes))
             self.values.setdefault(place_of(view), step.first_result)
-        for number, spec in enumerate(step.specs, step.first_result):
-            storage = Pending(flush)
-            memory = id(storage.owner)
-            self.results.append((number, storage.owner, weakref.ref(storage)))
-            self.values[memory, 0, spec], self.changed[memory] = number, step.fill
-            outputs.append(wrap(spec, storage))
-        for target in targets:
-            self.changed[id(target._storage.owner)] = None
-        self._count = step.value_count
         self.steps.append(step)
         return targets or outputs
 
@@ -164,7 +166,6 @@ class Trace:
         del self.inputs[last.input_count :]
         while values and next(reversed(values.values())) >= last.value_count:
             values.popitem()
-        while results and results[-1][0] >= last.value_count:
-            results.pop()
-        self._count = last.value_count
-        self._exposed.clear()
+        while results and next(reversed(results)) >= last.value_count:
+            results.popitem()
+        self.exposed.clear()

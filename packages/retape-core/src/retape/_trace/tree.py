@@ -16,6 +16,9 @@ from retape._runtime.spec import Spec
 
 MISSES_TO_LEARN = 24  # how often a call must come at one point before it is deferred there
 RUNS_TO_COMPILE = 8  # how often a trace is then run call by call
+LEAST_GAIN = 8  # of a loop's trace, to pay for its flush
+_FEW_CALLS = 8  # which are as quick one by one as in a graph
+_LOSSES_TO_PRUNE = 8  # in which time a longer trace that begins in the same way shows itself
 _MOST_GRAPHS, _MOST_STEPS, _MOST_MISSES = 64, 1 << 16, 256
 _NEVER_SETTLES = 32  # different calls at one point
 _MOST_UNUSED = 8  # graphs compiled at first sight and never run again
@@ -34,7 +37,8 @@ class Step:
     operands: Sequence[int | None] = ()
     attributes: Attributes = dataclasses.field(default_factory=dict)
     targets: Sequence[int] = ()
-    specs: Sequence[Spec] = ()  # of the results that get memory of their own
+    results: Sequence[tuple[int, Spec]] = ()  # those that get memory of their own, by number
+    is_view: bool = False
     origin: str = ""
     first_result: int = 0
     value_count: int = 0
@@ -114,7 +118,19 @@ class Tree:
             self.root, self._misses, self._compiled, self._step_count = Step(), {}, [], 0
             self._patience *= 2
 
-    def prune(self, steps: Sequence[Step]) -> None:
+    def is_worth_it(self, steps: Sequence[Step]) -> bool:
+        """Count a flush, and tell whether its trace should get a graph once it is hot."""
+        last = steps[-1]
+        if self._eager_to_compile or last.gain > LEAST_GAIN:
+            for step in () if last.pays else steps:
+                step.pays = True
+            return True
+        last.losses += 1
+        if last.losses % _LOSSES_TO_PRUNE == 0:
+            self._prune(steps)
+        return len(steps) > _FEW_CALLS
+
+    def _prune(self, steps: Sequence[Step]) -> None:
         """Cut off a trace for a long while, after the last step from which another pays or may."""
         forks = {step for (step, _), misses in list(self._misses.items()) if misses > 1}
         kept = max((at for at, step in enumerate(steps) if step.pays or step in forks), default=0)

@@ -42,9 +42,9 @@ class Transforms:
         if not levels_of(*targets, *inputs):
             return False
         if op is not primitives.assign and state.grad_enabled and op._edges(_physical(inputs)):
-            written = {id(x._storage.owner) for x in _physical(targets)}
+            written = {x._storage.owner for x in _physical(targets)}
             inputs = [  # the op may save them
-                x.clone() if x is not None and id(physical(x)._storage.owner) in written else x
+                x.clone() if x is not None and physical(x)._storage.owner in written else x
                 for x in inputs
             ]
         for target, result in zip(targets, as_tuple(op(*inputs, **attributes))):

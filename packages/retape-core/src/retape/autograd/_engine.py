@@ -1,4 +1,4 @@
-"""Walks the tape backwards."""
+"""Walks the tape backwards. Edges are kept in sets and dicts, as `==` would compare tensors."""
 
 from __future__ import annotations
 
@@ -17,36 +17,26 @@ from retape.autograd._anomaly import backward_of
 from retape.autograd._sums import Sums
 from retape.autograd._zeros import ZERO, Zero, tied
 
-_Key = tuple[int, int]
 _Call = Callable[..., Any]
 _sequence = operator.attrgetter("sequence")
 release_all = operator.methodcaller("release")
 
 
-def key(edge: Edge) -> _Key:
-    return id(edge[0]), edge[1]
-
-
-def toposort(
-    roots: Sequence[Edge], stops: Collection[_Key] = (), *, since: float = 0
-) -> tuple[list[Node], list[Edge]]:
-    """The nodes behind `roots` and before `stops`, oldest first, and the edges to leaves.
+def toposort(roots: Sequence[Edge], *, since: float = 0) -> tuple[list[Node], list[Edge]]:
+    """The nodes behind `roots`, oldest first, and every edge to a leaf.
 
     Nodes with a sequence number below `since` are left out.
     """
     nodes: set[Node] = set()
-    leaves: dict[int, Edge] = {}
-    pending: list[Edge | None] = list(roots)
-    while pending:
-        if (edge := pending.pop()) is None or (stops and key(edge) in stops):
-            continue
-        target = edge[0]
-        if not isinstance(target, Node):
-            leaves[id(target)] = edge
+    leaves: list[Edge] = []
+    pending = [*roots]
+    for edge in pending:
+        if not isinstance(target := edge[0], Node):
+            leaves.append(edge)
         elif target not in nodes and target.sequence >= since:
             nodes.add(target)
-            pending += target.edges
-    return sorted(nodes, key=_sequence), list(leaves.values())
+            pending += filter(None, target.edges)
+    return sorted(nodes, key=_sequence), leaves
 
 
 def oldest(goals: Sequence[Edge]) -> float:
@@ -57,10 +47,10 @@ def oldest(goals: Sequence[Edge]) -> float:
 def propagate(
     seeds: Sequence[tuple[Edge, Tensor]],
     nodes: Sequence[Node],
-    goals: Collection[_Key],
+    goals: Collection[Edge],
     *,
     retain_graph: bool,
-) -> dict[_Key, Tensor | Zero]:
+) -> dict[Edge, Tensor | Zero]:
     """The gradient at each goal that the seeds reach."""
     found = state.tracer.differentiate(seeds, nodes, goals, retain_graph=retain_graph)
     if found is None:
@@ -71,51 +61,44 @@ def propagate(
 def walk(
     seeds: Sequence[tuple[Edge, Tensor | Zero | None]],
     nodes: Sequence[Node],
-    goals: Collection[_Key],
+    goals: Collection[Edge],
     *,
     release: Callable[[Node], None] | None,
-    stops: Collection[_Key] = (),
     call: _Call = operator.call,
     hooks: bool = True,
-) -> dict[_Key, Tensor | Zero]:
-    """`propagate`, which goes no further than `stops`, and computes each step through `call`."""
+) -> dict[Edge, Tensor | Zero]:
+    """`propagate`, which computes each step through `call`."""
     wanted: dict[Node, list[bool]] = {}
     for node in nodes:
-        mask = [
-            edge is not None
-            and ((at := key(edge)) in goals or (edge[0] in wanted and at not in stops))
-            for edge in node.edges
-        ]
+        mask = [edge is not None and (edge in goals or edge[0] in wanted) for edge in node.edges]
         if True in mask:
             wanted[node] = mask
 
     sums, recording = Sums(call), state.grad_enabled
     grads = sums.totals
     hooks = hooks and not active().transposing  # they are for gradients, not for tangents
-    reached: dict[_Key, Edge] = {}  # the goals whose hooks have yet to run
+    reached: dict[Edge, None] = {}  # the goals whose hooks have yet to run
     # None, as a seed or from the user's backward, is no gradient at all, rather than a zero one.
     # It changes nothing on its way, but the user's backwards behind it still run, as in PyTorch.
-    idle: set[_Key] = set()
+    idle: set[Edge] = set()
 
     def accumulate(edge: Edge, grad: Any) -> None:
-        sums.add(at := key(edge), grad)
-        if at in goals:
-            reached[at] = edge
+        sums.add(edge, grad)
+        if edge in goals:
+            reached[edge] = None
 
     for edge, seed in seeds:
         if seed is None:
-            idle.add(key(edge))
+            idle.add(edge)
         else:
             accumulate(edge, seed)
     for node, mask in reversed(wanted.items()):
-        places = [(id(node), index) for index in range(node.output_count)]
-        if stops:
-            places = [(0, 0) if at in stops else at for at in places]
+        places = [(node, index) for index in range(node.output_count)]
         arrived = list(map(grads.__contains__, places))
         runs = True in arrived
         if idle and any(passing := [at in idle for at in places]):
             onwards = itertools.compress(node.edges, node.reaching(passing, mask))
-            idle.update(map(key, filter(None, onwards)))
+            idle.update(filter(None, onwards))
             runs = runs or node.custom
         if not runs:
             continue
@@ -125,7 +108,7 @@ def walk(
         if node._hooks and hooks:
             for index, at in enumerate(places):
                 if arrived[index]:
-                    grads[at] = _hooked((node, index), grads[at])
+                    grads[at] = _hooked(at, grads[at])
                     reached.pop(at, None)
         arriving = [grads.get(at) if at in goals else grads.pop(at, None) for at in places]
         zeros: dict[int, Zero] = {}  # by output. Only the user's backward computes with them
@@ -144,14 +127,14 @@ def walk(
         for onward, spec, want, grad in zip(node.edges, node.input_specs, mask, leaving):
             if want and onward:
                 if grad is None and node.custom:
-                    idle.add(key(onward))
+                    idle.add(onward)
                 elif spec and isinstance(grad, Tensor) and grad._spec is not spec:
                     accumulate(onward, call(_conform, grad, spec))
                 else:
                     accumulate(onward, ZERO if grad is None else grad)
     sums.settle(reached)
-    for at, edge in reached.items() if hooks else ():
-        grads[at] = _hooked(edge, grads[at])
+    for goal in reached if hooks else ():
+        grads[goal] = _hooked(goal, grads[goal])
     return {at: grads[at] for at in goals if at in grads}
 
 
@@ -189,7 +172,7 @@ def _hooked(edge: Edge, grad: Tensor | Zero) -> Tensor | Zero:
     if hooks.functions:
         grad = hooks.run(materialize_grad(grad, spec))
     retainer = hooks.retainer()
-    if retainer is not None and retainer._edge and key(retainer._edge) == key(edge):
+    if retainer is not None and retainer._edge in {edge}:
         new, total = materialize_grad(grad, spec), retainer.grad
         if total is None:
             retainer.grad = primitives.copy(new, dtype=new.dtype, order=spec.order)

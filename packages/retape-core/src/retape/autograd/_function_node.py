@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from retape.autograd.function import Function, FunctionCtx
 
 _Tensors = Sequence[Tensor | None]
+_NO_TENSOR = object()
 
 
 def method_of(function: type[Function], name: str) -> Any:
@@ -68,12 +69,12 @@ def record(node: FunctionNode, inputs: Sequence[Any], outputs: list[Any]) -> Non
 
 
 class FunctionNode(Node):
-    """`inputs` holds all saved tensors, and `produced` says which output each one is, if any.
+    """`sources` has the history of each saved tensor: an edge, or the index of an output.
 
     Those at `shown` are for `backward`, and the rest for `jvp`.
     """
 
-    __slots__ = ("ctx", "function", "output_specs", "produced", "shown")
+    __slots__ = ("ctx", "function", "output_specs", "shown", "sources")
     custom = True
 
     def __init__(
@@ -83,9 +84,8 @@ class FunctionNode(Node):
         edges: Sequence[Edge | None],
         input_specs: list[Spec | None],
     ) -> None:
-        self._begin(edges)
-        self.function, self.ctx, self.input_specs = function, ctx, input_specs
-        self.inputs, self.outputs = {}, {}
+        self._begin(edges, input_specs)
+        self.function, self.ctx = function, ctx
         ctx._node = weakref.ref(self)
 
     @property
@@ -101,19 +101,23 @@ class FunctionNode(Node):
     def save(self, for_backward: _Tensors, for_jvp: _Tensors, outputs: Mapping[int, int]) -> None:
         """`outputs` has the index of each of this node's outputs, by its id."""
         tensors, self.shown = [*for_backward, *for_jvp], range(len(for_backward))
-        self.produced = [outputs.get(id(x)) for x in tensors]
-        for at, x in enumerate(tensors):
-            edge = None if x is None or id(x) in outputs else x._gradient_edge()
-            self.inputs[at] = None if x is None else Saved.of(x, edge)
+        self.saved = {at: Saved(x) for at, x in enumerate(tensors) if x is not None}
+        self.sources: list[Any] = [
+            _NO_TENSOR if x is None else outputs.get(id(x), x._gradient_edge()) for x in tensors
+        ]
+
+    def release(self) -> None:
+        super().release()
+        self.sources = [None] * len(self.sources)
 
     def saved_tensors(self) -> tuple[Tensor | None, ...]:
         return tuple(map(self._saved_tensor, self.shown))
 
     def _saved_tensor(self, at: int) -> Tensor | None:
-        if (saved := self._unpack(self.inputs, at)) is None:
+        if (source := self.sources[at]) is _NO_TENSOR:
             return None
-        index = self.produced[at]
-        return with_edge(saved, saved._edge if index is None else (self, index))
+        edge = (self, source) if isinstance(source, int) else source
+        return with_edge(self._current(at).tensor(), edge)
 
     def backward(self, grads: Sequence[Tensor | Zero | None], wanted: Sequence[bool]) -> list[Any]:
         if active().transposing:
@@ -132,7 +136,7 @@ class FunctionNode(Node):
 
     def jvp(self, tangents: _Tensors) -> list[Any]:
         """The outputs' tangents, from the inputs'."""
-        for_backward, self.shown = self.shown, range(self.shown.stop, len(self.produced))
+        for_backward, self.shown = self.shown, range(self.shown.stop, len(self.sources))
         try:
             results = self.invoke("jvp", self._materialized(tangents, self.input_specs))
         finally:
@@ -180,10 +184,9 @@ class _Transpose(Node):
 
     def __init__(self, source: FunctionNode, grads: Sequence[Tensor | Zero | None]) -> None:
         tensors = [x if isinstance(x, Tensor) else None for x in grads]
-        self._begin([None if x is None else x._gradient_edge() for x in tensors])
-        self.input_specs = [None if x is None else x._spec for x in tensors]
+        edges = [None if x is None else x._gradient_edge() for x in tensors]
+        self._begin(edges, [None if x is None else x._spec for x in tensors])
         self.source, self.output_count = source, len(source.edges)
-        self.inputs, self.outputs = {}, {}
 
     @property
     def title(self) -> str:

@@ -20,7 +20,7 @@ from retape._runtime.memory import Shared
 from retape._runtime.spec import Spec
 from retape._transforms.active import active, inside
 from retape._transforms.batched import Batched, Level, batch, levels_of, physical, unbatch
-from retape.autograd._engine import key, oldest, propagate, toposort
+from retape.autograd._engine import oldest, propagate, toposort
 from retape.autograd._zeros import ZERO, Zero
 
 _Tensors = Tensor | Iterable[Tensor]
@@ -73,15 +73,14 @@ def grad(
             again, roots, targets, _one_each("grad", roots, grad_outputs)
         )
     edges = _edges("grad", "inputs", targets)
-    goals = list(map(key, edges))
     with GradMode(create_graph):
         seeds = _seeds("grad", roots, grad_outputs)
         nodes, _ = toposort([edge for edge, _ in seeds], since=oldest(edges))
         keep = create_graph if retain_graph is None else retain_graph
-        found = propagate(seeds, nodes, set(goals), retain_graph=keep)
+        found = propagate(seeds, nodes, set(edges), retain_graph=keep)
 
     def result(index: int, target: Tensor) -> Tensor | None:
-        value = found.get(goals[index], ZERO if materialize_grads else None)
+        value = found.get(edges[index], ZERO if materialize_grads else None)
         if isinstance(value, Zero):
             zeros = _fresh(value.like(target._spec), target, create_graph)
             return zeros.requires_grad_(create_graph)
@@ -147,10 +146,10 @@ def backward(
     with GradMode(create_graph):
         seeds = _seeds("backward", roots, grad_tensors)
         nodes, leaves = toposort([edge for edge, _ in seeds])
-        targets: dict[Any, Any] = {key(edge): edge[0] for edge in leaves}
+        targets: dict[Any, Any] = {edge: edge[0] for edge in leaves}
         if inputs is not None:
             chosen = _tensors("backward", "inputs", inputs)
-            targets = dict(zip(map(key, _edges("backward", "inputs", chosen)), chosen))
+            targets = dict(zip(_edges("backward", "inputs", chosen), chosen))
         keep = create_graph if retain_graph is None else retain_graph
         found = propagate(seeds, nodes, targets, retain_graph=keep)
         del seeds

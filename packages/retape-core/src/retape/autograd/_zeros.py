@@ -38,9 +38,8 @@ class Tie(Node):
     __slots__ = ()
 
     def __init__(self, edges: Sequence[Edge | None]) -> None:
-        self._begin(edges)
-        self.input_specs, self.output_count = [None] * len(edges), 1
-        self.inputs, self.outputs = {}, {}
+        self._begin(edges, [None] * len(edges))
+        self.output_count = 1
 
     def backward(self, grads: Sequence[Tensor | None], wanted: Sequence[bool]) -> list[Any]:
         (grad,), zero = grads, ZERO

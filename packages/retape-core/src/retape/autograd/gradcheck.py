@@ -14,7 +14,7 @@ from retape._core.origins import warn
 from retape._core.state import GradMode, enable_grad
 from retape._core.tensor import Tensor
 from retape._runtime import dtypes
-from retape.autograd._engine import key, propagate, toposort
+from retape.autograd._engine import propagate, toposort
 from retape.autograd._gradients import grad
 
 __all__ = ["GradcheckError", "gradcheck", "gradgradcheck"]
@@ -258,7 +258,7 @@ def _check_zero_seeds(
     """A gradient of zeros gives zeros, and so does a missing one."""
     ys = [y for y in evaluate() if y.requires_grad]
     roots: list[Any] = [y._gradient_edge() for y in ys]
-    goals = {key(edge) for x in xs if (edge := x._gradient_edge())}
+    goals = {edge for x in xs if (edge := x._gradient_edge())}
 
     def gives_zeros(missing: Sequence[int]) -> bool:
         seeds: list[Any] = [

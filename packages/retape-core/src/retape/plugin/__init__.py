@@ -22,7 +22,7 @@ from retape._core.effects import Effect
 from retape._core.fusable import elementwise, reduction
 from retape._core.op import Op, op
 from retape._core.origins import warn
-from retape._core.primitives import add, filled, narrow, reshaped
+from retape._core.primitives import add, filled, narrow, reshape, reshaped
 from retape._core.tensor import spec_of
 from retape._core.writes import in_place
 from retape._runtime.buffer import Buffer, Pointer
@@ -82,6 +82,7 @@ __all__ = [
     "per_example",
     "promote",
     "reduction",
+    "reshape",
     "reshaped",
     "scalar",
     "shifted",

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import ctypes
+import functools
 import mmap
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,7 +16,7 @@ from numpy.typing import NDArray
 
 from retape._codegen.cpu import templates
 from retape._codegen.loops import Cuts, Loop
-from retape._runtime import faults, settings, steps
+from retape._runtime import background, faults, settings, steps
 from retape._runtime.buffer import Buffer
 from retape._runtime.cpu import pool
 from retape._runtime.cpu.available_memory import AvailableMemory
@@ -100,6 +102,12 @@ class CpuBackend:
         self.allocator = Allocator("the CPU", self._reserve)
         self._budget, self._available = settings.megabytes("RETAPE_MEMORY_MB"), AvailableMemory()
         self._pool = pool.Pool(self.workers)
+        atexit.register(self._retire)
+
+    def _retire(self) -> None:
+        """Leave nothing to the workers from now on, as Python is about to free all memory."""
+        self._pool.resize(1)
+        background.wait()
 
     def _reserve(self, nbytes: int) -> Block:
         reserved = self.allocator.reserved
@@ -114,6 +122,7 @@ class CpuBackend:
     def set_threads(self, count: int) -> None:
         if not 1 <= count <= pool.MOST_THREADS:
             raise RuntimeError(f"set_num_threads: got {count}; use 1 to {pool.MOST_THREADS}")
+        background.wait()
         self._pool.resize(count)
         self.workers = count
 
@@ -130,7 +139,7 @@ class CpuBackend:
         ctypes.memmove(array.ctypes.data, address, array.nbytes)
 
     def synchronize(self) -> None:
-        """Every call has finished by the time it returns."""
+        background.wait()
 
     def cuts(self, loop: Loop) -> Cuts:
         return Cuts(templates.pieces(loop, self.workers), templates.strands(loop))
@@ -141,23 +150,64 @@ class CpuBackend:
     def link(self, plan: Plan) -> Callable[..., None]:
         if steps.has_host_steps(plan):
             return steps.link_around_steps(self, plan, self.link)
-        table, lead = _Table(plan, self._pool.address), self._pool.lead
-        scratch = [self.supplier(nbytes) for nbytes in plan._scratch.values()]
-        pack = struct.Struct(f"{1 + FIRST_OPERAND_BASE + plan._operands + len(scratch)}q").pack
+        linked = LinkedPlan(self, plan)
+        return linked.run if plan._scratch or plan._faults else linked.run_plainly
 
-        def run(*addresses: int) -> None:
-            lead(pack(table.address, 0, 0, *addresses))
+    def link_graph(self, plan: Plan) -> Callable[..., None]:
+        return self.link(plan) if steps.has_host_steps(plan) else GraphRunner(self, plan)
 
-        def run_with_scratch(*addresses: int) -> None:
-            storages, words = [allocate() for allocate in scratch], _FaultWords()
-            temporary = [storage.address for storage in storages]
-            lead(pack(table.address, 0, ctypes.addressof(words), *addresses, *temporary))
-            if words[0]:
-                raise faults.reported(list(words))
 
-        return run_with_scratch if scratch or plan._faults else run
+class LinkedPlan:
+    """A plan with no host steps, as functions of its operands' addresses."""
 
-    link_graph = link
+    def __init__(self, backend: CpuBackend, plan: Plan) -> None:
+        self._pool, self._table = backend._pool, _Table(plan, backend._pool.address)
+        self._scratch = [backend.supplier(nbytes) for nbytes in plan._scratch.values()]
+        words = 1 + FIRST_OPERAND_BASE + plan._operands + len(self._scratch)
+        self._pack = functools.partial(struct.Struct(f"{words}q").pack, self._table.address, 0)
+
+    def run_plainly(self, *addresses: int) -> None:
+        """`run`, for a plan that has neither scratch memory nor faults."""
+        if background.job:
+            background.wait()
+        self._pool.lead(self._pack(0, *addresses))
+
+    def run(self, *addresses: int) -> None:
+        if background.job:
+            background.wait()
+        call, words, _ = self._call(addresses)
+        self._pool.lead(call)
+        if words[0]:
+            raise faults.reported(list(words))
+
+    def _call(self, addresses: Sequence[int]) -> tuple[bytes, Any, list[Storage]]:
+        """What `runner.lead` takes, and the fault words and scratch memory that it points to."""
+        scratch, words = [allocate() for allocate in self._scratch], _FaultWords()
+        temporary = [storage.address for storage in scratch]
+        return self._pack(ctypes.addressof(words), *addresses, *temporary), words, scratch
+
+
+class GraphRunner(LinkedPlan):
+    """A linked plan that can also run in the background."""
+
+    __call__ = LinkedPlan.run
+
+    def __init__(self, backend: CpuBackend, plan: Plan) -> None:
+        super().__init__(backend, plan)
+        self._post, self._join = self._pool.job_functions()
+
+    def start(self, addresses: Sequence[int], kept: object, uses: background.Footprint) -> None:
+        """Leave the run to the workers, if there are any. `kept` owns the operands."""
+        if self._pool.threads == 1:
+            return self.run(*addresses)
+        call, words, scratch = self._call(addresses)
+
+        def join() -> Exception | None:
+            self._join()
+            return faults.reported(list(words)) if words[0] else None
+
+        job = background.Job(uses, join, (call, scratch, kept))
+        return background.start(functools.partial(self._post, call), job)
 
 
 _FaultWords = ctypes.c_int64 * faults.WORDS

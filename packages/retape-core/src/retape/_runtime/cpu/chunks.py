@@ -12,7 +12,7 @@ from retape._runtime.buffer import Buffer, Pointer
 from retape._runtime.cpu.calling import Nested
 from retape._runtime.cpu.jit import call, kernel
 from retape._runtime.cpu.pool_layout import ABSOLUTE_BASE, FAULTS_BASE, FIRST_OPERAND_BASE
-from retape._runtime.cpu.runner import address_of, words_at
+from retape._runtime.cpu.runner import address_of, fetch_add, words_at
 from retape._runtime.layout import ceil_div
 from retape._runtime.plan import Plan
 
@@ -30,7 +30,10 @@ def serial(plan: Plan) -> Backend:
 
 
 def launch(plan: Plan, usual: Part, last: Part, count: int) -> None:
-    """A task keeps its arena from chunk to chunk, and so in its cache."""
+    """A task keeps its arena from chunk to chunk, and so in its cache.
+
+    It takes whichever chunk is next, so a thread that comes late leaves its share to the others.
+    """
     tasks, parts = min(count, plan.workers), (usual, last)
     lines = max(ceil_div(sum(inner._scratch.values()), _LINE) for inner, _ in parts)
     arenas = plan.scratch((tasks, lines * _LINE), dtypes.uint8)
@@ -44,16 +47,20 @@ def launch(plan: Plan, usual: Part, last: Part, count: int) -> None:
         return Nested(inner, (*moving, (arenas, 0, arenas.strides[0])))
 
     routines = nested(*usual), nested(*last)
-    plan.launch(run_chunks, routines, count, tasks, bases, bases.strides[0], count=tasks)
+    plan.fill(taken := plan.scratch((1,), dtypes.int64), 0)
+    plan.launch(run_chunks, routines, count, taken, bases, bases.strides[0], count=tasks)
 
 
 @kernel
 def run_chunks(
-    start: int, stop: int, routines: Any, count: int, tasks: int, memory: Pointer, task_words: int
+    start: int, stop: int, routines: Any, count: int, taken: Pointer, memory: Pointer, width: int
 ) -> None:
     for task in range(start, stop):
-        bases = memory + task * task_words
-        for chunk in range(task * count // tasks, (task + 1) * count // tasks):
+        bases = memory + task * width
+        for _ in range(count):
+            chunk = fetch_add(taken, 1)
+            if chunk >= count:
+                break
             routine = routines[1] if chunk == count - 1 else routines[0]
             table, places, outer = words_at(routine[0]), words_at(routine[1]), words_at(routine[2])
             bases[ABSOLUTE_BASE], bases[FAULTS_BASE] = 0, outer[FAULTS_BASE]

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import importlib
 import os
 import threading
+from collections.abc import Callable
 
 from llvmlite import ir
 
@@ -33,7 +35,7 @@ def thread_count() -> int:
 
 
 def _entry(name: str) -> int:
-    """`runner.lead` or `runner.work`, as a C function of one pointer."""
+    """A function of `runner`, as a C function of one pointer."""
 
     def build() -> list[str]:
         jit = importlib.import_module("retape._runtime.cpu.jit")  # Numba loads only to compile
@@ -64,6 +66,12 @@ class Pool:
         self.lead = ctypes.CFUNCTYPE(None, ctypes.c_char_p)(_entry("lead"))
         self._start()
         os.register_at_fork(after_in_child=self._start)
+
+    def job_functions(self) -> tuple[Callable[[bytes], None], Callable[[], None]]:
+        """`runner.post` and `runner.join`, which only graphs need."""
+        post = ctypes.CFUNCTYPE(None, ctypes.c_char_p)(_entry("post"))
+        join = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(_entry("join"))
+        return post, functools.partial(join, self.address)
 
     def _start(self) -> None:
         ctypes.memset(self.address, 0, 8 * (SLOTS + SLOT_WORDS))

@@ -44,7 +44,9 @@ _load = _instruction(_WORD(_WORDS), lambda b, at: b.load_atomic(at, "acquire", 8
 _store = _instruction(
     types.void(_WORDS, _WORD), lambda b, at, x: b.store_atomic(x, at, "release", 8)
 )
-_add = _instruction(_WORD(_WORDS, _WORD), lambda b, at, x: b.atomic_rmw("add", at, x, "acq_rel"))
+fetch_add = _instruction(
+    _WORD(_WORDS, _WORD), lambda b, at, x: b.atomic_rmw("add", at, x, "acq_rel")
+)
 _swap = _instruction(
     types.boolean(_WORDS, _WORD, _WORD),
     lambda b, at, old, new: b.extract_value(b.cmpxchg(at, old, new, "acq_rel", "acquire"), 1),
@@ -80,7 +82,58 @@ def _run_chunks(state: Pointer, me: int) -> None:
                 row = words_at(state[p.ROW])  # perhaps a later launch, with other THREADS
                 start = ((owner + 1) * state[p.CHUNKS] // state[p.THREADS] - left) * row[3]
                 call((row[0], row[1], state[p.BASES]), start, min(start + row[3], row[2]))
-                _add(state + p.DONE, 1)
+                fetch_add(state + p.DONE, 1)
+
+
+@inline
+def _rouse(slot: Pointer) -> None:
+    if _load(slot + p.ASLEEP) and _swap(slot + p.ASLEEP, 1, 0):
+        _wake(slot[p.WAKE_LOCK])
+
+
+@inline
+def _share(state: Pointer, row: int, bases: int, chunks: int, me: int) -> None:
+    threads = state[p.WANTED]
+    if state[p.THREADS] != threads:
+        state[p.THREADS] = threads
+    state[p.ROW], state[p.BASES], state[p.CHUNKS], state[p.DONE] = row, bases, chunks, 0
+    for thread in range(threads):
+        slot = state + (p.SLOTS + thread * p.SLOT_WORDS)
+        _store(slot + p.UNCLAIMED, (thread + 1) * chunks // threads - thread * chunks // threads)
+        _rouse(slot)
+    _run_chunks(state, me)
+    while _load(state + p.DONE) < chunks:
+        _pause()
+
+
+@inline
+def _run_table(address: int, me: int) -> None:
+    table, bases = words_at(address)[0], address + 8
+    state, rows = words_at(words_at(table)[0]), words_at(table)[1]
+    faults = words_at(bases)[p.FAULTS_BASE]
+    for index in range(1, rows + 1):
+        row = words_at(table + 32 * index)
+        # If another Python thread has the pool, this one works alone.
+        if row[2] > row[3] and _swap(state + p.BUSY, 0, 1):
+            _share(state, table + 32 * index, bases, (row[2] + row[3] - 1) // row[3], me)
+            _store(state + p.BUSY, 0)
+        else:
+            call((row[0], row[1], bases), 0, row[2])
+        if faults and words_at(faults)[0]:
+            return
+
+
+@inline
+def _helps(state: Pointer, me: int) -> bool:
+    """Run this thread's share of a launch, or else the job; tell whether there was either."""
+    if _load(state + (p.SLOTS + me * p.SLOT_WORDS + p.UNCLAIMED)):
+        _run_chunks(state, me)
+        return True
+    job = _load(state + p.JOB)
+    if job and _swap(state + p.JOB, job, 0):
+        _run_table(job, me)
+        _store(state + p.UNFINISHED, 0)
+    return bool(job)
 
 
 def work(address: int, me: int) -> None:
@@ -88,8 +141,7 @@ def work(address: int, me: int) -> None:
     state = words_at(address)
     slot, idle = state + (p.SLOTS + me * p.SLOT_WORDS), _SPINS
     while True:
-        if _load(slot + p.UNCLAIMED):
-            _run_chunks(state, me)
+        if _helps(state, me):
             idle = 0
         elif idle < _SPINS:
             idle += 1
@@ -100,34 +152,22 @@ def work(address: int, me: int) -> None:
             idle = 0
 
 
-@inline
-def _share(state: Pointer, row: int, bases: int, chunks: int) -> None:
-    threads = state[p.WANTED]
-    if state[p.THREADS] != threads:
-        state[p.THREADS] = threads
-    state[p.ROW], state[p.BASES], state[p.CHUNKS], state[p.DONE] = row, bases, chunks, 0
-    for thread in range(threads):
-        slot = state + (p.SLOTS + thread * p.SLOT_WORDS)
-        _store(slot + p.UNCLAIMED, (thread + 1) * chunks // threads - thread * chunks // threads)
-        if _load(slot + p.ASLEEP) and _swap(slot + p.ASLEEP, 1, 0):
-            _wake(slot[p.WAKE_LOCK])
-    _run_chunks(state, 0)
-    while _load(state + p.DONE) < chunks:
-        _pause()
-
-
 def lead(address: int, unused: int) -> None:
     """Run a table. At `address` are the table's address and then the bases."""
-    table, bases = words_at(address)[0], address + 8
-    state, rows = words_at(words_at(table)[0]), words_at(table)[1]
-    faults = words_at(bases)[p.FAULTS_BASE]
-    for index in range(1, rows + 1):
-        row = words_at(table + 32 * index)
-        # If another Python thread has the pool, this one works alone.
-        if row[2] > row[3] and _swap(state + p.BUSY, 0, 1):
-            _share(state, table + 32 * index, bases, (row[2] + row[3] - 1) // row[3])
-            _store(state + p.BUSY, 0)
-        else:
-            call((row[0], row[1], bases), 0, row[2])
-        if faults and words_at(faults)[0]:
-            return
+    _run_table(address, 0)
+
+
+def post(address: int, unused: int) -> None:
+    """Leave a call of `lead` to a worker. The last such job must have been joined."""
+    state = words_at(words_at(words_at(address)[0])[0])
+    _store(state + p.UNFINISHED, 1)
+    _store(state + p.JOB, address)
+    _rouse(state + (p.SLOTS + p.SLOT_WORDS))
+
+
+def join(address: int, unused: int) -> None:
+    """Help with the job of the pool at `address` until it is finished."""
+    state = words_at(address)
+    while _load(state + p.UNFINISHED):
+        if not _helps(state, 0):
+            _pause()
