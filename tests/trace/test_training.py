@@ -375,6 +375,20 @@ def test_no_weight_is_written_after_a_bad_label(device, good_calls):
     assert weight.tolist() != before
 
 
+def test_a_fault_in_a_graph_names_its_line(device):
+    def pick(x, index):
+        doubled = x * 2
+        return doubled[index].sum()
+
+    fast, x = retape.compile(pick, pure=True), data().to(device)
+    for _ in range(5):
+        fast(x, retape.tensor([0], device=device))
+    with pytest.raises(IndexError) as caught:
+        fast(x, retape.tensor([9], device=device)).item()
+    line = pick.__code__.co_firstlineno + 2
+    assert caught.value.__notes__ == [f"This was deferred at {__file__}:{line}"]
+
+
 def test_nn_graph_clears_steps_and_schedules():
     class Training(nn.Graph):
         def __init__(self, model, optimizer, schedule):

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import operator
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from retape._compiler import graph_cache, printing
 from retape._compiler.ir import Builder, Call, Graph, Value, ancestry
 from retape._compiler.lowering import Lowering
 from retape._core import primitives
-from retape._core.op import timed
+from retape._core.op import View, timed
 from retape._core.tensor import Tensor, wrap
 from retape._runtime import background, debug
 from retape._runtime.background import Footprint
@@ -45,7 +46,9 @@ class Segment:
         self._outputs = [(spec, backend.supplier(spec.nbytes)) for _, spec in graph.outputs]
         backend.allocator.release()  # the arena takes the place of what eager passes have cached
         if debug.LEVEL < debug.TIMINGS:
-            self._run = backend.link_graph(lowering.plan.finished())
+            whole = lowering.plan.finished()
+            whole._suspects = functools.partial(_lines_that_check, graph)
+            self._run = backend.link_graph(whole)
         else:
             runs = [timed(run, backend, f"{name}: {kernel}") for kernel, run in kernels]
             self._run = _one_by_one(runs, backend.supplier(self.arena_bytes))
@@ -67,6 +70,14 @@ class Segment:
         else:
             self._run(*addresses)
         return outputs
+
+
+def _lines_that_check(graph: Graph) -> Iterator[str]:
+    for call in graph.calls:
+        if not isinstance(call.op, View):
+            inputs, outputs = ([x and x.spec for x in xs] for xs in (call.inputs, call.outputs))
+            if call.op._planned(inputs, outputs, call.attributes)._faults is not None:
+                yield call.origin
 
 
 def _with_progress(plans: Iterable[Plan], title: str, count: int) -> Iterable[Plan]:

@@ -43,28 +43,29 @@ class _Exposure:
         self.storage = storage
 
 
-_exposures = dict[Hashable, "weakref.ref[_Exposure]"]()  # by the memory's owner
+lent = dict[Hashable, "weakref.ref[_Exposure]"]()  # by the memory's owner
 _always_exposed = operator.attrgetter("_storage.exposed")
 
 
 def lend(storage: Storage) -> object:
     """An object that keeps the memory alive and exposed."""
     memory = storage.owner
-    if (held := _exposures.get(memory)) is None or (exposure := held()) is None:
-        _exposures[memory] = weakref.ref(
-            exposure := _Exposure(storage), functools.partial(_exposures.pop, memory)
+    if (held := lent.get(memory)) is None or (exposure := held()) is None:
+        lent[memory] = weakref.ref(
+            exposure := _Exposure(storage), functools.partial(lent.pop, memory)
         )
     return exposure
 
 
 def is_exposed(storage: Storage) -> bool:
     """Whether another library may read or write the memory at any time."""
-    return storage.exposed or storage.owner in _exposures
+    return storage.exposed or storage.owner in lent
 
 
 def any_exposed(tensors: Sequence[Tensor]) -> bool:
-    lent = _exposures and not _exposures.keys().isdisjoint(map(owner_of, tensors))
-    return bool(lent) or any(map(_always_exposed, tensors))
+    if lent and not lent.keys().isdisjoint(map(owner_of, tensors)):
+        return True
+    return any(map(_always_exposed, tensors))
 
 
 class Exported:
@@ -161,8 +162,13 @@ def _constant(value: Number, sign_of_zero: float, kind: dtype, place: device) ->
     return wrap(holder._spec, storage)
 
 
-def option(value: Number, kind: dtype, place: device) -> Tensor:
-    """A `constant` that no graph compiles in."""
-    number = constant(value, kind, place)
-    owner = [number._storage]  # its own, so that equal options are not taken for one input
-    return wrap(number._spec, _Option(number._storage.address, owner, writable=False))
+def option(value: Number, like: Spec, name: Hashable) -> Tensor:
+    """A `constant` that no graph compiles in, with memory that only those of one `name` share."""
+    return _option(value, value == 0 and math.copysign(1, value), like, name)
+
+
+@functools.lru_cache(maxsize=256)
+def _option(value: Number, sign_of_zero: float, like: Spec, name: Hashable) -> Tensor:
+    number = constant(value, like.dtype, like.device)
+    lender = [number]  # a new object, and so a new owner
+    return wrap(number._spec, _Option(number._storage.address, lender, writable=False))

@@ -6,7 +6,10 @@ the offending value, and the limit that it broke.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+
+Suspects = Callable[[], Iterable[str]]
+"""Finds the user's lines whose calls in a graph can report a fault."""
 
 WORDS = 3
 _codes: dict[tuple[type[Exception], str], int] = {}
@@ -24,7 +27,10 @@ def fault_code(kind: type[Exception], message: str) -> int:
     return code
 
 
-def reported(words: Sequence[int]) -> Exception:
+def reported(words: Sequence[int], suspects: Iterable[Suspects | None] = ()) -> Exception:
     code, value, limit = words
     kind, message = _faults[code]
-    return kind(message.format(value=value, limit=limit))
+    error = kind(message.format(value=value, limit=limit))
+    if lines := [line for find in filter(None, suspects) for line in find()]:
+        error.add_note(f"This was deferred at {' or '.join(dict.fromkeys(lines))}")
+    return error

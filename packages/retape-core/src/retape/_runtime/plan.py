@@ -74,6 +74,7 @@ class Plan:
         self._scratch: dict[int, int] = {}  # bytes, by slot
         self._tables: dict[int, NDArray[Any]] = {}
         self._faults: Buffer | None = None
+        self._suspects: faults.Suspects | None = None
         self._may_alias = True  # whether an operand that is written may share memory with another
 
     @property

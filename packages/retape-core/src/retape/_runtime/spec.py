@@ -84,6 +84,11 @@ class Spec:
     def _is_plain(self) -> bool:
         return self.aligned and self.strides == layout.dense_strides(self.shape)
 
+    @_cached
+    def single(self) -> Spec:
+        """A 0-d tensor of this dtype, on this device."""
+        return self.like(())
+
     @property
     def ndim(self) -> int:
         return len(self.shape)

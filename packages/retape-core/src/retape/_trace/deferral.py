@@ -190,10 +190,11 @@ class Deferrer(Tracer):
 
     def _seed(self, edge: Edge, gradient: Tensor) -> Seed:
         storage, spec = gradient._storage, _dense(gradient._spec)
-        number = self._trace.changed.get(storage.owner)
         if isinstance(storage, host.Constant) and storage.name:
-            number = storage.value
-        if number is not None and not gradient.requires_grad:
+            number: Any = storage.value
+        else:
+            number = self._trace.changed.get(storage.owner)
+        if number is not None and not gradient._gradient_edge():
             return Seed(edge, spec, number)
         if not state.grad_enabled:
             return Seed(edge, spec, gradient.detach())

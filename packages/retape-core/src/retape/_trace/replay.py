@@ -35,6 +35,8 @@ class UnrepeatableError(Exception):
 class _WholeTrace(Trace):
     """Runs before the function returns, so it reads all memory in place."""
 
+    copies_exposed = False
+
     def __init__(self, tree: Tree) -> None:
         super().__init__(tree)
         self.originals = weakref.WeakValueDictionary[int, Tensor]()  # of the inputs
@@ -43,10 +45,6 @@ class _WholeTrace(Trace):
         if isinstance(x, Tensor):
             self.originals[len(self.inputs)] = x
         return Saved(x)
-
-    @staticmethod
-    def is_exposed(storage: Storage) -> bool:
-        return False
 
 
 class PureRun(Deferrer):

@@ -66,6 +66,9 @@ class Trace:
     Results are held weakly: those that nothing else holds at the flush need no memory.
     """
 
+    copies_exposed = True
+    _hold: Callable[[Any], Saved] = Saved
+
     def __init__(self, tree: Tree) -> None:
         self.tree, self.steps = tree, [tree.root]
         self.inputs: list[Saved] = []
@@ -102,27 +105,23 @@ class Trace:
     def _add_inputs(self, operands: Sequence[Any], described: list[Any]) -> None:
         values, inputs, last = self.values, self.inputs, self.steps[-1]
         result_count = last.value_count - last.input_count
-        for at, number in enumerate(described):
-            if number is not None:
-                continue
-            x = operands[at]
-            storage, place = x._storage, place_of(x)
-            if place in values:  # it has come twice
+        at = -1
+        for _ in range(described.count(None)):
+            x = operands[at := described.index(None, at + 1)]
+            storage, spec = x._storage, x._spec
+            if (place := (storage.owner, x._offset, spec)) in values:  # it has come twice
                 described[at] = values[place]
                 continue
             _ = storage.address  # raises if a failed call has left it with no values
-            described[at] = x._spec
+            described[at] = spec
             if type(storage) is host.Constant:
-                described[at] = x._spec, storage.name
-            elif self.is_exposed(storage):
+                described[at] = spec, storage.name
+            elif (storage.exposed or storage.owner in host.lent) and self.copies_exposed:
                 self.exposed.append(len(inputs))
             else:
                 values[place] = result_count + len(inputs)
                 self.touched.add(storage.owner)
             inputs.append(self._hold(x))
-
-    is_exposed = staticmethod(host.is_exposed)
-    _hold: Callable[[Any], Saved] = Saved
 
     def copy_exposed(self, step: Step) -> bool:
         """Replace the call's inputs that others can write to by copies, if that is cheap enough."""

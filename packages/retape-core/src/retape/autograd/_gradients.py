@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import sys
 import weakref
 from collections.abc import Callable, Iterable
@@ -78,24 +79,23 @@ def grad(
         nodes, _ = toposort([edge for edge, _ in seeds], since=oldest(edges))
         keep = create_graph if retain_graph is None else retain_graph
         found = propagate(seeds, nodes, set(edges), retain_graph=keep)
-
-    def result(index: int, target: Tensor) -> Tensor | None:
+    results = []
+    for index, target in enumerate(targets):
         value = found.get(edges[index], ZERO if materialize_grads else None)
         if isinstance(value, Zero):
-            zeros = _fresh(value.like(target._spec), target, create_graph)
-            return zeros.requires_grad_(create_graph)
-        if value is not None:
-            # A deferred pass gives dense results, so any other is made dense too.
-            is_plain = value._storage.writable and _is_laid_out_as(value._spec, value._spec)
-            return value if is_plain else _fresh(value, value, create_graph)
-        if not allow_unused:
+            value = _fresh(value.like(target._spec), target, create_graph)
+            value.requires_grad_(create_graph)
+        elif value is None and not allow_unused:
             raise RuntimeError(
                 f"grad: the differentiated Tensor at index {index} appears to not have been used "
                 "in the graph; set allow_unused=True if this is the desired behavior"
             )
-        return None
-
-    return tuple(result(index, target) for index, target in enumerate(targets))
+        elif value is not None:
+            # A deferred pass gives dense results, so any other is made dense too.
+            is_plain = value._storage.writable and _is_laid_out_as(value._spec, value._spec)
+            value = value if is_plain else _fresh(value, value, create_graph)
+        results.append(value)
+    return tuple(results)
 
 
 def _for_batched_seeds(
@@ -232,6 +232,8 @@ def _listed(given: object) -> list[Any]:
 
 
 def _tensors(name: str, role: str, given: _Tensors) -> list[Tensor]:
+    if isinstance(given, Tensor):
+        return [given]
     tensors = _listed(given)
     if not tensors:
         raise RuntimeError(f"{name}: {role} cannot be empty; pass at least one tensor")
@@ -262,7 +264,7 @@ def _one_each(name: str, roots: list[Tensor], given: _Seeds) -> list[Any]:
 
 def _seeds(name: str, roots: list[Tensor], given: _Seeds) -> list[tuple[Edge, Tensor]]:
     grads, edges = _one_each(name, roots, given), _edges(name, "outputs", roots)
-    return [(edge, _seed(name, root, seed)) for edge, root, seed in zip(edges, roots, grads)]
+    return [*zip(edges, map(_seed, itertools.repeat(name), roots, grads))]
 
 
 def _seed(name: str, root: Tensor, seed: Tensor | None) -> Tensor:

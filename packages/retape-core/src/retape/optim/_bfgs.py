@@ -55,7 +55,7 @@ class _InverseHessian:
 
     def descent(self, gradient: Tensor) -> Tensor:
         kept, pair, self._pair = self._kept, self._pair, None
-        scale = host.option(kept["scale"], gradient.dtype, gradient.device)
+        scale = host.option(kept["scale"], gradient._spec.single, "scale")
         product: Tensor = _update_and_multiply(
             kept["matrix"], scale, kept["a"], kept["s"], gradient
         )

@@ -20,13 +20,14 @@ from retape._runtime.spec import Spec
 from retape.optim._optimizer import Optimizer, Params
 
 _HINTS = ("foreach", "fused", "capturable")
+_NONE = type(None)
 
 
 class Options:
     """A group's options as 0-d tensors like `like`, which no graph compiles in."""
 
     def __init__(self, group: dict[str, Any], like: Spec) -> None:
-        self._group, self._like = group, like
+        self._group, self._like, self._count = group, like, itertools.count()
 
     def number(self, key: str, derive: Callable[[Any], float] = float) -> Tensor:
         group, like = self._group, self._like
@@ -34,7 +35,8 @@ class Options:
             state.tracer.watch(lambda: id(group[key]))
             rate: Tensor = group[key]
             return rate.to(like.device, like.dtype).reshape(())
-        return state.tracer.watch(lambda: host.option(derive(group[key]), like.dtype, like.device))
+        name = id(group), next(self._count)  # lest equal options be taken for one input
+        return state.tracer.watch(lambda: host.option(derive(group[key]), like, name))
 
     def is_set(self, key: str) -> bool:
         """Whether an option is true or not zero."""
@@ -108,8 +110,10 @@ class FusedOptimizer(Optimizer):
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update the parameters. `closure`, if given, first computes the loss and its gradients."""
-        with GradMode(True):
-            loss = None if closure is None else closure()
+        loss = None
+        if closure is not None:
+            with GradMode(True):
+                loss = closure()
         if state.tracer.watches:
             state.tracer.watch(self._outline)
         with GradMode(False), uninterrupted():
@@ -117,9 +121,8 @@ class FusedOptimizer(Optimizer):
                 alike = defaultdict(list)
                 for x in group["params"]:
                     if x.grad is not None:
-                        alike[x._spec.dtype, x._spec.device].append(x)
-                for parameters in alike.values():
-                    like = parameters[0]._spec.like(())
+                        alike[x._spec.single].append(x)
+                for like, parameters in alike.items():
                     self._apply(self._update(Options(group, like)), parameters)
         return loss
 
@@ -130,16 +133,16 @@ class FusedOptimizer(Optimizer):
 
     def _apply(self, update: Update, parameters: Sequence[Tensor]) -> None:
         names = (*update.state, "step") if update.counts_steps else update.state
-        targets: list[Tensor] = []
+        targets: list[Any] = []
         grads = []
         for x in parameters:
             kept = self.state[x] if names else {}
-            if any(kept.get(name) is None for name in names):
+            if _NONE in map(type, map(kept.get, names)):
                 _add_state(kept, x, names)
                 if update.first is not None:
                     self._apply(update.first, [x])
                     continue
-            targets += x, *[kept[name] for name in names]
+            targets += x, *map(kept.get, names)
             grads.append(x._grad)
         if targets:
             _update_all(update, targets, grads)

@@ -162,6 +162,7 @@ class LinkedPlan:
 
     def __init__(self, backend: CpuBackend, plan: Plan) -> None:
         self._pool, self._table = backend._pool, _Table(plan, backend._pool.address)
+        self._suspects = plan._suspects
         self._scratch = [backend.supplier(nbytes) for nbytes in plan._scratch.values()]
         words = 1 + FIRST_OPERAND_BASE + plan._operands + len(self._scratch)
         self._pack = functools.partial(struct.Struct(f"{words}q").pack, self._table.address, 0)
@@ -178,7 +179,7 @@ class LinkedPlan:
         call, words, _ = self._call(addresses)
         self._pool.lead(call)
         if words[0]:
-            raise faults.reported(list(words))
+            raise faults.reported(list(words), [self._suspects])
 
     def _call(self, addresses: Sequence[int]) -> tuple[bytes, Any, list[Storage]]:
         """What `runner.lead` takes, and the fault words and scratch memory that it points to."""
@@ -204,7 +205,7 @@ class GraphRunner(LinkedPlan):
 
         def join() -> Exception | None:
             self._join()
-            return faults.reported(list(words)) if words[0] else None
+            return faults.reported(list(words), [self._suspects]) if words[0] else None
 
         job = background.Job(uses, join, (call, scratch, kept))
         return background.start(functools.partial(self._post, call), job)

@@ -40,7 +40,7 @@ class CudaBackend:
         self.allocator = Allocator(str(place), self._reserve)
         self._pinned = Allocator("pinned memory", driver.allocate_pinned)
         self.forked = False
-        self.may_have_faulted = False
+        self.suspects: set[faults.Suspects | None] = set()  # of the plans that may have faulted
         self._templates, self._replay = templates, replay
         self.fault_words = self.constant(np.zeros(faults.WORDS, np.int64))
         os.register_at_fork(after_in_child=lambda: setattr(self, "forked", True))
@@ -120,11 +120,11 @@ class CudaBackend:
         return self.driver.allocate(nbytes)
 
     def _raise_fault(self) -> None:
-        if not self.may_have_faulted:
+        if not self.suspects:
             return
-        self.may_have_faulted = False
+        suspects, self.suspects = self.suspects, set()
         words = np.empty(faults.WORDS, np.int64)
         self.driver.download(words, self.fault_words.address)
         if words[0]:
             self.driver.upload(self.fault_words.address, np.zeros_like(words))
-            raise faults.reported(words.tolist())
+            raise faults.reported(words.tolist(), suspects)

@@ -54,7 +54,7 @@ def link(backend: CudaBackend, plan: Plan) -> Callable[..., None]:
         for launch, places in steps:
             launch([bases[index] + offset for index, offset in places])
         if may_fault:
-            backend.may_have_faulted = True
+            backend.suspects.add(None)
         for observe in observers:
             observe(layout.calls)
 

@@ -53,6 +53,7 @@ class Replay:
 
     def __init__(self, backend: CudaBackend, plan: Plan) -> None:
         self._backend, self._may_fault = backend, plan._faults is not None
+        self._suspects = plan._suspects
         self._layout = linking.Layout(backend, *_halting(plan))
         order = ordering.one_by_one if plan._may_alias else ordering.by_memory
         self._waits = order(self._layout.calls)
@@ -73,7 +74,7 @@ class Replay:
         with self._lock:
             self._graph_for(operands).launch()
         if self._may_fault:
-            self._backend.may_have_faulted = True
+            self._backend.suspects.add(self._suspects)
         for observe in linking.observers:
             observe(self._layout.calls)
 
