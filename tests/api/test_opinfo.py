@@ -67,6 +67,7 @@ def records():
 def copied(x, framework, leaves=None):
     """Arguments for either framework, with their strides. Floating tensors join `leaves`."""
     if isinstance(x, torch.Tensor):
+        x = x.resolve_conj().resolve_neg()
         memory = x.detach().as_strided([x.untyped_storage().nbytes() // x.element_size()], [1], 0)
         steps = [step * x.element_size() for step in x.stride()]
         start = memory.numpy().copy()[x.storage_offset() :]
@@ -108,7 +109,7 @@ def outcome(framework, path, sample):
     except Exception as error:
         return error
     for _ in range(2):
-        weighted = [(y * weights(framework, y)).sum() for y in latest if y.requires_grad]
+        weighted = [(y * weights(framework, y)).real.sum() for y in latest if y.requires_grad]
         if not leaves:
             break
         if weighted:
@@ -118,11 +119,12 @@ def outcome(framework, path, sample):
         else:
             latest = [framework.zeros_like(x) for x in leaves]
         results = [*results, *latest]
-    return [y.detach().clone().numpy() for y in results]
+    return [y.detach().resolve_conj().resolve_neg().clone().numpy() for y in results]
 
 
 def weights(framework, like):
-    return framework.tensor(np.random.default_rng(0).uniform(0.5, 1, tuple(like.shape)))
+    real, imag = np.random.default_rng(0).uniform(0.5, 1, (2, *like.shape))
+    return framework.tensor(np.array(real + 1j * imag if like.is_complex() else real))
 
 
 def picks_the_same(sample, ours, theirs):
@@ -152,10 +154,10 @@ def disagreement(path, sample):
     for index, (ours, theirs) in enumerate(zip(found, expected)):
         if (ours.dtype, ours.shape) != (theirs.dtype, theirs.shape):
             return f"result {index} is {ours.dtype}{ours.shape}, not {theirs.dtype}{theirs.shape}"
-        tolerance = 1e-9 if ours.dtype == np.float64 else 1e-5
+        tolerance = 1e-9 if ours.real.dtype == np.float64 else 1e-5
         close = (
             np.isclose(ours, theirs, tolerance, tolerance, equal_nan=True)
-            if ours.dtype.kind == "f"
+            if ours.dtype.kind in "fc"
             else ours == theirs
         )
         if not close.all() and index == len(found) - 1 and picks_the_same(sample, ours, theirs):
@@ -173,11 +175,11 @@ def kinds(x):
     return {x} if isinstance(x, torch.dtype) else {complex} if isinstance(x, complex) else set()
 
 
-def is_in_scope(sample):
+def is_in_scope(sample, *more_kinds):
     """retape has no `out=` and computes in six dtypes, and NumPy holds at most 32 dimensions."""
     if getattr(sample.input, "ndim", 0) > 32 or 'device="meta"' in sample.summary():
         return False
-    supported = {*DTYPES, torch.float32, torch.int32, torch.uint8}
+    supported = {*DTYPES, torch.float32, torch.int32, torch.uint8, *more_kinds}
     return (
         "out" not in sample.kwargs
         and not sample.kwargs.get("dropout_p")  # which draws other numbers

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import retape
-from api.test_opinfo import (
+from tests.api.test_opinfo import (
     _NUMBER_FOR_TENSOR,
     disagreement,
     find,
@@ -24,7 +24,7 @@ NAMES = """
     diff gradient trapezoid cumulative_trapezoid
     unfold atleast_1d atleast_2d atleast_3d broadcast_tensors bucketize cartesian_prod column_stack
     combinations dstack hstack vstack index_copy scatter_reduce searchsorted take_along_dim
-    tril_indices triu_indices unique unique_consecutive
+    tril_indices triu_indices unique unique_consecutive nn.functional.grid_sample
 """.split()  # noqa: SIM905
 
 

@@ -228,3 +228,15 @@ def test_bits_do_not_depend_on_the_thread_count(threads):
     environment = os.environ | {"OMP_NUM_THREADS": threads}
     written = subprocess.check_output([sys.executable, "-c", script], env=environment)
     assert written == host(retape.randn(100_003)).tobytes()
+
+
+def test_sobol_points_are_pytorchs_and_stay_balanced_when_scrambled():
+    ours, theirs = (framework.quasirandom.SobolEngine(5) for framework in (retape, torch))
+    assert ours.draw(3).tolist() == theirs.draw(3).tolist()
+    assert ours.fast_forward(5).draw_base2(3).tolist() == theirs.fast_forward(5).draw(8).tolist()
+    with pytest.raises(ValueError, match="no power of 2"):
+        ours.draw_base2(1)
+    scrambled = retape.quasirandom.SobolEngine(2, scramble=True, seed=1)
+    points = scrambled.draw(16, dtype=retape.float64)
+    assert (points * 16).long().sort(0).values.T.tolist() == [[*range(16)]] * 2
+    assert points[0].any() and scrambled.reset().draw(1).tolist() == points[:1].float().tolist()

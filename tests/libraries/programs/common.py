@@ -12,12 +12,24 @@ def seed_weights(module, scale=1.0):
     with torch.no_grad():
         for weight in module.parameters():
             spread = scale / np.sqrt(weight.shape[-1]) if weight.ndim > 1 else 0.1 * scale
-            weight.copy_(torch.tensor(spread * rng.standard_normal(tuple(weight.shape))))
+            parts = torch.view_as_real(weight) if weight.is_complex() else weight
+            parts.copy_(torch.tensor(spread * rng.standard_normal(tuple(parts.shape))))
     return module
 
 
 def normal(seed, *shape):
     return torch.tensor(np.random.default_rng(seed).standard_normal(shape, dtype=np.float32))
+
+
+def descend(optimizer, loss, steps):
+    """The values of `loss()` on the way."""
+    losses = []
+    for _ in range(steps):
+        optimizer.zero_grad()
+        (value := loss()).backward()
+        optimizer.step()
+        losses.append(value.item())
+    return losses
 
 
 def report(losses, train=None):

@@ -2,7 +2,7 @@
 
 import normflows as nf
 import torch
-from common import normal, report, seed_weights
+from common import descend, normal, report, seed_weights
 
 layers = [
     nf.flows.AutoregressiveRationalQuadraticSpline(2, 1, 16),
@@ -11,11 +11,4 @@ layers = [
 ]
 model = seed_weights(nf.NormalizingFlow(nf.distributions.DiagGaussian(2), layers), scale=0.5)
 optimizer, points = torch.optim.Adam(model.parameters(), 1e-3), normal(1, 128, 2) ** 2 - 1
-losses = []
-for _ in range(10):
-    optimizer.zero_grad()
-    loss = model.forward_kld(points)
-    loss.backward()
-    optimizer.step()
-    losses.append(loss.item())
-report(losses)
+report(descend(optimizer, lambda: model.forward_kld(points), 10))

@@ -20,6 +20,13 @@ def eigh(framework, a):
     return values, v.square(), framework.linalg.eigvalsh(a.detach(), "U")
 
 
+def eig(framework, a):
+    values, v = framework.linalg.eig(a / 4)
+    exponential = (v * values.exp().unsqueeze(-2)) @ framework.linalg.inv(v)
+    sums = framework.linalg.eigvals(a.detach()).abs().sum(-1), v.abs().pow(4).sum((-2, -1))
+    return exponential.real, *sums
+
+
 def svd(framework, a):
     u, values, vh = framework.linalg.svd(a, full_matrices=False)
     whole = framework.linalg.svd(a.detach())
@@ -44,6 +51,7 @@ SQUARE = {
     "det": lambda f, a: [f.linalg.det(shifted(f, a).flip(-2) / (3 * a.shape[-1] ** 0.5))],
     "cholesky": lambda f, a: [f.linalg.cholesky(shifted(f, a), upper=x) for x in (False, True)],
     "eigh": eigh,
+    "eig": eig,
     "matrix_exp": lambda f, a: [f.linalg.matrix_exp(a / 4)],
 }
 RECTANGULAR = {

@@ -34,6 +34,15 @@ PROTOTYPES = {
     "trsm": "int side, int uplo, int trans, int diag, int m, int n, T *alpha, T *a, int lda, "
     "T *b, int ldb",
 }
+GEEV = (
+    "void *params, int jobvl, int jobvr, long n, int a_type, void *a, long lda, int w_type, "
+    "void *w, int vl_type, void *vl, long ldvl, int vr_type, void *vr, long ldvr, int compute_type"
+)
+GENERIC = {
+    "CreateParams": "void **params",
+    "Xgeev_bufferSize": f"void *handle, {GEEV}, long *on_device, long *on_host",
+    "Xgeev": f"void *handle, {GEEV}, void *work, long lwork, void *host, long lhost, int *info",
+}
 SPELLINGS = {"libcusolver.so.12": "cusolverDn{}", "libcublas.so.13": "cublas{}_v2"}
 SPELLINGS |= dict.fromkeys(
     ["libcusparse.so.12", "libcublasLt.so.13"], "unused{}"
@@ -59,7 +68,7 @@ class Lapack:
     """Each method is the work of the routine of its name."""
 
     def __init__(self, letter):
-        self.letter, self.dtype = letter.lower(), np.dtype("f" if letter == "S" else "d")
+        self.letter, self.dtype = letter.lower(), np.dtype(dict(zip("SDCZ", "fdFD"))[letter])
 
     def run(self, name, *arguments, **options):
         return getattr(blas if name == "trsm" else lapack, self.letter + name)(
@@ -118,6 +127,14 @@ class Lapack:
                 self.write(address, vectors)
         self.finish(info, code, work, lwork)
 
+    def geev(self, jobvl, jobvr, n, a, lda, w, vr, ldvr, work, lwork, info):
+        assert not jobvl and ldvr == n and lwork == WORKSPACE <= stand_in.blocks[work][1]
+        values, _, v, code = self.run("geev", self.read(a, n, n, lda))
+        self.write(w, values)
+        if jobvr:
+            self.write(vr, v)
+        self.write(info, code, np.int32)
+
     def trsm(self, side, uplo, trans, diag, m, n, alpha, a, lda, b, ldb):
         size = n if side == RIGHT else m
         operands = self.read(a, size, size, lda), self.read(b, m, n, ldb)
@@ -126,10 +143,18 @@ class Lapack:
 
 
 def serve(name, handle, *words):
-    if name == "Create":
+    if name in ("Create", "CreateParams"):
         ctypes.c_void_p.from_address(handle).value = next(stand_in.handles) << 32
     elif name == "SetStream":
         streams[handle] = words[0]
+    elif name == "Xgeev_bufferSize":
+        for address in words[-2:]:
+            ctypes.c_size_t.from_address(address).value = WORKSPACE
+    elif name == "Xgeev":
+        (kind,) = {words[at] for at in (4, 7, 9, 12, 15)}
+        given = [words[at] for at in (1, 2, 3, 5, 6, 8, 13, 14, 16, 17, 20)]
+        library = Lapack({4: "C", 5: "Z"}[kind])
+        stand_in.objects[streams[handle]].append(lambda: library.geev(*given))
     elif name.endswith("_bufferSize"):
         ctypes.c_int.from_address(words[-1]).value = WORKSPACE
     else:
@@ -155,6 +180,7 @@ def forward(name, words, count):
 
 def source(spelling):
     functions = {"Create": "void **handle", "SetStream": "void *handle, void *stream"}
+    functions |= GENERIC if spelling.startswith("cusolver") else {}
     for name, parameters in PROTOTYPES.items():
         if (name == "trsm") == spelling.startswith("cublas"):
             for letter, kind in ("S", "float"), ("D", "double"):

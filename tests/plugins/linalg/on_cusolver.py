@@ -31,6 +31,7 @@ def test_float32_in_a_graph(name):
         ("cholesky", math.nan),
         ("eigvalsh", math.nan),
         ("svdvals", math.inf),
+        ("eigvals", math.nan),
     ],
 )
 def test_a_failure_is_reported(name, flaw):

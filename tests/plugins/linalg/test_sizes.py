@@ -27,7 +27,7 @@ def test_third_order_in_a_graph(name, shape):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize(("name", "shape"), cases(32), ids=str)
+@pytest.mark.parametrize(("name", "shape"), [x for x in cases(32) if x[0] != "eig"], ids=str)
 def test_the_largest_matrices_of_the_cuda_kernels(name, shape):
     assert_like_pytorch(CALLS[name], matrices(*shape), "cuda")
 

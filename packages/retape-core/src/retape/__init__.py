@@ -15,12 +15,13 @@ from retape import (
     linalg as linalg,
     nn as nn,
     optim as optim,
+    overrides as overrides,
     plugin as plugin,
     return_types as return_types,
     utils as utils,
 )
 from retape._checkpoints import load as load, save as save
-from retape._core import primitives as _primitives, shortcuts as _shortcuts  # noqa: F401
+from retape._core import complexes as _complexes, primitives as _primitives, shortcuts as _shortcuts  # noqa: F401
 from retape._api.registry import CORE as _CORE, registry as _registry
 from retape._core.state import (
     enable_grad as enable_grad,
@@ -34,6 +35,8 @@ from retape._runtime.device import device as device
 from retape._runtime.dtypes import (
     bfloat16 as bfloat16,
     bool as bool,
+    complex64 as complex64,
+    complex128 as complex128,
     dtype as dtype,
     finfo as finfo,
     float16 as float16,
@@ -82,8 +85,9 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 half, float, double, short, int, long = float16, float32, float64, int16, int32, int64
+cfloat, cdouble = complex64, complex128
 
-_registry.install(_CORE, [_primitives, autograd._gradients, backends.cuda, *_MODULES])
+_registry.install(_CORE, [_primitives, _complexes, autograd._gradients, backends.cuda, *_MODULES])
 _registry.load_entry_points()
 
 from retape import _moved as _moved  # noqa: E402

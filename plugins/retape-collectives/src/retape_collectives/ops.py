@@ -10,7 +10,7 @@ from typing import Any
 
 import retape
 from retape import Tensor
-from retape.plugin import Effect, Spec
+from retape.plugin import Effect, Spec, takes_complex
 from retape_collectives.world import world
 
 Orders = tuple[tuple[int, ...], ...]
@@ -48,6 +48,8 @@ def all_reduce(
             raise NotImplementedError(
                 f"all_reduce: arithmetic on {x.dtype.name} is unsupported; convert with .float()"
             )
+        if x.dtype.is_complex and how != "sum":
+            raise NotImplementedError(f"all_reduce: {x.dtype.name} has no {how}; use the sum")
     return _results(tensors, orders)
 
 
@@ -83,3 +85,4 @@ def _(grad: Tensor, root: int) -> tuple[Tensor]:
 
 
 all_gather.gradients(x=lambda grad: all_reduce(grad, how="sum")[world.rank])
+takes_complex(all_reduce, broadcast, all_gather, by_parts=True)

@@ -7,7 +7,7 @@ from retape.plugin import Sample, hookimpl
 
 _MODULES = (
     *("ops", "elementary_ops", "gamma_ops", "gaussian_ops", "bessel_ops", "activation_ops"),
-    *("functions", "operators", "activations", "special"),
+    *("complexes", "functions", "operators", "activations", "special"),
 )
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, overload
 import retape
 from retape import Tensor, plugin
 from retape.plugin import Op, TensorOrNumber, check_tensors, export, in_place, promote
-from retape_elementwise import elementary_ops, gamma_ops, gaussian_ops, ops
+from retape_elementwise import complexes, elementary_ops, gamma_ops, gaussian_ops, ops
 from retape_elementwise.ranges import promote_or_refuse, widened
 
 _SMALL_POWERS = range(-4, 9)
@@ -65,10 +65,15 @@ def _operands(op: Op, values: Sequence[Any], floating: bool) -> Sequence[Tensor]
 
 
 def _unary(op: Op, *aliases: str, floating: bool = False) -> tuple[Any, Any]:
+    formula = complexes.FORMULAS.get(op)
+
     def function(input: Tensor) -> Tensor:
-        return op(*_operands(op, (_tensor(op.name, input),), floating))
+        (x,) = _operands(op, (_tensor(op.name, input),), floating)
+        return formula(x) if formula and x.dtype.is_complex else op(x)
 
     def method(input: Tensor) -> Tensor:
+        if formula and op is not ops.absolute and _tensor(op.name, input).is_complex():
+            return input.copy_(formula(input.clone()))
         return _write(input, _BoundOp(op, _operands(op, (_tensor(op.name, input),), floating)))
 
     homes = ["Tensor"] if op in (ops.bitwise_not, ops.logical_not) else ["Tensor", "retape"]
@@ -177,6 +182,8 @@ def _scaled_sum(op: Op, x: Any, y: Any, alpha: Any) -> _BoundOp:
     if operands[0].dtype is retape.bool and isinstance(alpha, int):
         alpha = bool(alpha)  # alpha does not widen the result
     scaled = promote_or_refuse(op.name, *operands, -alpha if op is ops.sub else alpha)
+    if scaled[0].is_complex() and not operands[0].is_complex():
+        raise RuntimeError(f"{op.name}: alpha={alpha} must be real, unless an operand is complex")
     if not operands[0].is_floating_point() and scaled[0].is_floating_point():
         raise RuntimeError(f"{op.name}: alpha={alpha} must be an integer for integer tensors")
     return _BoundOp(ops.multiply_add, scaled)
@@ -232,7 +239,7 @@ def div_(self: Tensor, other: TensorOrNumber, *, rounding_mode: str | None = Non
 def _power(x: Any, exponent: Any) -> _BoundOp:
     base, power = promote_or_refuse("pow", x, exponent)
     if isinstance(exponent, int | float):
-        if exponent < 0 and not base.is_floating_point():
+        if exponent < 0 and not (base.is_floating_point() or base.is_complex()):
             raise RuntimeError(
                 f"pow: integers cannot take the power {exponent}; use .float() first"
             )
@@ -270,7 +277,8 @@ def square_(input: Tensor) -> Tensor:
 @export("retape", "Tensor")
 def lerp(input: Tensor, end: Tensor, weight: TensorOrNumber) -> Tensor:
     """`input + weight * (end - input)`"""
-    return _run(_BoundOp(ops.lerp, promote("lerp", input, end, weight, floating=True)))
+    start, end, share = promote("lerp", input, end, weight, floating=True)
+    return start + share * (end - start) if start.is_complex() else ops.lerp(start, end, share)
 
 
 @export("Tensor")
@@ -281,7 +289,7 @@ def lerp_(self: Tensor, end: Tensor, weight: TensorOrNumber) -> Tensor:
 
 def _scaled_term(op: Op, x: Tensor, y: Tensor, z: Tensor, value: TensorOrNumber) -> _BoundOp:
     operands = promote(op.name, *(_tensor(op.name, operand) for operand in (x, y, z)))
-    if op is ops.addcdiv and not (y.is_floating_point() or z.is_floating_point()):
+    if op is ops.addcdiv and not any(t.is_floating_point() or t.is_complex() for t in (y, z)):
         raise RuntimeError("addcdiv: cannot divide two integer tensors; convert one with .float()")
     like = plugin.spec_of(operands[0]).like(())
     if isinstance(value, Tensor):

@@ -11,7 +11,7 @@ from retape import Tensor
 from retape.plugin import TensorOrNumber, add, export, promote
 from retape_elementwise import functions as f
 
-_OPERANDS = (Tensor, int, float, np.generic, np.ndarray)
+_OPERANDS = (Tensor, int, float, complex, np.generic, np.ndarray)
 
 
 def _operator(name: str, function: Callable[[Any, Any], Tensor], *, swapped: bool = False) -> Any:

@@ -149,7 +149,7 @@ trunc_divide.gradients(x=_zero, y=_zero)
 
 @elementwise()
 def pow(x: Scalar, y: Scalar) -> Scalar:
-    if x.dtype.is_floating_point:
+    if x.dtype.is_floating_point or x.dtype.is_complex:
         return s.pow(x, y)
     result, factor = Scalar.of(1, x.dtype), x
     for bit in range(8 * x.dtype.itemsize - x.dtype.is_signed):

@@ -7,7 +7,7 @@ from retape.plugin import Sample, hookimpl
 
 _MODULES = (
     *("ops", "functions", "subscripts", "arranging", "padding", "embeddings"),
-    *("stacking", "grids", "searching", "segments", "calculus", "batching"),
+    *("stacking", "grids", "searching", "segments", "calculus", "sampling", "batching"),
 )
 
 

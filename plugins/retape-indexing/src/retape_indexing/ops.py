@@ -21,6 +21,7 @@ from retape.plugin import (
     overlapping,
     reduction,
     spec_of,
+    takes_complex,
 )
 from retape.plugin import scalar as s
 from retape_indexing.margins import plan_padding
@@ -42,6 +43,7 @@ class Lookup(NamedTuple):
     name: str
     axes: tuple[int | None, ...]
     wraps: bool = False  # whether a negative index counts from the end
+    trusted: bool = False  # whether the caller has made all indices valid
 
     @property
     def indexed(self) -> list[int]:
@@ -54,7 +56,7 @@ class Lookup(NamedTuple):
 
     def ranges(self, x: Spec, first: int) -> dict[int, list[range]]:
         """The valid values of each index tensor, the first of which is input `first`."""
-        sizes = (x.shape[dim] for dim in self.indexed)
+        sizes = () if self.trusted else (x.shape[dim] for dim in self.indexed)
         return {at: [range(-size * self.wraps, size)] for at, size in enumerate(sizes, first)}
 
     def check(self, x: Spec, selection: Spec) -> Spec:
@@ -200,3 +202,7 @@ def _(grad: Tensor, x_spec: Spec, geometry: tuple[Shape, Shape, int]) -> Tensor:
     places = overlapping(retape.arange(x_spec.shape[-1], device=grad.device), geometry=geometry)
     terms = grad.reshape(*x_spec.shape[:-1], places.numel())
     return filled(x_spec, 0).index_add(-1, places.flatten(), terms)
+
+
+takes_complex(concatenate, reverse)
+takes_complex(take, put, constant_pad, by_parts=True)

@@ -18,6 +18,7 @@ from retape.plugin import (
     number,
     op,
     spec_of,
+    takes_complex,
 )
 from retape_indexing import ops
 from retape_indexing.margins import inside, margins_of, plan_padding
@@ -68,6 +69,9 @@ def _(grad: Tensor, before: Shape, after: Shape, mode: str) -> Tensor:
 fold_margins.gradients(
     x=lambda grad, before, after, mode: extend(grad, before=before, after=after, mode=mode)
 )
+
+
+takes_complex(extend, fold_margins, by_parts=True)
 
 
 def _check_widths(x: Tensor, dim: int, before: int, after: int, mode: str, batched: bool) -> None:

@@ -23,6 +23,11 @@ _THOROUGH = [
     Sample("bucketize", _X, _POINTS, right=True),
     Sample("unique", _TARGETS, return_inverse=True, return_counts=True),
     Sample("unique_consecutive", _TARGETS, return_counts=True, dim=1),
+    *(
+        Sample("F.grid_sample", Values(2, 2, 3, 4), Values(2, 3, 2, 2), *modes, False)
+        for modes in (("bilinear", "zeros"), ("bicubic", "reflection"))
+    ),
+    Sample("F.affine_grid", Values(2, 2, 3), (2, 1, 3, 4), False),
     Sample("diff", _X, 2),
     Sample("gradient", _X, spacing=0.5, edge_order=2),
     Sample("trapezoid", _X, _ROW),

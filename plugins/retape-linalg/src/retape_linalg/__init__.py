@@ -11,6 +11,7 @@ _FUNCTIONS = (
     "solves",
     "determinants",
     "spectra",
+    "eigen",
     "powers",
     "products",
     "arranging",

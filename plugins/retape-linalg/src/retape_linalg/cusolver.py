@@ -5,7 +5,6 @@ It is column-major, so it sees a row-major matrix as its transpose.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 
 import numpy as np
@@ -46,7 +45,7 @@ def _iterate(plan: Plan, function: Callable[..., None], a: Buffer, *results: Buf
     flawed, diverged = (plan.scratch((*info.shape, 1, 1), retape.int32) for _ in range(2))
 
     def find_flaws(over: Over, x: Scalar) -> Scalar:
-        return over.max(s.where(abs(x) < math.inf, 0, Scalar.of(1, retape.int32)))
+        return over.max(s.where(x - x == 0, 0, Scalar.of(1, retape.int32)))
 
     plan.reduce(find_flaws, [a], [flawed], dims=[a.ndim - 2, a.ndim - 1])
     plan.map(lambda x, flaw: s.where(flaw != 0, 0, x), [a, flawed], [a])
@@ -130,6 +129,20 @@ def eigh(plan: Plan, a: Buffer, values: Buffer, v: Buffer, info: Buffer) -> None
     _iterate(plan, syevd, columns, values, info)
     if wants_vectors:
         plan.copy(transpose(columns), v)
+
+
+def eig(plan: Plan, a: Buffer, values: Buffer, v: Buffer, info: Buffer) -> None:
+    """A real matrix is made complex, as its vectors would otherwise come packed in pairs."""
+    n, wants_vectors = a.shape[-1], v.numel > 0
+
+    def geev(routines: Routines, a: int, values: int, v: int, info: int) -> None:
+        routines.geev(wants_vectors, n, a, values, v, info)
+
+    columns, vectors = (plan.scratch(a.shape, values.dtype) for _ in range(2))
+    plan.copy(transpose(a), columns)
+    _iterate(plan, geev, columns, values, vectors, info)
+    if wants_vectors:
+        plan.copy(transpose(vectors), v)
 
 
 def svd(plan: Plan, a: Buffer, u: Buffer, values: Buffer, vh: Buffer, info: Buffer) -> None:

@@ -87,6 +87,17 @@ def eigh(a: _Array, values: _Array, v: _Array, info: _Array) -> None:
 
 
 @_each_matrix
+def eig(a: _Array, values: _Array, v: _Array, info: _Array) -> None:
+    info[...] = 0
+    try:
+        found = scipy.linalg.eig(a, right=v.size > 0)
+    except ValueError:  # it is not finite, or LAPACK did not converge
+        info[...] = 1
+    else:
+        values[...], v[...] = found if v.size else (found, 0)
+
+
+@_each_matrix
 def svd(a: _Array, u: _Array, values: _Array, vh: _Array, info: _Array) -> None:
     info[...] = 1
     if not np.isfinite(a).all():  # on which LAPACK may never return

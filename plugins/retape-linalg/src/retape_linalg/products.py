@@ -34,15 +34,15 @@ def cross(input: Tensor, other: Tensor, *, dim: int = -1) -> Tensor:
 @export("linalg")
 def vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
     """The dot product of the vectors along `dim`, after broadcasting."""
-    check_tensors("vecdot", x, y)
-    check_floating("vecdot", x, y)
-    return (x * y).sum(dimension("vecdot", dim, max(x.ndim, y.ndim)))
+    _check_same_dtype("vecdot", x, y)
+    check_floating("vecdot", x.real)
+    return (x.conj() * y).sum(dimension("vecdot", dim, max(x.ndim, y.ndim)))
 
 
 @export("retape", "Tensor")
 def vdot(input: Tensor, other: Tensor) -> Tensor:
-    """The dot product of two vectors."""
-    return retape.dot(input, other)
+    """The dot product of the first vector's conjugate and the second."""
+    return retape.dot(retape.conj(input), other)
 
 
 @export("retape", "Tensor")

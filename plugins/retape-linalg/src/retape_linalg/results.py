@@ -39,6 +39,11 @@ class EighResult(NamedTuple):
     eigenvectors: Tensor
 
 
+class EigResult(NamedTuple):
+    eigenvalues: Tensor
+    eigenvectors: Tensor
+
+
 class SVDResult(NamedTuple):
     U: Tensor
     S: Tensor

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import retape
 from retape import Tensor
-from retape.plugin import export
+from retape.plugin import check_tensors, export
 from retape_linalg import ops
 from retape_linalg.arranging import diag_embed
 from retape_linalg.factorizations import checked_pivots
@@ -42,9 +42,26 @@ def _solve(name: str, a: Tensor, b: Tensor, left: bool, check: bool) -> SolveExR
     return SolveExResult(x.squeeze(-1) if vectors else x, info)
 
 
+def _solve_complex(name: str, a: Tensor, b: Tensor, left: bool) -> Tensor:
+    """As a real system of twice the size."""
+    check_matrices(name, a, square=True, floating=False)
+    if b.dtype is not a.dtype:
+        raise RuntimeError(
+            f"{name}: got {a.dtype.name} and {b.dtype.name}; convert with .to(dtype)"
+        )
+    real, imag = a.real, a.imag if left else -a.imag
+    whole = retape.cat([retape.cat([real, -imag], -1), retape.cat([imag, real], -1)], -2)
+    dim = -2 if left and not holds_vectors(name, a, b) else -1
+    x = _solve(name, whole, retape.cat([b.real, b.imag], dim), left, check=True).result
+    return retape.complex(*x.unflatten(dim, (2, a.shape[-1])).unbind(dim - 1))
+
+
 @export("linalg")
 def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
     """The `X` for which `A @ X = B`, or `X @ A = B` unless `left`. `B` may hold vectors."""
+    check_tensors("solve", A, B)
+    if A.is_complex():
+        return _solve_complex("solve", A, B, left)
     return _solve("solve", A, B, left, check=True).result
 
 
@@ -65,6 +82,9 @@ def invert(name: str, a: Tensor, *, check: bool = True) -> InvExResult:
 @export("linalg")
 def inv(A: Tensor) -> Tensor:
     """The inverse of each matrix."""
+    check_matrices("inv", A, square=True, floating=False)
+    if A.is_complex():
+        return _solve_complex("inv", A, identity_like(A).expand(A.shape), left=True)
     return invert("inv", A).inverse
 
 

@@ -69,9 +69,9 @@ def cov(
             f"{list(input.shape)}"
         )
     x = input if input.ndim == 2 else input.reshape(1, input.numel())
-    x = x if x.is_floating_point() else x.to(retape.get_default_dtype())
+    x = x if x.is_floating_point() or x.is_complex() else x.to(retape.get_default_dtype())
     count, correction = x.shape[1], integer("cov", correction)
-    weights = x.new_ones(count)
+    weights = x.real.new_ones(count)
     for name, given, floating in ("fweights", fweights, False), ("aweights", aweights, True):
         if given is not None:
             weights = weights * _checked_weights(name, given, count, floating)
@@ -83,7 +83,7 @@ def cov(
     if (freedom if is_weighted else count - correction) <= 0:
         warn("cov: there are no degrees of freedom; lower the correction", UserWarning)
     centred = x - (x * weights).sum(1, keepdim=True) / total
-    return ((centred * weights) @ centred.mT / freedom.clamp(min=0)).squeeze()
+    return ((centred * weights) @ centred.mH / freedom.clamp(min=0)).squeeze()
 
 
 def _checked_weights(name: str, weights: Tensor, count: int, floating: bool) -> Tensor:

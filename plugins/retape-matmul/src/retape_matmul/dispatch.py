@@ -1,6 +1,11 @@
 """Chooses the kernels for a contraction."""
 
-from retape.plugin import Plan, import_lazily
+import dataclasses
+import itertools
+from typing import Any
+
+from retape.plugin import Epilogue, Plan, Scalar, import_lazily
+from retape.plugin import scalar as s
 from retape_matmul.contraction import Contraction, plan_as_reduction
 
 
@@ -8,6 +13,9 @@ def contract(plan: Plan, problem: Contraction, *, tf32: bool = False) -> None:
     """Plan a contraction. `tf32` allows tensor cores to round float32 operands to 10 bits."""
     batches, m, n, k = problem.sizes
     if batches * m * n == 0:
+        return
+    if problem.out.dtype.is_complex and k > 1 and min(m, n) > 1:
+        _plan_by_parts(plan, problem, tf32)
         return
     narrow = k <= 1 or min(m, n) == 1 or (batches > 1 and m * n <= 16)
     floating = problem.out.dtype.is_floating_point
@@ -19,3 +27,17 @@ def contract(plan: Plan, problem: Contraction, *, tf32: bool = False) -> None:
         plan_as_reduction(plan, problem)
     else:
         import_lazily(f"retape_matmul.{plan.device_type}").plan_tiled(plan, problem, tf32)
+
+
+def _plan_by_parts(plan: Plan, problem: Contraction, tf32: bool) -> None:
+    """A complex product is four real ones."""
+    epilogue, out = problem.epilogue, problem.out
+    terms = [plan.scratch(out.shape, out.dtype.to_real()) for _ in range(4)]
+    for (a, b), term in zip(itertools.product(problem.a.parts, problem.b.parts), terms):
+        real = dataclasses.replace(problem, a=a, b=b, epilogue=Epilogue.storing(term))
+        contract(plan, real, tf32=tf32)
+
+    def combine(rr: Scalar, ri: Scalar, ir: Scalar, ii: Scalar, *operands: Scalar) -> Any:
+        return epilogue.function(s.complex(rr - ii, ri + ir), *operands)
+
+    plan.map(combine, [*terms, *epilogue.operands], epilogue.outputs)

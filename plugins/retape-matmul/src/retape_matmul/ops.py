@@ -8,7 +8,16 @@ from typing import Any
 
 import retape
 from retape import Tensor
-from retape.plugin import Buffer, Epilogue, Plan, Spec, broadcast_shapes, check_floating, op
+from retape.plugin import (
+    Buffer,
+    Epilogue,
+    Plan,
+    Spec,
+    broadcast_shapes,
+    check_floating,
+    op,
+    takes_complex,
+)
 from retape_elementwise.ops import mul
 from retape_matmul.contraction import Contraction
 from retape_matmul.dispatch import contract
@@ -74,6 +83,7 @@ linear.gradients(
     weight=lambda grad, x, weight_spec, tf32: _product(grad.mT, x, weight_spec, tf32),
     bias=lambda grad: grad,
 )
+takes_complex(matmul, linear)
 
 
 matmul.is_product_if(lambda a, b, batch, tf32: b.ndim == 2 and batch is None)

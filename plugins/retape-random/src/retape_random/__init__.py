@@ -8,7 +8,7 @@ from retape.plugin import Sample, hookimpl
 
 @hookimpl
 def retape_modules() -> list[ModuleType]:
-    names = ("ops", "generators", "functions", "categories")
+    names = ("ops", "generators", "functions", "categories", "quasirandom")
     return [import_module(f"{__name__}.{name}") for name in names]
 
 

@@ -53,6 +53,11 @@ def _like(name: str, x: Tensor, **changes: Any) -> Spec:
 def _draw_floats(
     name: str, distribution: ops.Distribution, like: Spec, generator: Generator | None
 ) -> Tensor:
+    if like.dtype.is_complex and isinstance(distribution, ops.Uniform | ops.Normal):
+        if isinstance(distribution, ops.Normal):  # each part has half of the variance
+            distribution = ops.Normal(distribution.mean, distribution.std * math.sqrt(0.5))
+        pairs = like.like((*like.shape, 2), dtype=like.dtype.to_real())
+        return retape.view_as_complex(draw(name, distribution, pairs, generator)).detach()
     if not like.dtype.is_floating_point:
         raise NotImplementedError(
             f"{name}: cannot draw {like.dtype.name} values; use a floating-point dtype, or randint"

@@ -55,7 +55,7 @@ def check_inhabited(name: str, x: Tensor, dim: Axes, dims: Dims) -> None:
 def total_dtype(x: Tensor, dtype: retape.dtype | None) -> retape.dtype:
     """Sums and products of integers and bools are int64, unless `dtype` says otherwise."""
     if dtype is None:
-        return x.dtype if x.dtype.is_floating_point else retape.int64
+        return x.dtype if x.dtype.is_floating_point or x.dtype.is_complex else retape.int64
     return dtype if isinstance(dtype, retape.dtype) else retape.empty((), dtype=dtype).dtype
 
 

@@ -59,7 +59,7 @@ def mean(
     if _is_total(input, dim, keepdim, dtype):
         return ops.total(input, averages=True)
     kind = total_dtype(input, dtype or input.dtype)
-    if not kind.is_floating_point:
+    if not (kind.is_floating_point or kind.is_complex):
         raise RuntimeError(
             f"mean: expected a floating-point dtype, got {kind.name}; convert with .float()"
         )
@@ -79,13 +79,23 @@ def prod(
     if dim is None and input.ndim > 1:
         total = prod(input.flatten(), dtype=kind)
         return total.reshape([1] * input.ndim) if keepdim else total
+    if kind.is_complex:
+        return _complex_product(input.to(kind), one_dim("prod", input, dim), keepdim)
     return reduce(products.prod, input, one_dim("prod", input, dim), keepdim, dtype=kind)
+
+
+def _complex_product(z: Tensor, dims: Dims, keepdim: bool) -> Tensor:
+    if not dims or not z.shape[dims[0]]:
+        return sum(z, dims, keepdim) + (1 if dims else 0)
+    return dropped(_scan(products.times, z, dims[0]).narrow(dims[0], -1, 1).clone(), dims, keepdim)
 
 
 @public()
 def cumsum(input: Tensor, dim: int, *, dtype: retape.dtype | None = None) -> Tensor:
     """Running sums along `dim`."""
     dim, x = dimension("cumsum", dim, input.ndim), input.to(total_dtype(input, dtype))
+    if x.is_complex():
+        return retape.complex(cumsum(x.real, dim), cumsum(x.imag, dim))
     if x.dtype is retape.bool:
         raise NotImplementedError("cumsum: dtype=bool is not supported; leave dtype out for int64")
     sums: Tensor = ordering.cumsum(x if x.ndim else x.reshape(1), dim=dim, reverse=False)
@@ -193,6 +203,11 @@ def _closeness(
         )
     if not (number(name, rtol) >= 0 and number(name, atol) >= 0):
         raise RuntimeError(f"{name}: rtol={rtol} and atol={atol} must both be at least 0")
+    if x.is_complex():
+        x, y = x.detach(), y.detach()
+        gap = (x - y).abs()
+        close = (x == y) | (gap.isfinite() & (gap <= atol + rtol * y.abs()))
+        return close | (x.isnan() & y.isnan()) if equal_nan else close
     pair = promote(name, *(t.detach() if t.is_floating_point() else t.double() for t in (x, y)))
     return ops.isclose(*pair, rtol=float(rtol), atol=float(atol), equal_nan=equal_nan)
 
@@ -224,6 +239,12 @@ def _variance(
     correction: float | None,
     dtype: retape.dtype,
 ) -> tuple[Tensor, Dims]:
+    if x.is_complex():
+        (real, dims), (imag, _) = (
+            _variance(name, part, dim, unbiased, correction, dtype.to_real())
+            for part in (x.real, x.imag)
+        )
+        return real + imag, dims
     check_floating(name, x)
     if isinstance(dim, bool) and unbiased is None:  # var(x, False)
         dim, unbiased = None, dim
@@ -265,7 +286,7 @@ def std(
 ) -> Tensor:
     """The square root of `var`."""
     variance, dims = _variance("std", input, dim, unbiased, correction, retape.float64)
-    return dropped(ops.std(variance, dtype=input.dtype), dims, keepdim)
+    return dropped(ops.std(variance, dtype=input.dtype.to_real()), dims, keepdim)
 
 
 @public("retape")
@@ -279,7 +300,7 @@ def var_mean(
 ) -> tuple[Tensor, Tensor]:
     """`var` and `mean`."""
     variance, dims = _variance("var_mean", input, dim, unbiased, correction, input.dtype)
-    centre = mean(input, dims, keepdim, dtype=retape.float64)
+    centre = mean(input, dims, keepdim, dtype=retape.promote_types(input.dtype, retape.float64))
     return dropped(variance, dims, keepdim), centre.to(input.dtype)
 
 
@@ -287,6 +308,7 @@ def _vector_norm(
     name: str, x: Tensor, order: Any, dim: Axes, keepdim: bool, dtype: retape.dtype | None
 ) -> Tensor:
     x = x if dtype is None else x.to(dtype)
+    x = x.abs() if x.is_complex() else x
     check_floating(name, x)
     power, dims = float(number(name, order)), some_dims(name, x, dim)
     if power < 0 or power == math.inf:

@@ -25,6 +25,7 @@ from retape.plugin import (
     reduction,
     reshape,
     reshaped,
+    takes_complex,
 )
 from retape.plugin import scalar as s
 from retape_reductions.moments import moments, scaled_deviation
@@ -401,3 +402,6 @@ log_softmax.gradients(x=lambda grad, out, dims: log_softmax_backward(grad, out, 
 @log_softmax_backward.gradient("g", "y")
 def _(grad: Tensor, g: Tensor, y: Tensor, dims: Dims) -> Any:
     return log_softmax_double_backward(grad, g, y, dims=dims)
+
+
+takes_complex(sum, mean, mean_backward, any_nonzero, all_nonzero)

@@ -27,6 +27,7 @@ from retape.plugin import (
     op,
     reduction,
     shifted,
+    takes_complex,
 )
 from retape.plugin import scalar as s
 from retape_reductions.ops import first_position
@@ -49,6 +50,7 @@ def times(x: Scalar, y: Scalar) -> Scalar:
 
 
 times.gradients(x=lambda grad, y: times(grad, y), y=lambda grad, x: times(grad, x))
+takes_complex(times)
 
 
 @reduction()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -92,9 +92,15 @@ def dimensions(name: str, dims: int | Sequence[int], rank: int) -> Shape:
 
 
 def number(name: str, value: Any, *, stored_as: dtype | None = None) -> Number:
-    """A Python number, which an integer dtype `stored_as` must be able to hold."""
+    """A Python number, complex ones included, which the dtype `stored_as` must be able to hold."""
     if isinstance(value, np.generic | np.ndarray) and value.ndim == 0:
         value = value.item()
+    if isinstance(value, complex):
+        if stored_as is not None and not stored_as.is_complex and value.imag:
+            raise RuntimeError(
+                f"{name}: {value} cannot be converted to {stored_as.name}; use a complex dtype"
+            )
+        return cast("Number", value if stored_as is None or stored_as.is_complex else value.real)
     if not isinstance(value, Number):
         return number(name, _held_value(name, value), stored_as=stored_as)
     if stored_as is not None and stored_as._kind is dtypes.Kind.INTEGER:
@@ -130,7 +136,10 @@ def result_type(*operands: TensorOrNumber) -> dtype:
     for x in operands:
         tier, kind = (x.ndim == 0, x.dtype) if isinstance(x, Tensor) else (2, dtypes.of_number(x))
         tiers[tier] = dtypes.promote_types(tiers[tier] or kind, kind)
-    return max(filter(None, tiers), key=lambda kind: kind._kind)
+    found = max(filter(None, tiers), key=lambda kind: kind._kind)
+    if found.is_complex:  # its precision is that of the first that has any
+        return next(kind for kind in tiers if kind and kind._differentiable).to_complex()
+    return found
 
 
 def promote(name: str, *operands: Any, floating: bool = False) -> Sequence[Tensor]:
@@ -156,7 +165,7 @@ def promote(name: str, *operands: Any, floating: bool = False) -> Sequence[Tenso
 def _promote_mixed(name: str, operands: Sequence[Any], floating: bool) -> list[Tensor]:
     values = [_operand(name, x) for x in operands]
     kind = result_type(*values)
-    if floating and not kind.is_floating_point:
+    if floating and not kind._differentiable:
         kind = dtypes.get_default_dtype()
     place = next((x.device for x in values if isinstance(x, Tensor) and x.device is not CPU), CPU)
 

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from types import CodeType
 from typing import Any, TypeVar, cast
 
+from retape._api import overrides
 from retape._api.diagnosis import explain
 from retape._core.origins import warn
 from retape._core.tensor import Tensor
@@ -31,6 +32,8 @@ def as_method(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
         try:
             return function(*args, **kwargs)
         except Exception as error:
+            if found := overrides.overriders((*args, *kwargs.values())):
+                return overrides.dispatch(method, found, args, kwargs)
             explain(error, name, function, args, kwargs)
             raise
 
@@ -46,7 +49,10 @@ def as_function(module: str, name: str, function: Callable[..., Any]) -> Callabl
         function = taking_old_reductions(function)
 
     @functools.wraps(function)
-    def public(*args: Any, out: Any = None, **kwargs: Any) -> Any:
+    def public(*args: Any, **kwargs: Any) -> Any:
+        if overrides.has_subclasses and (found := overrides.overriders((*args, *kwargs.values()))):
+            return overrides.dispatch(public, found, args, kwargs)
+        out = kwargs.pop("out", None) if kwargs else None
         if kwargs and aliases:
             _rename(name, kwargs, aliases)
         if is_factory and isinstance(out, Tensor):
@@ -54,6 +60,9 @@ def as_function(module: str, name: str, function: Callable[..., Any]) -> Callabl
         try:
             result = function(*args, **kwargs)
         except Exception as error:
+            if found := overrides.overriders((*args, *kwargs.values())):
+                given = kwargs if out is None else kwargs | {"out": out}
+                return overrides.dispatch(public, found, args, given)
             explain(error, name, function, args, kwargs)
             raise
         return result if out is None else _written(name, result, out)

@@ -25,6 +25,7 @@ DOCUMENT, CHECKSUM = "retape", "retape.crc32"  # keys of the metadata
 CODES = {
     "bool": "BOOL",
     "bfloat16": "BF16",
+    "complex64": "C64",
     **{f"float{bits}": f"F{bits}" for bits in (16, 32, 64)},
     **{f"int{bits}": f"I{bits}" for bits in (8, 16, 32, 64)},
     **{f"uint{bits}": f"U{bits}" for bits in (8, 16, 32, 64)},

@@ -16,9 +16,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from retape._api.functions.complexes import view_as_complex
 from retape._checkpoints import container
 from retape._checkpoints.container import Entry
 from retape._core import host
+from retape._core.complexes import in_parts
 from retape._core.tensor import Tensor, allocate
 from retape._runtime import dtypes
 from retape._runtime.device import CPU, device
@@ -61,6 +63,8 @@ class Encoder:
             return x if abs(x) <= 2**53 else {"int": hex(x)}
         if kind is float:
             return x if math.isfinite(x) else {"float": repr(x)}
+        if kind is complex:
+            return {"complex": self.encode([x.real, x.imag], trail)}
         if kind is list:
             return [self.encode(item, (*trail, at)) for at, item in enumerate(x)]
         if kind in _COLLECTIONS.values():
@@ -96,13 +100,15 @@ class Encoder:
         if id(x) in self._numbers:
             return {"same_tensor": self._numbers[id(x)]}
         self._numbers[id(x)] = len(self._numbers)
-        memory = x._address, x._spec
+        stored = in_parts(x.detach()) if x.dtype.name not in container.CODES else x
+        memory = stored._address, x._spec
         if memory not in self._names or not x.numel():
-            self._names[memory] = self._store(x, trail)
-        order = list(x._spec.order) if x.numel() and not x._spec.is_dense() else None
+            self._names[memory] = self._store(stored, trail)
+        order = list(stored._spec.order) if x.numel() and not x._spec.is_dense() else None
         unusual = {
             "device": x.device is not CPU and str(x.device),
-            "order": order != list(range(x.ndim)) and order,
+            "order": order != list(range(stored.ndim)) and order,
+            "in_parts": stored is not x,  # safetensors has no complex128
             "requires_grad": x.requires_grad,
             "parameter": type(x) is Parameter,
         }
@@ -201,6 +207,8 @@ class Decoder:
                 return int(body, 16)
             case "float":
                 return float(body)
+            case "complex":
+                return complex(*self.decode(body))
             case "bytes":
                 return base64.b64decode(body, validate=True)
             case "dtype":
@@ -218,9 +226,10 @@ class Decoder:
         order: list[int] | None = None,
         requires_grad: bool = False,
         parameter: bool = False,
+        in_parts: bool = False,
     ) -> Tensor:
         if entry not in self._placed:
             x = self._unplaced.pop(entry)
-            self._placed[entry] = self._place(x, device)
+            self._placed[entry] = self._place(view_as_complex(x) if in_parts else x, device)
         x = self._placed[entry].detach()
         return Parameter(x, requires_grad) if parameter else x.requires_grad_(requires_grad)

@@ -52,7 +52,7 @@ _RULES: dict[str, Callable[..., tuple[Scalar | None, ...]]] = {
     # Both are zero, not NaN, where a zero base meets a zero or positive exponent.
     "pow": lambda g, y, a, b: (
         g * b * s.pow(where((b == 0) & (a == 0), 1, a), b - 1),
-        g * y * s.log(where((a == 0) & (b >= 0), 1, a)),
+        g * y * s.log(where((a == 0) & (b.to(b.dtype.to_real()) >= 0), 1, a)),
     ),
 }
 _FLAT = ("floor", "ceil", "trunc", "rint", "bitcast", "detach", "input", "number", "literal")
@@ -84,7 +84,7 @@ def pull_back(
     """
     nodes, active = topological(tuple(results), set(inputs)), set(inputs)
     for node in nodes:
-        smooth = node.dtype.is_floating_point and node._op not in _FLAT
+        smooth = node.dtype._differentiable and node._op not in _FLAT
         if smooth and any(arg in active for arg in node._args):
             active.add(node)
     totals: dict[Scalar, Scalar] = {}

@@ -11,6 +11,7 @@ import math
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from retape._codegen.complexes import split
 from retape._codegen.program import Program, linearize
 from retape._codegen.scalar import Over, Scalar, as_tuple, substitute, topological
 from retape._runtime import dtypes, layout
@@ -79,7 +80,7 @@ def plan_loop(
     shape = layout.broadcast_shapes(plan._name, [b.shape for b in (*inputs, *outputs) if b])
     values = [buffer and element(buffer, len(shape), dims) for buffer in inputs]
     results = as_tuple(function(over(shape, dims), *values))
-    _launch(plan, list(zip(outputs, results, strict=True)), shape, dims, {})
+    _launch(plan, split(list(zip(outputs, results, strict=True))), shape, dims, {})
 
 
 def make_loop(

@@ -20,6 +20,10 @@ from retape._runtime.faults import fault_code
 
 _COMPARISONS = ("lt", "le", "eq", "ne")
 _MOVES = ("cast", "bitcast", "where")
+_ONLY_REAL = {
+    *("lt", "le", "and", "or", "xor", "shl", "shr", "floor", "ceil", "trunc", "rint"),
+    *("erf", "atan2", "fmod", "copysign"),
+}
 # Other numbers are run-time arguments, so that a new value never needs a new kernel.
 _COMPILED_IN = (0, 1, -1, 2, 0.5, math.inf, -math.inf)
 
@@ -49,6 +53,8 @@ class Scalar:
         """A number as a scalar of `dtype`."""
         if isinstance(value, Scalar):
             return value
+        if dtype.is_complex:
+            return complex(*(Scalar.of(x, dtype.to_real()) for x in (value.real, value.imag)))
         if dtype in dtypes.HALF_PRECISION:
             return Scalar.of(value, dtypes.float32).to(dtype)
         if dtype is dtypes.bool:
@@ -101,6 +107,8 @@ def _alike(name: str, operands: tuple[Operand, ...]) -> tuple[Scalar, ...]:
     common = found.pop()
     if name not in _MOVES:
         dtypes.check_arithmetic(name, common)
+    if common.is_complex and name in _ONLY_REAL:
+        raise NotImplementedError(f"{name}: not supported for {common.name}; use its parts")
     return tuple(Scalar.of(x, common) for x in operands)
 
 
@@ -113,6 +121,11 @@ def where(condition: Scalar, chosen: Operand, otherwise: Operand) -> Scalar:
     """`chosen` where `condition` holds; at least one of the two is a Scalar."""
     branches = _alike("where", (chosen, otherwise))
     return Scalar("where", branches[0].dtype, (condition.to(dtypes.bool), *branches))
+
+
+def complex(real: Scalar, imag: Scalar) -> Scalar:
+    """A complex scalar from its parts. It has no automatic derivative."""
+    return Scalar("complex", real.dtype.to_complex(), _alike("complex", (real, imag)))
 
 
 def literal(value: Number, dtype: dtype) -> Scalar:
@@ -151,7 +164,7 @@ def checked(
 def _library(name: str) -> Callable[..., Scalar]:
     def function(*operands: Operand) -> Scalar:
         result = apply(name, *operands)
-        if not result.dtype.is_floating_point:
+        if not result.dtype._differentiable:
             raise TypeError(f"{name}: needs floating-point scalars, got {result.dtype.name}")
         return result
 

@@ -141,6 +141,8 @@ def _plain(thing: Any) -> object:
         return thing
     if isinstance(thing, float):
         return struct.pack("d", thing)
+    if kind is complex:
+        return struct.pack("dd", thing.real, thing.imag)
     if kind is tuple:
         return [*map(_plain, thing)]
     if isinstance(thing, tuple):

@@ -8,6 +8,7 @@ from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from typing import Any
 
 from retape._core import primitives
+from retape._core.complexes import as_complex, holds_pairs
 from retape._core.effects import Effect
 from retape._core.op import Attributes, Op, View
 from retape._core.tensor import Tensor
@@ -98,6 +99,14 @@ def effects_among(calls: Iterable[Call]) -> list[Value]:
     return [value for call in calls if isinstance(call.op, Effect) for value in call.outputs]
 
 
+def _starts_its_memory(value: Value) -> bool:
+    while (call := value.call) is not None and isinstance(call.op, View):
+        value = call.inputs[0]
+        if call.op._geometry(value.spec, call.attributes)[2]:
+            return False
+    return True
+
+
 class Builder:
     """Appends calls. Subclasses override `emit` to put something better in a call's place."""
 
@@ -125,9 +134,11 @@ class Builder:
 
     def _viewable(self, op: Op, x: Value, attributes: Attributes) -> Value:
         shape, strides = x.spec.shape, x.spec.strides
-        if op is not primitives.reshape:
-            return x
-        if layout.reshaped_strides(shape, strides, attributes["shape"]) is not None:
+        if op is primitives.reshape:
+            fits = layout.reshaped_strides(shape, strides, attributes["shape"]) is not None
+        else:
+            fits = op is not as_complex or (holds_pairs(x.spec) and _starts_its_memory(x))
+        if fits:
             return x
         return Builder.emit(self, primitives.copy, [x], {"dtype": x.spec.dtype, "order": None})[0]
 

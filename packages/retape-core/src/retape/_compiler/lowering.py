@@ -150,8 +150,7 @@ class Lowering:
         buffer = self._buffers[value]
         for view in reversed(views):
             assert view.call is not None
-            geometry = view.call.op._shape_rule(buffer, **view.call.attributes)
-            buffer = self._buffers[view] = buffer.strided(*geometry)
+            buffer = self._buffers[view] = view.call.op._buffer(buffer, view.call.attributes)
         return buffer
 
     def steps(self) -> Iterator[Plan]:

@@ -114,6 +114,7 @@ class Fusable(Op):
                 outputs=[f"out{position}" for position in positions],
                 reduces=self._reduces,
             )
+            self._derivatives[count, positions]._takes_complex = self._takes_complex
         return self._derivatives[count, positions]
 
 

@@ -145,16 +145,18 @@ def _glance(tensor: Tensor, address: int) -> NDArray[Any]:
 
 def constant(value: Number, kind: dtype, place: device) -> Tensor:
     """A number as a shared, read-only 0-d tensor, so that kernels need no variant for numbers."""
-    return _constant(value, value == 0 and math.copysign(1, value), kind, place)
+    signs = repr(value) if kind.is_complex else value == 0 and math.copysign(1, value)
+    return _constant(value, signs, kind, place)
 
 
 @functools.lru_cache(maxsize=1024)
-def _constant(value: Number, sign_of_zero: float, kind: dtype, place: device) -> Tensor:
+def _constant(value: Number, signs_of_zero: object, kind: dtype, place: device) -> Tensor:
     dtypes.check_arithmetic("a Python number", kind)
     if kind._kind is dtypes.Kind.INTEGER and not -(2**63) <= value < 2**63:
         raise OverflowError(f"the number {value} does not fit in {kind.name}; use a float dtype")
     with np.errstate(over="ignore"):
-        array = np.array(float(value) if kind.is_floating_point else value).astype(kind._numpy)
+        exact = float(value) if kind.is_floating_point else value
+        array = np.array(complex(value) if kind.is_complex else exact).astype(kind._numpy)
     holder = upload(array, kind, place)
     storage = Constant(holder._storage.address, holder._storage, writable=False)
     storage.value = value = array.item()

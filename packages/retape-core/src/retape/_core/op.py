@@ -5,11 +5,11 @@ from __future__ import annotations
 import inspect
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from retape._codegen.scalar import as_tuple
 from retape._core.origins import is_library
+from retape._core.planners import DensePlanner, EpiloguePlanner, PartsPlanner
 from retape._core.rules import BackwardSpec, Rule, VjpRules
 from retape._core.state import state
 from retape._core.tape import Node
@@ -20,7 +20,7 @@ from retape._runtime.buffer import Buffer
 from retape._runtime.device import backend_of
 from retape._runtime.dtypes import dtype
 from retape._runtime.memory import Storage
-from retape._runtime.plan import Epilogue, Plan
+from retape._runtime.plan import Plan
 from retape._runtime.spec import ALIGNMENT, Spec
 
 Inputs = Sequence[Tensor | None]
@@ -39,43 +39,14 @@ class _LinkedPlan(NamedTuple):
     outputs: tuple[tuple[Spec, Callable[[], Storage]], ...]
 
 
-@dataclass(frozen=True)
-class EpiloguePlanner:
-    """A planner whose last buffer is an epilogue."""
-
-    function: Callable[..., None]
-
-    def __call__(self, plan: Plan, *buffers: Buffer, **attributes: Any) -> None:
-        self.function(plan, *buffers[:-1], Epilogue.storing(buffers[-1]), **attributes)
-
-
-@dataclass(frozen=True)
-class _DensePlanner:
-    """A planner that needs row-major buffers."""
-
-    function: Callable[..., None]
-    op: Op
-
-    def __call__(self, plan: Plan, *buffers: Buffer, **attributes: Any) -> None:
-        inputs, outputs = buffers[: -len(self.op._outputs)], buffers[-len(self.op._outputs) :]
-        if len(inputs) > len(self.op._inputs):
-            raise TypeError(f"{self.op.name}: dense=True needs each output named in op(outputs=)")
-        drafts = [
-            plan.dense(out) if out.is_dense() else plan.scratch(out.shape, out.dtype)
-            for out in outputs
-        ]
-        self.function(plan, *(x and plan.dense(x) for x in inputs), *drafts, **attributes)
-        for draft, out in zip(drafts, outputs):
-            if not out.is_dense():
-                plan.copy(draft, out)
-
-
 def exact(value: Any) -> Any:
     """A cache key that tells 2 from 2.0 and 0.0 from -0.0, and finds NaN again."""
     if isinstance(value, tuple):
         return value if _EXACT.issuperset(map(type, value)) else tuple(map(exact, value))
     if isinstance(value, dict):
         return tuple(exact_items(value))
+    if isinstance(value, complex):
+        return complex, exact((value.real, value.imag))
     return (float, value.hex()) if isinstance(value, float) else value
 
 
@@ -104,6 +75,7 @@ class Op:
 
     _updates_weights = False  # whether its targets are what every derivative so far has saved
     _has_pure_rules = True  # whether its gradient rules need to run only once for like arguments
+    _takes_complex = _by_parts = False
 
     def __init__(
         self,
@@ -241,7 +213,7 @@ class Op:
             if epilogue:
                 self._planners[device_type] = EpiloguePlanner(function)
             if dense:
-                self._planners[device_type] = _DensePlanner(function, self)
+                self._planners[device_type] = DensePlanner(function, self)
             return function
 
         return declare
@@ -263,7 +235,7 @@ class Op:
         else:
             outputs = self._run(inputs, attributes)
             for output in outputs:
-                if output._spec.dtype.is_floating_point:
+                if output._spec.dtype._differentiable:
                     Node(self, inputs, attributes, edges).attach(outputs)
                     break
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
@@ -349,12 +321,18 @@ class Op:
                 f"{self.name}: expected all tensors to be on the same device, but found "
                 f"{' and '.join(sorted(map(str, devices)))}; move them with .to(device)"
             )
+        for spec in () if self._takes_complex else filter(None, specs):
+            if spec.dtype.is_complex:
+                raise NotImplementedError(
+                    f"{self.name}: not supported for {spec.dtype.name}; use .real, .imag or .abs()"
+                )
         return as_tuple(self._shape_rule(*specs, **attributes))
 
     def _planner_for(self, device_type: str) -> Callable[..., None] | None:
         if device_type not in self._planners and None not in self._planners:
             self._load_kernels(device_type)
-        return self._planners.get(device_type) or self._planners.get(None)
+        planner = self._planners.get(device_type) or self._planners.get(None)
+        return PartsPlanner(planner) if planner and self._by_parts else planner
 
     def _planned(
         self, inputs: Sequence[Spec | None], outputs: Sequence[Spec], attributes: Attributes
@@ -420,6 +398,17 @@ def op(
     return lambda shape_rule: Op(shape_rule, outputs=outputs, updates=updates)
 
 
+def takes_complex(*ops: Op, by_parts: bool = False) -> None:
+    """Declare that these ops take complex tensors, which any other refuses.
+
+    Their gradient rules get the conjugates of what they read, so the rules of a holomorphic op
+    serve as they are. With `by_parts`, a planner is called for the real and then for the imaginary
+    parts, which suits an op that only moves and adds its elements. Its outputs then have gaps.
+    """
+    for op in ops:
+        op._takes_complex, op._by_parts = True, by_parts
+
+
 class View(Op):
     """An op that shows its input's memory in another way.
 
@@ -428,6 +417,8 @@ class View(Op):
     """
 
     inverse: Callable[..., Tensor]
+    retyped: Callable[[dtype], dtype] | None = None  # gives the view's dtype from the parent's
+    _takes_complex = True
     shortened: ClassVar[Callable[[ViewChain], ViewChain]]  # set by `shortcuts`, which uses views
 
     def __call__(self, *inputs: Any, **attributes: Any) -> Tensor:
@@ -454,8 +445,9 @@ class View(Op):
         found: tuple[Spec, Spec, int] | None = self._steps.get(key)
         if found is None:
             shape, strides, offset = self._shape_rule(spec, **attributes)
-            specs = [Spec(shape, strides, spec.dtype, spec.device, on) for on in (False, True)]
-            shift = 0 if 0 in shape else offset * spec.dtype.itemsize
+            kind = self.retyped(spec.dtype) if self.retyped else spec.dtype
+            specs = [Spec(shape, strides, kind, spec.device, on) for on in (False, True)]
+            shift = 0 if 0 in shape else offset * kind.itemsize
             found = _remember(self._steps, key, (*specs, shift))
         return found
 
@@ -466,6 +458,10 @@ class View(Op):
             self._check_inputs(inputs)
         deferred = state.tracer.call(self, inputs, attributes, ())
         return deferred or [self._alias(inputs[0], attributes)]
+
+    def _buffer(self, parent: Buffer, attributes: Attributes) -> Buffer:
+        start = parent.retyped(self.retyped(parent.dtype)) if self.retyped else parent
+        return start.strided(*self._shape_rule(parent, **attributes))
 
     def _alias(self, parent: Tensor, attributes: Attributes) -> Tensor:
         unaligned, aligned, shift = self._geometry(parent._spec, attributes)

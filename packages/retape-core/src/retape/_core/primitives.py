@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from retape._codegen.scalar import Over, Scalar
 from retape._core import host
 from retape._core.fusable import elementwise, reduction
-from retape._core.op import Attributes, Op, View, op
+from retape._core.op import Attributes, Op, View, op, takes_complex
 from retape._core.rules import VjpRules
 from retape._core.state import state
 from retape._core.tensor import Tensor
@@ -235,3 +235,4 @@ def transfer(x: Spec, *, to: device) -> Spec:
 
 
 transfer.gradients(x=lambda grad, x_spec: transfer(grad, to=x_spec.device))
+takes_complex(copy, assign, add, unbroadcast, slice_scatter, blank, transfer)

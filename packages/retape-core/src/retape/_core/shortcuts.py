@@ -7,7 +7,7 @@ whose layout differs from the base's.
 from __future__ import annotations
 
 from retape._core import primitives
-from retape._core.op import Attributes, View, op
+from retape._core.op import Attributes, View, op, takes_complex
 from retape._core.tensor import ViewChain
 from retape._runtime import layout
 from retape._runtime.buffer import Buffer
@@ -42,6 +42,7 @@ def _(plan: Plan, base: Buffer, part: Buffer, out: Buffer, *, geometry: Geometry
     plan.copy(part, out.strided(*along_last(out, geometry)))
 
 
+takes_complex(strided_scatter)
 strided.inverse = strided_scatter
 strided.gradients(
     x=lambda grad, x_spec, geometry: strided_scatter(
@@ -62,11 +63,13 @@ def shortened(path: ViewChain) -> ViewChain:
     steps = path.steps()
     if all(step.op is primitives.permute for step in steps):  # then gradients stay views
         return ViewChain(None, primitives.permute, {"order": _composed(steps)}, base)
+    if any(step.op.retyped for step in steps):
+        return path
     view = Buffer._of(0, base.like(order=order))
     for step in steps:
         if step.op is primitives.reshape and not _has_view(view, step.attributes["shape"]):
             return path  # only the gaps in the base allowed that reshape
-        view = view.strided(*step.op._shape_rule(view, **step.attributes))
+        view = step.op._buffer(view, step.attributes)
     distinct = tuple(n if stride else min(n, 1) for n, stride in zip(view.shape, view.strides))
     rest: list[tuple[View, Attributes]] = [
         (primitives.reshape, {"shape": (base.numel,)}),

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Collection, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Collection, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from retape._core.origins import user_line
 from retape._core.rules import Source
@@ -49,6 +49,12 @@ def already_freed(title: str) -> str:
     )
 
 
+def _for_rule(saved: Saved, edge: Edge | None) -> Tensor:
+    """A gradient needs the conjugate of a derivative, which is the derivative at the conjugate."""
+    x = saved.tensor(edge)
+    return Node.conjugate(x) if x._spec.dtype.is_complex else x
+
+
 def _origin() -> str:
     line, forward = user_line(), state.differentiating
     return f"{line}, in the gradient of {forward}" if forward else line
@@ -62,6 +68,7 @@ class Node:
         "origin", "output_count", "saved", "sequence", "signature", "tied",
     )  # fmt: skip
     custom = False  # whether `backward` is the user's code
+    conjugate: ClassVar[Callable[[Tensor], Tensor]]  # set by `complexes`, since it is an op
 
     def __init__(
         self, op: Op, inputs: Inputs, attributes: Attributes, edges: Sequence[Edge | None]
@@ -87,7 +94,7 @@ class Node:
         """Make this node the history of `outputs`."""
         self.output_count = len(outputs)
         for index, output in enumerate(outputs):
-            if output._spec.dtype.is_floating_point:
+            if output._spec.dtype._differentiable:
                 output._edge, output._requires_grad = (self, index), True
         for index in self.backward_spec.outputs:
             self.saved[~index] = Saved(outputs[index])
@@ -133,7 +140,7 @@ class Node:
 
     def _output_edges(self, indices: Sequence[int]) -> list[Edge]:
         saved = ((at, self.saved[~at]._spec) for at in indices if ~at in self.saved)
-        return [(self, at) for at, spec in saved if spec.dtype.is_floating_point]
+        return [(self, at) for at, spec in saved if spec.dtype._differentiable]
 
     def _argument(self, source: Source, at: Any, grads: Sequence[Any], wanted: Any) -> Any:
         if source is Source.GRAD:
@@ -148,11 +155,11 @@ class Node:
             return self._input(at)
         if source is Source.OUTPUT:
             output = self._current(~at)
-            return output.tensor((self, at) if output._spec.dtype.is_floating_point else None)
+            return _for_rule(output, (self, at) if output._spec.dtype._differentiable else None)
         return wanted if source is Source.WANTED else self.attributes
 
     def _input(self, at: int) -> Tensor | None:
-        return self._current(at).tensor(self.edges[at]) if self.input_specs[at] else None
+        return _for_rule(self._current(at), self.edges[at]) if self.input_specs[at] else None
 
     def _current(self, at: int) -> Saved:
         if (saved := self.saved.get(at)) is None:

@@ -166,6 +166,32 @@ class Tensor(_Methods):
             raise RuntimeError("mT: a 1-d tensor has no two dimensions to exchange; unsqueeze it")
         return self.transpose(-2 if self.ndim else 0, -1)
 
+    @property
+    def mH(self) -> Tensor:
+        """The conjugate of `mT`."""
+        return self.mT.conj()
+
+    @property
+    def H(self) -> Tensor:
+        """The conjugate of `T`."""
+        return self.T.conj()
+
+    @property
+    def real(self) -> Tensor:
+        return self._real()
+
+    @real.setter
+    def real(self, value: Tensor | float) -> None:
+        self._real().copy_(value)
+
+    @property
+    def imag(self) -> Tensor:
+        return self._imag()
+
+    @imag.setter
+    def imag(self, value: Tensor | float) -> None:
+        self._imag().copy_(value)
+
     def get_device(self) -> int:
         """The index of the GPU, or -1 on the CPU."""
         return -1 if self.device.index is None else self.device.index
@@ -203,10 +229,10 @@ class Tensor(_Methods):
                     "requires_grad_: you can only change requires_grad flags of leaf variables; "
                     "use .detach() for a result without history"
                 )
-        elif requires_grad and not self.is_floating_point():
+        elif requires_grad and not self._spec.dtype._differentiable:
             raise RuntimeError(
-                f"requires_grad_: only floating point tensors can require gradients, not "
-                f"{self.dtype.name}; convert with .float() first"
+                f"requires_grad_: only floating point and complex tensors can require gradients, "
+                f"not {self.dtype.name}; convert with .float() first"
             )
         else:
             self._requires_grad = bool(requires_grad)
@@ -257,7 +283,7 @@ class Tensor(_Methods):
     def data(self, value: Tensor) -> None:
         if not isinstance(value, Tensor):
             raise not_a_tensor("data", value)
-        if self._requires_grad and not value.is_floating_point():
+        if self._requires_grad and not value.dtype._differentiable:
             raise RuntimeError(
                 f"data: a tensor that requires grad must stay floating point, not {value.dtype}"
             )

@@ -184,7 +184,8 @@ def _overlaps(name: str, x: Tensor, target: Tensor) -> bool:
     if (gap == 0 and a is b) or gap >= b.nbytes or -gap >= a.nbytes:
         return False
     steps = layout.broadcast_strides(a.shape, a.strides, b.shape)
-    if gap == 0 and all(n == 1 or s == t for n, s, t in zip(b.shape, steps, b.strides)):
+    in_step = all(n == 1 or s == t for n, s, t in zip(b.shape, steps, b.strides))
+    if gap == 0 and in_step and a.dtype.itemsize == b.dtype.itemsize:
         return False
     if a.is_dense(a.order) and b.is_dense(b.order):
         raise RuntimeError(

@@ -18,6 +18,8 @@ def adaptive_max_pool2d(input: Tensor, output_size: int | Sequence[int | None], 
     """Max pooling with the windows that give `output_size`, in which None keeps a size."""
 def adaptive_max_pool3d(input: Tensor, output_size: int | Sequence[int | None], return_indices: bool = False) -> Any:
     """Max pooling with the windows that give `output_size`, in which None keeps a size."""
+def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None = None) -> Tensor:
+    """The grid with which `grid_sample` applies an affine map, for results of shape `size`."""
 def avg_pool1d(input: Tensor, kernel_size: int | Sequence[int], stride: int | Sequence[int] | None = None, padding: int | Sequence[int] = 0, ceil_mode: bool = False, count_include_pad: bool = True) -> Tensor:
     """The mean of each window over the last dimension."""
 def avg_pool2d(input: Tensor, kernel_size: int | Sequence[int], stride: int | Sequence[int] | None = None, padding: int | Sequence[int] = 0, ceil_mode: bool = False, count_include_pad: bool = True, divisor_override: int | None = None) -> Tensor:
@@ -64,6 +66,8 @@ def embedding(input: Tensor, weight: Tensor, padding_idx: int | None = None, max
     Rows that are used and are longer than `max_norm` are first shortened, in place."""
 def gelu(input: Tensor, *, approximate: str = 'none') -> Tensor:
     """Each element times the normal distribution function of it, exact or by "tanh"."""
+def grid_sample(input: Tensor, grid: Tensor, mode: str = 'bilinear', padding_mode: str = 'zeros', align_corners: bool | None = None) -> Tensor:
+    """The images or volumes at the points of `grid`, whose x, y and z run from -1 to 1."""
 def group_norm(input: Tensor, num_groups: int, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-05) -> Tensor:
     """Normalise each sample's channels in `num_groups` groups, then scale and shift each."""
 def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> Tensor:

@@ -6,6 +6,7 @@ from retape import Tensor
 from retape._runtime.dtypes import dtype
 from retape_linalg.errors import LinAlgError as _errors_LinAlgError
 from retape_linalg.results import CholeskyExResult
+from retape_linalg.results import EigResult
 from retape_linalg.results import EighResult
 from retape_linalg.results import InvExResult
 from retape_linalg.results import LUFactorExResult
@@ -28,10 +29,14 @@ def det(A: Tensor) -> Tensor:
     """The determinant of each matrix."""
 def diagonal(A: Tensor, *, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
     """`retape.diagonal`, by default of the last two dimensions."""
+def eig(A: Tensor) -> EigResult:
+    """The complex eigenvalues of a square matrix, and its unit eigenvectors as columns."""
 def eigh(A: Tensor, UPLO: str = 'L') -> EighResult:
     """The ascending eigenvalues of a symmetric matrix, and its eigenvectors as columns.
 
     Only the triangle `UPLO` is read."""
+def eigvals(A: Tensor) -> Tensor:
+    """The eigenvalues of `eig`."""
 def eigvalsh(A: Tensor, UPLO: str = 'L') -> Tensor:
     """The eigenvalues of `eigh`."""
 def inv(A: Tensor) -> Tensor:

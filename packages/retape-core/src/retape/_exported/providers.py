@@ -67,9 +67,9 @@ PROVIDED = {
         Tensor.__rmod__ Tensor.__rmul__ Tensor.__ror__ Tensor.__rpow__ Tensor.__rsub__
         Tensor.__rtruediv__ Tensor.__rxor__ Tensor.__sub__ Tensor.__truediv__ Tensor.__xor__
         Tensor.abs Tensor.abs_ Tensor.acos Tensor.acos_ Tensor.acosh Tensor.acosh_ Tensor.add
-        Tensor.add_ Tensor.addcdiv Tensor.addcdiv_ Tensor.addcmul Tensor.addcmul_ Tensor.arccosh
-        Tensor.arcsinh Tensor.arctanh Tensor.asin Tensor.asin_ Tensor.asinh Tensor.asinh_
-        Tensor.atan Tensor.atan2 Tensor.atan2_ Tensor.atan_ Tensor.atanh Tensor.atanh_
+        Tensor.add_ Tensor.addcdiv Tensor.addcdiv_ Tensor.addcmul Tensor.addcmul_ Tensor.angle
+        Tensor.arccosh Tensor.arcsinh Tensor.arctanh Tensor.asin Tensor.asin_ Tensor.asinh
+        Tensor.asinh_ Tensor.atan Tensor.atan2 Tensor.atan2_ Tensor.atan_ Tensor.atanh Tensor.atanh_
         Tensor.bitwise_and Tensor.bitwise_and_ Tensor.bitwise_not Tensor.bitwise_not_
         Tensor.bitwise_or Tensor.bitwise_or_ Tensor.bitwise_xor Tensor.bitwise_xor_ Tensor.ceil
         Tensor.ceil_ Tensor.clamp Tensor.clamp_ Tensor.clamp_max Tensor.clamp_max_ Tensor.clamp_min
@@ -79,9 +79,9 @@ PROVIDED = {
         Tensor.erfinv_ Tensor.exp Tensor.exp2 Tensor.exp2_ Tensor.exp_ Tensor.expm1 Tensor.expm1_
         Tensor.floor Tensor.floor_ Tensor.floor_divide Tensor.floor_divide_ Tensor.fmod Tensor.fmod_
         Tensor.frac Tensor.frac_ Tensor.ge Tensor.ge_ Tensor.gt Tensor.gt_ Tensor.hypot
-        Tensor.hypot_ Tensor.i0 Tensor.i0_ Tensor.isfinite Tensor.isinf Tensor.isnan Tensor.le
-        Tensor.le_ Tensor.lerp Tensor.lerp_ Tensor.lgamma Tensor.lgamma_ Tensor.log Tensor.log10
-        Tensor.log10_ Tensor.log1p Tensor.log1p_ Tensor.log2 Tensor.log2_ Tensor.log_
+        Tensor.hypot_ Tensor.i0 Tensor.i0_ Tensor.isfinite Tensor.isinf Tensor.isnan Tensor.isreal
+        Tensor.le Tensor.le_ Tensor.lerp Tensor.lerp_ Tensor.lgamma Tensor.lgamma_ Tensor.log
+        Tensor.log10 Tensor.log10_ Tensor.log1p Tensor.log1p_ Tensor.log2 Tensor.log2_ Tensor.log_
         Tensor.logaddexp Tensor.logical_and Tensor.logical_and_ Tensor.logical_not
         Tensor.logical_not_ Tensor.logical_or Tensor.logical_or_ Tensor.logical_xor
         Tensor.logical_xor_ Tensor.logit Tensor.logit_ Tensor.lt Tensor.lt_ Tensor.masked_fill
@@ -89,51 +89,57 @@ PROVIDED = {
         Tensor.nan_to_num_ Tensor.ne Tensor.ne_ Tensor.neg Tensor.neg_ Tensor.nextafter
         Tensor.nextafter_ Tensor.polygamma Tensor.polygamma_ Tensor.pow Tensor.pow_
         Tensor.reciprocal Tensor.reciprocal_ Tensor.relu Tensor.relu_ Tensor.remainder
-        Tensor.remainder_ Tensor.round Tensor.round_ Tensor.rsqrt Tensor.rsqrt_ Tensor.sigmoid
-        Tensor.sigmoid_ Tensor.sign Tensor.sign_ Tensor.sin Tensor.sin_ Tensor.sinc Tensor.sinc_
-        Tensor.sinh Tensor.sinh_ Tensor.sqrt Tensor.sqrt_ Tensor.square Tensor.square_ Tensor.sub
-        Tensor.sub_ Tensor.tan Tensor.tan_ Tensor.tanh Tensor.tanh_ Tensor.trunc Tensor.trunc_
-        Tensor.where Tensor.xlogy Tensor.xlogy_ retape.abs retape.abs_ retape.acos retape.acos_
-        retape.acosh retape.acosh_ retape.add retape.addcdiv retape.addcmul retape.arccosh
-        retape.arcsinh retape.arctanh retape.asin retape.asin_ retape.asinh retape.asinh_
-        retape.atan retape.atan2 retape.atan_ retape.atanh retape.atanh_ retape.bitwise_and
-        retape.bitwise_not retape.bitwise_or retape.bitwise_xor retape.ceil retape.ceil_
-        retape.clamp retape.clamp_ retape.clamp_max retape.clamp_max_ retape.clamp_min
-        retape.clamp_min_ retape.clip retape.clip_ retape.copysign retape.cos retape.cos_
-        retape.cosh retape.cosh_ retape.digamma retape.digamma_ retape.div retape.eq retape.erf
-        retape.erf_ retape.erfc retape.erfc_ retape.erfinv retape.erfinv_ retape.exp retape.exp2
-        retape.exp2_ retape.exp_ retape.expm1 retape.expm1_ retape.floor retape.floor_
+        Tensor.remainder_ Tensor.round Tensor.round_ Tensor.rsqrt Tensor.rsqrt_ Tensor.sgn
+        Tensor.sgn_ Tensor.sigmoid Tensor.sigmoid_ Tensor.sign Tensor.sign_ Tensor.sin Tensor.sin_
+        Tensor.sinc Tensor.sinc_ Tensor.sinh Tensor.sinh_ Tensor.sqrt Tensor.sqrt_ Tensor.square
+        Tensor.square_ Tensor.sub Tensor.sub_ Tensor.tan Tensor.tan_ Tensor.tanh Tensor.tanh_
+        Tensor.trunc Tensor.trunc_ Tensor.where Tensor.xlogy Tensor.xlogy_ retape.abs retape.abs_
+        retape.acos retape.acos_ retape.acosh retape.acosh_ retape.add retape.addcdiv retape.addcmul
+        retape.angle retape.arccosh retape.arcsinh retape.arctanh retape.asin retape.asin_
+        retape.asinh retape.asinh_ retape.atan retape.atan2 retape.atan_ retape.atanh retape.atanh_
+        retape.bitwise_and retape.bitwise_not retape.bitwise_or retape.bitwise_xor retape.ceil
+        retape.ceil_ retape.clamp retape.clamp_ retape.clamp_max retape.clamp_max_ retape.clamp_min
+        retape.clamp_min_ retape.clip retape.clip_ retape.complex retape.copysign retape.cos
+        retape.cos_ retape.cosh retape.cosh_ retape.digamma retape.digamma_ retape.div retape.eq
+        retape.erf retape.erf_ retape.erfc retape.erfc_ retape.erfinv retape.erfinv_ retape.exp
+        retape.exp2 retape.exp2_ retape.exp_ retape.expm1 retape.expm1_ retape.floor retape.floor_
         retape.floor_divide retape.fmod retape.frac retape.frac_ retape.ge retape.gt retape.hypot
-        retape.i0 retape.i0_ retape.isfinite retape.isinf retape.isnan retape.le retape.lerp
-        retape.lgamma retape.lgamma_ retape.log retape.log10 retape.log10_ retape.log1p
+        retape.i0 retape.i0_ retape.isfinite retape.isinf retape.isnan retape.isreal retape.le
+        retape.lerp retape.lgamma retape.lgamma_ retape.log retape.log10 retape.log10_ retape.log1p
         retape.log1p_ retape.log2 retape.log2_ retape.log_ retape.logaddexp retape.logical_and
         retape.logical_not retape.logical_or retape.logical_xor retape.logit retape.logit_ retape.lt
         retape.masked_fill retape.maximum retape.minimum retape.mul retape.nan_to_num
-        retape.nan_to_num_ retape.ne retape.neg retape.neg_ retape.nextafter retape.polygamma
-        retape.pow retape.reciprocal retape.reciprocal_ retape.relu retape.relu_ retape.remainder
-        retape.round retape.round_ retape.rsqrt retape.rsqrt_ retape.selu retape.sigmoid
-        retape.sigmoid_ retape.sign retape.sign_ retape.sin retape.sin_ retape.sinc retape.sinc_
-        retape.sinh retape.sinh_ retape.sqrt retape.sqrt_ retape.square retape.square_ retape.sub
-        retape.tan retape.tan_ retape.tanh retape.tanh_ retape.trunc retape.trunc_ retape.where
-        retape.xlogy retape.xlogy_ special.digamma special.erf special.erfc special.erfcx
-        special.erfinv special.exp2 special.expit special.expm1 special.gammaln
-        special.hermite_polynomial_h special.i0 special.i0e special.i1 special.i1e special.log1p
-        special.log_ndtr special.logit special.ndtr special.ndtri special.polygamma special.psi
-        special.round special.sinc special.xlog1py special.xlogy
+        retape.nan_to_num_ retape.ne retape.neg retape.neg_ retape.nextafter retape.polar
+        retape.polygamma retape.pow retape.reciprocal retape.reciprocal_ retape.relu retape.relu_
+        retape.remainder retape.round retape.round_ retape.rsqrt retape.rsqrt_ retape.selu
+        retape.sgn retape.sigmoid retape.sigmoid_ retape.sign retape.sign_ retape.sin retape.sin_
+        retape.sinc retape.sinc_ retape.sinh retape.sinh_ retape.sqrt retape.sqrt_ retape.square
+        retape.square_ retape.sub retape.tan retape.tan_ retape.tanh retape.tanh_ retape.trunc
+        retape.trunc_ retape.where retape.xlogy retape.xlogy_ special.digamma special.erf
+        special.erfc special.erfcx special.erfinv special.exp2 special.expit special.expm1
+        special.gammaln special.hermite_polynomial_h special.i0 special.i0e special.i1 special.i1e
+        special.log1p special.log_ndtr special.logit special.ndtr special.ndtri special.polygamma
+        special.psi special.round special.sinc special.xlog1py special.xlogy
+    """,
+    "fft": """
+        Tensor.istft Tensor.stft fft.fft fft.fft2 fft.fftfreq fft.fftn fft.fftshift fft.hfft
+        fft.hfft2 fft.hfftn fft.ifft fft.ifft2 fft.ifftn fft.ifftshift fft.ihfft fft.ihfft2
+        fft.ihfftn fft.irfft fft.irfft2 fft.irfftn fft.rfft fft.rfft2 fft.rfftfreq fft.rfftn
+        retape.blackman_window retape.hamming_window retape.hann_window retape.istft retape.stft
     """,
     "indexing": """
-        F.embedding F.one_hot F.pad Tensor.__getitem__ Tensor.__setitem__ Tensor.diff Tensor.flip
-        Tensor.gather Tensor.index_add Tensor.index_add_ Tensor.index_copy Tensor.index_copy_
-        Tensor.index_put Tensor.index_put_ Tensor.index_select Tensor.masked_select Tensor.nonzero
-        Tensor.repeat Tensor.repeat_interleave Tensor.roll Tensor.scatter Tensor.scatter_
-        Tensor.scatter_add Tensor.scatter_add_ Tensor.scatter_reduce Tensor.scatter_reduce_
-        Tensor.take_along_dim Tensor.tile Tensor.tril Tensor.tril_ Tensor.triu Tensor.triu_
-        Tensor.unique Tensor.unique_consecutive retape.atleast_1d retape.atleast_2d
-        retape.atleast_3d retape.broadcast_shapes retape.broadcast_tensors retape.bucketize
-        retape.cartesian_prod retape.cat retape.column_stack retape.combinations retape.concat
-        retape.cumulative_trapezoid retape.diff retape.dstack retape.flip retape.gather
-        retape.gradient retape.hstack retape.index_add retape.index_copy retape.index_put
-        retape.index_put_ retape.index_select retape.masked_select retape.nonzero
+        F.affine_grid F.embedding F.grid_sample F.one_hot F.pad Tensor.__getitem__
+        Tensor.__setitem__ Tensor.diff Tensor.flip Tensor.gather Tensor.index_add Tensor.index_add_
+        Tensor.index_copy Tensor.index_copy_ Tensor.index_put Tensor.index_put_ Tensor.index_select
+        Tensor.masked_select Tensor.nonzero Tensor.repeat Tensor.repeat_interleave Tensor.roll
+        Tensor.scatter Tensor.scatter_ Tensor.scatter_add Tensor.scatter_add_ Tensor.scatter_reduce
+        Tensor.scatter_reduce_ Tensor.take_along_dim Tensor.tile Tensor.tril Tensor.tril_
+        Tensor.triu Tensor.triu_ Tensor.unique Tensor.unique_consecutive retape.atleast_1d
+        retape.atleast_2d retape.atleast_3d retape.broadcast_shapes retape.broadcast_tensors
+        retape.bucketize retape.cartesian_prod retape.cat retape.column_stack retape.combinations
+        retape.concat retape.cumulative_trapezoid retape.diff retape.dstack retape.flip
+        retape.gather retape.gradient retape.hstack retape.index_add retape.index_copy
+        retape.index_put retape.index_put_ retape.index_select retape.masked_select retape.nonzero
         retape.repeat_interleave retape.roll retape.row_stack retape.scatter retape.scatter_add
         retape.scatter_reduce retape.searchsorted retape.stack retape.take_along_dim retape.tile
         retape.trapezoid retape.trapz retape.tril retape.tril_indices retape.triu
@@ -144,13 +150,13 @@ PROVIDED = {
         Tensor.det Tensor.diag_embed Tensor.dist Tensor.inner Tensor.inverse Tensor.kron
         Tensor.logdet Tensor.matrix_exp Tensor.matrix_power Tensor.pinverse Tensor.qr Tensor.slogdet
         Tensor.svd Tensor.triangular_solve Tensor.vdot linalg.LinAlgError linalg.cholesky
-        linalg.cholesky_ex linalg.cross linalg.det linalg.diagonal linalg.eigh linalg.eigvalsh
-        linalg.inv linalg.inv_ex linalg.lstsq linalg.lu linalg.lu_factor linalg.lu_factor_ex
-        linalg.lu_solve linalg.matrix_exp linalg.matrix_norm linalg.matrix_power linalg.matrix_rank
-        linalg.multi_dot linalg.pinv linalg.qr linalg.slogdet linalg.solve linalg.solve_ex
-        linalg.solve_triangular linalg.svd linalg.svdvals linalg.vecdot retape.block_diag
-        retape.cdist retape.cholesky retape.cholesky_inverse retape.cholesky_solve retape.cov
-        retape.cross retape.det retape.diag_embed retape.dist retape.inner retape.inverse
+        linalg.cholesky_ex linalg.cross linalg.det linalg.diagonal linalg.eig linalg.eigh
+        linalg.eigvals linalg.eigvalsh linalg.inv linalg.inv_ex linalg.lstsq linalg.lu
+        linalg.lu_factor linalg.lu_factor_ex linalg.lu_solve linalg.matrix_exp linalg.matrix_norm
+        linalg.matrix_power linalg.matrix_rank linalg.multi_dot linalg.pinv linalg.qr linalg.slogdet
+        linalg.solve linalg.solve_ex linalg.solve_triangular linalg.svd linalg.svdvals linalg.vecdot
+        retape.block_diag retape.cdist retape.cholesky retape.cholesky_inverse retape.cholesky_solve
+        retape.cov retape.cross retape.det retape.diag_embed retape.dist retape.inner retape.inverse
         retape.kron retape.logdet retape.lu_unpack retape.matrix_exp retape.matrix_power
         retape.pinverse retape.qr retape.slogdet retape.svd retape.triangular_solve retape.vdot
     """,
@@ -174,10 +180,10 @@ PROVIDED = {
         F.dropout F.dropout1d F.dropout2d F.dropout3d Tensor.bernoulli Tensor.bernoulli_
         Tensor.exponential_ Tensor.multinomial Tensor.normal_ Tensor.random_ Tensor.uniform_
         cuda.get_rng_state cuda.initial_seed cuda.manual_seed cuda.manual_seed_all
-        cuda.set_rng_state retape.Generator retape.bernoulli retape.get_rng_state
-        retape.initial_seed retape.manual_seed retape.multinomial retape.normal retape.rand
-        retape.rand_like retape.randint retape.randint_like retape.randn retape.randn_like
-        retape.randperm retape.seed retape.set_rng_state
+        cuda.set_rng_state quasirandom.SobolEngine retape.Generator retape.bernoulli
+        retape.get_rng_state retape.initial_seed retape.manual_seed retape.multinomial retape.normal
+        retape.rand retape.rand_like retape.randint retape.randint_like retape.randn
+        retape.randn_like retape.randperm retape.seed retape.set_rng_state
     """,
     "reductions": """
         F.log_softmax F.softmax Tensor.all Tensor.allclose Tensor.amax Tensor.amin Tensor.any

@@ -7,6 +7,8 @@ from retape import Tensor
 from retape._api.functions.conversion import memory_format
 from retape._api.functions.legacy import TensorType
 from retape._exported import distributions as _distributions
+from retape._exported import fft as _fft
+from retape._exported import quasirandom as _quasirandom
 from retape._exported import special as _special
 from retape._runtime.device import device
 from retape._runtime.dtypes import dtype
@@ -48,6 +50,8 @@ def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Tensor | 
     """`input + value * tensor1 * tensor2`"""
 def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: bool | int | float = 1, alpha: bool | int | float = 1) -> Tensor:
     """`beta * input + alpha * mm(mat1, mat2)`"""
+def adjoint(input: Tensor) -> Tensor:
+    """The conjugate, with the last two dimensions exchanged."""
 def all(input: Tensor, dim: int | Sequence[int] | None = None, keepdim: bool = False) -> Tensor:
     """Whether every element is non-zero, along `dim` or everywhere."""
 def allclose(input: Tensor, other: Tensor, rtol: float = 1e-05, atol: float = 1e-08, equal_nan: bool = False) -> bool:
@@ -56,6 +60,8 @@ def amax(input: Tensor, dim: int | Sequence[int] | None = None, keepdim: bool = 
     """The largest value along `dim`. Ties share the gradient."""
 def amin(input: Tensor, dim: int | Sequence[int] | None = None, keepdim: bool = False) -> Tensor:
     """The smallest value along `dim`. Ties share the gradient."""
+def angle(input: Tensor) -> Tensor:
+    """The argument of each element, from -pi to pi. That of a real number is 0 or pi."""
 def any(input: Tensor, dim: int | Sequence[int] | None = None, keepdim: bool = False) -> Tensor:
     """Whether any element is non-zero, along `dim` or anywhere."""
 def arange(start_or_end: bool | int | float | None = None, /, end: bool | int | float | None = None, step: bool | int | float = 1, *, start: bool | int | float | None = None, dtype: dtype | None = None, device: device | str | int | None = None, requires_grad: bool = False) -> Tensor:
@@ -112,6 +118,8 @@ def bitwise_or(input: Tensor | bool | int | float, other: Tensor | bool | int | 
     """`bitwise_or` of each pair of elements."""
 def bitwise_xor(input: Tensor | bool | int | float, other: Tensor | bool | int | float) -> Tensor:
     """`bitwise_xor` of each pair of elements."""
+def blackman_window(window_length: int, periodic: bool = True, *, dtype: dtype | None = None, device: device | str | int | None = None, requires_grad: bool = False) -> Tensor:
+    """Blackman's window, for `stft` if it is `periodic`."""
 def block_diag(*tensors: Tensor) -> Tensor:
     """A matrix with these along its diagonal, and zeros elsewhere. A vector counts as a row."""
 def bmm(input: Tensor, mat2: Tensor) -> Tensor:
@@ -167,8 +175,14 @@ def column_stack(tensors: Sequence[Tensor]) -> Tensor:
     """The tensors joined along dimension 1, with each vector as a column."""
 def combinations(input: Tensor, r: int = 2, with_replacement: bool = False) -> Tensor:
     """A row for each choice of `r` elements, as `itertools.combinations` has them."""
+def complex(real: Tensor, imag: Tensor) -> Tensor:
+    """`real + 1j * imag`"""
 def concat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     """The tensors joined along `dim`."""
+def conj(input: Tensor) -> Tensor:
+    """The complex conjugate, as a copy; or the tensor itself if it is real."""
+def conj_physical(input: Tensor) -> Tensor:
+    """The complex conjugate, as a copy; or the tensor itself if it is real."""
 def conv1d(input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: int | Sequence[int] = 1, padding: int | Sequence[int] | str = 0, dilation: int | Sequence[int] = 1, groups: int = 1) -> Tensor:
     """Slide filters (out channels, in channels / groups, *kernel) over the input."""
 def conv2d(input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: int | Sequence[int] = 1, padding: int | Sequence[int] | str = 0, dilation: int | Sequence[int] = 1, groups: int = 1) -> Tensor:
@@ -262,6 +276,7 @@ def expm1_(input: Tensor) -> Tensor:
     """`expm1`, in place."""
 def eye(n: int, m: int | None = None, *, dtype: dtype | None = None, device: device | str | int | None = None, requires_grad: bool = False) -> Tensor:
     """A matrix of `n` rows and `m` columns, by default `n`, with ones on its diagonal."""
+fft = _fft
 def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     """Merge the dimensions from `start_dim` to `end_dim`."""
 def flip(input: Tensor, *along: int | Sequence[int], dims: Sequence[int] | None = None) -> Tensor:
@@ -304,6 +319,10 @@ def gradient(input: Tensor, *, spacing: Tensor | bool | int | float | Sequence[T
     `spacing` is one step for all, or for each dimension a step or a vector of coordinates."""
 def gt(input: Tensor | bool | int | float, other: Tensor | bool | int | float) -> Tensor:
     """`gt` of each pair of elements."""
+def hamming_window(window_length: int, periodic: bool = True, *, dtype: dtype | None = None, device: device | str | int | None = None, requires_grad: bool = False) -> Tensor:
+    """Hamming's window, for `stft` if it is `periodic`."""
+def hann_window(window_length: int, periodic: bool = True, *, dtype: dtype | None = None, device: device | str | int | None = None, requires_grad: bool = False) -> Tensor:
+    """Hann's window, for `stft` if it is `periodic`."""
 def hstack(tensors: Sequence[Tensor]) -> Tensor:
     """The tensors side by side: vectors end to end, and others along dimension 1."""
 def hypot(input: Tensor | bool | int | float, other: Tensor | bool | int | float) -> Tensor:
@@ -312,6 +331,8 @@ def i0(input: Tensor) -> Tensor:
     """The modified Bessel function of the first kind and of order 0."""
 def i0_(input: Tensor) -> Tensor:
     """`i0`, in place."""
+def imag(input: Tensor) -> Tensor:
+    """A view of the imaginary part."""
 def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: bool | int | float = 1) -> Tensor:
     """A copy with the slices of `alpha * source` added to those that `index` lists."""
 def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
@@ -329,7 +350,9 @@ def inner(input: Tensor, other: Tensor) -> Tensor:
 def inverse(input: Tensor) -> Tensor:
     """`linalg.inv`"""
 def is_complex(input: Tensor) -> bool:
-    """False, since retape has no complex dtypes."""
+    """Whether the tensor's dtype is a complex one."""
+def is_conj(input: Tensor) -> bool:
+    """False, as no conjugate is left for later."""
 def is_floating_point(input: Tensor) -> bool:
     """Whether the tensor's dtype is a floating-point one."""
 def is_tensor(obj: object) -> bool:
@@ -342,6 +365,10 @@ def isinf(input: Tensor) -> Tensor:
     """`isinf` of each element."""
 def isnan(input: Tensor) -> Tensor:
     """`isnan` of each element."""
+def isreal(input: Tensor) -> Tensor:
+    """Where the imaginary part is zero."""
+def istft(input: Tensor, n_fft: int, hop_length: int | None = None, win_length: int | None = None, window: Tensor | None = None, center: bool = True, normalized: bool = False, onesided: bool | None = None, length: int | None = None, return_complex: bool = False) -> Tensor:
+    """The inverse of `stft`."""
 def kron(input: Tensor, other: Tensor) -> Tensor:
     """The Kronecker product: a copy of `other` for each element of `input`, scaled by it."""
 def le(input: Tensor | bool | int | float, other: Tensor | bool | int | float) -> Tensor:
@@ -484,6 +511,8 @@ def permute(input: Tensor, *order: int | Sequence[int], dims: Sequence[int] | No
     """The dimensions in another order."""
 def pinverse(input: Tensor, rcond: float = 1e-15) -> Tensor:
     """`linalg.pinv`, with a tolerance that does not depend on the dtype."""
+def polar(abs: Tensor, angle: Tensor) -> Tensor:
+    """`abs * exp(1j * angle)`"""
 def polygamma(n: int, input: Tensor) -> Tensor:
     """The `n`th derivative of `digamma`."""
 def pow(input: Tensor | bool | int | float, exponent: Tensor | bool | int | float) -> Tensor:
@@ -492,6 +521,7 @@ def prod(input: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype:
     """The product along `dim`, or of all elements."""
 def qr(input: Tensor, some: bool = True) -> QRResult:
     """`linalg.qr`, which is reduced if `some`."""
+quasirandom = _quasirandom
 def rand(*shape: int | Sequence[int], size: Sequence[int] | None = None, generator: _generators_Generator | None = None, dtype: dtype | None = None, device: device | str | int | None = None, requires_grad: bool = False) -> Tensor:
     """A tensor of numbers that are uniform in [0, 1)."""
 def rand_like(input: Tensor, *, generator: _generators_Generator | None = None, dtype: dtype | None = None, device: device | str | int | None = None, requires_grad: bool = False, memory_format: memory_format = ...) -> Tensor:
@@ -506,6 +536,8 @@ def randn_like(input: Tensor, *, generator: _generators_Generator | None = None,
     """A tensor of standard normal numbers, like `input`."""
 def randperm(n: int, *, generator: _generators_Generator | None = None, dtype: dtype | None = None, device: device | str | int | None = None, requires_grad: bool = False) -> Tensor:
     """The integers from 0 to `n - 1`, in random order."""
+def real(input: Tensor) -> Tensor:
+    """A view of the real part, or the tensor itself if it is real."""
 def reciprocal(input: Tensor) -> Tensor:
     """`reciprocal` of each element."""
 def reciprocal_(input: Tensor) -> Tensor:
@@ -523,6 +555,10 @@ def repeat_interleave(input: Tensor, repeats: int | Tensor | None = None, dim: i
     saves reading their sum, which a compiled function cannot do."""
 def reshape(input: Tensor, *size: int | Sequence[int], shape: Sequence[int] | None = None) -> Tensor:
     """The same elements in another shape: a view if the strides allow, otherwise a copy."""
+def resolve_conj(input: Tensor) -> Tensor:
+    """The tensor itself, as no conjugate is left for later."""
+def resolve_neg(input: Tensor) -> Tensor:
+    """The tensor itself, as no conjugate is left for later."""
 def roll(input: Tensor, shifts: int | Sequence[int], dims: int | Sequence[int] = ...) -> Tensor:
     """A copy shifted along `dims`, or as if flat; what leaves at one end enters at the other."""
 def round(input: Tensor, *, decimals: int = 0) -> Tensor:
@@ -561,6 +597,8 @@ def set_printoptions(precision: int | None = None, threshold: float | None = Non
     """Change how tensors print. Tensors of over `threshold` elements show only their edges."""
 def set_rng_state(new_state: Tensor) -> None:
     """Restore the CPU's default generator to what `get_rng_state` gave."""
+def sgn(input: Tensor) -> Tensor:
+    """`input / abs(input)`, and 0 at 0."""
 def sigmoid(input: Tensor) -> Tensor:
     """`sigmoid` of each element."""
 def sigmoid_(input: Tensor) -> Tensor:
@@ -604,6 +642,8 @@ def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     """The tensors, all of one shape, joined along a new dimension."""
 def std(input: Tensor, dim: int | Sequence[int] | None = None, unbiased: bool | None = None, keepdim: bool = False, *, correction: float | None = None) -> Tensor:
     """The square root of `var`."""
+def stft(input: Tensor, n_fft: int, hop_length: int | None = None, win_length: int | None = None, window: Tensor | None = None, center: bool = True, pad_mode: str = 'reflect', normalized: bool = False, onesided: bool | None = None, return_complex: bool | None = None) -> Tensor:
+    """The transforms of a signal's windowed frames, of shape (batch, frequencies, frames)."""
 def sub(input: Tensor | bool | int | float, other: Tensor | bool | int | float, *, alpha: Tensor | bool | int | float = 1) -> Tensor:
     """`input - alpha * other`"""
 def sum(input: Tensor, dim: int | Sequence[int] | None = None, keepdim: bool = False, *, dtype: dtype | None = None) -> Tensor:
@@ -673,7 +713,11 @@ def var(input: Tensor, dim: int | Sequence[int] | None = None, unbiased: bool | 
 def var_mean(input: Tensor, dim: int | Sequence[int] | None = None, unbiased: bool | None = None, keepdim: bool = False, *, correction: float | None = None) -> tuple[Tensor, Tensor]:
     """`var` and `mean`."""
 def vdot(input: Tensor, other: Tensor) -> Tensor:
-    """The dot product of two vectors."""
+    """The dot product of the first vector's conjugate and the second."""
+def view_as_complex(input: Tensor) -> Tensor:
+    """The inverse of `view_as_real`."""
+def view_as_real(input: Tensor) -> Tensor:
+    """A view of a complex tensor, with a last dimension for the real and the imaginary part."""
 def vstack(tensors: Sequence[Tensor]) -> Tensor:
     """The tensors joined along dimension 0, with each vector as a row."""
 @overload

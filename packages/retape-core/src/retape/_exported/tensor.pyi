@@ -4,6 +4,7 @@
 from builtins import bool as _builtins_bool
 from builtins import float as _builtins_float
 from builtins import int as _builtins_int
+from builtins import type as _builtins_type
 from collections.abc import Callable
 from collections.abc import Iterable
 from collections.abc import Iterator
@@ -38,6 +39,7 @@ class TensorMethods:
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: _builtins_bool = False) -> Any:
         """What a NumPy function of a tensor returns is a tensor too, if its dtype allows."""
     def __bool__(self) -> _builtins_bool: ...
+    def __complex__(self) -> complex: ...
     def __copy__(self) -> Tensor: ...
     def __deepcopy__(self, memo: dict[_builtins_int, Any]) -> Tensor: ...
     def __dlpack__(self, *, stream: Any = None, max_version: tuple[_builtins_int, _builtins_int] | None = None, dl_device: tuple[_builtins_int, _builtins_int] | None = None, copy: _builtins_bool | None = None) -> Any: ...
@@ -94,6 +96,10 @@ class TensorMethods:
     def __truediv__(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor: ...
     def __xor__(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor: ...
     def _cuda_array_interface(self) -> dict[str, Any]: ...
+    def _imag(self) -> Tensor:
+        """A view of the imaginary part."""
+    def _real(self) -> Tensor:
+        """A view of the real part, or the tensor itself if it is real."""
     def abs(self) -> Tensor:
         """`abs` of each element."""
     def abs_(self) -> Tensor:
@@ -122,6 +128,8 @@ class TensorMethods:
         """`beta * input + alpha * mm(mat1, mat2)`"""
     def addmm_(self, mat1: Tensor, mat2: Tensor, *, beta: _builtins_bool | _builtins_int | _builtins_float = 1, alpha: _builtins_bool | _builtins_int | _builtins_float = 1) -> Tensor:
         """`addmm`, in place."""
+    def adjoint(self) -> Tensor:
+        """The conjugate, with the last two dimensions exchanged."""
     def all(self, dim: _builtins_int | Sequence[_builtins_int] | None = None, keepdim: _builtins_bool = False) -> Tensor:
         """Whether every element is non-zero, along `dim` or everywhere."""
     def allclose(self, other: Tensor, rtol: _builtins_float = 1e-05, atol: _builtins_float = 1e-08, equal_nan: _builtins_bool = False) -> _builtins_bool:
@@ -130,6 +138,8 @@ class TensorMethods:
         """The largest value along `dim`. Ties share the gradient."""
     def amin(self, dim: _builtins_int | Sequence[_builtins_int] | None = None, keepdim: _builtins_bool = False) -> Tensor:
         """The smallest value along `dim`. Ties share the gradient."""
+    def angle(self) -> Tensor:
+        """The argument of each element, from -pi to pi. That of a real number is 0 or pi."""
     def any(self, dim: _builtins_int | Sequence[_builtins_int] | None = None, keepdim: _builtins_bool = False) -> Tensor:
         """Whether any element is non-zero, along `dim` or anywhere."""
     def arccosh(self) -> Tensor:
@@ -146,6 +156,8 @@ class TensorMethods:
         """The indices that `sort` gives."""
     def as_strided(self, size: Sequence[_builtins_int], stride: Sequence[_builtins_int], storage_offset: _builtins_int | None = None) -> Tensor:
         """A view of the same memory, which must be that of a tensor with no gaps, or of its view."""
+    def as_subclass(self, cls: _builtins_type[Tensor]) -> Any:
+        """A view of the whole tensor, as an instance of `cls`."""
     def asin(self) -> Tensor:
         """`asin` of each element."""
     def asin_(self) -> Tensor:
@@ -202,10 +214,14 @@ class TensorMethods:
         """Repeat dimensions of size 1, and add leading ones, without copying. -1 keeps a size."""
     def byte(self) -> Tensor:
         """This tensor as uint8."""
+    def cdouble(self) -> Tensor:
+        """This tensor as complex128."""
     def ceil(self) -> Tensor:
         """`ceil` of each element."""
     def ceil_(self) -> Tensor:
         """`ceil`, in place."""
+    def cfloat(self) -> Tensor:
+        """This tensor as complex64."""
     def char(self) -> Tensor:
         """This tensor as int8."""
     def cholesky(self, upper: _builtins_bool = False) -> Tensor:
@@ -234,6 +250,10 @@ class TensorMethods:
         """`clamp`, in place."""
     def clone(self, *, memory_format: memory_format = ...) -> Tensor:
         """A copy that gradients flow through."""
+    def conj(self) -> Tensor:
+        """The complex conjugate, as a copy; or the tensor itself if it is real."""
+    def conj_physical(self) -> Tensor:
+        """The complex conjugate, as a copy; or the tensor itself if it is real."""
     def contiguous(self, memory_format: memory_format = ...) -> Tensor:
         """This tensor if it is contiguous in this format, otherwise a copy that is."""
     def copy_(self, src: Tensor | _builtins_bool | _builtins_int | _builtins_float, non_blocking: _builtins_bool = False) -> Tensor:
@@ -393,7 +413,9 @@ class TensorMethods:
     def inverse(self) -> Tensor:
         """`linalg.inv`"""
     def is_complex(self) -> _builtins_bool:
-        """False, since retape has no complex dtypes."""
+        """Whether the tensor's dtype is a complex one."""
+    def is_conj(self) -> _builtins_bool:
+        """False, as no conjugate is left for later."""
     def is_contiguous(self, memory_format: memory_format = ...) -> _builtins_bool:
         """Whether the elements lie in memory in this format, with no gaps."""
     def is_pinned(self) -> _builtins_bool:
@@ -406,6 +428,10 @@ class TensorMethods:
         """`isinf` of each element."""
     def isnan(self) -> Tensor:
         """`isnan` of each element."""
+    def isreal(self) -> Tensor:
+        """Where the imaginary part is zero."""
+    def istft(self, n_fft: _builtins_int, hop_length: _builtins_int | None = None, win_length: _builtins_int | None = None, window: Tensor | None = None, center: _builtins_bool = True, normalized: _builtins_bool = False, onesided: _builtins_bool | None = None, length: _builtins_int | None = None, return_complex: _builtins_bool = False) -> Tensor:
+        """The inverse of `stft`."""
     def item(self) -> Any:
         """The only element, as a Python number."""
     def kron(self, other: Tensor) -> Tensor:
@@ -615,6 +641,10 @@ class TensorMethods:
         """The same elements in another shape: a view if the strides allow, otherwise a copy."""
     def reshape_as(self, other: Tensor) -> Tensor:
         """The same elements in the shape of `other`."""
+    def resolve_conj(self) -> Tensor:
+        """The tensor itself, as no conjugate is left for later."""
+    def resolve_neg(self) -> Tensor:
+        """The tensor itself, as no conjugate is left for later."""
     def retain_grad(self) -> None:
         """Have backward passes fill this tensor's `.grad`, even though it is not a leaf."""
     def roll(self, shifts: _builtins_int | Sequence[_builtins_int], dims: _builtins_int | Sequence[_builtins_int] = ...) -> Tensor:
@@ -641,6 +671,10 @@ class TensorMethods:
         """`scatter_reduce`, in place."""
     def select(self, dim: _builtins_int, index: _builtins_int) -> Tensor:
         """The slice at `index` along `dim`, without that dimension."""
+    def sgn(self) -> Tensor:
+        """`input / abs(input)`, and 0 at 0."""
+    def sgn_(self) -> Tensor:
+        """`sgn`, in place."""
     def short(self) -> Tensor:
         """This tensor as int16."""
     def sigmoid(self) -> Tensor:
@@ -685,6 +719,8 @@ class TensorMethods:
         """`squeeze`, in place."""
     def std(self, dim: _builtins_int | Sequence[_builtins_int] | None = None, unbiased: _builtins_bool | None = None, keepdim: _builtins_bool = False, *, correction: _builtins_float | None = None) -> Tensor:
         """The square root of `var`."""
+    def stft(self, n_fft: _builtins_int, hop_length: _builtins_int | None = None, win_length: _builtins_int | None = None, window: Tensor | None = None, center: _builtins_bool = True, pad_mode: str = 'reflect', normalized: _builtins_bool = False, onesided: _builtins_bool | None = None, return_complex: _builtins_bool | None = None) -> Tensor:
+        """The transforms of a signal's windowed frames, of shape (batch, frequencies, frames)."""
     def sub(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float, *, alpha: Tensor | _builtins_bool | _builtins_int | _builtins_float = 1) -> Tensor:
         """`input - alpha * other`"""
     def sub_(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float, *, alpha: Tensor | _builtins_bool | _builtins_int | _builtins_float = 1) -> Tensor:
@@ -762,7 +798,7 @@ class TensorMethods:
     def var(self, dim: _builtins_int | Sequence[_builtins_int] | None = None, unbiased: _builtins_bool | None = None, keepdim: _builtins_bool = False, *, correction: _builtins_float | None = None) -> Tensor:
         """The variance, which divides by the count less `correction`, by default 1."""
     def vdot(self, other: Tensor) -> Tensor:
-        """The dot product of two vectors."""
+        """The dot product of the first vector's conjugate and the second."""
     def view(self, *shape: _builtins_int | Sequence[_builtins_int]) -> Tensor:
         """The same memory in another shape."""
     def view_as(self, other: Tensor) -> Tensor:

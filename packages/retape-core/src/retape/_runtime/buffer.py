@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
-from retape._runtime import layout
+from retape._runtime import dtypes, layout
 from retape._runtime.dtypes import dtype
 from retape._runtime.layout import Shape
 from retape._runtime.spec import ALIGNMENT, Spec
@@ -81,6 +81,18 @@ class Buffer:
         """Any view of the same memory, `offset` elements on; strides may be negative."""
         geometry = tuple(shape), tuple(strides), self.dtype, self._offset + offset
         return Buffer(self._slot, *geometry, self._slot_aligned, self._only_read)
+
+    def retyped(self, dtype: dtypes.dtype) -> Buffer:
+        """The same first address with another dtype, for `strided` to make a view from."""
+        offset, rest = divmod(self._offset * self.dtype.itemsize, dtype.itemsize)
+        assert not rest
+        return replace(self, dtype=dtype, _offset=offset)
+
+    @property
+    def parts(self) -> tuple[Buffer, Buffer]:
+        """The real and the imaginary part of a complex buffer."""
+        first, strides = self.retyped(self.dtype.to_real()), [2 * x for x in self.strides]
+        return first.strided(self.shape, strides), first.strided(self.shape, strides, 1)
 
     def permute(self, order: Sequence[int]) -> Buffer:
         return self.strided([self.shape[d] for d in order], [self.strides[d] for d in order])

@@ -12,6 +12,7 @@ class Kind(IntEnum):
     BOOL = 0
     INTEGER = 1
     FLOAT = 2
+    COMPLEX = 3
 
 
 class dtype:
@@ -23,7 +24,17 @@ class dtype:
         self._numpy = np.dtype(stored_as or name)
         self.itemsize: int = self._numpy.itemsize
         self.is_floating_point = kind is Kind.FLOAT
+        self.is_complex = kind is Kind.COMPLEX
         self.is_signed = name not in ("bool", "uint8")
+        self._differentiable = kind >= Kind.FLOAT
+
+    def to_real(self) -> dtype:
+        """The dtype of a complex one's parts; any other is its own."""
+        return BY_NAME[f"float{4 * self.itemsize}"] if self.is_complex else self
+
+    def to_complex(self) -> dtype:
+        """The smallest complex dtype that holds this floating-point or complex one."""
+        return complex128 if self in (float64, complex128) else complex64
 
     def __repr__(self) -> str:
         return f"retape.{self.name}"
@@ -42,9 +53,11 @@ float16 = dtype("float16", Kind.FLOAT)
 bfloat16 = dtype("bfloat16", Kind.FLOAT, stored_as="uint16")
 float32 = dtype("float32", Kind.FLOAT)
 float64 = dtype("float64", Kind.FLOAT)
+complex64 = dtype("complex64", Kind.COMPLEX)
+complex128 = dtype("complex128", Kind.COMPLEX)
 
 _INTEGERS, _FLOATS = (uint8, int8, int16, int32, int64), (float16, bfloat16, float32, float64)
-BY_NAME = {d.name: d for d in (bool, *_INTEGERS, *_FLOATS)}
+BY_NAME = {d.name: d for d in (bool, *_INTEGERS, *_FLOATS, complex64, complex128)}
 HALF_PRECISION = (float16, bfloat16)
 Number = builtins.bool | int | float
 
@@ -68,7 +81,9 @@ def set_default_dtype(d: dtype) -> None:
     _default = d
 
 
-def of_number(value: Number) -> dtype:
+def of_number(value: Number | complex) -> dtype:
+    if isinstance(value, complex):
+        return _default.to_complex()
     if isinstance(value, float):
         return _default
     return bool if isinstance(value, builtins.bool) else int64
@@ -80,6 +95,8 @@ def promote_types(type1: dtype, type2: dtype) -> dtype:
         raise TypeError(f"promote_types: expected two dtypes, got {type1!r} and {type2!r}")
     if type1 is not type2 and type1 in HALF_PRECISION and type2 in HALF_PRECISION:
         return float32
+    if {type1, type2} == {float64, complex64}:
+        return complex128
     if {type1, type2} == {uint8, int8}:
         return int16
     return max(type1, type2, key=lambda d: (d._kind, d.itemsize))
@@ -96,7 +113,7 @@ class finfo:
     """The limits of a floating-point dtype."""
 
     def __init__(self, type: dtype | None = None) -> None:
-        type = _default if type is None else type
+        type = _default if type is None else type.to_real() if isinstance(type, dtype) else type
         if not isinstance(type, dtype) or not type.is_floating_point:
             raise TypeError(f"finfo: expected a floating-point dtype, got {type!r}; try iinfo")
         # bfloat16 is float32 without the low 16 bits.

@@ -11,6 +11,7 @@ from typing import Any
 from retape._compiler.executable import Executable
 from retape._compiler.ir import Graph
 from retape._core import host
+from retape._core.op import exact
 from retape._core.origins import warn
 from retape._core.state import intercepted
 from retape._core.tensor import Tensor, owner_of
@@ -80,7 +81,7 @@ class Flush:
         same = {
             at: value
             for at, value in ending.numbers.items()
-            if (new := inputs[at]._storage.value) is value or new == value
+            if (new := inputs[at]._storage.value) is value or exact(new) == exact(value)
         }
         if len(same) < len(ending.numbers):
             ending.executable, ending.numbers = None, same

@@ -15,7 +15,7 @@ from typing import Any, NoReturn
 
 from retape._compiler.ir import Builder, Graph, Value, ancestry
 from retape._core.host import Constant
-from retape._core.op import Attributes, Inputs, Op, View, exact_items, op
+from retape._core.op import Attributes, Inputs, Op, View, exact_items, op, takes_complex
 from retape._core.primitives import NoInverseError, expand, transfer
 from retape._core.state import GradMode, Tracer, intercepted
 from retape._core.tensor import Place, Tensor, ViewChain, place_of, wrap
@@ -81,6 +81,9 @@ def overlay(old: Spec, new: Spec, *, shift: int, strides: Any) -> Spec:
     return old.like()
 
 
+takes_complex(overlay)
+
+
 @overlay.planner()
 def _(plan: Plan, old: Buffer, new: Buffer, out: Buffer, *, shift: int, strides: Any) -> None:
     starts = max(-shift, 0), max(shift, 0)
@@ -113,6 +116,8 @@ class Recorder(Tracer):
         for neighbour in siblings:
             gap = neighbour.tensor._offset - offset
             if gap < spec.nbytes and -gap < neighbour.tensor._spec.nbytes:
+                if neighbour.tensor.dtype is not spec.dtype:
+                    raise UntraceableError("it writes to memory that it sees in two dtypes")
                 cell.neighbours.append((neighbour, gap // spec.dtype.itemsize))
                 neighbour.neighbours.append((cell, -gap // spec.dtype.itemsize))
         siblings.append(cell)

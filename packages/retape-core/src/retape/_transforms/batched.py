@@ -12,6 +12,7 @@ import operator
 from collections.abc import Iterable
 from typing import Any, NoReturn, Self
 
+from retape._api.overrides import disabled_function
 from retape._core import primitives
 from retape._core.tensor import Edge, Tensor
 from retape._runtime.spec import Spec
@@ -65,6 +66,7 @@ class Batched(Tensor):
 
     _value: Tensor
     _levels: Levels
+    __torch_function__ = disabled_function
 
     backward, register_hook, retain_grad = map(_refusal, ("backward", "a hook", "retain_grad"))
     squeeze_, unsqueeze_, transpose_, t_ = map(

@@ -9,7 +9,7 @@ from typing import Any, overload
 from retape._api.functions.diagonals import main_diagonal, paste_diagonal
 from retape._api.functions.windows import overlapping
 from retape._codegen.scalar import as_tuple
-from retape._core import primitives, shortcuts
+from retape._core import complexes, primitives, shortcuts
 from retape._core.effects import Effect
 from retape._core.fusable import Fusable
 from retape._core.op import Attributes, Inputs, Op
@@ -127,6 +127,12 @@ batch_in_front(primitives.copy, primitives.blank, primitives.permute, order=shif
 batch_in_front(primitives.narrow, primitives.slice_scatter, dim=shifted)
 batch_in_front(primitives.transfer, main_diagonal, paste_diagonal)
 batch_in_front(shortcuts.strided, shortcuts.strided_scatter, overlapping)
+batch_in_front(complexes.as_real)
+
+
+@complexes.as_complex.batching
+def _(batch: Batch, x: Tensor) -> Tensor:
+    return complexes.paired(x)
 
 
 @primitives.reshape.batching

@@ -53,7 +53,7 @@ def record(node: FunctionNode, inputs: Sequence[Any], outputs: list[Any]) -> Non
     for index, x in enumerate(outputs):
         if not isinstance(x, Tensor):
             continue
-        if not x.is_floating_point() or id(x) in constant:
+        if not x.dtype._differentiable or id(x) in constant:
             outputs[index] = unrecorded(x)
         elif id(x) in dirty and id(x) not in produced:
             writes.set_history(x, (node, index))

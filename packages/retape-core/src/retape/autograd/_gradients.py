@@ -274,6 +274,11 @@ def _seed(name: str, root: Tensor, seed: Tensor | None) -> Tensor:
                 f"{name}: grad can be implicitly created only for scalar outputs, not for shape "
                 f"{list(root.shape)}; reduce the output, or pass its gradient"
             )
+        if root._spec.dtype.is_complex:
+            raise RuntimeError(
+                f"{name}: grad can be implicitly created only for real scalar outputs, not for "
+                f"{root.dtype.name}; take .real or .abs(), or pass its gradient"
+            )
         return primitives.filled(root._spec, 1)
     if not isinstance(seed, Tensor):
         raise TypeError(f"{name}: gradients must be tensors or None, got {type(seed).__name__}")

@@ -52,7 +52,7 @@ def make_dual(tensor: Tensor, tangent: Tensor, *, level: int | None = None) -> T
     if _duals.linear is None:
         raise RuntimeError("make_dual: there is no level; call it inside `with dual_level():`")
     check_tensors("make_dual", tensor, tangent)
-    if not (tensor.is_floating_point() and tangent.is_floating_point()):
+    if not (tensor.dtype._differentiable and tangent.dtype._differentiable):
         raise ValueError(
             f"make_dual: expected floating-point tensors, got {tensor.dtype.name} and "
             f"{tangent.dtype.name}; use .float()"

@@ -159,7 +159,7 @@ def _pull(ys: _Grads, xs: Sequence[Tensor], seeds: _Grads, create_graph: bool) -
 
 def _transposed(ys: Sequence[Tensor], xs: Sequence[Tensor]) -> tuple[_Grads, list[Tensor]]:
     """The map `w -> w J`, as its results and `w`. Pulling `v` back through it gives `J v`."""
-    weights = [_zeros(y if y.is_floating_point() else y.float()).requires_grad_() for y in ys]
+    weights = [_zeros(y if y.dtype._differentiable else y.float()).requires_grad_() for y in ys]
     return _pull(ys, xs, weights, True), weights
 
 

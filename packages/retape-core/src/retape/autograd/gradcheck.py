@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from retape._api.functions.reading import readable
+from retape._core.complexes import as_complex, in_parts
 from retape._core.origins import warn
 from retape._core.state import GradMode, enable_grad
 from retape._core.tensor import Tensor
@@ -59,10 +60,12 @@ def gradcheck(
         check_batched_forward_grad=check_batched_forward_grad,
     )
     arguments = _several(inputs)
-    xs = _variables(arguments)
+    parts = [_parts_as_leaf(x) for x in arguments]
+    xs = _variables(parts)
 
     def evaluate() -> list[Tensor]:
-        return _tensors(func(*arguments))
+        given = [x if part is x else as_complex(part) for x, part in zip(arguments, parts)]
+        return list(map(in_parts, _tensors(func(*given))))
 
     try:
         _check_jacobians(evaluate, xs, eps, atol, rtol, nondet_tol, fast_mode)
@@ -102,23 +105,24 @@ def gradgradcheck(
         check_batched_grad=check_batched_grad,
     )
     arguments, random = _several(inputs), np.random.default_rng(0)
-    xs = [x for x in _tensors(arguments) if x.requires_grad]
 
-    def outputs() -> list[Tensor]:
-        return [y for y in _tensors(func(*arguments)) if y.requires_grad]
+    def outputs(given: Sequence[Any]) -> list[Tensor]:
+        return [y for y in _tensors(func(*given)) if y.requires_grad]
 
     def random_seed(y: Tensor) -> Tensor:
         gap = 2 if gen_non_contig_grad_outputs else 1
         return y.new_tensor(random.uniform(-1, 1, (*y.shape, gap)))[..., 0].requires_grad_()
 
-    def gradients(*_: Any) -> Any:
-        ys = outputs()
+    def gradients(*operands: Any) -> Any:
+        given, seeds = operands[: len(arguments)], operands[len(arguments) :]
+        xs, ys = [x for x in _tensors(given) if x.requires_grad], outputs(given)
         return grad(ys, xs, seeds, create_graph=True, allow_unused=True) if ys else ()
 
-    seeds = tuple(map(random_seed, outputs())) if grad_outputs is None else _several(grad_outputs)
+    if grad_outputs is None:
+        grad_outputs = tuple(map(random_seed, outputs(arguments)))
     return gradcheck(
         gradients,
-        arguments + seeds,
+        arguments + _several(grad_outputs),
         eps=eps,
         atol=atol,
         rtol=rtol,
@@ -144,6 +148,12 @@ def _tensors(given: Any) -> list[Tensor]:
     if isinstance(given, tuple | list):
         return [x for item in given for x in _tensors(item)]
     return [given] if isinstance(given, Tensor) else []
+
+
+def _parts_as_leaf(x: Any) -> Any:
+    """A complex variable is checked as pairs of real numbers."""
+    is_variable = isinstance(x, Tensor) and x.requires_grad and x.is_complex()
+    return in_parts(x.detach()).requires_grad_() if is_variable else x
 
 
 def _variables(arguments: Sequence[Any]) -> list[Tensor]:

@@ -83,7 +83,7 @@ class Evaluation:
         chosen = tuple(args[at] for at in positions)
         self.inputs = Nest(name, "inputs", chosen[0] if single else chosen)
         for x in self.inputs.tensors:
-            if not x.is_floating_point():
+            if not x.dtype._differentiable:
                 raise RuntimeError(f"{name}: cannot differentiate by {x.dtype.name}; use .float()")
         self.linear = Linearization()
         tracked = self.inputs.of([self.linear.track(x) for x in self.inputs.tensors])

@@ -483,15 +483,15 @@ class Module:
     ) -> Self:
         """Move every tensor, and cast the floating-point ones. Parameters keep their identity."""
         place, kind = conversion.destination("to", targets, device, dtype)
-        if kind is not None and not kind.is_floating_point:
-            raise TypeError(f"to: a module takes only floating-point dtypes, not {kind}")
+        if kind is not None and not kind._differentiable:
+            raise TypeError(f"to: a module takes only floating-point or complex dtypes, not {kind}")
 
         @functools.cache  # a buffer that several modules share stays shared
         def converted(x: Tensor) -> Tensor:
             return conversion.to(
                 x,
                 device=place,
-                dtype=kind if x.is_floating_point() else None,
+                dtype=kind if x.dtype._differentiable else None,
                 memory_format=memory_format if x.ndim in (4, 5) else conversion.preserve_format,
             )
 
@@ -506,16 +506,19 @@ class Module:
         return Module.to(self, "cuda" if device is None else device)
 
     def float(self) -> Self:
-        return Module.to(self, dtypes.float32)
+        return self._cast_floats(dtypes.float32)
 
     def double(self) -> Self:
-        return Module.to(self, dtypes.float64)
+        return self._cast_floats(dtypes.float64)
 
     def half(self) -> Self:
-        return Module.to(self, dtypes.float16)
+        return self._cast_floats(dtypes.float16)
 
     def bfloat16(self) -> Self:
-        return Module.to(self, dtypes.bfloat16)
+        return self._cast_floats(dtypes.bfloat16)
+
+    def _cast_floats(self, kind: dtypes.dtype) -> Self:
+        return self._apply(functools.cache(lambda x: x.to(kind) if x.is_floating_point() else x))
 
     def type(self, dst_type: dtypes.dtype | str) -> Self:
         """Cast every tensor, even the integer ones."""

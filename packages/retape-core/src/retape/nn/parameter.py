@@ -6,11 +6,14 @@ from typing import Self
 
 import retape
 from retape._api.arguments import check_tensors
+from retape._api.overrides import disabled_function
 from retape._core.tensor import Tensor
 
 
 class Parameter(Tensor):
     """A leaf that shares the memory of `data`, and that a module registers when it is assigned."""
+
+    __torch_function__ = disabled_function
 
     def __new__(cls, data: Tensor | None = None, requires_grad: bool = True) -> Self:
         if data is not None:
@@ -29,6 +32,7 @@ class Parameter(Tensor):
 class Buffer(Tensor):
     """A tensor that shares the memory of `data`, and that a module registers as a buffer."""
 
+    __torch_function__ = disabled_function
     persistent = True
 
     def __new__(cls, data: Tensor | None = None, *, persistent: bool = True) -> Self:

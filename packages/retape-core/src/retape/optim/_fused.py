@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from retape._api.functions.creation import full, zeros_like
 from retape._codegen.scalar import Scalar
 from retape._core import host, primitives
+from retape._core.complexes import in_parts
 from retape._core.op import Op
 from retape._core.state import EAGER, GradMode, intercepted, state
 from retape._core.tensor import Tensor
@@ -27,7 +28,8 @@ class Options:
     """A group's options as 0-d tensors like `like`, which no graph compiles in."""
 
     def __init__(self, group: dict[str, Any], like: Spec) -> None:
-        self._group, self._like, self._count = group, like, itertools.count()
+        self._group, self._count = group, itertools.count()
+        self._like = like.like(dtype=like.dtype.to_real()) if like.dtype.is_complex else like
 
     def number(self, key: str, derive: Callable[[Any], float] = float) -> Tensor:
         group, like = self._group, self._like
@@ -168,8 +170,8 @@ def _update_all(update: Update, targets: list[Tensor], grads: list[Any]) -> None
 
 def _update_each(inputs: Any, targets: Sequence[Tensor], *, update: Update, count: int) -> None:
     width, numbers, flags = len(targets) // count, inputs[count:], dict(update.flags)
-    for at, grad in enumerate(inputs[:count]):
-        own = tuple(targets[at * width : (at + 1) * width])
+    for at, grad in enumerate(map(in_parts, inputs[:count])):
+        own = tuple(map(in_parts, targets[at * width : (at + 1) * width]))
         if update.counts_steps:
             own, step = own[:-1], own[-1]
             in_place(primitives.add, step, step, host.constant(1, step.dtype, step.device))

@@ -201,7 +201,8 @@ def _moved(value: Any, like: Tensor | None, key: object = None) -> Any:
         return type(value)(_moved(item, like) for item in value)
     if not isinstance(value, Tensor) or like is None:
         return copy.deepcopy(value)
-    kind = like.dtype if value.is_floating_point() and key != "step" else value.dtype
+    follows = like.is_floating_point() and value.is_floating_point() and key != "step"
+    kind = like.dtype if follows else value.dtype
     return value.detach().to(like.device, kind, copy=True)
 
 

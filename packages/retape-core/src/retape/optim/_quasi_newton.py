@@ -10,6 +10,7 @@ from typing import Any, Protocol
 
 import retape
 from retape._api.arguments import integer, number
+from retape._core.complexes import in_parts
 from retape._core.state import GradMode
 from retape._core.tensor import Tensor
 from retape._runtime.locks import uninterrupted
@@ -33,7 +34,7 @@ def dot(a: Tensor, b: Tensor) -> float:
 
 
 def _joined(tensors: Iterable[Tensor]) -> Tensor:
-    return retape.cat([x.reshape(-1) for x in tensors])
+    return retape.cat([in_parts(x).reshape(-1) for x in tensors])
 
 
 def _largest(vector: Tensor) -> float:
@@ -47,8 +48,9 @@ class _Objective:
         self._name, self._closure, self._parameters = name, closure, parameters
         self.position = _joined(parameters)  # the latest iterate; the parameters may hold a trial
         self._staged = retape.empty_like(self.position)
-        pieces = self._staged.split([x.numel() for x in parameters])
-        self._pieces = [piece.view(x.shape) for piece, x in zip(pieces, parameters)]
+        shapes = [in_parts(x.detach()).shape for x in parameters]
+        pieces = self._staged.split(list(map(math.prod, shapes)))
+        self._pieces = [piece.view(shape) for piece, shape in zip(pieces, shapes)]
         self.evaluations = 0
 
     def read(self) -> None:
@@ -57,7 +59,7 @@ class _Objective:
     def write(self, position: Tensor) -> None:
         self._staged.copy_(position)
         for parameter, piece in zip(self._parameters, self._pieces):
-            parameter.copy_(piece)
+            in_parts(parameter).copy_(piece)
 
     def evaluate(self) -> tuple[Any, Tensor]:
         """What the closure returns, and the gradient."""

@@ -20,7 +20,7 @@ from retape._api.samples import Sample, Values
 from retape._codegen.scalar import Over, Scalar
 from retape._core.effects import Effect
 from retape._core.fusable import elementwise, reduction
-from retape._core.op import Op, op
+from retape._core.op import Op, op, takes_complex
 from retape._core.origins import warn
 from retape._core.primitives import add, filled, narrow, reshape, reshaped
 from retape._core.tensor import spec_of
@@ -89,5 +89,6 @@ __all__ = [
     "shifted_order",
     "sizes",
     "spec_of",
+    "takes_complex",
     "warn",
 ]

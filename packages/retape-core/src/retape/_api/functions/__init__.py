@@ -1,6 +1,7 @@
 """The functions and methods that the core itself exports."""
 
 from retape._api.functions import (
+    complexes,
     conversion,
     creation,
     defaults,
@@ -15,6 +16,7 @@ from retape._api.functions import (
 )
 
 MODULES = (
+    complexes,
     conversion,
     creation,
     defaults,

@@ -12,7 +12,7 @@ from retape._runtime import dtypes
 
 VERSION = (1, 0)
 _READ_ONLY, _COPIED = 1, 2
-_CODES = {"int": 0, "uint": 1, "float": 2, "bfloat": 4, "bool": 6}
+_CODES = {"int": 0, "uint": 1, "float": 2, "bfloat": 4, "complex": 5, "bool": 6}
 _ENCODED = {
     d: (_CODES[d.name.rstrip("0123456789")], 8 * d.itemsize) for d in dtypes.BY_NAME.values()
 }

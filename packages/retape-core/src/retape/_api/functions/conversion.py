@@ -8,9 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from retape._api import overrides
 from retape._api.arguments import TensorOrNumber, number
 from retape._api.registry import export
 from retape._core import host, primitives
+from retape._core.origins import warn
 from retape._core.tensor import Tensor
 from retape._core.writes import in_place
 from retape._runtime import dtypes, layout
@@ -51,11 +53,16 @@ def order_for(name: str, x: Tensor, format: memory_format) -> Shape | None:
 
 
 def checked_dtype(name: str, given: Any) -> dtype | None:
-    if given in (bool, int, float):
-        return {bool: dtypes.bool, int: dtypes.int64, float: dtypes.float64}[given]
+    if given in (bool, int, float, complex):
+        return dtypes.BY_NAME[np.dtype(given).name]
     if not isinstance(given, dtype | None):
         raise TypeError(f"{name}: dtype must be one such as retape.float32, not {given!r}")
     return given
+
+
+def _warn_of_lost_part(name: str, x: Tensor, kind: dtype | None) -> None:
+    if x._spec.dtype.is_complex and kind and not (kind.is_complex or kind is dtypes.bool):
+        warn(f"{name}: a cast to {kind.name} discards the imaginary part; use .real")
 
 
 @export("retape", "Tensor")
@@ -109,6 +116,7 @@ def to(
     result = self if place in (None, self.device) else primitives.transfer(self, to=place)
     reorder = memory_format is not preserve_format and not is_contiguous(result, memory_format)
     if reorder or kind not in (None, self.dtype) or (copy and result is self):
+        _warn_of_lost_part("to", self, kind)
         order = order_for("to", result, memory_format)
         result = primitives.copy(result, dtype=kind or self.dtype, order=order)
     return result
@@ -134,6 +142,7 @@ def type_as(self: Tensor, other: Tensor) -> Tensor:
 
 def _caster(name: str, kind: dtype) -> Any:
     def method(self: Tensor) -> Tensor:
+        _warn_of_lost_part(name, self, kind)
         return primitives.cast(self, kind)
 
     method.__doc__ = f"This tensor as {kind.name}."
@@ -145,6 +154,7 @@ _as_char, _as_short = _caster("char", dtypes.int8), _caster("short", dtypes.int1
 _as_int, _as_long = _caster("int", dtypes.int32), _caster("long", dtypes.int64)
 _as_half, _as_bfloat16 = _caster("half", dtypes.float16), _caster("bfloat16", dtypes.bfloat16)
 _as_float, _as_double = _caster("float", dtypes.float32), _caster("double", dtypes.float64)
+_as_cfloat, _as_cdouble = _caster("cfloat", dtypes.complex64), _caster("cdouble", dtypes.complex128)
 
 
 @export("Tensor")
@@ -156,6 +166,7 @@ def copy_(self: Tensor, src: TensorOrNumber, non_blocking: bool = False) -> Tens
         raise RuntimeError(
             f"copy_: shape {list(src.shape)} does not broadcast to {list(self.shape)}; reshape it"
         )
+    _warn_of_lost_part("copy_", src, self.dtype)
     source = src if src.device is self.device else primitives.transfer(src, to=self.device)
     in_place(primitives.assign, self, self, source)
     return self
@@ -181,6 +192,9 @@ def fill_(self: Tensor, value: TensorOrNumber) -> Tensor:
 def zero_(self: Tensor) -> Tensor:
     """Overwrite every element with zero."""
     return fill_(self, 0)
+
+
+as_subclass = export("Tensor")(overrides.as_subclass)
 
 
 def attached(x: Tensor) -> dict[str, Any]:

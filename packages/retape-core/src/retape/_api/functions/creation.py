@@ -41,7 +41,7 @@ def _holds_python_numbers(data: Any) -> bool:
     while isinstance(data, list | tuple) and data:
         data = data[0]
     if isinstance(data, Tensor):
-        return data.dtype is not dtypes.float64
+        return data.dtype.to_real() is not dtypes.float64
     return not isinstance(data, np.ndarray | np.generic) and not hasattr(data, "__array__")
 
 
@@ -70,9 +70,11 @@ def tensor(
         raise ValueError(f"tensor: nested sequences must be equally long: {error}") from None
     if dtype is None:
         dtype = host.dtype_of("tensor", array)
-        if dtype is dtypes.float64 and _holds_python_numbers(data):
-            dtype = dtypes.get_default_dtype()
-    elif array.dtype.kind not in "biuf" and array.dtype.name != "bfloat16":
+        if dtype.to_real() is dtypes.float64 and _holds_python_numbers(data):
+            dtype = dtypes.of_number(0j if dtype.is_complex else 0.0)
+    elif array.dtype.kind == "c" and not dtype.is_complex:
+        raise TypeError(f"tensor: complex values do not fit in {dtype.name}; pass their real part")
+    elif array.dtype.kind not in "biufc" and array.dtype.name != "bfloat16":
         host.dtype_of("tensor", array)
     elif dtype._kind is dtypes.Kind.INTEGER and array.size and _holds_python_numbers(data):
         for extreme in array.min(), array.max():

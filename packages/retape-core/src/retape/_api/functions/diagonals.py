@@ -7,7 +7,7 @@ from retape._api.functions.creation import zeros
 from retape._api.functions.views import movedim, narrow
 from retape._api.registry import export
 from retape._core import primitives
-from retape._core.op import View, op
+from retape._core.op import View, op, takes_complex
 from retape._core.tensor import Tensor
 from retape._runtime.buffer import Buffer
 from retape._runtime.device import DeviceLike
@@ -87,3 +87,6 @@ def eye(
     matrix = zeros(shape, dtype=dtype, device=device)
     main_diagonal(matrix).fill_(1)
     return matrix.requires_grad_(requires_grad)
+
+
+takes_complex(paste_diagonal)

@@ -6,7 +6,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from retape._api.arguments import check_tensors
 from retape._api.diagnosis import explain
 from retape._api.functions import creation, defaults
 from retape._api.registry import export
@@ -108,6 +107,8 @@ HalfTensor = tensor_type("HalfTensor", dtypes.float16)
 BFloat16Tensor = tensor_type("BFloat16Tensor", dtypes.bfloat16)
 FloatTensor = tensor_type("FloatTensor", dtypes.float32)
 DoubleTensor = tensor_type("DoubleTensor", dtypes.float64)
+_ComplexFloat = tensor_type("ComplexFloatTensor", dtypes.complex64)
+_ComplexDouble = tensor_type("ComplexDoubleTensor", dtypes.complex128)
 
 
 @export("Tensor.type")
@@ -164,10 +165,3 @@ def typename(obj: Any, /) -> str:
         return str(_type(obj))
     named = obj if hasattr(obj, "__qualname__") else type(obj)
     return f"{named.__module__}.{named.__qualname__}".removeprefix("builtins.")
-
-
-@export("retape", "Tensor")
-def is_complex(input: Tensor) -> bool:
-    """False, since retape has no complex dtypes."""
-    check_tensors("is_complex", input)
-    return False

@@ -64,6 +64,14 @@ def set_printoptions(
 
 def _pattern(shown: NDArray[Any]) -> tuple[Callable[[Any], str], int]:
     """How to write an element, and the width of the column."""
+    if shown.dtype.kind == "c":
+        (real, left), (imag, right) = _pattern(shown.real), _pattern(shown.imag)
+
+        def both(z: complex) -> str:
+            second = imag(z.imag)
+            return f"{real(z.real).rjust(left)}{'' if second[0] == '-' else '+'}{second}j"
+
+        return both, left + right + 1
     if shown.dtype.kind != "f":
         return str, max((len(str(value)) for value in shown.ravel().tolist()), default=1)
     values = shown[np.isfinite(shown) & (shown != 0)].astype(np.float64)
@@ -115,7 +123,8 @@ def _body(values: NDArray[Any]) -> str:
 
 def _remarks(x: Tensor) -> list[str]:
     remarks = [] if x.device is CPU else [f"device='{x.device}'"]
-    implied = [dtypes.get_default_dtype(), *([dtypes.int64, dtypes.bool] if x.numel() else [])]
+    default = dtypes.get_default_dtype()
+    implied = [default, *([default.to_complex(), dtypes.int64, dtypes.bool] if x.numel() else [])]
     if not x.numel() and x.ndim != 1:
         remarks.append(f"size={tuple(x.shape)}")
     if x.dtype not in implied:

@@ -78,6 +78,11 @@ def _float(self: Tensor) -> float:
     return float(item(self))
 
 
+@export("Tensor.__complex__")
+def _complex(self: Tensor) -> complex:
+    return complex(item(self))
+
+
 @export("Tensor.__int__")
 def _int(self: Tensor) -> int:
     return int(item(self))
@@ -85,7 +90,7 @@ def _int(self: Tensor) -> int:
 
 @export("Tensor.__index__")
 def _index(self: Tensor) -> int:
-    if self.is_floating_point() or self.numel() != 1:
+    if self.dtype._differentiable or self.numel() != 1:
         raise TypeError("only integer tensors of a single element can be converted to an index")
     return int(item(self))
 

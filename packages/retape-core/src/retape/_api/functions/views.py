@@ -161,7 +161,7 @@ def sum_to_size(self: Tensor, *size: int | Sequence[int]) -> Tensor:
     shape = sizes("sum_to_size", size)
     if layout.broadcast_shapes("sum_to_size", [shape, self.shape]) != self.shape:
         raise RuntimeError(f"sum_to_size: {list(shape)} is not expandable to {list(self.shape)}")
-    as_it_is = self.is_floating_point() or shape == self.shape != ()
+    as_it_is = self.dtype._differentiable or shape == self.shape != ()
     return primitives.sum_to_shape(self if as_it_is else self.long(), shape)
 
 

@@ -53,7 +53,8 @@ def as_strided(
     first, extent = integer("as_strided", given), layout.extent(shape, strides)
     for whole in input, *([input._view_info.base] if input._view_info else []):
         offset, order = first - whole.storage_offset() if extent else 0, whole._spec.order
-        if whole._spec.is_dense(order) and 0 <= offset <= whole.numel() - extent:
+        fits = whole.dtype is input.dtype and 0 <= offset <= whole.numel() - extent
+        if fits and whole._spec.is_dense(order):
             vector = (whole if input.requires_grad else whole.detach()).permute(order).view(-1)
             return _strided(vector, (shape, strides, offset))
     raise RuntimeError(

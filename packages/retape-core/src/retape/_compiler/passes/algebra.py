@@ -41,7 +41,7 @@ class _Simplifying(CseBuilder):
         for rewrite in op._rewrites:
             if (better := rewrite(self, *inputs, **attributes)) is not None:
                 return as_tuple(better)
-        if isinstance(op, View):
+        if isinstance(op, View) and not op.retyped:
             return (self._view(op, inputs[0], attributes),)
         if is_elementwise(op):
             return self._elementwise(op, inputs, attributes, specs)
@@ -122,7 +122,9 @@ def _forwarded(result: Scalar) -> Value | None:
         known = operand._detail if operand._op == "literal" else None
         if (source := _forwarded(operand)) is not None:
             known = source.number
-        if known == neutral and (not result.dtype.is_floating_point or _same_sign(known, neutral)):
+        if known != neutral or result.dtype.is_complex:
+            continue
+        if not result.dtype.is_floating_point or _same_sign(known, neutral):
             return _forwarded(result._args[1 - side])
     return None
 

@@ -13,7 +13,8 @@ from collections import defaultdict
 from retape._compiler.fused import Fused
 from retape._compiler.ir import Builder, Call, Graph, Value
 from retape._core.fusable import Fusable
-from retape._core.op import EpiloguePlanner, View
+from retape._core.op import View
+from retape._core.planners import EpiloguePlanner
 from retape._runtime import layout
 from retape._runtime.device import CPU
 
@@ -163,4 +164,6 @@ class _Fusing:
             and spec.shape == kernel.shape
             and any(value.spec.dtype is spec.dtype for value in kernel.results)
             and self._written.isdisjoint(kernel.results)  # those are better made in place
+            and not any(x.spec.dtype.is_complex for x in (*kernel.operands, *kernel.results))
+            and not any(x.spec.dtype.is_complex for step in kernel.body for x in step.outputs)
         )

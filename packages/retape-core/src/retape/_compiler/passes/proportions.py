@@ -74,7 +74,7 @@ class _Algebra:
         return self.known.get(value) or self.unknown(value, varies=not _is_per_row(value))
 
     def _of_number(self, value: Any) -> _Residues:
-        if not value or not math.isfinite(value):
+        if not value or isinstance(value, complex) or not math.isfinite(value):
             return self.unknown(repr(value), varies=False)
         size = _residue(Fraction(abs(value)))
         return self._negated((size, size)) if value < 0 else (size, size)
