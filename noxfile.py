@@ -77,7 +77,7 @@ def full(session: nox.Session) -> None:
 @nox.session
 def libraries(session: nox.Session) -> None:
     """Run public libraries unchanged under the launcher, and compare their losses to PyTorch's."""
-    install(session, "-e", ".[test]", "scikit-optimize")
+    install(session, "-e", ".[test]", *nox.project.dependency_groups(PROJECT, "libraries-need"))
     install(session, "--no-deps", *nox.project.dependency_groups(PROJECT, "libraries"))
     session.run("pytest", "--numprocesses=auto", "-m", "libraries", *session.posargs)
 

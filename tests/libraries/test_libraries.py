@@ -13,6 +13,13 @@ RUNS = [
     ("torchdiffeq", "odeint_adjoint"),
     ("higher",),
     ("normflows",),
+    *(("neuraloperator", weights) for weights in ("dense", "tucker")),
+    *(("torchsde", solver) for solver in ("sdeint", "sdeint_adjoint")),
+    *(("zuko", flow) for flow in ("NSF", "NAF", "CNF")),
+    *(("torchmin", method) for method in ("bfgs", "newton-cg", "newton-exact", "trust-exact")),
+    ("neurodiffeq",),
+    ("torchcde",),
+    ("kan",),
 ]
 
 

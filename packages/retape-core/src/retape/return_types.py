@@ -6,7 +6,18 @@ from typing import NamedTuple
 
 from retape._core.tensor import Tensor
 
-__all__ = ["max", "median", "min", "mode", "sort", "topk"]
+__all__ = [
+    "cummax",
+    "cummin",
+    "kthvalue",
+    "max",
+    "median",
+    "min",
+    "mode",
+    "nanmedian",
+    "sort",
+    "topk",
+]
 
 
 class _ValuesAndIndices(NamedTuple):
@@ -39,4 +50,20 @@ class sort(_ValuesAndIndices):
 
 
 class topk(_ValuesAndIndices):
+    __slots__ = ()
+
+
+class cummax(_ValuesAndIndices):
+    __slots__ = ()
+
+
+class cummin(_ValuesAndIndices):
+    __slots__ = ()
+
+
+class kthvalue(_ValuesAndIndices):
+    __slots__ = ()
+
+
+class nanmedian(_ValuesAndIndices):
     __slots__ = ()

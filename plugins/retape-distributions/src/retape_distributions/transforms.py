@@ -78,7 +78,7 @@ class Transform:
     @property
     def inv(self) -> Transform:
         """The inverse transform."""
-        return _Inverse(self)
+        return _InverseTransform(self)
 
     def with_cache(self, cache_size: int = 1) -> Self:
         """The same transform with another `cache_size`."""
@@ -115,7 +115,8 @@ class _Builtin(Transform):
     __hash__ = Transform.__hash__
 
 
-class _Inverse(_Builtin):
+@export("distributions.transforms")
+class _InverseTransform(_Builtin):
     def __init__(self, transform: Transform) -> None:
         super().__init__()
         self.transform, self.bijective = transform, transform.bijective

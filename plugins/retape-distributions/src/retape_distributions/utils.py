@@ -63,6 +63,7 @@ def logits_to_probs(logits: Tensor, is_binary: bool = False) -> Tensor:
     return logits.sigmoid() if is_binary else F.softmax(logits, -1)
 
 
+@export("distributions.utils._sum_rightmost")
 def sum_last(x: Tensor, count: int) -> Tensor:
     return x.sum(tuple(range(-count, 0))) if count else x
 

@@ -10,7 +10,7 @@ from retape.plugin import check_floating, export, integer, number, promote, warn
 from retape_normalization import loss_ops
 
 
-def _reduced(name: str, losses: Tensor, reduction: str, shares: Tensor | None = None) -> Tensor:
+def reduced(name: str, losses: Tensor, reduction: str, shares: Tensor | None = None) -> Tensor:
     """A mean divides by the sum of `shares`, if they are given."""
     if reduction == "mean":
         return losses.mean() if shares is None else losses.sum() / shares.sum()
@@ -35,7 +35,7 @@ def mse_loss(
 ) -> Tensor:
     """The squared error."""
     losses = _weighted("mse_loss", _errors("mse_loss", input, target).square(), weight)
-    return _reduced("mse_loss", losses, reduction, weight)
+    return reduced("mse_loss", losses, reduction, weight)
 
 
 @export("F")
@@ -44,7 +44,7 @@ def l1_loss(
 ) -> Tensor:
     """The absolute error."""
     losses = _weighted("l1_loss", _errors("l1_loss", input, target).abs(), weight)
-    return _reduced("l1_loss", losses, reduction, weight)
+    return reduced("l1_loss", losses, reduction, weight)
 
 
 @export("F")
@@ -62,7 +62,7 @@ def huber_loss(
     check_floating(name, errors := _errors(name, input, target))
     bends = delta < math.inf
     losses = loss_ops.robust_loss(errors, bend=delta, slope=delta) if bends else errors**2 / 2
-    return _reduced(name, _weighted(name, losses, weight), reduction)
+    return reduced(name, _weighted(name, losses, weight), reduction)
 
 
 @export("F")
@@ -75,7 +75,7 @@ def smooth_l1_loss(
         raise RuntimeError(f"{name}: beta must not be negative, got {beta}")
     check_floating(name, errors := _errors(name, input, target))
     losses = loss_ops.robust_loss(errors, bend=beta, slope=1.0) if beta else errors.abs()
-    return _reduced(name, losses, reduction)
+    return reduced(name, losses, reduction)
 
 
 def _weighted(name: str, losses: Tensor, weight: Tensor | None) -> Tensor:
@@ -102,7 +102,7 @@ def kl_div(
             "kl_div: reduction='mean' also divides by the number of classes; "
             "for the divergence as it is defined, use 'batchmean'"
         )
-    return _reduced("kl_div", losses, reduction)
+    return reduced("kl_div", losses, reduction)
 
 
 def _check_same_shape(name: str, input: Tensor, target: Tensor) -> None:
@@ -124,7 +124,7 @@ def binary_cross_entropy(
     losses = loss_ops.probability_loss(input, target)
     if weight is not None:
         losses = losses * weight.to(input.dtype).expand_as(input)
-    return _reduced(name, losses, reduction)
+    return reduced(name, losses, reduction)
 
 
 @export("F")
@@ -145,7 +145,7 @@ def binary_cross_entropy_with_logits(
         x if x is None else x.to(input.dtype).expand_as(input) for x in (weight, pos_weight)
     )
     losses = loss_ops.binary_loss(input, target, pos_weight)
-    return _reduced(name, losses if weight is None else losses * weight, reduction)
+    return reduced(name, losses if weight is None else losses * weight, reduction)
 
 
 def _classes(name: str, input: Tensor, weight: Tensor | None) -> tuple[int, Tensor | None]:
@@ -191,7 +191,7 @@ def _label_loss(
         smoothing=smoothing,
         dims=(dim,),
     )
-    return _reduced(name, losses.squeeze(dim), reduction, shares.detach())
+    return reduced(name, losses.squeeze(dim), reduction, shares.detach())
 
 
 @export("F")
@@ -230,4 +230,4 @@ def cross_entropy(
     if reduction == "mean" and not input.numel():  # NaN, also for samples with no classes
         return input.mean()
     losses = loss_ops.distribution_loss(input, target, weight, smoothing=smoothing, dims=(dim,))
-    return _reduced(name, losses.squeeze(dim), reduction)
+    return reduced(name, losses.squeeze(dim), reduction)

@@ -15,6 +15,7 @@ from retape_distributions.transforms import SoftplusTransform as _transforms_Sof
 from retape_distributions.transforms import StickBreakingTransform as _transforms_StickBreakingTransform
 from retape_distributions.transforms import TanhTransform as _transforms_TanhTransform
 from retape_distributions.transforms import Transform as _transforms_Transform
+from retape_distributions.transforms import _InverseTransform as _transforms__InverseTransform
 
 AbsTransform = _transforms_AbsTransform
 AffineTransform = _transforms_AffineTransform
@@ -30,4 +31,5 @@ SoftplusTransform = _transforms_SoftplusTransform
 StickBreakingTransform = _transforms_StickBreakingTransform
 TanhTransform = _transforms_TanhTransform
 Transform = _transforms_Transform
+_InverseTransform = _transforms__InverseTransform
 identity_transform: _transforms_ComposeTransform

@@ -4,6 +4,7 @@
 from retape import Tensor
 from retape_distributions.utils import lazy_property as _utils_lazy_property
 
+def _sum_rightmost(x: Tensor, count: int) -> Tensor: ...
 def broadcast_all(*values: Tensor | bool | int | float) -> tuple[Tensor, ...]:
     """Tensors of one shape. Numbers take the dtype and device of the first tensor."""
 def clamp_probs(probs: Tensor) -> Tensor:

@@ -28,10 +28,18 @@ def avg_pool3d(input: Tensor, kernel_size: int | Sequence[int], stride: int | Se
     """The mean of each window over the last dimensions."""
 def batch_norm(input: Tensor, running_mean: Tensor | None, running_var: Tensor | None, weight: Tensor | None = None, bias: Tensor | None = None, training: bool = False, momentum: float | Tensor = 0.1, eps: float = 1e-05) -> Tensor:
     """Normalise each channel by the batch's statistics in training, else by the running ones."""
+def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`input1 @ weight[k] @ input2 + bias[k]`, for each `k`."""
 def binary_cross_entropy(input: Tensor, target: Tensor, weight: Tensor | None = None, *, reduction: str = 'mean') -> Tensor:
     """The cross entropy between predicted and target probabilities."""
 def binary_cross_entropy_with_logits(input: Tensor, target: Tensor, weight: Tensor | None = None, *, reduction: str = 'mean', pos_weight: Tensor | None = None) -> Tensor:
     """The cross entropy between `sigmoid(input)` and target probabilities."""
+def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    """Each element `x` if it is positive, else `alpha * (exp(x / alpha) - 1)`."""
+def celu_(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """`celu`, in place."""
+def channel_shuffle(input: Tensor, groups: int) -> Tensor:
+    """Deals out the channels of `groups` equal runs in turn."""
 def conv1d(input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: int | Sequence[int] = 1, padding: int | Sequence[int] | str = 0, dilation: int | Sequence[int] = 1, groups: int = 1) -> Tensor:
     """Slide filters (out channels, in channels / groups, *kernel) over the input."""
 def conv2d(input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: int | Sequence[int] = 1, padding: int | Sequence[int] | str = 0, dilation: int | Sequence[int] = 1, groups: int = 1) -> Tensor:
@@ -44,6 +52,8 @@ def conv_transpose2d(input: Tensor, weight: Tensor, bias: Tensor | None = None, 
     """The adjoint of a convolution, with filters (in channels, out channels / groups, ...)."""
 def conv_transpose3d(input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: int | Sequence[int] = 1, padding: int | Sequence[int] = 0, output_padding: int | Sequence[int] = 0, groups: int = 1, dilation: int | Sequence[int] = 1) -> Tensor:
     """The adjoint of a convolution, with filters (in channels, out channels / groups, ...)."""
+def cosine_embedding_loss(input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0, *, reduction: str = 'mean') -> Tensor:
+    """`1 - cos` where the target is 1, and how far `cos` exceeds `margin` where it is -1."""
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-08) -> Tensor:
     """The cosine of the angle between vectors along `dim`. No length counts as below `eps`."""
 def cross_entropy(input: Tensor, target: Tensor, weight: Tensor | None = None, *, ignore_index: int = -100, reduction: str = 'mean', label_smoothing: float = 0.0) -> Tensor:
@@ -64,12 +74,26 @@ def embedding(input: Tensor, weight: Tensor, padding_idx: int | None = None, max
     """The row of `weight` for each index. The row `padding_idx` gets no gradient.
 
     Rows that are used and are longer than `max_norm` are first shortened, in place."""
+def embedding_bag(input: Tensor, weight: Tensor, offsets: Tensor | None = None, max_norm: float | None = None, norm_type: float = 2, scale_grad_by_freq: bool = False, mode: str = 'mean', sparse: bool = False, per_sample_weights: Tensor | None = None, include_last_offset: bool = False, padding_idx: int | None = None) -> Tensor:
+    """The "sum", "mean" or "max" of each bag's embeddings, leaving out `padding_idx`."""
+def fold(input: Tensor, output_size: int | Sequence[int], kernel_size: int | Sequence[int], dilation: int | Sequence[int] = 1, padding: int | Sequence[int] = 0, stride: int | Sequence[int] = 1) -> Tensor:
+    """The transpose of `unfold`: an image in which the windows are added up."""
+def gaussian_nll_loss(input: Tensor, target: Tensor, var: Tensor | float, full: bool = False, eps: float = 1e-06, reduction: str = 'mean') -> Tensor:
+    """Minus the log-density of `target` about `input`, and with `full` its constant term."""
 def gelu(input: Tensor, *, approximate: str = 'none') -> Tensor:
     """Each element times the normal distribution function of it, exact or by "tanh"."""
+def glu(input: Tensor, dim: int = -1) -> Tensor:
+    """The first half along `dim`, times the sigmoid of the second."""
 def grid_sample(input: Tensor, grid: Tensor, mode: str = 'bilinear', padding_mode: str = 'zeros', align_corners: bool | None = None) -> Tensor:
     """The images or volumes at the points of `grid`, whose x, y and z run from -1 to 1."""
 def group_norm(input: Tensor, num_groups: int, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-05) -> Tensor:
     """Normalise each sample's channels in `num_groups` groups, then scale and shift each."""
+def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
+    """Each element, or zero if it is within `lambd` of zero."""
+def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
+    """A line from 0 at -3 to 1 at 3, and flat outside."""
+def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
+    """`input * hardsigmoid(input)`"""
 def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> Tensor:
     """Each element, but at least `min_val` and at most `max_val`."""
 def hardtanh_(input: Tensor, *args: float, **kwargs: float) -> Tensor:
@@ -92,16 +116,28 @@ def leaky_relu_(input: Tensor, *args: float, **kwargs: float) -> Tensor:
     """`leaky_relu`, in place."""
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`input @ weight.T + bias`"""
+def local_response_norm(input: Tensor, size: int, alpha: float = 0.0001, beta: float = 0.75, k: float = 1.0) -> Tensor:
+    """Divides by `(k + alpha * m) ** beta`, where `m` is the mean square of `size` channels."""
 def log_softmax(input: Tensor, dim: int | None = None, dtype: dtype | None = None) -> Tensor:
     """The logarithm of `softmax`, without underflow."""
 def logsigmoid(input: Tensor) -> Tensor:
     """The logarithm of `sigmoid`, without underflow."""
+def margin_ranking_loss(input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0, *, reduction: str = 'mean') -> Tensor:
+    """How far `target * (input1 - input2)` falls short of `margin`."""
 def max_pool1d(input: Tensor, kernel_size: int | Sequence[int], stride: int | Sequence[int] | None = None, padding: int | Sequence[int] = 0, dilation: int | Sequence[int] = 1, ceil_mode: bool = False, return_indices: bool = False) -> Any:
     """The maximum of each window over the last dimensions, and optionally its index."""
 def max_pool2d(input: Tensor, kernel_size: int | Sequence[int], stride: int | Sequence[int] | None = None, padding: int | Sequence[int] = 0, dilation: int | Sequence[int] = 1, ceil_mode: bool = False, return_indices: bool = False) -> Any:
     """The maximum of each window over the last dimensions, and optionally its index."""
 def max_pool3d(input: Tensor, kernel_size: int | Sequence[int], stride: int | Sequence[int] | None = None, padding: int | Sequence[int] = 0, dilation: int | Sequence[int] = 1, ceil_mode: bool = False, return_indices: bool = False) -> Any:
     """The maximum of each window over the last dimensions, and optionally its index."""
+def max_unpool1d(input: Tensor, indices: Tensor, kernel_size: int | Sequence[int], stride: int | Sequence[int] | None = None, padding: int | Sequence[int] = 0, output_size: Sequence[int] | None = None) -> Tensor:
+    """Zeros, with the results of max pooling where they came from."""
+def max_unpool2d(input: Tensor, indices: Tensor, kernel_size: int | Sequence[int], stride: int | Sequence[int] | None = None, padding: int | Sequence[int] = 0, output_size: Sequence[int] | None = None) -> Tensor:
+    """Zeros, with the results of max pooling where they came from."""
+def max_unpool3d(input: Tensor, indices: Tensor, kernel_size: int | Sequence[int], stride: int | Sequence[int] | None = None, padding: int | Sequence[int] = 0, output_size: Sequence[int] | None = None) -> Tensor:
+    """Zeros, with the results of max pooling where they came from."""
+def mish(input: Tensor, inplace: bool = False) -> Tensor:
+    """`input * tanh(softplus(input))`"""
 def mse_loss(input: Tensor, target: Tensor, *, reduction: str = 'mean', weight: Tensor | None = None) -> Tensor:
     """The squared error."""
 def nll_loss(input: Tensor, target: Tensor, weight: Tensor | None = None, *, ignore_index: int = -100, reduction: str = 'mean') -> Tensor:
@@ -112,6 +148,16 @@ def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
     """A new last dimension that is 1 at each index. By default the largest index sets its size."""
 def pad(input: Tensor, pad: Sequence[int], mode: str = 'constant', value: bool | int | float | None = None) -> Tensor:
     """Margins as (before, after), from the last dimension on. Negative ones crop."""
+def pairwise_distance(x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-06, keepdim: bool = False) -> Tensor:
+    """The `p`-norm of `x1 - x2 + eps`, along the last dimension."""
+def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
+    """Makes each `upscale_factor ** 2` channels one, with a square of pixels for each pixel."""
+def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
+    """The inverse of `pixel_shuffle`."""
+def poisson_nll_loss(input: Tensor, target: Tensor, log_input: bool = True, full: bool = False, *, eps: float = 1e-08, reduction: str = 'mean') -> Tensor:
+    """Minus the log-probability of the counts `target`, and with `full` Stirling's term."""
+def prelu(input: Tensor, weight: Tensor) -> Tensor:
+    """`leaky_relu` with one slope, or one for each channel."""
 def relu(input: Tensor, inplace: bool = False) -> Tensor:
     """Each element, or zero if it is negative."""
 def relu6(input: Tensor, inplace: bool = False) -> Tensor:
@@ -132,7 +178,23 @@ def smooth_l1_loss(input: Tensor, target: Tensor, *, reduction: str = 'mean', be
     """The absolute error, less `beta / 2`, with a parabola for errors below `beta`."""
 def softmax(input: Tensor, dim: int | None = None, dtype: dtype | None = None) -> Tensor:
     """`exp(input)`, scaled to sum to 1 along `dim`."""
+def softmin(input: Tensor, dim: int | None = None, dtype: dtype | None = None) -> Tensor:
+    """`softmax` of the negated elements."""
 def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
     """`log(1 + exp(beta * input)) / beta`, or `input` where `beta * input > threshold`."""
+def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
+    """Each element, moved towards zero by up to `lambd`."""
+def softsign(input: Tensor) -> Tensor:
+    """`input / (1 + abs(input))`"""
 def tanh(input: Tensor) -> Tensor:
     """`tanh` of each element."""
+def tanhshrink(input: Tensor) -> Tensor:
+    """`input - tanh(input)`"""
+def threshold(input: Tensor, threshold: float, value: float, inplace: bool = False) -> Tensor:
+    """Each element, or `value` if it is at most `threshold`."""
+def threshold_(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """`threshold`, in place."""
+def triplet_margin_loss(anchor: Tensor, positive: Tensor, negative: Tensor, margin: float = 1.0, p: float = 2, eps: float = 1e-06, swap: bool = False, *, reduction: str = 'mean') -> Tensor:
+    """How far `negative` falls short of being `margin` further from `anchor` than `positive` is."""
+def unfold(input: Tensor, kernel_size: int | Sequence[int], dilation: int | Sequence[int] = 1, padding: int | Sequence[int] = 0, stride: int | Sequence[int] = 1) -> Tensor:
+    """The windows of a convolution, as columns: (N, C * window's elements, windows)."""

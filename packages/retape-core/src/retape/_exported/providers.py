@@ -10,6 +10,51 @@ PROVIDED = {
         distributed.init_process_group distributed.is_available distributed.is_initialized
         distributed.reduce
     """,
+    "composites": """
+        F.bilinear F.celu F.celu_ F.channel_shuffle F.cosine_embedding_loss F.embedding_bag F.fold
+        F.gaussian_nll_loss F.glu F.hardshrink F.hardsigmoid F.hardswish F.local_response_norm
+        F.margin_ranking_loss F.max_unpool1d F.max_unpool2d F.max_unpool3d F.mish
+        F.pairwise_distance F.pixel_shuffle F.pixel_unshuffle F.poisson_nll_loss F.prelu F.softmin
+        F.softshrink F.softsign F.tanhshrink F.threshold F.threshold_ F.triplet_margin_loss F.unfold
+        Tensor.__ilshift__ Tensor.__irshift__ Tensor.__lshift__ Tensor.__rlshift__
+        Tensor.__rrshift__ Tensor.__rshift__ Tensor.absolute Tensor.absolute_ Tensor.addmv
+        Tensor.addmv_ Tensor.addr Tensor.addr_ Tensor.aminmax Tensor.arccos Tensor.arccos_
+        Tensor.arcsin Tensor.arcsin_ Tensor.arctan Tensor.arctan2 Tensor.arctan2_ Tensor.arctan_
+        Tensor.argwhere Tensor.bincount Tensor.bitwise_left_shift Tensor.bitwise_left_shift_
+        Tensor.bitwise_right_shift Tensor.bitwise_right_shift_ Tensor.count_nonzero Tensor.cummax
+        Tensor.cummin Tensor.deg2rad Tensor.deg2rad_ Tensor.divide Tensor.divide_ Tensor.fix
+        Tensor.fix_ Tensor.fliplr Tensor.flipud Tensor.fmax Tensor.fmin Tensor.greater
+        Tensor.greater_ Tensor.greater_equal Tensor.greater_equal_ Tensor.hardshrink
+        Tensor.heaviside Tensor.heaviside_ Tensor.histc Tensor.index_fill Tensor.index_fill_
+        Tensor.isneginf Tensor.isposinf Tensor.kthvalue Tensor.less Tensor.less_ Tensor.less_equal
+        Tensor.less_equal_ Tensor.masked_scatter Tensor.masked_scatter_ Tensor.moveaxis
+        Tensor.multiply Tensor.multiply_ Tensor.nanmean Tensor.nanmedian Tensor.nanquantile
+        Tensor.nansum Tensor.negative Tensor.negative_ Tensor.not_equal Tensor.not_equal_
+        Tensor.prelu Tensor.quantile Tensor.rad2deg Tensor.rad2deg_ Tensor.ravel Tensor.rot90
+        Tensor.select_scatter Tensor.signbit Tensor.slice_scatter Tensor.split_with_sizes
+        Tensor.subtract Tensor.subtract_ Tensor.swapaxes Tensor.swapdims Tensor.take
+        Tensor.tensor_split Tensor.true_divide Tensor.true_divide_ nn.Bilinear nn.CELU
+        nn.ChannelShuffle nn.CosineEmbeddingLoss nn.EmbeddingBag nn.Fold nn.GLU nn.GaussianNLLLoss
+        nn.Hardshrink nn.Hardsigmoid nn.Hardswish nn.LocalResponseNorm nn.MarginRankingLoss
+        nn.MaxUnpool1d nn.MaxUnpool2d nn.MaxUnpool3d nn.Mish nn.PReLU nn.PairwiseDistance
+        nn.PixelShuffle nn.PixelUnshuffle nn.PoissonNLLLoss nn.Softmin nn.Softshrink nn.Softsign
+        nn.Tanhshrink nn.Threshold nn.TripletMarginLoss nn.Unfold retape.absolute retape.addmv
+        retape.addmv_ retape.addr retape.aminmax retape.arccos retape.arcsin retape.arctan
+        retape.arctan2 retape.argwhere retape.bilinear retape.bincount retape.bitwise_left_shift
+        retape.bitwise_right_shift retape.can_cast retape.celu retape.celu_ retape.channel_shuffle
+        retape.concatenate retape.count_nonzero retape.cummax retape.cummin retape.deg2rad
+        retape.deg2rad_ retape.divide retape.fix retape.fliplr retape.flipud retape.fmax retape.fmin
+        retape.greater retape.greater_equal retape.hardshrink retape.heaviside retape.histc
+        retape.index_fill retape.isin retape.isneginf retape.isposinf retape.kthvalue retape.less
+        retape.less_equal retape.masked_scatter retape.moveaxis retape.multiply retape.nanmean
+        retape.nanmedian retape.nanquantile retape.nansum retape.negative retape.not_equal
+        retape.pairwise_distance retape.pixel_shuffle retape.pixel_unshuffle retape.prelu
+        retape.quantile retape.rad2deg retape.rad2deg_ retape.ravel retape.result_type retape.rot90
+        retape.rsub retape.select_scatter retape.signbit retape.slice_scatter
+        retape.split_with_sizes retape.std_mean retape.subtract retape.swapaxes retape.swapdims
+        retape.take retape.tensor_split retape.threshold retape.threshold_ retape.true_divide
+        retape.unravel_index
+    """,
     "conv": """
         F.conv1d F.conv2d F.conv3d F.conv_transpose1d F.conv_transpose2d F.conv_transpose3d
         retape.conv1d retape.conv2d retape.conv3d retape.conv_transpose1d retape.conv_transpose2d
@@ -51,7 +96,8 @@ PROVIDED = {
         distributions.transforms.ReshapeTransform distributions.transforms.SigmoidTransform
         distributions.transforms.SoftmaxTransform distributions.transforms.SoftplusTransform
         distributions.transforms.StickBreakingTransform distributions.transforms.TanhTransform
-        distributions.transforms.Transform distributions.transforms.identity_transform
+        distributions.transforms.Transform distributions.transforms._InverseTransform
+        distributions.transforms.identity_transform distributions.utils._sum_rightmost
         distributions.utils.broadcast_all distributions.utils.clamp_probs
         distributions.utils.lazy_property distributions.utils.logits_to_probs
         distributions.utils.probs_to_logits

@@ -13,12 +13,17 @@ from retape._exported import special as _special
 from retape._runtime.device import device
 from retape._runtime.dtypes import dtype
 from retape._runtime.layout import Size
+from retape.return_types import cummax as _return_types_cummax
+from retape.return_types import cummin as _return_types_cummin
+from retape.return_types import kthvalue as _return_types_kthvalue
 from retape.return_types import max as _return_types_max
 from retape.return_types import median as _return_types_median
 from retape.return_types import min as _return_types_min
 from retape.return_types import mode as _return_types_mode
+from retape.return_types import nanmedian as _return_types_nanmedian
 from retape.return_types import sort as _return_types_sort
 from retape.return_types import topk as _return_types_topk
+from retape_composites.statistics import Extremes
 from retape_linalg.results import LUResult
 from retape_linalg.results import LegacySVDResult
 from retape_linalg.results import QRResult
@@ -34,6 +39,8 @@ def abs(input: Tensor) -> Tensor:
     """`abs` of each element."""
 def abs_(input: Tensor) -> Tensor:
     """`abs`, in place."""
+def absolute(input: Tensor) -> Tensor:
+    """Another name for `abs`."""
 def acos(input: Tensor) -> Tensor:
     """`acos` of each element."""
 def acos_(input: Tensor) -> Tensor:
@@ -50,6 +57,12 @@ def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Tensor | 
     """`input + value * tensor1 * tensor2`"""
 def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: bool | int | float = 1, alpha: bool | int | float = 1) -> Tensor:
     """`beta * input + alpha * mm(mat1, mat2)`"""
+def addmv(input: Tensor, mat: Tensor, vec: Tensor, *, beta: bool | int | float = 1, alpha: bool | int | float = 1) -> Tensor:
+    """`beta * input + alpha * mv(mat, vec)`"""
+def addmv_(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """`addmv`, in place."""
+def addr(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: bool | int | float = 1, alpha: bool | int | float = 1) -> Tensor:
+    """`beta * input + alpha * outer(vec1, vec2)`"""
 def adjoint(input: Tensor) -> Tensor:
     """The conjugate, with the last two dimensions exchanged."""
 def all(input: Tensor, dim: int | Sequence[int] | None = None, keepdim: bool = False) -> Tensor:
@@ -60,16 +73,26 @@ def amax(input: Tensor, dim: int | Sequence[int] | None = None, keepdim: bool = 
     """The largest value along `dim`. Ties share the gradient."""
 def amin(input: Tensor, dim: int | Sequence[int] | None = None, keepdim: bool = False) -> Tensor:
     """The smallest value along `dim`. Ties share the gradient."""
+def aminmax(input: Tensor, *, dim: int | None = None, keepdim: bool = False) -> Extremes:
+    """`amin` and `amax`."""
 def angle(input: Tensor) -> Tensor:
     """The argument of each element, from -pi to pi. That of a real number is 0 or pi."""
 def any(input: Tensor, dim: int | Sequence[int] | None = None, keepdim: bool = False) -> Tensor:
     """Whether any element is non-zero, along `dim` or anywhere."""
 def arange(start_or_end: bool | int | float | None = None, /, end: bool | int | float | None = None, step: bool | int | float = 1, *, start: bool | int | float | None = None, dtype: dtype | None = None, device: device | str | int | None = None, requires_grad: bool = False) -> Tensor:
     """The values from `start` up to but not including `end`; `arange(end)` starts from 0."""
+def arccos(input: Tensor) -> Tensor:
+    """Another name for `acos`."""
 def arccosh(input: Tensor) -> Tensor:
     """`acosh` of each element."""
+def arcsin(input: Tensor) -> Tensor:
+    """Another name for `asin`."""
 def arcsinh(input: Tensor) -> Tensor:
     """`asinh` of each element."""
+def arctan(input: Tensor) -> Tensor:
+    """Another name for `atan`."""
+def arctan2(input: Tensor | bool | int | float, other: Tensor | bool | int | float) -> Tensor:
+    """Another name for `atan2`."""
 def arctanh(input: Tensor) -> Tensor:
     """`atanh` of each element."""
 def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
@@ -78,6 +101,8 @@ def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tens
     """The index of the first smallest element along `dim`, or in the flattened tensor."""
 def argsort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = False) -> Tensor:
     """The indices that `sort` gives."""
+def argwhere(input: Tensor) -> Tensor:
+    """The coordinates of the elements that are not zero, one in each row."""
 def as_strided(input: Tensor, size: Sequence[int], stride: Sequence[int], storage_offset: int | None = None) -> Tensor:
     """A view of the same memory, which must be that of a tensor with no gaps, or of its view."""
 def as_tensor(data: Any, dtype: dtype | None = None, device: device | str | int | None = None) -> Tensor:
@@ -110,12 +135,20 @@ def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: bool | int |
     """`beta * input + alpha * bmm(batch1, batch2)`"""
 def bernoulli(input: Tensor, p: float | None = None, *, generator: _generators_Generator | None = None) -> Tensor:
     """Zeros and ones: each is 1 with the probability in `input`, or with probability `p`."""
+def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`input1 @ weight[k] @ input2 + bias[k]`, for each `k`."""
+def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
+    """How often each integer from 0 up occurs, or the sum of its `weights`."""
 def bitwise_and(input: Tensor | bool | int | float, other: Tensor | bool | int | float) -> Tensor:
     """`bitwise_and` of each pair of elements."""
+def bitwise_left_shift(input: Tensor | bool | int | float, other: Tensor | bool | int | float) -> Tensor:
+    """`input << other`"""
 def bitwise_not(input: Tensor) -> Tensor:
     """`bitwise_not` of each element."""
 def bitwise_or(input: Tensor | bool | int | float, other: Tensor | bool | int | float) -> Tensor:
     """`bitwise_or` of each pair of elements."""
+def bitwise_right_shift(input: Tensor | bool | int | float, other: Tensor | bool | int | float) -> Tensor:
+    """`input >> other`"""
 def bitwise_xor(input: Tensor | bool | int | float, other: Tensor | bool | int | float) -> Tensor:
     """`bitwise_xor` of each pair of elements."""
 def blackman_window(window_length: int, periodic: bool = True, *, dtype: dtype | None = None, device: device | str | int | None = None, requires_grad: bool = False) -> Tensor:
@@ -132,6 +165,8 @@ def broadcast_to(input: Tensor, *size: int | Sequence[int]) -> Tensor:
     """Repeat dimensions of size 1, and add leading ones, without copying. -1 keeps a size."""
 def bucketize(input: Tensor | bool | int | float, boundaries: Tensor, *, out_int32: bool = False, right: bool = False) -> Tensor:
     """`searchsorted` in one vector of `boundaries`."""
+def can_cast(from_: dtype, to: dtype) -> bool:
+    """Whether a result of the first dtype may be written to a tensor of the second."""
 def cartesian_prod(*tensors: Tensor) -> Tensor:
     """A row for each way to take an element from every vector, as `itertools.product` has them."""
 def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
@@ -145,6 +180,12 @@ def ceil(input: Tensor) -> Tensor:
     """`ceil` of each element."""
 def ceil_(input: Tensor) -> Tensor:
     """`ceil`, in place."""
+def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    """Each element `x` if it is positive, else `alpha * (exp(x / alpha) - 1)`."""
+def celu_(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """`celu`, in place."""
+def channel_shuffle(input: Tensor, groups: int) -> Tensor:
+    """Deals out the channels of `groups` equal runs in turn."""
 def cholesky(input: Tensor, upper: bool = False) -> Tensor:
     """`linalg.cholesky`"""
 def cholesky_inverse(input: Tensor, upper: bool = False) -> Tensor:
@@ -179,6 +220,8 @@ def complex(real: Tensor, imag: Tensor) -> Tensor:
     """`real + 1j * imag`"""
 def concat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     """The tensors joined along `dim`."""
+def concatenate(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+    """Another name for `cat`."""
 def conj(input: Tensor) -> Tensor:
     """The complex conjugate, as a copy; or the tensor itself if it is real."""
 def conj_physical(input: Tensor) -> Tensor:
@@ -205,18 +248,28 @@ def cosh(input: Tensor) -> Tensor:
     """`cosh` of each element."""
 def cosh_(input: Tensor) -> Tensor:
     """`cosh`, in place."""
+def count_nonzero(input: Tensor, dim: int | Sequence[int] | None = None) -> Tensor:
+    """How many elements are not zero, along `dim` or in all."""
 def cov(input: Tensor, *, correction: int = 1, fweights: Tensor | None = None, aweights: Tensor | None = None) -> Tensor:
     """The covariance matrix of variables in rows, whose columns are observations.
 
     `fweights` count how often each observation occurred, and `aweights` say how much it matters."""
 def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
     """`linalg.cross`, by default along the first dimension of size 3."""
+def cummax(input: Tensor, dim: int) -> _return_types_cummax:
+    """The largest element so far along `dim`, and where it last was."""
+def cummin(input: Tensor, dim: int) -> _return_types_cummin:
+    """The smallest element so far along `dim`, and where it last was."""
 def cumprod(input: Tensor, dim: int, *, dtype: dtype | None = None) -> Tensor:
     """Running products along `dim`."""
 def cumsum(input: Tensor, dim: int, *, dtype: dtype | None = None) -> Tensor:
     """Running sums along `dim`."""
 def cumulative_trapezoid(y: Tensor, x: Tensor | None = None, *, dx: float | None = None, dim: int = -1) -> Tensor:
     """`trapezoid` up to each point but the first."""
+def deg2rad(input: Tensor) -> Tensor:
+    """Degrees as radians."""
+def deg2rad_(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """`deg2rad`, in place."""
 def det(input: Tensor) -> Tensor:
     """`linalg.det`"""
 def diag(input: Tensor, diagonal: int = 0) -> Tensor:
@@ -236,6 +289,8 @@ def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
 distributions = _distributions
 def div(input: Tensor | bool | int | float, other: Tensor | bool | int | float, *, rounding_mode: str | None = None) -> Tensor:
     """`input / other`, exactly or rounded by "trunc" or "floor"."""
+def divide(input: Tensor | bool | int | float, other: Tensor | bool | int | float, *, rounding_mode: str | None = None) -> Tensor:
+    """Another name for `div`."""
 def dot(input: Tensor, tensor: Tensor) -> Tensor:
     """The inner product of two vectors."""
 def dstack(tensors: Sequence[Tensor]) -> Tensor:
@@ -277,16 +332,26 @@ def expm1_(input: Tensor) -> Tensor:
 def eye(n: int, m: int | None = None, *, dtype: dtype | None = None, device: device | str | int | None = None, requires_grad: bool = False) -> Tensor:
     """A matrix of `n` rows and `m` columns, by default `n`, with ones on its diagonal."""
 fft = _fft
+def fix(input: Tensor) -> Tensor:
+    """Another name for `trunc`."""
 def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     """Merge the dimensions from `start_dim` to `end_dim`."""
 def flip(input: Tensor, *along: int | Sequence[int], dims: Sequence[int] | None = None) -> Tensor:
     """A copy in reverse order along `dims`."""
+def fliplr(input: Tensor) -> Tensor:
+    """The columns in reverse order."""
+def flipud(input: Tensor) -> Tensor:
+    """The rows in reverse order."""
 def floor(input: Tensor) -> Tensor:
     """`floor` of each element."""
 def floor_(input: Tensor) -> Tensor:
     """`floor`, in place."""
 def floor_divide(input: Tensor | bool | int | float, other: Tensor | bool | int | float) -> Tensor:
     """`floor_divide` of each pair of elements."""
+def fmax(input: Tensor, other: Tensor) -> Tensor:
+    """The larger of each pair, where a NaN loses to any number."""
+def fmin(input: Tensor, other: Tensor) -> Tensor:
+    """The smaller of each pair, where a NaN loses to any number."""
 def fmod(input: Tensor | bool | int | float, other: Tensor | bool | int | float) -> Tensor:
     """`fmod` of each pair of elements."""
 def frac(input: Tensor) -> Tensor:
@@ -317,12 +382,22 @@ def gradient(input: Tensor, *, spacing: Tensor | bool | int | float | Sequence[T
     """The derivative along each `dim`, by central differences.
 
     `spacing` is one step for all, or for each dimension a step or a vector of coordinates."""
+def greater(input: Tensor | bool | int | float, other: Tensor | bool | int | float) -> Tensor:
+    """Another name for `gt`."""
+def greater_equal(input: Tensor | bool | int | float, other: Tensor | bool | int | float) -> Tensor:
+    """Another name for `ge`."""
 def gt(input: Tensor | bool | int | float, other: Tensor | bool | int | float) -> Tensor:
     """`gt` of each pair of elements."""
 def hamming_window(window_length: int, periodic: bool = True, *, dtype: dtype | None = None, device: device | str | int | None = None, requires_grad: bool = False) -> Tensor:
     """Hamming's window, for `stft` if it is `periodic`."""
 def hann_window(window_length: int, periodic: bool = True, *, dtype: dtype | None = None, device: device | str | int | None = None, requires_grad: bool = False) -> Tensor:
     """Hann's window, for `stft` if it is `periodic`."""
+def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
+    """Each element, or zero if it is within `lambd` of zero."""
+def heaviside(input: Tensor, values: Tensor) -> Tensor:
+    """0 below zero, 1 above it, and `values` at zero."""
+def histc(input: Tensor, bins: int = 100, min: bool | int | float = 0, max: bool | int | float = 0) -> Tensor:
+    """The counts in equal bins from `min` to `max`, or if those are equal, over the whole range."""
 def hstack(tensors: Sequence[Tensor]) -> Tensor:
     """The tensors side by side: vectors end to end, and others along dimension 1."""
 def hypot(input: Tensor | bool | int | float, other: Tensor | bool | int | float) -> Tensor:
@@ -337,6 +412,8 @@ def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: 
     """A copy with the slices of `alpha * source` added to those that `index` lists."""
 def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
     """A copy with the slices of `source` in place of those that `index` lists."""
+def index_fill(input: Tensor, dim: int, index: Tensor, value: Tensor | bool | int | float) -> Tensor:
+    """`input`, with `value` at these indices along `dim`."""
 def index_put(input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False) -> Tensor:
     """`index_put_` on a copy."""
 def index_put_(self: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False) -> Tensor:
@@ -361,20 +438,32 @@ def isclose(input: Tensor, other: Tensor, rtol: float = 1e-05, atol: float = 1e-
     """Where `|input - other| <= atol + rtol * |other|`."""
 def isfinite(input: Tensor) -> Tensor:
     """`isfinite` of each element."""
+def isin(elements: Tensor | bool | int | float, test_elements: Tensor | bool | int | float, *, assume_unique: bool = False, invert: bool = False) -> Tensor:
+    """Where an element is among `test_elements`."""
 def isinf(input: Tensor) -> Tensor:
     """`isinf` of each element."""
 def isnan(input: Tensor) -> Tensor:
     """`isnan` of each element."""
+def isneginf(input: Tensor) -> Tensor:
+    """Where the element is -inf."""
+def isposinf(input: Tensor) -> Tensor:
+    """Where the element is +inf."""
 def isreal(input: Tensor) -> Tensor:
     """Where the imaginary part is zero."""
 def istft(input: Tensor, n_fft: int, hop_length: int | None = None, win_length: int | None = None, window: Tensor | None = None, center: bool = True, normalized: bool = False, onesided: bool | None = None, length: int | None = None, return_complex: bool = False) -> Tensor:
     """The inverse of `stft`."""
 def kron(input: Tensor, other: Tensor) -> Tensor:
     """The Kronecker product: a copy of `other` for each element of `input`, scaled by it."""
+def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> _return_types_kthvalue:
+    """The `k`th smallest element along `dim`, counting from 1, and its position."""
 def le(input: Tensor | bool | int | float, other: Tensor | bool | int | float) -> Tensor:
     """`le` of each pair of elements."""
 def lerp(input: Tensor, end: Tensor, weight: Tensor | bool | int | float) -> Tensor:
     """`input + weight * (end - input)`"""
+def less(input: Tensor | bool | int | float, other: Tensor | bool | int | float) -> Tensor:
+    """Another name for `lt`."""
+def less_equal(input: Tensor | bool | int | float, other: Tensor | bool | int | float) -> Tensor:
+    """Another name for `le`."""
 def lgamma(input: Tensor) -> Tensor:
     """`lgamma` of each element."""
 def lgamma_(input: Tensor) -> Tensor:
@@ -429,6 +518,8 @@ def manual_seed(seed: int) -> _generators_Generator:
     """Seed the default generator of every device, and return the CPU's."""
 def masked_fill(input: Tensor, mask: Tensor, value: Tensor | bool | int | float) -> Tensor:
     """`input`, with `value` where `mask` holds."""
+def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    """`input`, with the first elements of `source` in turn where `mask` holds."""
 def masked_select(input: Tensor, mask: Tensor) -> Tensor:
     """The elements where `mask` is true, as a vector. The two broadcast."""
 def matmul(input: Tensor, other: Tensor) -> Tensor:
@@ -467,18 +558,34 @@ def mm(input: Tensor, mat2: Tensor) -> Tensor:
     """The product of two matrices."""
 def mode(input: Tensor, dim: int = -1, keepdim: bool = False) -> _return_types_mode:
     """The smallest of the most frequent values along `dim`, and its last index."""
+def moveaxis(input: Tensor, source: int | Sequence[int], destination: int | Sequence[int]) -> Tensor:
+    """Another name for `movedim`."""
 def movedim(input: Tensor, source: int | Sequence[int], destination: int | Sequence[int]) -> Tensor:
     """Move dimensions to new positions, and keep the order of the others."""
 def mul(input: Tensor | bool | int | float, other: Tensor | bool | int | float) -> Tensor:
     """`mul` of each pair of elements."""
 def multinomial(input: Tensor, num_samples: int, replacement: bool = False, *, generator: _generators_Generator | None = None) -> Tensor:
     """`num_samples` indices for each row of weights, which need not sum to 1."""
+def multiply(input: Tensor | bool | int | float, other: Tensor | bool | int | float) -> Tensor:
+    """Another name for `mul`."""
 def mv(input: Tensor, vec: Tensor) -> Tensor:
     """The product of a matrix and a vector."""
 def nan_to_num(input: Tensor, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None) -> Tensor:
     """Numbers in place of NaN and the infinities, by default 0 and the largest finite ones."""
 def nan_to_num_(input: Tensor, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None) -> Tensor:
     """`nan_to_num`, in place."""
+def nanmean(input: Tensor, dim: int | Sequence[int] | None = None, keepdim: bool = False, *, dtype: dtype | None = None) -> Tensor:
+    """The `mean` of the elements that are not NaN."""
+@overload
+def nanmedian(input: Tensor) -> Tensor:
+    """The `median` of the elements that are not NaN."""
+@overload
+def nanmedian(input: Tensor, dim: int, keepdim: bool = False) -> _return_types_nanmedian:
+    """The `median` of the elements that are not NaN."""
+def nanquantile(input: Tensor, q: Tensor | float, dim: int | None = None, keepdim: bool = False, *, interpolation: str = 'linear') -> Tensor:
+    """The `quantile` of the elements that are not NaN."""
+def nansum(input: Tensor, dim: int | Sequence[int] | None = None, keepdim: bool = False, *, dtype: dtype | None = None) -> Tensor:
+    """`sum`, with NaN as zero."""
 def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
     """`length` elements along `dim`, from `start`."""
 def ne(input: Tensor | bool | int | float, other: Tensor | bool | int | float) -> Tensor:
@@ -487,6 +594,8 @@ def neg(input: Tensor) -> Tensor:
     """`neg` of each element."""
 def neg_(input: Tensor) -> Tensor:
     """`neg`, in place."""
+def negative(input: Tensor) -> Tensor:
+    """Another name for `neg`."""
 def nextafter(input: Tensor | bool | int | float, other: Tensor | bool | int | float) -> Tensor:
     """`nextafter` of each pair of elements."""
 @overload
@@ -499,6 +608,8 @@ def norm(input: Tensor, p: float | str | None = 'fro', dim: int | Sequence[int] 
     """The `p`-norm along `dim`, or of all elements."""
 def normal(mean: Tensor | bool | int | float, std: Tensor | bool | int | float = 1.0, size: Sequence[int] | None = None, *, generator: _generators_Generator | None = None, dtype: dtype | None = None, device: device | str | int | None = None, requires_grad: bool = False) -> Tensor:
     """Normal numbers: one for each element of `mean` and `std`, or a tensor of `size`."""
+def not_equal(input: Tensor | bool | int | float, other: Tensor | bool | int | float) -> Tensor:
+    """Another name for `ne`."""
 def numel(input: Tensor) -> int:
     """How many elements the tensor has."""
 def ones(*shape: int | Sequence[int], size: Sequence[int] | None = None, dtype: dtype | None = None, device: device | str | int | None = None, requires_grad: bool = False) -> Tensor:
@@ -507,21 +618,35 @@ def ones_like(input: Tensor, *, dtype: dtype | None = None, device: device | str
     """A tensor of ones, like `input`."""
 def outer(input: Tensor, vec2: Tensor) -> Tensor:
     """The product of each element of one vector with each of another."""
+def pairwise_distance(x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-06, keepdim: bool = False) -> Tensor:
+    """The `p`-norm of `x1 - x2 + eps`, along the last dimension."""
 def permute(input: Tensor, *order: int | Sequence[int], dims: Sequence[int] | None = None) -> Tensor:
     """The dimensions in another order."""
 def pinverse(input: Tensor, rcond: float = 1e-15) -> Tensor:
     """`linalg.pinv`, with a tolerance that does not depend on the dtype."""
+def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
+    """Makes each `upscale_factor ** 2` channels one, with a square of pixels for each pixel."""
+def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
+    """The inverse of `pixel_shuffle`."""
 def polar(abs: Tensor, angle: Tensor) -> Tensor:
     """`abs * exp(1j * angle)`"""
 def polygamma(n: int, input: Tensor) -> Tensor:
     """The `n`th derivative of `digamma`."""
 def pow(input: Tensor | bool | int | float, exponent: Tensor | bool | int | float) -> Tensor:
     """`input ** exponent`"""
+def prelu(input: Tensor, weight: Tensor) -> Tensor:
+    """`leaky_relu` with one slope, or one for each channel."""
 def prod(input: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype: dtype | None = None) -> Tensor:
     """The product along `dim`, or of all elements."""
 def qr(input: Tensor, some: bool = True) -> QRResult:
     """`linalg.qr`, which is reduced if `some`."""
+def quantile(input: Tensor, q: Tensor | float, dim: int | None = None, keepdim: bool = False, *, interpolation: str = 'linear') -> Tensor:
+    """The values below which a share `q` of the elements lie. Several come along a first axis."""
 quasirandom = _quasirandom
+def rad2deg(input: Tensor) -> Tensor:
+    """Radians as degrees."""
+def rad2deg_(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """`rad2deg`, in place."""
 def rand(*shape: int | Sequence[int], size: Sequence[int] | None = None, generator: _generators_Generator | None = None, dtype: dtype | None = None, device: device | str | int | None = None, requires_grad: bool = False) -> Tensor:
     """A tensor of numbers that are uniform in [0, 1)."""
 def rand_like(input: Tensor, *, generator: _generators_Generator | None = None, dtype: dtype | None = None, device: device | str | int | None = None, requires_grad: bool = False, memory_format: memory_format = ...) -> Tensor:
@@ -536,6 +661,8 @@ def randn_like(input: Tensor, *, generator: _generators_Generator | None = None,
     """A tensor of standard normal numbers, like `input`."""
 def randperm(n: int, *, generator: _generators_Generator | None = None, dtype: dtype | None = None, device: device | str | int | None = None, requires_grad: bool = False) -> Tensor:
     """The integers from 0 to `n - 1`, in random order."""
+def ravel(input: Tensor) -> Tensor:
+    """All elements in one contiguous dimension."""
 def real(input: Tensor) -> Tensor:
     """A view of the real part, or the tensor itself if it is real."""
 def reciprocal(input: Tensor) -> Tensor:
@@ -559,8 +686,12 @@ def resolve_conj(input: Tensor) -> Tensor:
     """The tensor itself, as no conjugate is left for later."""
 def resolve_neg(input: Tensor) -> Tensor:
     """The tensor itself, as no conjugate is left for later."""
+def result_type(tensor: Tensor | bool | int | float, other: Tensor | bool | int | float) -> dtype:
+    """The dtype of their sum."""
 def roll(input: Tensor, shifts: int | Sequence[int], dims: int | Sequence[int] = ...) -> Tensor:
     """A copy shifted along `dims`, or as if flat; what leaves at one end enters at the other."""
+def rot90(input: Tensor, k: int = 1, dims: Sequence[int] = ...) -> Tensor:
+    """Turned `k` times by a right angle, from the first of `dims` towards the second."""
 def round(input: Tensor, *, decimals: int = 0) -> Tensor:
     """The nearest number with so many `decimals`; a tie goes to the even one."""
 def round_(input: Tensor, *, decimals: int = 0) -> Tensor:
@@ -571,6 +702,8 @@ def rsqrt(input: Tensor) -> Tensor:
     """`rsqrt` of each element."""
 def rsqrt_(input: Tensor) -> Tensor:
     """`rsqrt`, in place."""
+def rsub(input: Tensor, other: Tensor | bool | int | float, *, alpha: Tensor | bool | int | float = 1) -> Tensor:
+    """`other - alpha * input`"""
 def scatter(input: Tensor, dim: int, index: Tensor, src: Tensor | bool | int | float | None = None, *, value: bool | int | float | None = None, reduce: str | None = None) -> Tensor:
     """A copy with `src`, or one `value`, written or added where `gather` would read."""
 def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
@@ -583,6 +716,8 @@ def seed() -> int:
     """Seed the default generator of every device unpredictably, and return the seed."""
 def select(input: Tensor, dim: int, index: int) -> Tensor:
     """The slice at `index` along `dim`, without that dimension."""
+def select_scatter(input: Tensor, src: Tensor, dim: int, index: int) -> Tensor:
+    """`input`, with `src` where `select` would look."""
 def selu(input: Tensor, inplace: bool = False) -> Tensor:
     """`elu`, with the `alpha` and the scale that keep a network's activations standardised."""
 def set_default_device(device: device | str | int | None) -> None:
@@ -607,6 +742,8 @@ def sign(input: Tensor) -> Tensor:
     """`sign` of each element."""
 def sign_(input: Tensor) -> Tensor:
     """`sign`, in place."""
+def signbit(input: Tensor) -> Tensor:
+    """Where the sign is negative, as that of -0.0 is."""
 def sin(input: Tensor) -> Tensor:
     """`sin` of each element."""
 def sin_(input: Tensor) -> Tensor:
@@ -619,6 +756,8 @@ def sinh(input: Tensor) -> Tensor:
     """`sinh` of each element."""
 def sinh_(input: Tensor) -> Tensor:
     """`sinh`, in place."""
+def slice_scatter(input: Tensor, src: Tensor, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1) -> Tensor:
+    """`input`, with `src` at `start:end:step` along `dim`."""
 def slogdet(input: Tensor) -> SlogdetResult:
     """`linalg.slogdet`"""
 def softmax(input: Tensor, dim: int | None = None, dtype: dtype | None = None) -> Tensor:
@@ -628,6 +767,8 @@ def sort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool
 special = _special
 def split(tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
     """Consecutive pieces along `dim`: of one size (the last may be smaller), or of listed sizes."""
+def split_with_sizes(input: Tensor, split_sizes: Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
+    """`split` into parts of these sizes."""
 def sqrt(input: Tensor) -> Tensor:
     """`sqrt` of each element."""
 def sqrt_(input: Tensor) -> Tensor:
@@ -642,16 +783,26 @@ def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     """The tensors, all of one shape, joined along a new dimension."""
 def std(input: Tensor, dim: int | Sequence[int] | None = None, unbiased: bool | None = None, keepdim: bool = False, *, correction: float | None = None) -> Tensor:
     """The square root of `var`."""
+def std_mean(input: Tensor, dim: int | Sequence[int] | None = None, unbiased: bool | None = None, keepdim: bool = False, *, correction: float | None = None) -> tuple[Tensor, Tensor]:
+    """`std` and `mean`."""
 def stft(input: Tensor, n_fft: int, hop_length: int | None = None, win_length: int | None = None, window: Tensor | None = None, center: bool = True, pad_mode: str = 'reflect', normalized: bool = False, onesided: bool | None = None, return_complex: bool | None = None) -> Tensor:
     """The transforms of a signal's windowed frames, of shape (batch, frequencies, frames)."""
 def sub(input: Tensor | bool | int | float, other: Tensor | bool | int | float, *, alpha: Tensor | bool | int | float = 1) -> Tensor:
     """`input - alpha * other`"""
+def subtract(input: Tensor | bool | int | float, other: Tensor | bool | int | float, *, alpha: Tensor | bool | int | float = 1) -> Tensor:
+    """Another name for `sub`."""
 def sum(input: Tensor, dim: int | Sequence[int] | None = None, keepdim: bool = False, *, dtype: dtype | None = None) -> Tensor:
     """The sum along `dim`, or of all elements."""
 def svd(input: Tensor, some: bool = True, compute_uv: bool = True) -> LegacySVDResult:
     """`linalg.svd` with `V` in place of `Vh`. Without `compute_uv`, `U` and `V` are zeros."""
+def swapaxes(input: Tensor, axis0: int, axis1: int) -> Tensor:
+    """Another name for `transpose`."""
+def swapdims(input: Tensor, dim0: int, dim1: int) -> Tensor:
+    """Another name for `transpose`."""
 def t(input: Tensor) -> Tensor:
     """The transpose of a matrix."""
+def take(input: Tensor, index: Tensor) -> Tensor:
+    """The elements at these positions of the flattened tensor."""
 def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Tensor:
     """`gather`, broadcasting in the other dimensions. With no `dim`, both are flattened."""
 def tan(input: Tensor) -> Tensor:
@@ -664,8 +815,14 @@ def tanh_(input: Tensor) -> Tensor:
     """`tanh`, in place."""
 def tensor(data: Any, *, dtype: dtype | None = None, device: device | str | int | None = None, requires_grad: bool = False) -> Tensor:
     """A new tensor with a copy of `data`: a number, nested sequences, an array or a tensor."""
+def tensor_split(input: Tensor, indices_or_sections: int | Sequence[int] | Tensor, dim: int = 0) -> tuple[Tensor, ...]:
+    """Views of so many nearly equal parts, or of the parts between these indices."""
 def tensordot(a: Tensor, b: Tensor, dims: int | Sequence[int | Sequence[int]] | Tensor = 2) -> Tensor:
     """Sum over the last `dims` dimensions of `a` and the first of `b`, or over two lists."""
+def threshold(input: Tensor, threshold: float, value: float, inplace: bool = False) -> Tensor:
+    """Each element, or `value` if it is at most `threshold`."""
+def threshold_(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """`threshold`, in place."""
 def tile(input: Tensor, *dims: int | Sequence[int]) -> Tensor:
     """`repeat`, where leading dimensions that get no count stay as they are."""
 def to_dlpack(tensor: Tensor) -> Any:
@@ -690,6 +847,8 @@ def triu(input: Tensor, diagonal: int = 0) -> Tensor:
     """Matrices with zeros below a diagonal, which is counted upwards from the main one."""
 def triu_indices(row: int, col: int, offset: int = 0, *, dtype: dtype | None = None, device: device | str | int | None = None) -> Tensor:
     """The rows and the columns of the elements on and above a diagonal."""
+def true_divide(input: Tensor | bool | int | float, other: Tensor | bool | int | float, *, rounding_mode: str | None = None) -> Tensor:
+    """Another name for `div`."""
 def trunc(input: Tensor) -> Tensor:
     """`trunc` of each element."""
 def trunc_(input: Tensor) -> Tensor:
@@ -706,6 +865,8 @@ def unique(input: Tensor, sorted: bool = True, return_inverse: bool = False, ret
     On request also which of them each element equals, and how often each occurs."""
 def unique_consecutive(input: Tensor, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None) -> Any:
     """As `unique`, but only neighbours are merged."""
+def unravel_index(indices: Tensor, shape: int | Sequence[int]) -> tuple[Tensor, ...]:
+    """The coordinates of these positions in a flattened tensor of `shape`."""
 def unsqueeze(input: Tensor, dim: int) -> Tensor:
     """Insert a dimension of size 1."""
 def var(input: Tensor, dim: int | Sequence[int] | None = None, unbiased: bool | None = None, keepdim: bool = False, *, correction: float | None = None) -> Tensor:

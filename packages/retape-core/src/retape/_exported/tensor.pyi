@@ -15,12 +15,17 @@ from retape._api.functions.conversion import memory_format
 from retape._core.hooks import RemovableHandle
 from retape._runtime.device import device
 from retape._runtime.dtypes import dtype
+from retape.return_types import cummax as _return_types_cummax
+from retape.return_types import cummin as _return_types_cummin
+from retape.return_types import kthvalue as _return_types_kthvalue
 from retape.return_types import max as _return_types_max
 from retape.return_types import median as _return_types_median
 from retape.return_types import min as _return_types_min
 from retape.return_types import mode as _return_types_mode
+from retape.return_types import nanmedian as _return_types_nanmedian
 from retape.return_types import sort as _return_types_sort
 from retape.return_types import topk as _return_types_topk
+from retape_composites.statistics import Extremes
 from retape_linalg.results import LegacySVDResult
 from retape_linalg.results import QRResult
 from retape_linalg.results import SlogdetResult
@@ -54,6 +59,8 @@ class TensorMethods:
     def __iadd__(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor: ...
     def __iand__(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor: ...
     def __ifloordiv__(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor: ...
+    def __ilshift__(self, *args: Any, **kwargs: Any) -> Tensor:
+        """`bitwise_left_shift`, in place."""
     def __imod__(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor: ...
     def __imul__(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor: ...
     def __index__(self) -> _builtins_int: ...
@@ -64,11 +71,15 @@ class TensorMethods:
         """`bitwise_not` of each element."""
     def __ior__(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor: ...
     def __ipow__(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor: ...
+    def __irshift__(self, *args: Any, **kwargs: Any) -> Tensor:
+        """`bitwise_right_shift`, in place."""
     def __isub__(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor: ...
     def __iter__(self) -> Iterator[Tensor]: ...
     def __itruediv__(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor: ...
     def __ixor__(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor: ...
     def __le__(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor: ...
+    def __lshift__(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
+        """`input << other`"""
     def __lt__(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor: ...
     def __matmul__(self, other: Tensor) -> Tensor:
         """The matrix product. Leading dimensions broadcast, and a 1-D operand is a row or a column."""
@@ -84,10 +95,14 @@ class TensorMethods:
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]: ...
     def __repr__(self) -> str: ...
     def __rfloordiv__(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor: ...
+    def __rlshift__(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor: ...
     def __rmod__(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor: ...
     def __rmul__(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor: ...
     def __ror__(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor: ...
     def __rpow__(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor: ...
+    def __rrshift__(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor: ...
+    def __rshift__(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
+        """`input >> other`"""
     def __rsub__(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor: ...
     def __rtruediv__(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor: ...
     def __rxor__(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor: ...
@@ -104,6 +119,10 @@ class TensorMethods:
         """`abs` of each element."""
     def abs_(self) -> Tensor:
         """`abs`, in place."""
+    def absolute(self) -> Tensor:
+        """Another name for `abs`."""
+    def absolute_(self) -> Tensor:
+        """Another name for `abs_`."""
     def acos(self) -> Tensor:
         """`acos` of each element."""
     def acos_(self) -> Tensor:
@@ -128,6 +147,14 @@ class TensorMethods:
         """`beta * input + alpha * mm(mat1, mat2)`"""
     def addmm_(self, mat1: Tensor, mat2: Tensor, *, beta: _builtins_bool | _builtins_int | _builtins_float = 1, alpha: _builtins_bool | _builtins_int | _builtins_float = 1) -> Tensor:
         """`addmm`, in place."""
+    def addmv(self, mat: Tensor, vec: Tensor, *, beta: _builtins_bool | _builtins_int | _builtins_float = 1, alpha: _builtins_bool | _builtins_int | _builtins_float = 1) -> Tensor:
+        """`beta * input + alpha * mv(mat, vec)`"""
+    def addmv_(self, *args: Any, **kwargs: Any) -> Tensor:
+        """`addmv`, in place."""
+    def addr(self, vec1: Tensor, vec2: Tensor, *, beta: _builtins_bool | _builtins_int | _builtins_float = 1, alpha: _builtins_bool | _builtins_int | _builtins_float = 1) -> Tensor:
+        """`beta * input + alpha * outer(vec1, vec2)`"""
+    def addr_(self, *args: Any, **kwargs: Any) -> Tensor:
+        """`addr`, in place."""
     def adjoint(self) -> Tensor:
         """The conjugate, with the last two dimensions exchanged."""
     def all(self, dim: _builtins_int | Sequence[_builtins_int] | None = None, keepdim: _builtins_bool = False) -> Tensor:
@@ -138,14 +165,32 @@ class TensorMethods:
         """The largest value along `dim`. Ties share the gradient."""
     def amin(self, dim: _builtins_int | Sequence[_builtins_int] | None = None, keepdim: _builtins_bool = False) -> Tensor:
         """The smallest value along `dim`. Ties share the gradient."""
+    def aminmax(self, *, dim: _builtins_int | None = None, keepdim: _builtins_bool = False) -> Extremes:
+        """`amin` and `amax`."""
     def angle(self) -> Tensor:
         """The argument of each element, from -pi to pi. That of a real number is 0 or pi."""
     def any(self, dim: _builtins_int | Sequence[_builtins_int] | None = None, keepdim: _builtins_bool = False) -> Tensor:
         """Whether any element is non-zero, along `dim` or anywhere."""
+    def arccos(self) -> Tensor:
+        """Another name for `acos`."""
+    def arccos_(self) -> Tensor:
+        """Another name for `acos_`."""
     def arccosh(self) -> Tensor:
         """`acosh` of each element."""
+    def arcsin(self) -> Tensor:
+        """Another name for `asin`."""
+    def arcsin_(self) -> Tensor:
+        """Another name for `asin_`."""
     def arcsinh(self) -> Tensor:
         """`asinh` of each element."""
+    def arctan(self) -> Tensor:
+        """Another name for `atan`."""
+    def arctan2(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
+        """Another name for `atan2`."""
+    def arctan2_(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
+        """Another name for `atan2_`."""
+    def arctan_(self) -> Tensor:
+        """Another name for `atan_`."""
     def arctanh(self) -> Tensor:
         """`atanh` of each element."""
     def argmax(self, dim: _builtins_int | None = None, keepdim: _builtins_bool = False) -> Tensor:
@@ -154,6 +199,8 @@ class TensorMethods:
         """The index of the first smallest element along `dim`, or in the flattened tensor."""
     def argsort(self, dim: _builtins_int = -1, descending: _builtins_bool = False, *, stable: _builtins_bool = False) -> Tensor:
         """The indices that `sort` gives."""
+    def argwhere(self) -> Tensor:
+        """The coordinates of the elements that are not zero, one in each row."""
     def as_strided(self, size: Sequence[_builtins_int], stride: Sequence[_builtins_int], storage_offset: _builtins_int | None = None) -> Tensor:
         """A view of the same memory, which must be that of a tensor with no gaps, or of its view."""
     def as_subclass(self, cls: _builtins_type[Tensor]) -> Any:
@@ -190,10 +237,16 @@ class TensorMethods:
         """Overwrite this tensor with zeros and ones, each 1 with probability `p`."""
     def bfloat16(self) -> Tensor:
         """This tensor as bfloat16."""
+    def bincount(self, weights: Tensor | None = None, minlength: _builtins_int = 0) -> Tensor:
+        """How often each integer from 0 up occurs, or the sum of its `weights`."""
     def bitwise_and(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
         """`bitwise_and` of each pair of elements."""
     def bitwise_and_(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
         """`bitwise_and`, in place."""
+    def bitwise_left_shift(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
+        """`input << other`"""
+    def bitwise_left_shift_(self, *args: Any, **kwargs: Any) -> Tensor:
+        """`bitwise_left_shift`, in place."""
     def bitwise_not(self) -> Tensor:
         """`bitwise_not` of each element."""
     def bitwise_not_(self) -> Tensor:
@@ -202,6 +255,10 @@ class TensorMethods:
         """`bitwise_or` of each pair of elements."""
     def bitwise_or_(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
         """`bitwise_or`, in place."""
+    def bitwise_right_shift(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
+        """`input >> other`"""
+    def bitwise_right_shift_(self, *args: Any, **kwargs: Any) -> Tensor:
+        """`bitwise_right_shift`, in place."""
     def bitwise_xor(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
         """`bitwise_xor` of each pair of elements."""
     def bitwise_xor_(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
@@ -270,6 +327,8 @@ class TensorMethods:
         """`cosh` of each element."""
     def cosh_(self) -> Tensor:
         """`cosh`, in place."""
+    def count_nonzero(self, dim: _builtins_int | Sequence[_builtins_int] | None = None) -> Tensor:
+        """How many elements are not zero, along `dim` or in all."""
     def cov(self, *, correction: _builtins_int = 1, fweights: Tensor | None = None, aweights: Tensor | None = None) -> Tensor:
         """The covariance matrix of variables in rows, whose columns are observations.
 
@@ -280,6 +339,10 @@ class TensorMethods:
         """`linalg.cross`, by default along the first dimension of size 3."""
     def cuda(self, device: device | str | _builtins_int | None = None, non_blocking: _builtins_bool = False) -> Tensor:
         """This tensor on a GPU."""
+    def cummax(self, dim: _builtins_int) -> _return_types_cummax:
+        """The largest element so far along `dim`, and where it last was."""
+    def cummin(self, dim: _builtins_int) -> _return_types_cummin:
+        """The smallest element so far along `dim`, and where it last was."""
     def cumprod(self, dim: _builtins_int, *, dtype: dtype | None = None) -> Tensor:
         """Running products along `dim`."""
     def cumprod_(self, dim: _builtins_int, *, dtype: dtype | None = None) -> Tensor:
@@ -288,6 +351,10 @@ class TensorMethods:
         """Running sums along `dim`."""
     def cumsum_(self, dim: _builtins_int, *, dtype: dtype | None = None) -> Tensor:
         """`cumsum`, in place."""
+    def deg2rad(self) -> Tensor:
+        """Degrees as radians."""
+    def deg2rad_(self, *args: Any, **kwargs: Any) -> Tensor:
+        """`deg2rad`, in place."""
     def det(self) -> Tensor:
         """`linalg.det`"""
     def diag(self, diagonal: _builtins_int = 0) -> Tensor:
@@ -308,6 +375,10 @@ class TensorMethods:
         """`input / other`, exactly or rounded by "trunc" or "floor"."""
     def div_(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float, *, rounding_mode: str | None = None) -> Tensor:
         """`div`, in place."""
+    def divide(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float, *, rounding_mode: str | None = None) -> Tensor:
+        """Another name for `div`."""
+    def divide_(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float, *, rounding_mode: str | None = None) -> Tensor:
+        """Another name for `div_`."""
     def dot(self, tensor: Tensor) -> Tensor:
         """The inner product of two vectors."""
     def double(self) -> Tensor:
@@ -350,10 +421,18 @@ class TensorMethods:
         """Overwrite this tensor with exponential numbers, whose mean is `1 / lambd`."""
     def fill_(self, value: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
         """Overwrite every element with a number or a 0-d tensor."""
+    def fix(self) -> Tensor:
+        """Another name for `trunc`."""
+    def fix_(self) -> Tensor:
+        """Another name for `trunc_`."""
     def flatten(self, start_dim: _builtins_int = 0, end_dim: _builtins_int = -1) -> Tensor:
         """Merge the dimensions from `start_dim` to `end_dim`."""
     def flip(self, *along: _builtins_int | Sequence[_builtins_int], dims: Sequence[_builtins_int] | None = None) -> Tensor:
         """A copy in reverse order along `dims`."""
+    def fliplr(self) -> Tensor:
+        """The columns in reverse order."""
+    def flipud(self) -> Tensor:
+        """The rows in reverse order."""
     def float(self) -> Tensor:
         """This tensor as float32."""
     def floor(self) -> Tensor:
@@ -364,6 +443,10 @@ class TensorMethods:
         """`floor_divide` of each pair of elements."""
     def floor_divide_(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
         """`floor_divide`, in place."""
+    def fmax(self, other: Tensor) -> Tensor:
+        """The larger of each pair, where a NaN loses to any number."""
+    def fmin(self, other: Tensor) -> Tensor:
+        """The smaller of each pair, where a NaN loses to any number."""
     def fmod(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
         """`fmod` of each pair of elements."""
     def fmod_(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
@@ -378,12 +461,28 @@ class TensorMethods:
         """`ge` of each pair of elements."""
     def ge_(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
         """`ge`, in place."""
+    def greater(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
+        """Another name for `gt`."""
+    def greater_(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
+        """Another name for `gt_`."""
+    def greater_equal(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
+        """Another name for `ge`."""
+    def greater_equal_(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
+        """Another name for `ge_`."""
     def gt(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
         """`gt` of each pair of elements."""
     def gt_(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
         """`gt`, in place."""
     def half(self) -> Tensor:
         """This tensor as float16."""
+    def hardshrink(self, lambd: _builtins_float = 0.5) -> Tensor:
+        """Each element, or zero if it is within `lambd` of zero."""
+    def heaviside(self, values: Tensor) -> Tensor:
+        """0 below zero, 1 above it, and `values` at zero."""
+    def heaviside_(self, *args: Any, **kwargs: Any) -> Tensor:
+        """`heaviside`, in place."""
+    def histc(self, bins: _builtins_int = 100, min: _builtins_bool | _builtins_int | _builtins_float = 0, max: _builtins_bool | _builtins_int | _builtins_float = 0) -> Tensor:
+        """The counts in equal bins from `min` to `max`, or if those are equal, over the whole range."""
     def hypot(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
         """`hypot` of each pair of elements."""
     def hypot_(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
@@ -400,6 +499,10 @@ class TensorMethods:
         """A copy with the slices of `source` in place of those that `index` lists."""
     def index_copy_(self, dim: _builtins_int, index: Tensor, source: Tensor) -> Tensor:
         """`index_copy`, in place."""
+    def index_fill(self, dim: _builtins_int, index: Tensor, value: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
+        """`input`, with `value` at these indices along `dim`."""
+    def index_fill_(self, *args: Any, **kwargs: Any) -> Tensor:
+        """`index_fill`, in place."""
     def index_put(self, indices: Sequence[Tensor], values: Tensor, accumulate: _builtins_bool = False) -> Tensor:
         """`index_put_` on a copy."""
     def index_put_(self, indices: Sequence[Tensor], values: Tensor, accumulate: _builtins_bool = False) -> Tensor:
@@ -428,6 +531,10 @@ class TensorMethods:
         """`isinf` of each element."""
     def isnan(self) -> Tensor:
         """`isnan` of each element."""
+    def isneginf(self) -> Tensor:
+        """Where the element is -inf."""
+    def isposinf(self) -> Tensor:
+        """Where the element is +inf."""
     def isreal(self) -> Tensor:
         """Where the imaginary part is zero."""
     def istft(self, n_fft: _builtins_int, hop_length: _builtins_int | None = None, win_length: _builtins_int | None = None, window: Tensor | None = None, center: _builtins_bool = True, normalized: _builtins_bool = False, onesided: _builtins_bool | None = None, length: _builtins_int | None = None, return_complex: _builtins_bool = False) -> Tensor:
@@ -436,6 +543,8 @@ class TensorMethods:
         """The only element, as a Python number."""
     def kron(self, other: Tensor) -> Tensor:
         """The Kronecker product: a copy of `other` for each element of `input`, scaled by it."""
+    def kthvalue(self, k: _builtins_int, dim: _builtins_int = -1, keepdim: _builtins_bool = False) -> _return_types_kthvalue:
+        """The `k`th smallest element along `dim`, counting from 1, and its position."""
     def le(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
         """`le` of each pair of elements."""
     def le_(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
@@ -444,6 +553,14 @@ class TensorMethods:
         """`input + weight * (end - input)`"""
     def lerp_(self, end: Tensor, weight: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
         """`lerp`, in place."""
+    def less(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
+        """Another name for `lt`."""
+    def less_(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
+        """Another name for `lt_`."""
+    def less_equal(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
+        """Another name for `le`."""
+    def less_equal_(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
+        """Another name for `le_`."""
     def lgamma(self) -> Tensor:
         """`lgamma` of each element."""
     def lgamma_(self) -> Tensor:
@@ -504,6 +621,10 @@ class TensorMethods:
         """`input`, with `value` where `mask` holds."""
     def masked_fill_(self, mask: Tensor, value: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
         """`masked_fill`, in place."""
+    def masked_scatter(self, mask: Tensor, source: Tensor) -> Tensor:
+        """`input`, with the first elements of `source` in turn where `mask` holds."""
+    def masked_scatter_(self, *args: Any, **kwargs: Any) -> Tensor:
+        """`masked_scatter`, in place."""
     def masked_select(self, mask: Tensor) -> Tensor:
         """The elements where `mask` is true, as a vector. The two broadcast."""
     def matmul(self, other: Tensor) -> Tensor:
@@ -540,6 +661,8 @@ class TensorMethods:
         """The product of two matrices."""
     def mode(self, dim: _builtins_int = -1, keepdim: _builtins_bool = False) -> _return_types_mode:
         """The smallest of the most frequent values along `dim`, and its last index."""
+    def moveaxis(self, source: _builtins_int | Sequence[_builtins_int], destination: _builtins_int | Sequence[_builtins_int]) -> Tensor:
+        """Another name for `movedim`."""
     def movedim(self, source: _builtins_int | Sequence[_builtins_int], destination: _builtins_int | Sequence[_builtins_int]) -> Tensor:
         """Move dimensions to new positions, and keep the order of the others."""
     def mul(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
@@ -548,12 +671,28 @@ class TensorMethods:
         """`mul`, in place."""
     def multinomial(self, num_samples: _builtins_int, replacement: _builtins_bool = False, *, generator: Generator | None = None) -> Tensor:
         """`num_samples` indices for each row of weights, which need not sum to 1."""
+    def multiply(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
+        """Another name for `mul`."""
+    def multiply_(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
+        """Another name for `mul_`."""
     def mv(self, vec: Tensor) -> Tensor:
         """The product of a matrix and a vector."""
     def nan_to_num(self, nan: _builtins_float | None = 0.0, posinf: _builtins_float | None = None, neginf: _builtins_float | None = None) -> Tensor:
         """Numbers in place of NaN and the infinities, by default 0 and the largest finite ones."""
     def nan_to_num_(self, nan: _builtins_float | None = 0.0, posinf: _builtins_float | None = None, neginf: _builtins_float | None = None) -> Tensor:
         """`nan_to_num`, in place."""
+    def nanmean(self, dim: _builtins_int | Sequence[_builtins_int] | None = None, keepdim: _builtins_bool = False, *, dtype: dtype | None = None) -> Tensor:
+        """The `mean` of the elements that are not NaN."""
+    @overload
+    def nanmedian(self) -> Tensor:
+        """The `median` of the elements that are not NaN."""
+    @overload
+    def nanmedian(self, dim: _builtins_int, keepdim: _builtins_bool = False) -> _return_types_nanmedian:
+        """The `median` of the elements that are not NaN."""
+    def nanquantile(self, q: Tensor | _builtins_float, dim: _builtins_int | None = None, keepdim: _builtins_bool = False, *, interpolation: str = 'linear') -> Tensor:
+        """The `quantile` of the elements that are not NaN."""
+    def nansum(self, dim: _builtins_int | Sequence[_builtins_int] | None = None, keepdim: _builtins_bool = False, *, dtype: dtype | None = None) -> Tensor:
+        """`sum`, with NaN as zero."""
     def narrow(self, dim: _builtins_int, start: _builtins_int, length: _builtins_int) -> Tensor:
         """`length` elements along `dim`, from `start`."""
     def ne(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
@@ -564,6 +703,10 @@ class TensorMethods:
         """`neg` of each element."""
     def neg_(self) -> Tensor:
         """`neg`, in place."""
+    def negative(self) -> Tensor:
+        """Another name for `neg`."""
+    def negative_(self) -> Tensor:
+        """Another name for `neg_`."""
     def new(self, *args: Any, device: device | str | _builtins_int | None = None) -> Tensor:
         """A tensor with this one's dtype and device, from sizes or data."""
     def new_empty(self, *shape: _builtins_int | Sequence[_builtins_int], size: Sequence[_builtins_int] | None = None, dtype: dtype | None = None, device: device | str | _builtins_int | None = None, requires_grad: _builtins_bool = False) -> Tensor:
@@ -590,6 +733,10 @@ class TensorMethods:
         """The `p`-norm along `dim`, or of all elements."""
     def normal_(self, mean: _builtins_float = 0, std: _builtins_float = 1, *, generator: Generator | None = None) -> Tensor:
         """Overwrite this tensor with normal numbers."""
+    def not_equal(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
+        """Another name for `ne`."""
+    def not_equal_(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
+        """Another name for `ne_`."""
     def numpy(self, *, force: _builtins_bool = False) -> ndarray[Any, Any]:
         """An array that shares this tensor's memory. `force` detaches and copies if it must."""
     def outer(self, vec2: Tensor) -> Tensor:
@@ -608,14 +755,24 @@ class TensorMethods:
         """`input ** exponent`"""
     def pow_(self, exponent: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:
         """`pow`, in place."""
+    def prelu(self, weight: Tensor) -> Tensor:
+        """`leaky_relu` with one slope, or one for each channel."""
     def prod(self, dim: _builtins_int | None = None, keepdim: _builtins_bool = False, *, dtype: dtype | None = None) -> Tensor:
         """The product along `dim`, or of all elements."""
     def qr(self, some: _builtins_bool = True) -> QRResult:
         """`linalg.qr`, which is reduced if `some`."""
+    def quantile(self, q: Tensor | _builtins_float, dim: _builtins_int | None = None, keepdim: _builtins_bool = False, *, interpolation: str = 'linear') -> Tensor:
+        """The values below which a share `q` of the elements lie. Several come along a first axis."""
+    def rad2deg(self) -> Tensor:
+        """Radians as degrees."""
+    def rad2deg_(self, *args: Any, **kwargs: Any) -> Tensor:
+        """`rad2deg`, in place."""
     def random_(self, *from_and_to: _builtins_int | None, generator: Generator | None = None, **named: _builtins_int | None) -> Tensor:
         """Overwrite this tensor with integers in [from, to). A single bound is `to`.
 
         With no `to`, or None, they go as high as the dtype holds every integer."""
+    def ravel(self) -> Tensor:
+        """All elements in one contiguous dimension."""
     def reciprocal(self) -> Tensor:
         """`reciprocal` of each element."""
     def reciprocal_(self) -> Tensor:
@@ -649,6 +806,8 @@ class TensorMethods:
         """Have backward passes fill this tensor's `.grad`, even though it is not a leaf."""
     def roll(self, shifts: _builtins_int | Sequence[_builtins_int], dims: _builtins_int | Sequence[_builtins_int] = ...) -> Tensor:
         """A copy shifted along `dims`, or as if flat; what leaves at one end enters at the other."""
+    def rot90(self, k: _builtins_int = 1, dims: Sequence[_builtins_int] = ...) -> Tensor:
+        """Turned `k` times by a right angle, from the first of `dims` towards the second."""
     def round(self, *, decimals: _builtins_int = 0) -> Tensor:
         """The nearest number with so many `decimals`; a tie goes to the even one."""
     def round_(self, *, decimals: _builtins_int = 0) -> Tensor:
@@ -671,6 +830,8 @@ class TensorMethods:
         """`scatter_reduce`, in place."""
     def select(self, dim: _builtins_int, index: _builtins_int) -> Tensor:
         """The slice at `index` along `dim`, without that dimension."""
+    def select_scatter(self, src: Tensor, dim: _builtins_int, index: _builtins_int) -> Tensor:
+        """`input`, with `src` where `select` would look."""
     def sgn(self) -> Tensor:
         """`input / abs(input)`, and 0 at 0."""
     def sgn_(self) -> Tensor:
@@ -685,6 +846,8 @@ class TensorMethods:
         """`sign` of each element."""
     def sign_(self) -> Tensor:
         """`sign`, in place."""
+    def signbit(self) -> Tensor:
+        """Where the sign is negative, as that of -0.0 is."""
     def sin(self) -> Tensor:
         """`sin` of each element."""
     def sin_(self) -> Tensor:
@@ -697,14 +860,18 @@ class TensorMethods:
         """`sinh` of each element."""
     def sinh_(self) -> Tensor:
         """`sinh`, in place."""
+    def slice_scatter(self, src: Tensor, dim: _builtins_int = 0, start: _builtins_int | None = None, end: _builtins_int | None = None, step: _builtins_int = 1) -> Tensor:
+        """`input`, with `src` at `start:end:step` along `dim`."""
     def slogdet(self) -> SlogdetResult:
         """`linalg.slogdet`"""
     def softmax(self, dim: _builtins_int | None = None, dtype: dtype | None = None) -> Tensor:
         """`exp(input)`, scaled to sum to 1 along `dim`."""
     def sort(self, dim: _builtins_int = -1, descending: _builtins_bool = False, *, stable: _builtins_bool = False) -> _return_types_sort:
         """The values in order along `dim`, and their indices. Always stable; NaN is largest."""
-    def split(self, split_size_or_sections: _builtins_int | Sequence[_builtins_int], dim: _builtins_int = 0) -> tuple[Tensor, ...]:
-        """Consecutive pieces along `dim`: of one size (the last may be smaller), or of listed sizes."""
+    def split(self, split_size: _builtins_int | Sequence[_builtins_int], dim: _builtins_int = 0) -> tuple[Tensor, ...]:
+        """Views of parts of this size along `dim`, or of these sizes."""
+    def split_with_sizes(self, split_sizes: Sequence[_builtins_int], dim: _builtins_int = 0) -> tuple[Tensor, ...]:
+        """`split` into parts of these sizes."""
     def sqrt(self) -> Tensor:
         """`sqrt` of each element."""
     def sqrt_(self) -> Tensor:
@@ -725,16 +892,26 @@ class TensorMethods:
         """`input - alpha * other`"""
     def sub_(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float, *, alpha: Tensor | _builtins_bool | _builtins_int | _builtins_float = 1) -> Tensor:
         """`sub`, in place."""
+    def subtract(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float, *, alpha: Tensor | _builtins_bool | _builtins_int | _builtins_float = 1) -> Tensor:
+        """Another name for `sub`."""
+    def subtract_(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float, *, alpha: Tensor | _builtins_bool | _builtins_int | _builtins_float = 1) -> Tensor:
+        """Another name for `sub_`."""
     def sum(self, dim: _builtins_int | Sequence[_builtins_int] | None = None, keepdim: _builtins_bool = False, *, dtype: dtype | None = None) -> Tensor:
         """The sum along `dim`, or of all elements."""
     def sum_to_size(self, *size: _builtins_int | Sequence[_builtins_int]) -> Tensor:
         """Sum down to a shape that expands to this tensor's."""
     def svd(self, some: _builtins_bool = True, compute_uv: _builtins_bool = True) -> LegacySVDResult:
         """`linalg.svd` with `V` in place of `Vh`. Without `compute_uv`, `U` and `V` are zeros."""
+    def swapaxes(self, axis0: _builtins_int, axis1: _builtins_int) -> Tensor:
+        """Another name for `transpose`."""
+    def swapdims(self, dim0: _builtins_int, dim1: _builtins_int) -> Tensor:
+        """Another name for `transpose`."""
     def t(self) -> Tensor:
         """The transpose of a matrix."""
     def t_(self) -> Tensor:
         """`t`, in place."""
+    def take(self, index: Tensor) -> Tensor:
+        """The elements at these positions of the flattened tensor."""
     def take_along_dim(self, indices: Tensor, dim: _builtins_int | None = None) -> Tensor:
         """`gather`, broadcasting in the other dimensions. With no `dim`, both are flattened."""
     def tan(self) -> Tensor:
@@ -745,6 +922,8 @@ class TensorMethods:
         """`tanh` of each element."""
     def tanh_(self) -> Tensor:
         """`tanh`, in place."""
+    def tensor_split(self, indices_or_sections: _builtins_int | Sequence[_builtins_int] | Tensor, dim: _builtins_int = 0) -> tuple[Tensor, ...]:
+        """Views of so many nearly equal parts, or of the parts between these indices."""
     def tile(self, *dims: _builtins_int | Sequence[_builtins_int]) -> Tensor:
         """`repeat`, where leading dimensions that get no count stay as they are."""
     def to(self, *targets: device | str | _builtins_int | dtype | Tensor | None, device: device | str | _builtins_int | None = None, dtype: dtype | None = None, non_blocking: _builtins_bool = False, copy: _builtins_bool = False, memory_format: memory_format = ...) -> Tensor:
@@ -769,6 +948,10 @@ class TensorMethods:
         """Matrices with zeros below a diagonal, which is counted upwards from the main one."""
     def triu_(self, diagonal: _builtins_int = 0) -> Tensor:
         """`triu`, in place."""
+    def true_divide(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float, *, rounding_mode: str | None = None) -> Tensor:
+        """Another name for `div`."""
+    def true_divide_(self, other: Tensor | _builtins_bool | _builtins_int | _builtins_float, *, rounding_mode: str | None = None) -> Tensor:
+        """Another name for `div_`."""
     def trunc(self) -> Tensor:
         """`trunc` of each element."""
     def trunc_(self) -> Tensor:

@@ -113,7 +113,8 @@ class finfo:
     """The limits of a floating-point dtype."""
 
     def __init__(self, type: dtype | None = None) -> None:
-        type = _default if type is None else type.to_real() if isinstance(type, dtype) else type
+        type = {None: _default, float: float64, complex: float64}.get(type, type)  # type: ignore[arg-type]
+        type = type.to_real() if isinstance(type, dtype) else type
         if not isinstance(type, dtype) or not type.is_floating_point:
             raise TypeError(f"finfo: expected a floating-point dtype, got {type!r}; try iinfo")
         # bfloat16 is float32 without the low 16 bits.
@@ -130,6 +131,7 @@ class iinfo:
     """The limits of an integer dtype."""
 
     def __init__(self, type: dtype) -> None:
+        type = int64 if type is int else type  # type: ignore[comparison-overlap]
         if not isinstance(type, dtype) or type._kind is not Kind.INTEGER:
             raise TypeError(f"iinfo: expected an integer dtype, got {type!r}; try finfo")
         limits = np.iinfo(type._numpy)

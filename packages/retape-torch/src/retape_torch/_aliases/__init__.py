@@ -55,6 +55,7 @@ def become_torch(names: dict[str, Any]) -> None:
     names.update({key: x for key, x in vars(retape).items() if key not in names})
     names.update(__version__=_identity.VERSION, __getattr__=functools.partial(getattr, retape))
     _identity.rename_types()
+    _paths.add_names(names)
     for path, module in _paths.modules().items():
         parent, _, name = path.rpartition(".")
         setattr(sys.modules.get(parent) or importlib.import_module(parent), name, module)

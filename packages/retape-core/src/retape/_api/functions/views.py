@@ -203,7 +203,7 @@ def _rows(self: Tensor) -> Iterator[Tensor]:
     return (select(self, 0, index) for index in range(len(self)))
 
 
-@export("retape", "Tensor")
+@export("retape")
 def split(
     tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int = 0
 ) -> tuple[Tensor, ...]:
@@ -215,6 +215,14 @@ def split(
         raise RuntimeError(f"split: pieces of {split_size_or_sections} do not add up to {size}")
     starts = itertools.accumulate(lengths, initial=0)
     return tuple(narrow(tensor, dim, start, length) for start, length in zip(starts, lengths))
+
+
+@export("Tensor.split")
+def _split_method(
+    self: Tensor, split_size: int | Sequence[int], dim: int = 0
+) -> tuple[Tensor, ...]:
+    """Views of parts of this size along `dim`, or of these sizes."""
+    return split(self, split_size, dim)
 
 
 @export("retape", "Tensor")

@@ -1,0 +1,62 @@
+# Written by tools/stubs.py; do not edit.
+# mypy: disable-error-code="misc, override, overload-overlap"
+
+from retape_composites.layers import Bilinear as _layers_Bilinear
+from retape_composites.layers import CELU as _layers_CELU
+from retape_composites.layers import ChannelShuffle as _layers_ChannelShuffle
+from retape_composites.layers import CosineEmbeddingLoss as _layers_CosineEmbeddingLoss
+from retape_composites.layers import EmbeddingBag as _layers_EmbeddingBag
+from retape_composites.layers import Fold as _layers_Fold
+from retape_composites.layers import GLU as _layers_GLU
+from retape_composites.layers import GaussianNLLLoss as _layers_GaussianNLLLoss
+from retape_composites.layers import Hardshrink as _layers_Hardshrink
+from retape_composites.layers import Hardsigmoid as _layers_Hardsigmoid
+from retape_composites.layers import Hardswish as _layers_Hardswish
+from retape_composites.layers import LocalResponseNorm as _layers_LocalResponseNorm
+from retape_composites.layers import MarginRankingLoss as _layers_MarginRankingLoss
+from retape_composites.layers import MaxUnpool1d as _layers_MaxUnpool1d
+from retape_composites.layers import MaxUnpool2d as _layers_MaxUnpool2d
+from retape_composites.layers import MaxUnpool3d as _layers_MaxUnpool3d
+from retape_composites.layers import Mish as _layers_Mish
+from retape_composites.layers import PReLU as _layers_PReLU
+from retape_composites.layers import PairwiseDistance as _layers_PairwiseDistance
+from retape_composites.layers import PixelShuffle as _layers_PixelShuffle
+from retape_composites.layers import PixelUnshuffle as _layers_PixelUnshuffle
+from retape_composites.layers import PoissonNLLLoss as _layers_PoissonNLLLoss
+from retape_composites.layers import Softmin as _layers_Softmin
+from retape_composites.layers import Softshrink as _layers_Softshrink
+from retape_composites.layers import Softsign as _layers_Softsign
+from retape_composites.layers import Tanhshrink as _layers_Tanhshrink
+from retape_composites.layers import Threshold as _layers_Threshold
+from retape_composites.layers import TripletMarginLoss as _layers_TripletMarginLoss
+from retape_composites.layers import Unfold as _layers_Unfold
+
+Bilinear = _layers_Bilinear
+CELU = _layers_CELU
+ChannelShuffle = _layers_ChannelShuffle
+CosineEmbeddingLoss = _layers_CosineEmbeddingLoss
+EmbeddingBag = _layers_EmbeddingBag
+Fold = _layers_Fold
+GLU = _layers_GLU
+GaussianNLLLoss = _layers_GaussianNLLLoss
+Hardshrink = _layers_Hardshrink
+Hardsigmoid = _layers_Hardsigmoid
+Hardswish = _layers_Hardswish
+LocalResponseNorm = _layers_LocalResponseNorm
+MarginRankingLoss = _layers_MarginRankingLoss
+MaxUnpool1d = _layers_MaxUnpool1d
+MaxUnpool2d = _layers_MaxUnpool2d
+MaxUnpool3d = _layers_MaxUnpool3d
+Mish = _layers_Mish
+PReLU = _layers_PReLU
+PairwiseDistance = _layers_PairwiseDistance
+PixelShuffle = _layers_PixelShuffle
+PixelUnshuffle = _layers_PixelUnshuffle
+PoissonNLLLoss = _layers_PoissonNLLLoss
+Softmin = _layers_Softmin
+Softshrink = _layers_Softshrink
+Softsign = _layers_Softsign
+Tanhshrink = _layers_Tanhshrink
+Threshold = _layers_Threshold
+TripletMarginLoss = _layers_TripletMarginLoss
+Unfold = _layers_Unfold

@@ -1,0 +1,77 @@
+"""Private functions of PyTorch that libraries import, made from retape's own."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import retape
+from retape import Tensor
+from retape.nn import init
+from retape.optim._line_search import Point, _cubic_minimum, strong_wolfe
+
+
+def fans(tensor: Tensor) -> tuple[int, ...]:
+    return tuple(init._fans(tensor).values())
+
+
+def cubic_interpolate(*points: Any, bounds: Sequence[Any] | None = None) -> float:
+    """From the place, value and slope of each of two points."""
+    a, b = (Point(*map(float, points[at : at + 3]), retape.empty(0)) for at in (0, 3))  # type: ignore[call-arg, arg-type]
+    return _cubic_minimum(a, b, *map(float, bounds or sorted([a.length, b.length])))
+
+
+def search_line(
+    obj_func: Callable[..., Any], x: Any, t: Any, d: Tensor, f: Any, g: Tensor, gtd: Any,
+    max_ls: int = 25, **options: float,
+) -> tuple[float, Tensor, float, int]:  # fmt: skip
+    """The loss, the gradient and the length that a line search finds, and its number of trials."""
+    if options != {name: _SEARCH_CONSTANTS.get(name) for name in options}:
+        raise NotImplementedError(f"_strong_wolfe: got {options}; it has only {_SEARCH_CONSTANTS}")
+    trials = []
+
+    def probe(length: float) -> Point:
+        loss, gradient = obj_func(x, length, d)
+        trials.append(length)
+        return Point(length, float(loss), float(gradient.dot(d)), gradient.clone())
+
+    origin = Point(0.0, float(f), float(gtd), g.clone())
+    found = strong_wolfe(probe, origin, float(t), float(d.abs().max()), max_ls)
+    return found.loss, found.gradient, found.length, len(trials)
+
+
+_SEARCH_CONSTANTS = {"c1": 1e-4, "c2": 0.9, "tolerance_change": 1e-9}
+
+
+def as_tuple(given: Any, *names: str) -> tuple[bool, tuple[Any, ...]]:
+    is_tuple = isinstance(given, tuple)
+    return is_tuple, given if is_tuple else (given,)
+
+
+def standard_basis(tensors: Sequence[Tensor], counts: Sequence[int]) -> tuple[Tensor, ...]:
+    """The columns of one identity matrix that belong to each tensor."""
+    identity = retape.eye(sum(counts), device=tensors[0].device)
+    return tuple(part.to(x.dtype) for x, part in zip(tensors, identity.split(list(counts), 1)))
+
+
+def detached(results: Any, create_graph: bool) -> Any:
+    if isinstance(results, Tensor):
+        return results if create_graph else results.detach()
+    return tuple(detached(x, create_graph) for x in results)
+
+
+def unpacked(results: Any, are_tuples: bool | tuple[bool, bool]) -> Any:
+    """Without the tuples of one that `as_tuple` made, at one level or at two."""
+    outer, *inner = are_tuples if isinstance(are_tuples, tuple) else (are_tuples,)
+    rows = tuple(unpacked(row, inner[0]) for row in results) if inner else results
+    return rows if outer else rows[0]
+
+
+def flatten_dense_tensors(tensors: Sequence[Tensor]) -> Tensor:
+    return retape.nn.utils.parameters_to_vector(tensors)
+
+
+def unflatten_dense_tensors(flat: Tensor, tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
+    parts = flat.split([math.prod(x.shape) for x in tensors])
+    return tuple(part.view_as(x) for part, x in zip(parts, tensors))
