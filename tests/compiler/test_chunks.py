@@ -68,6 +68,28 @@ def test_results_and_gradients_are_eager_modes(case, rows):
     assert (count - 1) * size < rows < count * size
 
 
+@pytest.mark.parametrize("groups", [1, pytest.param(10, marks=pytest.mark.full)])
+def test_a_loss_on_groups_of_rows_stays_in_the_chunks(groups):
+    def run(x):
+        y = model(x)
+        loss = (slope(y[:, :1], x)[30:, 1:2] - 1).square().mean()
+        for start in range(
+            0, 3 * groups, 3
+        ):  # outside its window, the root is of a negative number
+            loss = loss + (y[start : start + 3] + shifts[start : start + 3]).sqrt().sum()
+        return retape.autograd.grad(loss, [x, *model.parameters()])
+
+    model, compiled = network(), retape.compile(run)
+    x = retape.randn(97, WIDTH, dtype=retape.float64, requires_grad=True)
+    shifts = retape.full((30, WIDTH), 2.0)
+    for found, expected in zip(compiled(x), run(x), strict=True):
+        np.testing.assert_allclose(found.numpy(), expected.numpy(), rtol=1e-9, atol=1e-13)
+    (graph,) = retape.compiler.graphs(compiled)
+    assert chunks(compiled) and not re.search(
+        r"^(    )?v\d+: float64\[97, .* = matmul", graph.text(), re.M
+    )
+
+
 def test_a_bad_label_in_any_chunk_stops_the_step_before_the_weights():
     @retape.compile(pure=True)  # or the label is checked before any graph runs
     def step(labels):

@@ -145,15 +145,14 @@ def result_type(*operands: TensorOrNumber) -> dtype:
 def promote(name: str, *operands: Any, floating: bool = False) -> Sequence[Tensor]:
     """Tensors and numbers as tensors of one dtype; with `floating`, integers become floats."""
     first = operands[0] if isinstance(operands[0], Tensor) else operands[-1]
-    if isinstance(first, Tensor) and first._spec.dtype.is_floating_point:
-        kind, place = first._spec.dtype, first._spec.device
+    if isinstance(first, Tensor) and (like := first._spec.single).dtype.is_floating_point:
         ready = []
         for x in operands:
             if isinstance(x, Tensor):
-                if x._spec.dtype is not kind or x._spec.device is not place:
+                if x._spec.single is not like:
                     break
-            elif (type(x) is float or type(x) is int) and kind.itemsize > 2:
-                x = host.constant(x, kind, place)
+            elif (type(x) is float or type(x) is int) and like.dtype.itemsize > 2:
+                x = host.constant(x, like.dtype, like.device)
             else:
                 break
             ready.append(x)

@@ -25,10 +25,11 @@ from retape._compiler import passes
 from retape._compiler.ir import Call, Graph, Value
 from retape._compiler.passes.algebra import number
 from retape._compiler.passes.proportions import scale
+from retape._compiler.passes.widening import masked
 from retape._core.fusable import Fusable, is_elementwise
 from retape._core.op import Op, exact
 from retape._core.origins import is_library
-from retape._core.primitives import copy, expand, permute, reshape, unbroadcast
+from retape._core.primitives import add, copy, expand, permute, reshape, slice_scatter, unbroadcast
 from retape._runtime import dtypes, fingerprints
 from retape._runtime.cache import cached
 from retape._runtime.device import backend_of, device
@@ -36,7 +37,7 @@ from retape._runtime.spec import Spec
 
 FEWEST_CALLS = 12  # on fewer, the passes are as quick as the cache
 
-_OPS_OF_PASSES = copy, expand, permute, reshape, scale, unbroadcast
+_OPS_OF_PASSES = add, copy, expand, masked, permute, reshape, scale, slice_scatter, unbroadcast
 
 # Read at import, since an edit or an upgrade after that does not change what runs.
 _FILES = [

@@ -242,15 +242,17 @@ class Op:
 
     def _edges(self, inputs: Inputs) -> list[Edge | None] | None:
         """Where each input's gradient goes, if any needs one."""
+        edges: list[Any] = []
         try:
             for x in inputs:
-                if x is not None and (x._requires_grad or x._view_info is not None):
-                    edges = [None if x is None else x._gradient_edge() for x in inputs]
-                    return edges if any(edges) else None
+                if x is None or x._view_info is not None:
+                    edges.append(x if x is None else x._gradient_edge())
+                else:  # which is what that gives
+                    edges.append((x._edge or (x, 0)) if x._requires_grad else None)
         except AttributeError:
             self._check_inputs(inputs)
             raise
-        return None
+        return edges if any(edges) else None
 
     def _check_inputs(self, inputs: Inputs) -> None:
         for x in inputs:

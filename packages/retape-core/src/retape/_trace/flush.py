@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import operator
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -78,13 +79,12 @@ class Flush:
     def _notice_changed_numbers(self, ending: Ending) -> None:
         """A number is compiled in until it is seen to change, and is an input from then on."""
         inputs: Any = self.trace.inputs
-        same = {
-            at: value
-            for at, value in ending.numbers.items()
-            if (new := inputs[at]._storage.value) is value or exact(new) == exact(value)
-        }
-        if len(same) < len(ending.numbers):
-            ending.executable, ending.numbers = None, same
+        now = [inputs[at]._storage.value for at in ending.numbers]
+        if any(map(operator.is_not, now, ending.numbers.values())):
+            pairs = zip(ending.numbers.items(), now)
+            same = {at: new for (at, old), new in pairs if exact(new) == exact(old)}
+            ending.executable = ending.executable if len(same) == len(now) else None
+            ending.numbers = same
 
     def compile(self) -> None:
         """It changes nothing else, so the calls can always be run one by one instead."""

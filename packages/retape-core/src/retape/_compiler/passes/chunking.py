@@ -15,6 +15,7 @@ from retape._compiler.ir import Builder, Call, Graph, Value, ancestry, effects_a
 from retape._compiler.passes.dce import eliminate_dead_code
 from retape._compiler.passes.fusion import fuse
 from retape._compiler.passes.rows import Split, is_product, is_rowwise, split_of
+from retape._compiler.passes.widening import pastes_rows, widen_windows
 from retape._core import primitives
 from retape._core.effects import Effect
 from retape._core.op import View
@@ -23,6 +24,7 @@ from retape._runtime.layout import Shape, ceil_div
 from retape._runtime.spec import Spec
 
 _VALUE_BYTES = 32 << 10  # of the widest value in a chunk
+_VECTOR_BYTES, _WORTH_TURNING = 64, 1.05  # the widest vectors, and a ratio of their empty lanes
 _FEWEST_ROWS, _FEWEST_PRODUCTS = 32, 3
 _ROWS_OVER_WEIGHTS = 4  # in bytes: each chunk reads all weights, and writes all their gradients
 
@@ -35,7 +37,10 @@ def run_in_chunks(graph: Graph) -> Graph:
     if rows < 2 * _FEWEST_ROWS:
         return graph
     region = _Region(graph, rows)
-    if sum(call in region.splits for call in products) < _FEWEST_PRODUCTS:
+    if region.products < len(products) and any(map(pastes_rows, graph.calls)):
+        widened = _Region(widen_windows(graph, rows), rows)
+        region = widened if widened.products > region.products else region
+    if region.products < _FEWEST_PRODUCTS:
         return graph
     size = region.chunk_size(backend_of(CPU).workers)
     return region.replaced(size) if size < rows else graph
@@ -60,6 +65,7 @@ class _Region:
             elif waits or any(axis is not None for axis in axes):
                 self._later.add(call)
                 effects_wait |= is_effect
+        self.products = sum(is_product(call) or is_rowwise(call) for call in self.splits)
         operands = (x for call, how in self.splits.items() for x in zip(call.inputs, how.inputs))
         self._inputs = list(dict.fromkeys((x, a) for x, a in operands if x and x not in self._axes))
         read = [x for call in graph.calls if call in self._later for x in call._operands]
@@ -108,6 +114,19 @@ class _Region:
         rest = dataclasses.replace(graph, calls=[c for c in graph.calls if c not in done])
         return eliminate_dead_code(builder.rebuild(rest, results))
 
+    def _is_by_column(self, rows: int) -> bool:
+        """Whether vectors should run down a chunk, as its rows would leave them partly empty."""
+        matrices = [x.spec for x, axis in self._axes.items() if x and (axis, x.spec.ndim) == (0, 2)]
+        if not matrices:
+            return False
+        widest = max(matrices, key=lambda spec: spec.shape[1])
+        lanes = _VECTOR_BYTES // widest.dtype.itemsize
+
+        def cost(length: int) -> float:
+            return ceil_div(length, lanes) * lanes / max(length, 1)
+
+        return cost(widest.shape[1]) >= _WORTH_TURNING * cost(rows)
+
     def _chunk(self, rows: int) -> Graph:
         """The region for so many rows. Its operands keep the strides that they have outside."""
 
@@ -115,14 +134,17 @@ class _Region:
             return Spec(_resized(spec.shape, axis, rows), spec.strides, spec.dtype, CPU, False)
 
         made = {(x, axis): Value(cut(x.spec, axis), number=x.number) for x, axis in self._inputs}
-        inputs, builder = list(made.values()), Builder()
+        inputs, builder, by_column = list(made.values()), Builder(), self._is_by_column(rows)
         for call, (axes, axis) in self.splits.items():
             operands = [pair[0] and made[pair] for pair in zip(call.inputs, axes)]
             attributes, builder.origin = dict(call.attributes), call.origin
             if call.op in (primitives.reshape, primitives.expand):
                 attributes["shape"] = _resized(attributes["shape"], axis, rows)
             specs = [
-                x.spec.like(_resized(x.spec.shape, axis, rows), order=x.spec.order)
+                x.spec.like(
+                    _resized(x.spec.shape, axis, rows),
+                    order=(1, 0) if by_column and (axis, x.spec.ndim) == (0, 2) else x.spec.order,
+                )
                 for x in call.outputs
             ]
             outputs = builder.emit(call.op, operands, attributes, specs)
