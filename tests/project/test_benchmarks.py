@@ -33,6 +33,12 @@ def test_the_sweep_prints_the_chosen_op(python):
     assert [line.split(" | ")[0] for line in printed.splitlines()[2:]] == ["| matmul"]
 
 
+@pytest.mark.full
+def test_transforms_are_timed_once_they_agree(python):
+    printed = python("-m", "benchmarks.transforms", "hessians_256", "--rounds=1").stdout
+    assert [line.split(" | ")[0] for line in printed.splitlines()[2:]] == ["| hessians_256"]
+
+
 def test_a_peer_is_shown_at_its_best():
     times = [("compiled", 1), ("PyTorch", 9), ("PyTorch", 6), ("JAX", 4), ("JAX", 2)]
     contenders = [{"name": name, "seconds": [x]} for name, x in [*times, ("torch.compile", 3)]]

@@ -19,6 +19,7 @@ from retape._core.tape import Node, Saved
 from retape._core.tensor import Edge, Tensor
 from retape._trace.deferred_pass import DeferredPass, PassArguments, Seed, edge_of, expand
 from retape._trace.recorder import Recorder, UntraceableError, uncollected
+from retape._transforms.batched import Levels, batch, unbatch
 from retape.autograd._engine import toposort, walk
 from retape.autograd._zeros import ZERO, Zero
 
@@ -53,12 +54,18 @@ class Tape:
 
     A step may describe one node for each of many passes, so this works on whole lists.
     `operands` has the saved tensors that are neither freed nor overwritten, and then the seeds.
+    Those and the results have a first dimension for each of `levels`.
     """
 
     def __init__(
-        self, seeds: Sequence[Seed], nodes: Sequence[Node], goals: Collection[Any], retains: bool
+        self,
+        seeds: Sequence[Seed],
+        nodes: Sequence[Node],
+        goals: Collection[Any],
+        retains: bool,
+        levels: Levels,
     ) -> None:
-        self.seeds, self.nodes, self.retains = seeds, nodes, retains
+        self.seeds, self.nodes, self.retains, self.levels = seeds, nodes, retains, levels
         self.earlier = [(x, x.arguments) for x in nodes if type(x) is DeferredPass]
         edges, given = [*_flat(map(_edges_of, nodes))], list[Tensor]()
         for _, arguments in self.earlier:
@@ -82,6 +89,7 @@ class Tape:
         signatures = [node.signature or _signature(node) for node in nodes]
         self.meets_user = None in signatures or any(map(_hooks_of, self.owners))
         self.key = (
+            len(levels) and tuple([level.batch_size for level in levels]),
             *(retains, state.grad_enabled, _signs(seeds), current, tuple(map(len, self.saved))),
             *(tuple(map(positions.__getitem__, ends)), indices, *signatures, *self.goals),
         )
@@ -130,8 +138,10 @@ class BackwardPass:
             recorder.begin_backward_pass()
             nodes, _ = toposort([seed.edge for seed in seeds])
             try:
-                starts = [(seed.edge, seed.tensor()) for seed in seeds]
+                starts = [(seed.edge, batch(seed.tensor(), tape.levels)) for seed in seeds]
                 found = walk(starts, nodes, goals, release=None if tape.retains else ran.add)
+                for at, x in found.items():
+                    found[at] = unbatch(x, tape.levels) if isinstance(x, Tensor) else x
             except RuntimeError as error:  # the pass is then made op by op, and raises it again
                 raise UntraceableError(str(error)) from error
         tensors = [x for x in found.values() if isinstance(x, Tensor)]
@@ -164,7 +174,7 @@ class BackwardPass:
         for index, (goal, (_, is_tensor, has_history)) in enumerate(zip(goals, self._results)):
             edge = (node, index) if node and has_history else None
             if is_tensor:
-                found[goal] = tensor = next(tensors)
+                found[goal] = tensor = batch(next(tensors), tape.levels)
                 if edge:
                     tensor._set_edge(edge)
             else:

@@ -27,7 +27,7 @@ from retape._trace.flush import Flush
 from retape._trace.recorder import UntraceableError
 from retape._trace.trace import Trace
 from retape._trace.tree import Step, Tree
-from retape._transforms.batched import Batched
+from retape._transforms.batched import levels_of, unbatch
 from retape.autograd._engine import release_all, toposort, walk
 
 _UNKNOWN: Any = object()
@@ -174,13 +174,19 @@ class Deferrer(Tracer):
     def _defer_pass(
         self, seeds: Any, nodes: Sequence[Node], goals: Collection[Any], retain_graph: bool
     ) -> dict[Any, Any] | None:
-        starts = [self._seed(*x) for x in seeds if x[1] is not None and type(x[1]) is not Batched]
+        levels = levels_of(*[x for _, x in seeds]) if state.transform else ()
+        if levels:
+            if state.grad_enabled:  # what it records must be made while its vmap still runs
+                return None
+            seeds = [(edge, x if x is None else unbatch(x, levels)) for edge, x in seeds]
+        starts = [self._seed(*x) for x in seeds if x[1] is not None]
         if len(starts) < len(seeds) or any(map(_is_custom, nodes)):
             return None
-        tape = Tape(starts, nodes, goals, retain_graph)
+        tape = Tape(starts, nodes, goals, retain_graph, levels)
         if tape.earlier and any(isinstance(x, Node) for x in tape.owners[len(nodes) :]):
             # The engine has left out what is older than every goal, but those passes need it.
-            tape = Tape(starts, toposort([edge for edge, _ in seeds])[0], goals, retain_graph)
+            nodes, _ = toposort([edge for edge, _ in seeds])
+            tape = Tape(starts, nodes, goals, retain_graph, levels)
         if len(_waiting) > (self in _waiting):
             make_way(tape.operands, (), self)
         if self.cold or tape.meets_user:

@@ -136,7 +136,9 @@ def physical(x: Any) -> Any:
 def levels_of(*values: object) -> Levels:
     """Those at which any of the values is batched."""
     found = [x._levels for x in values if type(x) is Batched]
-    if len(found) == 1:
+    if not found:
+        return ()
+    if found.count(found[0]) == len(found):
         return found[0]
     return tuple(sorted(set().union(*found), key=_number))
 
@@ -168,15 +170,17 @@ def batch(x: Tensor, levels: Levels) -> Tensor:
 
 def unbatch(x: Tensor, levels: Levels) -> Tensor:
     """`x` with a first dimension for each level, along which it repeats if it was not batched."""
-    present = levels_of(x)
+    present = x._levels if type(x) is Batched else ()
+    if present == levels:
+        return x._value if present else x  # type: ignore[attr-defined, no-any-return]
     others = tuple([level for level in present if level not in levels])
     return _batched(_rearranged(physical(x), present, (*others, *levels)), others)
 
 
 def broadcast(x: Tensor, levels: Iterable[Level]) -> Tensor:
     """`x`, batched at these levels too."""
-    present = levels_of(x)
-    lacking = tuple(level for level in levels if level not in present)
+    present = x._levels if type(x) is Batched else ()
+    lacking = tuple([level for level in levels if level not in present])
     return batch(unbatch(x, lacking), lacking) if lacking else x
 
 

@@ -15,7 +15,7 @@ from retape._core.fusable import Fusable
 from retape._core.op import Attributes, Inputs, Op
 from retape._core.tensor import Tensor
 from retape._runtime.layout import Shape
-from retape._transforms.batched import Level, batch, levels_of, unbatch
+from retape._transforms.batched import Batched, Level, batch, unbatch
 
 
 class Batch:
@@ -82,7 +82,7 @@ def call(op: Op, level: Level, inputs: Inputs, attributes: Attributes) -> Any:
         return op._definition(*inputs, **attributes)
     operands, members = list(inputs), []
     for at, x in enumerate(inputs):
-        if x is not None and level in levels_of(x):
+        if type(x) is Batched and level in x._levels:
             members.append(member := unbatch(x, (level,)))
             operands[at] = member
     these = Batch(level.batch_size, members)
