@@ -37,8 +37,8 @@ def test_every_name_tells_its_distribution(without):
                 caught.match(f"{name} comes from .*; install retape-{plugin}$")
 
         assert not hasattr(retape.Tensor, "sum") and x in {x}
-        with pytest.raises(AttributeError, match="^module 'retape' has no attribute 'fft'$"):
-            retape.fft
+        with pytest.raises(AttributeError, match="^module 'retape' has no attribute 'onnx'$"):
+            retape.onnx
         for plugin, expressions in {
             "elementwise": ["x + 1", "2 * x", "-x", "x == x", "1 < x", "x += 1"],
             "matmul": ["x @ x"],

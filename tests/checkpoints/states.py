@@ -37,6 +37,13 @@ def version_2():
     return state
 
 
+def version_3():
+    """The contents of version-3.safetensors, likewise."""
+    waves = retape.tensor([[1 + 2j, -3j], [0.1, 4 - 1j]], dtype=retape.complex128)
+    small = [retape.tensor([-3, 7], dtype=x) for x in (retape.int8, retape.int16, retape.complex64)]
+    return version_2() | {"new": [0.5 - 2j, waves.T, retape.nn.Parameter(waves), *small]}
+
+
 def exactly(x):
     """Equal for two states only if their types, orders, layouts and bits are."""
     if isinstance(x, retape.Tensor):

@@ -14,10 +14,10 @@ from hypothesis import given, settings, strategies
 import retape
 from retape import nn, optim
 from retape.utils.data import DataLoader
-from tests.checkpoints.states import DTYPES, exactly, version_1, version_2
+from tests.checkpoints.states import DTYPES, exactly, version_1, version_2, version_3
 from tests.data.sources import Computed
 
-FIXTURES = [Path(__file__).with_name(f"version-{n}.safetensors") for n in (1, 2)]
+FIXTURES = [Path(__file__).with_name(f"version-{n}.safetensors") for n in (1, 2, 3)]
 
 
 def saved(state):
@@ -26,7 +26,9 @@ def saved(state):
     return file
 
 
-@pytest.mark.parametrize(("fixture", "contents"), [*zip(FIXTURES, (version_1, version_2))])
+@pytest.mark.parametrize(
+    ("fixture", "contents"), [*zip(FIXTURES, (version_1, version_2, version_3))]
+)
 def test_every_version_still_loads(fixture, contents):
     state = retape.load(fixture, weights_only=True)
     assert exactly(state) == exactly(contents())
@@ -40,9 +42,9 @@ def test_the_last_version_is_still_what_is_written(tmp_path):
         with safetensors.safe_open(path, "pt") as file:
             return file.metadata(), dict(safetensors.deserialize(path.read_bytes()))
 
-    retape.save(version_2(), path := tmp_path / "again.pt")
+    retape.save(version_3(), path := tmp_path / "again.pt")
     assert contents(path) == contents(FIXTURES[-1])
-    assert path.read_bytes() == saved(version_2()).read()
+    assert path.read_bytes() == saved(version_3()).read()
     assert [*tmp_path.iterdir()] == [path]
 
 

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import retape
+from retape._trace.backward import BackwardPass
 from retape._trace.pytree import leaves
 
 FRAMEWORKS = retape, torch
@@ -91,6 +92,27 @@ def test_a_training_loop_in_graphs(counts, names, how):
         return [step(noise(fw, seed, 5, 3)) for seed in range(10)], w
 
     agree(train)
+
+
+@pytest.mark.parametrize("kind", ["jacrev", "jacfwd", "hessian"])
+def test_a_batched_pass_is_one_deferred_call(counts, monkeypatch, kind):
+    counts(MISSES_TO_LEARN=1, RUNS_TO_COMPILE=2)
+    finish, depths = BackwardPass.finish, set()
+
+    def watched(self, tape, outputs):
+        depths.add(len(tape.levels))
+        return finish(self, tape, outputs)
+
+    def loop(fw):
+        at_each, found = fw.vmap(getattr(fw.func, kind)(field(noise(fw, 0, 3, 3)))), []
+        for seed in range(12):
+            found.append(at_each(noise(fw, seed, 4 + seed % 2, 3)))
+            found[-1].sum().item()
+        return found
+
+    monkeypatch.setattr(BackwardPass, "finish", watched)
+    agree(loop)
+    assert 1 in depths
 
 
 def test_nests_and_auxiliary_results():

@@ -55,7 +55,9 @@ NOT_COMPARED = {
     r"(sort|topk|median|mode)\(<(.* of |.* expanded|bool|u?int)": "PyTorch leaves ties open",
     r"(?i)(loss|entropy|cosine|^normal|rtruediv).*<(float16|float64|uint8)": "we promote first",
     r"^einsum.*<(int32|uint8)": "a dimension that only one operand has is summed in its dtype",
-    r"\b_*(eq|ne|[gl][et])_*\(<(int32|uint8)[^>]*>, -?\d{10,}\)": "PyTorch wraps the number round",
+    r"\b_*(eq|ne|[gl][et]|not_equal|(greater|less)(_equal)?)_*\(<(int32|uint8)[^>]*>, "
+    r"(-\d+|\d{10,})\)": "PyTorch wraps the number round",
+    r"pixel_unshuffle\(<\w+\[[^>]*\b0\b": "PyTorch leaves an empty tensor's shape as it is",
     r"isclose.*rtol=1e\+300": "integers are compared in float64",
     r"^(linspace.*-.*uint8|nn.functional.pad\(<uint8.*value=-)": "negative bytes wrap as in fill_",
     r"^(Tensor\.)?sub.*alpha=-9223372036854775808": "PyTorch's -alpha wraps around",
@@ -106,7 +108,7 @@ def difference(ours, theirs, *, values):
         return None
     ours, theirs = np.array(ours), np.array(theirs)
     close = ours == theirs
-    if theirs.dtype.kind == "f":
+    if theirs.dtype.kind in "fc":
         close = np.isclose(ours, theirs, 1e-4, 1e-5)
         for a, b in (ours, theirs), (theirs, ours):  # the order of a sum can turn infinity to NaN
             close |= np.isnan(a) & ~np.isfinite(b)

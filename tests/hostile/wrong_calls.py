@@ -17,7 +17,7 @@ from retape._runtime.spec import MAX_RANK
 from retape_testing._calls import SampleCall, _filled
 from retape_testing._cases import plugin_names, samples_of
 
-NAMESPACES = ("", "Tensor", "nn.functional", "linalg", "nn.init", "nn", "optim")
+NAMESPACES = ("", "Tensor", "nn.functional", "linalg", "fft", "nn.init", "nn", "optim")
 _NOT_FOR_CALLING = {
     *("OutOfMemoryError", "dtype", "memory_format"),  # types, for `except` and `isinstance`
     *("nn.Module", "nn.Graph", "nn.RNNBase", "optim.Optimizer"),  # base classes
@@ -86,7 +86,8 @@ def _made(value, framework):
 def _data(shape, dtype="float32"):
     """Distinct probabilities, or zeros and ones, which most functions take."""
     order = np.random.default_rng(0).permutation(math.prod(shape)).reshape(shape)
-    return Data(np.array((order + 1) / (order.size + 1) if "float" in dtype else order % 2, dtype))
+    fractions = (order + 1) / (order.size + 1) * (1 + 0.5j if "complex" in dtype else 1)
+    return Data(np.array(fractions if np.dtype(dtype).kind in "fc" else order % 2, dtype))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -190,6 +191,19 @@ _UNGUESSABLE = {
     "nn.init.calculate_gain": ["leaky_relu"],
     "nn.Sequential": [Made("ReLU()", lambda framework: framework.nn.ReLU())],
     "nn.Upsample": [None, 2.0],
+    "nn.Threshold": [0.5, 0.0],
+    "nn.Fold": [(1, 3), 1],
+    "nn.functional.fold": [_data((1, 3, 8)), (2, 4), 1],
+    "view_as_complex": [_data((3, 2))],
+    "Tensor.as_subclass": [_MATRIX, _named("Tensor")],
+    "Tensor.index_fill_": [_MATRIX, 0, _INDICES, 2.0],
+    "Tensor.masked_scatter_": [_MATRIX, _data((3, 3), "bool"), _MATRIX],
+    **dict.fromkeys(["imag", "view_as_real"], (_data((3, 3), "complex64"),)),
+    **dict.fromkeys(["threshold_", "nn.functional.threshold_"], (_MATRIX, 0.5, 0.0)),
+    **dict.fromkeys(["addmv_", "Tensor.addmv_"], (_VECTOR, _MATRIX, _VECTOR)),
+    **dict.fromkeys(["stft", "Tensor.stft"], (_data((16,), "complex64"), 4)),
+    **dict.fromkeys(["istft", "Tensor.istft"], (_data((3, 6), "complex64"), 4)),
+    **{f"{home}{nan}quantile": [_MATRIX, 0.3] for home in ("", "Tensor.") for nan in ("", "nan")},
 }
 _POSITIONAL = inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD
 
@@ -296,7 +310,7 @@ _STRANGERS = [
     *map(_named, ("bool", "int64", "float16", "channels_last")),
     Made("object()", lambda framework: object()),
 ]
-_DTYPES = "bool", "uint8", "int32", "int64", "float16", "float32", "float64"
+_DTYPES = "bool", "uint8", "int32", "int64", "float16", "float32", "float64", "complex64"
 
 
 def _variants(x):

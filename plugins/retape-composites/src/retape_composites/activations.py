@@ -42,6 +42,7 @@ def glu(input: Tensor, dim: int = -1) -> Tensor:
 @export("F", "retape", "Tensor")
 def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
     """Each element, or zero if it is within `lambd` of zero."""
+    lambd = number("hardshrink", lambd)
     return _applied("hardshrink", input, False, lambda x: x.masked_fill(x.abs() <= lambd, 0))
 
 

@@ -21,6 +21,8 @@ from retape.plugin import (
 )
 from retape_composites.elements import in_place, public
 
+_MOST_SECTIONS = 2**24  # more would take gigabytes for the views alone
+
 
 @public
 def ravel(input: Tensor) -> Tensor:
@@ -68,7 +70,7 @@ def rot90(input: Tensor, k: int = 1, dims: Sequence[int] = (0, 1)) -> Tensor:
 @public
 def split_with_sizes(input: Tensor, split_sizes: Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
     """`split` into parts of these sizes."""
-    return retape.split(input, list(split_sizes), dim)
+    return retape.split(input, integers("split_with_sizes", split_sizes), dim)
 
 
 @public
@@ -82,11 +84,11 @@ def tensor_split(
         raise RuntimeError(f"tensor_split: expected int64 in at most 1 dimension, got {given!r}")
     if isinstance(cuts := given.tolist() if isinstance(given, Tensor) else given, Sequence):
         bounds = [None, *integers("tensor_split", cuts), None]
-    elif (count := integer("tensor_split", cuts)) > 0:
+    elif (count := integer("tensor_split", cuts)) in range(1, _MOST_SECTIONS + 1):
         size, longer = divmod(input.shape[dim], count)
         bounds = [part * size + min(part, longer) for part in range(count + 1)]
     else:
-        raise RuntimeError(f"tensor_split: cannot make {count} sections; pass at least 1")
+        raise RuntimeError(f"tensor_split: cannot make {count} sections; pass from 1 to 2**24")
     return tuple(input[(*[slice(None)] * dim, slice(*ends))] for ends in itertools.pairwise(bounds))
 
 
@@ -122,7 +124,8 @@ def index_fill(input: Tensor, dim: int, index: Tensor, value: TensorOrNumber) ->
     chosen = index.new_zeros(input.shape[dim] if input.ndim else 1, dtype=retape.bool)
     chosen[index.flatten()] = True
     mask = chosen.view([size if at == dim else 1 for at, size in enumerate(input.shape)])
-    return input.masked_fill(mask, value if isinstance(value, Tensor) else number("fill", value))
+    filler = value if isinstance(value, Tensor) else number("index_fill", value)
+    return input.masked_fill(mask, filler)
 
 
 @public

@@ -128,7 +128,8 @@ def _check_inhabited(name: str, x: Tensor, dim: int) -> int:
 def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> return_types.kthvalue:
     """The `k`th smallest element along `dim`, counting from 1, and its position."""
     dim = _check_inhabited("kthvalue", input, dim)
-    if not 1 <= integer("kthvalue", k) <= (size := input.shape[dim] if input.ndim else 1):
+    size = input.shape[dim] if input.ndim else 1
+    if not 1 <= integer("kthvalue", k) <= size:
         raise RuntimeError(f"kthvalue: k={k} is out of range; it must be from 1 to {size}")
 
     def ranks(lines: Tensor) -> Tensor:
@@ -161,7 +162,7 @@ def _quantiles(
     check_tensors(name, x)
     shares = q if isinstance(q, Tensor) else x.new_tensor(number(name, q))
     check_floating(name, x, shares)
-    if not x.numel() or shares.ndim > 1 or not ((shares >= 0) & (shares <= 1)).all():
+    if not x.numel() or shares.ndim > 1 or (shares.clamp(0, 1) != shares).any():
         raise RuntimeError(
             f"{name}: needs some elements, and a number or vector q from 0 to 1, but got shape "
             f"{list(x.shape)} and q={shares.tolist()}"

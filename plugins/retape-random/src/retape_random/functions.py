@@ -171,10 +171,16 @@ def normal(
 # Integers
 
 
+def _whole_numbers(name: str, dtype: retape.dtype) -> range:
+    if dtype.is_complex:
+        raise RuntimeError(f"{name}: cannot draw integers as {dtype.name}; draw each part")
+    return _WHOLE_NUMBERS[dtype]
+
+
 def _draw_integers(
     name: str, low: int, high: int, like: Spec, generator: Generator | None
 ) -> Tensor:
-    low, high, exact = integer(name, low), integer(name, high), _WHOLE_NUMBERS[like.dtype]
+    low, high, exact = integer(name, low), integer(name, high), _whole_numbers(name, like.dtype)
     if low >= high:
         raise RuntimeError(f"{name}: low={low} must be less than high={high}")
     if low < exact.start or high > exact.stop:
@@ -241,7 +247,7 @@ def random_(
             raise TypeError("random_: to is missing; pass to=None for the dtype's own limit")
         given = {"to": given["from"]}
     start, stop = given.get("from", 0), given.get("to")
-    stop = _WHOLE_NUMBERS[self.dtype].stop if stop is None else stop
+    stop = _whole_numbers("random_", self.dtype).stop if stop is None else stop
     return self.copy_(_draw_integers("random_", start, stop, spec_of(self), generator))
 
 
@@ -256,7 +262,7 @@ def randperm(
 ) -> Tensor:
     """The integers from 0 to `n - 1`, in random order."""
     spec = _new("randperm", n := integer("randperm", n), dtype or retape.int64, device)
-    if n > _WHOLE_NUMBERS[spec.dtype].stop:
+    if n > _whole_numbers("randperm", spec.dtype).stop:
         raise RuntimeError(f"randperm: n={n} is too large for {spec.dtype.name}; use int64")
     keys = draw("randperm", ops.Integers(0, 2**63), spec.like(dtype=retape.int64), generator)
     return keys.argsort().to(spec.dtype).requires_grad_(requires_grad)

@@ -28,7 +28,7 @@ from retape._runtime.layout import Size, dense_strides
 from retape._runtime.spec import Spec
 from retape.nn.parameter import Buffer, Parameter
 
-VERSION = 2
+VERSION = 3
 
 _DEEPEST = 100
 _MAPPINGS = {"dict": dict, "OrderedDict": OrderedDict, "Counter": Counter}

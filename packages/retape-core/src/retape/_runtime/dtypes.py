@@ -113,7 +113,7 @@ class finfo:
     """The limits of a floating-point dtype."""
 
     def __init__(self, type: dtype | None = None) -> None:
-        type = {None: _default, float: float64, complex: float64}.get(type, type)  # type: ignore[arg-type]
+        type = _default if type is None else float64 if type is float or type is complex else type  # type: ignore[comparison-overlap]
         type = type.to_real() if isinstance(type, dtype) else type
         if not isinstance(type, dtype) or not type.is_floating_point:
             raise TypeError(f"finfo: expected a floating-point dtype, got {type!r}; try iinfo")

@@ -69,7 +69,9 @@ def conj(input: Tensor) -> Tensor:
 @export("retape", "Tensor")
 def adjoint(input: Tensor) -> Tensor:
     """The conjugate, with the last two dimensions exchanged."""
-    return conj(input).mT
+    if (conjugate := conj(input)).ndim == 1:
+        raise RuntimeError("adjoint: expected matrices, got a vector; unsqueeze it, or use conj")
+    return conjugate.mT
 
 
 @export("retape", "Tensor", "retape.resolve_neg", "Tensor.resolve_neg")

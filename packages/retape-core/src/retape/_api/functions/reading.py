@@ -73,9 +73,15 @@ def _truth(self: Tensor) -> bool:
     return bool(item(self))
 
 
+def _real(name: str, value: Any) -> Any:
+    if type(value) is complex and value.imag:
+        raise RuntimeError(f"{name}: {value} is not real; take its .real or its abs()")
+    return value.real
+
+
 @export("Tensor.__float__")
 def _float(self: Tensor) -> float:
-    return float(item(self))
+    return float(_real("__float__", item(self)))
 
 
 @export("Tensor.__complex__")
@@ -85,7 +91,7 @@ def _complex(self: Tensor) -> complex:
 
 @export("Tensor.__int__")
 def _int(self: Tensor) -> int:
-    return int(item(self))
+    return int(_real("__int__", item(self)))
 
 
 @export("Tensor.__index__")
