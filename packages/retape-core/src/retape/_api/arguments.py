@@ -193,6 +193,8 @@ def check_floating(name: str, *specs: Any) -> None:
     kinds = list(dict.fromkeys(spec.dtype for spec in specs if spec is not None))
     for kind in kinds:
         dtypes.check_arithmetic(name, kind)
+        if kind.is_complex:
+            raise RuntimeError(f"{name}: {kind.name} is not supported; work on .real and .imag")
     if len(kinds) > 1 or not kinds[0].is_floating_point:
         raise RuntimeError(
             f"{name}: expected floating-point tensors of one dtype, got "
