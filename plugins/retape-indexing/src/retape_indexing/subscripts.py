@@ -136,7 +136,8 @@ def _selection(x: Tensor, given: _Indices) -> tuple[Lookup, Shape, list[Tensor]]
 def _get(self: Tensor, key: Any) -> Tensor:
     if type(key) is int and self.ndim:
         return self.select(0, key)
-    view, given = _split(self, key)
+    is_plain_slice = type(key) is slice and self.ndim
+    view, given = (_sliced(self, 0, key), None) if is_plain_slice else _split(self, key)
     if not given:
         return self.view(self.shape) if view is self else view
     lookup, shape, indices = _selection(view, given)
