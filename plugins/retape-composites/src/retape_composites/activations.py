@@ -17,6 +17,11 @@ def _applied(name: str, x: Tensor, inplace: bool, formula: Callable[[Tensor], Te
     return x.copy_(formula(x.clone())) if inplace else formula(x)
 
 
+def _linear_piece(x: Tensor) -> Tensor:
+    """`x`, such that a second derivative by it is zero, as `relu`'s is, and not "unused"."""
+    return F.leaky_relu(x, 1.0) if x.requires_grad else x
+
+
 @export("F", "retape")
 def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """Each element `x` if it is positive, else `alpha * (exp(x / alpha) - 1)`."""
@@ -43,7 +48,7 @@ def glu(input: Tensor, dim: int = -1) -> Tensor:
 def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
     """Each element, or zero if it is within `lambd` of zero."""
     lambd = number("hardshrink", lambd)
-    return _applied("hardshrink", input, False, lambda x: x.masked_fill(x.abs() <= lambd, 0))
+    return _applied("hardshrink", input, False, _linear_piece).masked_fill(input.abs() <= lambd, 0)
 
 
 @export("F")
@@ -53,7 +58,7 @@ def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
         raise RuntimeError(f"softshrink: lambd must be finite and at least 0, not {lambd}")
 
     def formula(x: Tensor) -> Tensor:
-        return (x - lambd * x.sign()).masked_fill(x.abs() <= lambd, 0)
+        return (x - lambd).relu() - (-x - lambd).relu()
 
     return _applied("softshrink", input, False, formula)
 
@@ -100,7 +105,7 @@ def prelu(input: Tensor, weight: Tensor) -> Tensor:
             f"{channels} channels"
         )
     slopes = weight.view([-1 if dim == 1 else 1 for dim in range(input.ndim)])
-    return input.where(input > 0, input * slopes)
+    return _linear_piece(input).where(input > 0, input * slopes)
 
 
 @export("F")
@@ -114,7 +119,8 @@ def threshold(input: Tensor, threshold: float, value: float, inplace: bool = Fal
     """Each element, or `value` if it is at most `threshold`."""
     check_tensors("threshold", input)
     is_low = input <= input.new_full((), threshold)
-    return input.masked_fill_(is_low, value) if inplace else input.masked_fill(is_low, value)
+    result = _linear_piece(input.clone() if inplace else input).masked_fill(is_low, value)
+    return input.copy_(result) if inplace else result
 
 
 celu_, threshold_ = in_place(celu, "F", "retape"), in_place(threshold, "F", "retape")

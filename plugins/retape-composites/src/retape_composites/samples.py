@@ -7,7 +7,16 @@ from retape.plugin import Sample, Values
 _X, _IMAGES = Values(3, 4), Values(2, 4, 4, 6)
 _COUNTS = Values(3, 4, low=-2, high=70, dtype="int64")
 _SIGNS = np.array([1, -1, 1], "float32")
-_ACTIVATIONS = "celu", "glu", "hardswish", "mish", "softshrink", "softsign", "tanhshrink"
+_ACTIVATIONS = (
+    "celu",
+    "glu",
+    "hardshrink",
+    "hardswish",
+    "mish",
+    "softshrink",
+    "softsign",
+    "tanhshrink",
+)
 
 _COMPOSED = [
     *(Sample(f"F.{name}", _X) for name in _ACTIVATIONS),
@@ -16,6 +25,7 @@ _COMPOSED = [
     Sample("cummax", _X, 1),
     Sample("slice_scatter", _X, Values(3, 2), 1, 0, 4, 2),
     Sample("addr", _X, Values(3), Values(4), beta=0.5),
+    Sample("F.threshold", Values(3, 4), 0.1, 2.0),
     Sample("F.prelu", _X, Values(4)),
     Sample("F.pixel_shuffle", _IMAGES, 2),
     Sample("F.unfold", _IMAGES, 2, 2, 1, (1, 2)),
