@@ -105,7 +105,7 @@ def prelu(input: Tensor, weight: Tensor) -> Tensor:
             f"{channels} channels"
         )
     slopes = weight.view([-1 if dim == 1 else 1 for dim in range(input.ndim)])
-    return _linear_piece(input).where(input > 0, input * slopes)
+    return _linear_piece(input).where(input > 0, input * _linear_piece(slopes))
 
 
 @export("F")

@@ -172,7 +172,7 @@ def unbatch(x: Tensor, levels: Levels) -> Tensor:
     """`x` with a first dimension for each level, along which it repeats if it was not batched."""
     present = x._levels if type(x) is Batched else ()
     if present == levels:
-        return x._value if present else x  # type: ignore[attr-defined, no-any-return]
+        return x._value if present else x  # type: ignore[attr-defined]
     others = tuple([level for level in present if level not in levels])
     return _batched(_rearranged(physical(x), present, (*others, *levels)), others)
 

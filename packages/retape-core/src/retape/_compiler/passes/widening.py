@@ -81,7 +81,7 @@ class _Widening(Builder):
         self._room = _MOST_CALLS
         ones = self._expanded(number(1, part.spec), (window.length, *[1] * (part.spec.ndim - 1)))
         mask = self._padded(ones, window)
-        return self.call(masked, self._widened(part, window), mask)  # type: ignore[no-any-return]
+        return self.call(masked, self._widened(part, window), mask)
 
     def _padded(self, x: Value, window: Window) -> Value:
         zeros = self._expanded(number(0, x.spec), (self._rows, *x.spec.shape[1:]))
