@@ -184,7 +184,8 @@ def traced(program):
 @pytest.mark.parametrize("how", [eagerly, traced])
 @pytest.mark.parametrize("program", [descend, many_outputs, write_through_ever_more_views])
 def test_python_calls_grow_with_the_steps(program, how):
-    few, more, most = (calls_of(how(program), count) for count in (24, 48, 72))
+    # The first size also compiles what all of them share.
+    _, few, more, most = (calls_of(how(program), count) for count in (12, 24, 48, 72))
     assert most - more < 1.15 * (more - few)
 
 

@@ -180,7 +180,7 @@ class Deferrer(Tracer):
                 return None
             seeds = [(edge, x if x is None else unbatch(x, levels)) for edge, x in seeds]
         starts = [self._seed(*x) for x in seeds if x[1] is not None]
-        if len(starts) < len(seeds) or any(map(_is_custom, nodes)):
+        if not 0 < len(starts) == len(seeds) or any(map(_is_custom, nodes)):
             return None
         tape = Tape(starts, nodes, goals, retain_graph, levels)
         if tape.earlier and any(isinstance(x, Node) for x in tape.owners[len(nodes) :]):
