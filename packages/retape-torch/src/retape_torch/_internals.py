@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -73,5 +72,5 @@ def flatten_dense_tensors(tensors: Sequence[Tensor]) -> Tensor:
 
 
 def unflatten_dense_tensors(flat: Tensor, tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
-    parts = flat.split([math.prod(x.shape) for x in tensors])
+    parts = flat.split([x.numel() for x in tensors])
     return tuple(part.view_as(x) for part, x in zip(parts, tensors))

@@ -18,7 +18,7 @@ def _transformed(
 ) -> Buffer:
     """Scratch memory of `dtype`, with `size` elements along the last of `dims`."""
     order = [*(dim for dim in range(x.ndim) if dim not in dims), *dims]
-    shape = [size if dim == dims[-1] else old for dim, old in enumerate(x.shape)]
+    shape = ops.resized(x, dims[-1], size)
     # A copy is what aligns the input, and some transforms overwrite theirs.
     source = plan.scratch(x.shape, x.dtype, order=order)
     target = plan.scratch(shape, dtype, order=order)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from retape import Tensor
 from retape.plugin import (
+    Buffer,
     Over,
     Scalar,
     Spec,
@@ -22,7 +23,7 @@ from retape.plugin import scalar as s
 Dims = tuple[int, ...]
 
 
-def _resized(x: Spec, dim: int, size: int) -> list[int]:
+def resized(x: Spec | Buffer, dim: int, size: int) -> list[int]:
     return [size if at == dim else old for at, old in enumerate(x.shape)]
 
 
@@ -33,13 +34,13 @@ def complex_fft(x: Spec, *, dims: Dims, power: float, inverse: bool) -> Spec:
 
 @op()
 def real_fft(x: Spec, *, dims: Dims, power: float) -> Spec:
-    return x.like(_resized(x, dims[-1], x.shape[dims[-1]] // 2 + 1), dtype=x.dtype.to_complex())
+    return x.like(resized(x, dims[-1], x.shape[dims[-1]] // 2 + 1), dtype=x.dtype.to_complex())
 
 
 @op()
 def inverse_real_fft(x: Spec, *, dims: Dims, power: float, size: int) -> Spec:
     """The real signal that has `size` elements along the last of `dims`."""
-    return x.like(_resized(x, dims[-1], size), dtype=x.dtype.to_real())
+    return x.like(resized(x, dims[-1], size), dtype=x.dtype.to_real())
 
 
 @reduction()

@@ -89,7 +89,7 @@ class Tape:
         signatures = [node.signature or _signature(node) for node in nodes]
         self.meets_user = None in signatures or any(map(_hooks_of, self.owners))
         self.key = (
-            len(levels) and tuple([level.batch_size for level in levels]),
+            tuple([level.batch_size for level in levels]),
             *(retains, state.grad_enabled, _signs(seeds), current, tuple(map(len, self.saved))),
             *(tuple(map(positions.__getitem__, ends)), indices, *signatures, *self.goals),
         )

@@ -170,16 +170,16 @@ def batch(x: Tensor, levels: Levels) -> Tensor:
 
 def unbatch(x: Tensor, levels: Levels) -> Tensor:
     """`x` with a first dimension for each level, along which it repeats if it was not batched."""
-    present = x._levels if type(x) is Batched else ()
+    present = levels_of(x)
     if present == levels:
-        return x._value if present else x  # type: ignore[attr-defined]
+        return physical(x)  # type: ignore[no-any-return]
     others = tuple([level for level in present if level not in levels])
     return _batched(_rearranged(physical(x), present, (*others, *levels)), others)
 
 
 def broadcast(x: Tensor, levels: Iterable[Level]) -> Tensor:
     """`x`, batched at these levels too."""
-    present = x._levels if type(x) is Batched else ()
+    present = levels_of(x)
     lacking = tuple([level for level in levels if level not in present])
     return batch(unbatch(x, lacking), lacking) if lacking else x
 

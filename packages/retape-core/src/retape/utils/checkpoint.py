@@ -22,8 +22,7 @@ __all__ = ["checkpoint", "checkpoint_sequential"]
 
 
 def _tensors_in(nest: Any) -> list[Tensor]:
-    pytree.flatten(nest, items := list[Any]())
-    return [x for x in items if isinstance(x, Tensor)]
+    return [x for x in pytree.leaves(nest) if isinstance(x, Tensor)]
 
 
 def _recorded(run: Callable[[], Any]) -> tuple[Any, list[Node]]:
