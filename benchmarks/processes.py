@@ -13,11 +13,26 @@ from multiprocessing.connection import Client, Listener
 from pathlib import Path
 from typing import Any, TypeVar
 
-Run = Callable[..., Any]
-"""`run(function, *arguments)` calls the function in every rank, and gives one of the results."""
-
 _Key = TypeVar("_Key")
-_REST = 0.25  # seconds between turns, in which the last contender's threads stop spinning
+REST = 0.25  # seconds between turns, in which the last contender's threads stop spinning
+
+
+class Run:
+    """`run(function, *arguments)` calls the function in every rank, and gives one result."""
+
+    def __init__(self, process: subprocess.Popen[bytes], connections: Sequence[Any]) -> None:
+        self._process, self._connections = process, connections
+
+    def __call__(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        try:
+            for connection in self._connections:
+                connection.send((function, arguments))
+            return min((connection.recv() for connection in self._connections), key=_rank)[1]
+        except (EOFError, OSError):
+            sys.exit(f"{function.__name__}{arguments} failed")
+
+    def kill(self) -> None:
+        self._process.kill()
 
 
 @contextlib.contextmanager
@@ -34,32 +49,23 @@ def start(ranks: int = 1, python: str = sys.executable, **settings: str) -> Iter
         command = [*launcher, python, "-m", __name__, f"{folder}/calls"]
         environment = os.environ | settings | {"BENCHMARK_FOLDER": folder}
         root = Path(__file__).parents[1]
-        stack.enter_context(
-            subprocess.Popen(command, env=environment, cwd=root, stdin=subprocess.DEVNULL)
-        )
-        connections = [stack.enter_context(listener.accept()) for _ in range(ranks)]
-
-        def run(function: Callable[..., Any], *arguments: Any) -> Any:
-            try:
-                for connection in connections:
-                    connection.send((function, arguments))
-                return min((connection.recv() for connection in connections), key=_rank)[1]
-            except EOFError:
-                sys.exit(f"{function.__name__}{arguments} failed in {python}")
-
-        yield run
+        process = subprocess.Popen(command, env=environment, cwd=root, stdin=subprocess.DEVNULL)
+        stack.enter_context(process)
+        yield Run(process, [stack.enter_context(listener.accept()) for _ in range(ranks)])
 
 
 def _rank(answer: tuple[int, Any]) -> int:
     return answer[0]
 
 
-def take_turns(runs: Mapping[_Key, Run], rounds: int, *call: Any) -> dict[_Key, Sequence[Any]]:
+def take_turns(
+    runs: Mapping[_Key, Run], rounds: int, *call: Any, rest: float = REST
+) -> dict[_Key, Sequence[Any]]:
     """Each contender's result in each round. Taking turns spreads the machine's drift over all."""
     results: dict[_Key, list[Any]] = {key: [] for key in runs}
     for turn in range(rounds):
         for key in reversed(results) if turn % 2 else results:
-            time.sleep(_REST)
+            time.sleep(rest)
             results[key].append(runs[key](*call))
     return dict(results)
 

@@ -16,7 +16,8 @@ import shutil
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +45,7 @@ from benchmarks.tasks import (
 )
 
 _ROWS = [*TASKS, *loader.WORKERS]
+_Rows = Iterator[tuple[str, list[dict[str, Any]]]]
 _CACHES = "RETAPE_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR"
 
 
@@ -55,28 +57,87 @@ def check_losses(label: str, found: Sequence[float], expected: Sequence[float]) 
         sys.exit(f"{label}: the losses {found} do not follow PyTorch's {expected}")
 
 
-def _measure(task: str, options: argparse.Namespace) -> list[dict[str, Any]]:
-    """A record for each contender."""
-    if task in loader.WORKERS:
-        times = loader.measure(task, options.vision_python, options.rounds)
-        return [{**c._asdict(), "seconds": seconds} for c, seconds in times.items()]
-    peers = [c for c in peers_in(task, options.device) if c.name in ("PyTorch", *options.peers)]
+class _Entry:
+    """A contender in one row, with its process and the record of what was measured."""
+
+    def __init__(
+        self, task: str, who: Contender, options: argparse.Namespace, stack: contextlib.ExitStack
+    ) -> None:
+        self.task, self.who = task, who
+        self._device = options.device if who.name in MODES else options.peer_device
+        empty = stack.enter_context(tempfile.TemporaryDirectory())
+        settings: Any = dict.fromkeys(_CACHES, empty) if options.cold else {}
+        settings["RETAPE_COMPILE"] = "0" if who.name == "eager" else "1"
+        self._started, ranks = time.perf_counter(), WORLD_SIZE if task in PARALLEL_TASKS else 1
+        self.run = stack.enter_context(processes.start(ranks, **settings))
+        self.record: dict[str, Any] = who._asdict()
+
+    def prepare(self) -> None:
+        self.record["losses"] = self.run(prepare, self.who, self.task, self._device)
+        self.record["start"] = time.perf_counter() - self._started
+        if self.who.name in (*LOOP_MODES, "pure"):
+            self.run(warm_up, self.who.name)
+
+    def check(self, reference: _Entry) -> None:
+        check_losses(f"{self.task}, {self.who}", self.record["losses"], reference.record["losses"])
+
+
+def _contenders(task: str, options: argparse.Namespace) -> list[Contender]:
+    peers = peers_in(task, options.peer_device)
     ours = [Contender(mode) for mode in modes_of(task) if mode in options.mode]
-    runs, records = {}, {}
-    with contextlib.ExitStack() as stack:
-        for c in (*peers, *ours):
-            empty = stack.enter_context(tempfile.TemporaryDirectory())
-            settings: Any = dict.fromkeys(_CACHES, empty) if options.cold else {}
-            settings["RETAPE_COMPILE"] = "0" if c.name == "eager" else "1"
-            started, ranks = time.perf_counter(), WORLD_SIZE if task in PARALLEL_TASKS else 1
-            runs[c] = stack.enter_context(processes.start(ranks, **settings))
-            losses = runs[c](prepare, c, task, options.device)
-            records[c] = {**c._asdict(), "losses": losses, "start": time.perf_counter() - started}
-            check_losses(f"{task}, {c}", losses, records[peers[0]]["losses"])
-            if c.name in (*LOOP_MODES, "pure"):
-                runs[c](warm_up, c.name)
-        times = processes.take_turns(runs, options.rounds, seconds_per_step, options.seconds)
-        return [{**records[c], "seconds": times[c], "bytes": runs[c](peak_bytes)} for c in runs]
+    return [*(c for c in peers if c.name in ("PyTorch", *options.peers)), *ours]
+
+
+def _timed(entries: Sequence[_Entry], options: argparse.Namespace) -> list[dict[str, Any]]:
+    runs = {entry: entry.run for entry in entries}
+    rest = processes.REST if options.device == "cpu" else 0
+    times = processes.take_turns(runs, options.rounds, seconds_per_step, options.seconds, rest=rest)
+    return [{**x.record, "seconds": times[x], "bytes": x.run(peak_bytes)} for x in entries]
+
+
+def _one_by_one(options: argparse.Namespace) -> _Rows:
+    """Each task, with a record for each of its contenders."""
+    for task in options.tasks:
+        if task in loader.WORKERS:
+            times = loader.measure(task, options.vision_python, options.rounds)
+            yield task, [{**c._asdict(), "seconds": seconds} for c, seconds in times.items()]
+            continue
+        with contextlib.ExitStack() as stack:
+            entries = []
+            for who in _contenders(task, options):
+                entries.append(_Entry(task, who, options, stack))
+                entries[-1].prepare()
+                entries[-1].check(entries[0])
+            records = _timed(entries, options)
+        yield task, records
+
+
+def _together(options: argparse.Namespace, problems: list[str]) -> _Rows:
+    """All contenders of all rows get ready at once. Those that fail or are late are left out."""
+    entries = [(task, who) for task in options.tasks for who in _contenders(task, options)]
+    with ThreadPoolExecutor(len(entries)) as threads, contextlib.ExitStack() as stack:
+
+        def enter(task: str, who: Contender) -> _Entry:
+            return _Entry(task, who, options, stack)
+
+        started = list(threads.map(enter, *zip(*entries)))
+        jobs = {entry: threads.submit(entry.prepare) for entry in started}
+        late = wait(jobs.values(), options.together).not_done
+        ready: dict[str, list[_Entry]] = {task: [] for task in options.tasks}
+        for entry, job in jobs.items():
+            try:
+                if job in late:
+                    sys.exit(f"not ready in {options.together} s")
+                job.result()
+                entry.check([*ready[entry.task], entry][0])
+                del entry.record["start"]  # it has shared the cores
+                ready[entry.task].append(entry)
+            except SystemExit as problem:
+                entry.run.kill()
+                problems.append(f"Left out {entry.task}, {entry.who}: {problem}")
+        for task, row in ready.items():
+            if row and row[0].who.name == "PyTorch":
+                yield task, _timed(row, options)
 
 
 def _machine(device: str) -> str:
@@ -98,6 +159,8 @@ def _options() -> argparse.Namespace:
     add("rows", nargs="*", help=f"names or their first words: {', '.join(_ROWS)}")
     add("--mode", nargs="+", choices=MODES, default=MODES, help="retape's modes; default: each")
     add("--device", default="cpu")
+    add("--peer-device", help="default: the same")
+    add("--together", type=int, metavar="SECONDS", help="prepare all at once, for at most so long")
     add("--peers", nargs="*", choices=PEERS, help="besides eager PyTorch; default: all installed")
     add("--vision-python", metavar="PATH", help="a Python with torchvision, for the loader's rows")
     add("--rounds", type=int, default=5)
@@ -105,6 +168,7 @@ def _options() -> argparse.Namespace:
     add("--cold", action="store_true", help="start each contender with an empty cache")
     add("--json", type=Path, metavar="FILE", help="also write every measurement here")
     options = parser.parse_args()
+    options.peer_device = options.peer_device or options.device
     for row in options.rows:
         if not _selected([row]):
             parser.error(f"no row is named {row!r}; choose from {', '.join(_ROWS)}")
@@ -120,6 +184,8 @@ def _options() -> argparse.Namespace:
     barred |= {
         task: "needs --vision-python" for task in loader.WORKERS if not options.vision_python
     }
+    if options.together:
+        barred |= dict.fromkeys(loader.WORKERS, "cannot run with --together")
     options.tasks = [task for task in _selected(options.rows) if task not in barred]
     for task in barred.keys() & _selected(options.rows) if options.rows else ():
         parser.error(f"{task} {barred[task]}")
@@ -134,8 +200,9 @@ def main() -> None:
     print(f"{report['machine']}; {', '.join(map(' '.join, versions.items()))}.", end=" ")
     print(f"Medians of {options.rounds} rounds, with the range of each ratio.\n")
     print(tables.SPEED_HEAD, flush=True)
-    for task in options.tasks:
-        row: dict[str, Any] = {"task": task, "contenders": _measure(task, options)}
+    problems: list[str] = []
+    for task, records in _together(options, problems) if options.together else _one_by_one(options):
+        row: dict[str, Any] = {"task": task, "contenders": records}
         if options.device == "cpu" and task in WORKLOADS.keys() - PARALLEL_TASKS.keys():
             with processes.start() as run:
                 row["operations"] = run(operations_per_step, task)
@@ -145,6 +212,8 @@ def main() -> None:
         if options.json:
             options.json.write_text(json.dumps(report, indent=1))
     print("", *tables.cost_lines(report["rows"]), sep="\n")
+    if problems:
+        sys.exit("\n".join(problems))
 
 
 if __name__ == "__main__":

@@ -33,6 +33,11 @@ def line(*cells: object) -> str:
     return f"| {' | '.join(map(str, cells))} |"
 
 
+def head(*titles: str) -> str:
+    """The first column is text, and the others are figures."""
+    return f"{line(*titles)}\n{line('---', *['---:'] * (len(titles) - 1))}"
+
+
 def _fastest(row: _Record, names: Sequence[str]) -> list[_Record]:
     """The fastest variant of each of these contenders that took part, the fastest first."""
     ranked = sorted(row["contenders"], key=lambda record: float(np.median(record["seconds"])))

@@ -15,8 +15,9 @@ from retape._compiler.lowering import Lowering
 from retape._core import primitives
 from retape._core.op import View, timed
 from retape._core.tensor import Tensor, wrap
-from retape._runtime import background, debug
+from retape._runtime import background, compilers, debug
 from retape._runtime.background import Footprint
+from retape._runtime.cpu.pool import thread_count
 from retape._runtime.device import backend_of, device
 from retape._runtime.locks import import_lazily
 from retape._runtime.plan import Plan
@@ -33,9 +34,10 @@ class Segment:
         if debug.LEVEL >= debug.SOURCE:
             debug.log(debug.SOURCE, f"{name}, optimized:\n{printing.text(self.graph)}")
         lowering = Lowering(self.graph, backend)
+        plans = list(lowering.steps())
         # Linking a kernel compiles it, so doing that one by one is what shows the progress.
-        plans = _with_progress(lowering.steps(), f"compiling {name}", len(lowering.kernels) + 1)
-        kernels = [(plan._name, backend.link(plan)) for plan in plans]
+        with compilers.helping_with(backend.compilations(lowering.plan), thread_count()):
+            kernels = [(x._name, backend.link(x)) for x in _with_progress(plans, name)]
         self.launches, self.arena_bytes = len(lowering.plan._launches), lowering.plan.arena.size
         positions = {value: position for position, value in enumerate(self.graph.inputs)}
         self._constants = [x.constant for x in lowering.sources if x.constant is not None]
@@ -80,10 +82,10 @@ def _lines_that_check(graph: Graph) -> Iterator[str]:
                 yield call.origin
 
 
-def _with_progress(plans: Iterable[Plan], title: str, count: int) -> Iterable[Plan]:
+def _with_progress(plans: Iterable[Plan], name: str) -> Iterable[Plan]:
     if sys.stderr and sys.stderr.isatty():
         tqdm = import_lazily("tqdm").tqdm  # slow to import, and it starts a thread
-        plans = tqdm(plans, title, count, unit="kernel", delay=QUIET_SECONDS, leave=False)
+        plans = tqdm(plans, f"compiling {name}", unit="kernel", delay=QUIET_SECONDS, leave=False)
     return plans
 
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Protocol
 
 from retape._runtime.steps import Queue
 
 if TYPE_CHECKING:
     from retape._codegen.loops import Cuts, Loop
+    from retape._runtime.compilers import Job
     from retape._runtime.memory import Allocator, Storage
     from retape._runtime.plan import Plan
 
@@ -25,6 +26,9 @@ class Backend(Queue, Protocol):
 
     def synchronize(self) -> None:
         """Wait for all launched work, and raise a fault that a kernel has reported."""
+
+    def compilations(self, plan: Plan) -> Iterable[Job]:
+        """Those of a plan's kernels that other processes can compile for it, in order."""
 
     def link(self, plan: Plan) -> Callable[..., None]:
         """Compile a plan into a thread-safe function of its operands' addresses."""

@@ -24,6 +24,7 @@ _DIGEST_BYTES = 32
 _DEFAULT_LIMIT = 512 << 20
 _OWN_FILE = re.compile(r"[0-9a-f]{40}\.kernel(\w+\.draft)?")  # a killed process leaves its draft
 
+builds = 0  # how many entries this process has not found
 _allowances: dict[Path, int] = {}  # what this process may add to a folder before measuring it
 
 
@@ -43,6 +44,7 @@ def cached(name: str, key: object, build: Callable[[], bytes], *, backend: str =
     The source of the runtime and the code generator is part of every key, or all but the other
     backends' if `backend` names one.
     """
+    global builds
     identity = hashlib.sha256(repr((key, _own_source(backend))).encode())
     path = directory() / f"{identity.hexdigest()[:40]}.kernel"
 
@@ -56,6 +58,7 @@ def cached(name: str, key: object, build: Callable[[], bytes], *, backend: str =
     with building():
         start = time.perf_counter()
         code = build()
+        builds += 1
         milliseconds = 1e3 * (time.perf_counter() - start)
         debug.log(debug.COMPILES, f"compiled {name} in {milliseconds:.0f} ms")
         if usable:

@@ -16,7 +16,7 @@ from retape._core.origins import user_line
 from retape._core.state import EAGER, Tracer, anomaly, intercepted, state
 from retape._core.tape import Node
 from retape._core.tensor import Edge, Tensor
-from retape._runtime import debug
+from retape._runtime import compilers, debug
 from retape._runtime.locks import uninterrupted
 from retape._runtime.memory import Storage
 from retape._runtime.spec import Spec
@@ -286,7 +286,7 @@ def make_way(inputs: Inputs, targets: Sequence[Tensor], own: Deferrer | None = N
 
 
 def _before_fork() -> None:
-    for deferrer in tuple(_waiting):
+    for deferrer in () if compilers.forking.a_helper else tuple(_waiting):
         deferrer.flush("the process forks")
 
 

@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from retape._runtime.buffer import Buffer
-from retape._runtime.cuda.calls import KernelCall
+from retape._runtime.cuda.calls import KernelCall, Variant
 from retape._runtime.cuda.driver import GraphNode, Launcher
 from retape_testing.emulator import machine
 from retape_testing.emulator.faults import KernelFault
@@ -136,6 +136,9 @@ class Emulator:
         with _lock:
             self._check_allocated("another library", address, address + 1)
         return 0
+
+    def compile(self, variant: Variant) -> Kernel:
+        return _kernel(variant)
 
     def load(self, call: KernelCall) -> Launcher:
         run = self._prepare(call)

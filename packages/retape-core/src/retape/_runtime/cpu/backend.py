@@ -147,6 +147,9 @@ class CpuBackend:
     def launch_loop(self, plan: Plan, loop: Loop) -> None:
         templates.launch(plan, loop)
 
+    def compilations(self, plan: Plan) -> tuple[()]:
+        return ()
+
     def link(self, plan: Plan) -> Callable[..., None]:
         if steps.has_host_steps(plan):
             return steps.link_around_steps(self, plan, self.link)

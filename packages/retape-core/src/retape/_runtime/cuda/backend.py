@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -12,11 +13,13 @@ from numpy.typing import NDArray
 from retape._codegen.loops import Cuts, Loop
 from retape._runtime import faults, steps
 from retape._runtime.cuda import linking
+from retape._runtime.cuda.calls import call_of
 from retape._runtime.cuda.driver import Driver, Unavailable
 from retape._runtime.cuda.providers import provider
 from retape._runtime.memory import Allocator, Storage
 
 if TYPE_CHECKING:
+    from retape._runtime.compilers import Job
     from retape._runtime.device import device
     from retape._runtime.plan import Plan
 
@@ -87,6 +90,11 @@ class CudaBackend:
         self.refuse_forked()
         self.driver.synchronize()
         self._raise_fault()
+
+    def compilations(self, plan: Plan) -> list[Job]:
+        launches = (x for x in plan._launches if not isinstance(x.kernel, steps.HostStep))
+        variants = dict.fromkeys(call.variant for call in filter(None, map(call_of, launches)))
+        return [functools.partial(self.driver.compile, variant) for variant in variants]
 
     def link(self, plan: Plan) -> Callable[..., None]:
         if steps.has_host_steps(plan):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from retape._runtime.cuda.calls import KernelCall
+    from retape._runtime.cuda.calls import KernelCall, Variant
     from retape._runtime.memory import Block
 
 Launcher = Callable[[Sequence[int]], None]
@@ -72,6 +72,9 @@ class Driver(Protocol):
 
     def device_holding(self, address: int) -> int:
         """The index of the device that another library's pointer belongs to."""
+
+    def compile(self, variant: Variant) -> object:
+        """Put a kernel into the cache. A forked child may call this."""
 
     def load(self, call: KernelCall) -> Launcher: ...
 

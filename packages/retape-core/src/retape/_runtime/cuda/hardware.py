@@ -130,6 +130,9 @@ class Gpu:
         ordinal = cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
         return int(self._call(cu.cuPointerGetAttribute, ordinal, address))
 
+    def compile(self, variant: Variant) -> bytes:
+        return self._compiler.cubin(variant, self._architecture)
+
     def load(self, call: KernelCall) -> Launcher:
         parameters, function = _Parameters(call), self._function(call.variant, call.shared)
         geometry = *call.grid, *call.block, call.shared
@@ -165,8 +168,7 @@ class Gpu:
     def _function(self, variant: Variant, shared: int) -> Any:
         with self._lock:
             if variant not in self._functions:
-                image = self._compiler.cubin(variant, self._architecture)
-                module = self._call(cu.cuModuleLoadData, image)
+                module = self._call(cu.cuModuleLoadData, self.compile(variant))
                 name = self._compiler.symbol(variant).encode()
                 self._functions[variant] = self._call(cu.cuModuleGetFunction, module, name)
             function = self._functions[variant]
