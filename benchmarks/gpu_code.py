@@ -1,11 +1,14 @@
-"""Describe the code that compiled steps would run on an H100, with no GPU and no timing."""
+"""Describe the code that compiled steps would run on a GPU, with no GPU and no timing."""
 
 from __future__ import annotations
 
 import argparse
-import math
+import functools
+import importlib
 import os
 import re
+import subprocess
+import tempfile
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -13,21 +16,24 @@ from unittest import mock
 
 import retape
 from benchmarks import tables, tasks
+from retape_testing.emulator import GPUS
 
-_ROWS = ("resnet50_batch1", "resnet50_batch16", "gradient_penalty", "burgers", "beam")
-_MULTIPROCESSORS = 132  # the emulator's too
+_ROWS = (
+    *("resnet50_batch1", "resnet50_batch16", "gradient_penalty"),
+    *("beam", "burgers", "poisson", "navier_stokes", "force_field"),
+)
 _CONTRACTION = "contract_tiles"
 _KINDS = {
-    "tensor-core": r"mma\.",
-    "multiply-add": r"fma\.",
-    "shared load": r"ld\.shared|ldmatrix",
-    "global load": r"cp\.async\.c|ld\.global",
+    "tensor-core": "HMMA",
+    "multiply-add": "FFMA",
+    "shared load": "LDS",
+    "global load": "LDG",
 }
 
 
 def _calls(task: str) -> list[Any]:
     """The launches of a step, which is traced and planned but not run."""
-    from retape._runtime.cuda import backend, calls
+    from retape._runtime.cuda import backend, replay
 
     plans: list[Any] = []
 
@@ -35,16 +41,31 @@ def _calls(task: str) -> list[Any]:
         plans.append(plan)
         return lambda *addresses: None
 
-    with mock.patch.object(backend.CudaBackend, "link_graph", note):
+    with mock.patch.multiple(backend.CudaBackend, link_graph=note, compilations=lambda *_: []):
         tasks.step_of(task, retape, "cuda", "compiled")()
-    return calls.calls_of(plans[-1])
+    return replay.schedule(plans[-1])[1]
 
 
+def _gpu() -> Any:
+    from retape._runtime.device import backend_of, resolve
+
+    backend: Any = backend_of(resolve("cuda"))
+    return backend.driver.properties
+
+
+@functools.cache
 def _instructions(variant: Any) -> list[str]:
+    """The machine code, with its labels."""
     from retape._runtime.cuda.toolchain import compiler
 
-    lines = (line.strip() for line in compiler.ptx(variant).splitlines())
-    return [line for line in lines if re.match(r"[a-z@$].*[;:]$", line)]
+    nvdisasm = importlib.import_module("cuda.pathfinder").find_nvidia_binary_utility("nvdisasm")
+    if nvdisasm is None:
+        raise SystemExit("this needs nvdisasm; run: pip install nvidia-cuda-nvdisasm")
+    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+        file.write(compiler.cubin(variant, _gpu().capability))
+        file.flush()
+        listing = subprocess.check_output([nvdisasm, "--print-code", file.name], text=True)
+    return re.findall(r"(?m)^\.L_\w+:|(?<=\*/)\s+[^/\s].*?;", listing)
 
 
 def _bytes(call: Any) -> int:
@@ -65,19 +86,14 @@ def _launch_line(task: str, calls: Sequence[Any]) -> str:
     from retape_testing import assembly
 
     variants = {call.variant for call in calls}
-    usage = [assembly._report(variant).usage["sm_90"] for variant in variants]
-    wide = {
-        v for v in variants if re.search(r"global\S*\.v4|cp\.async\.cg", "".join(_instructions(v)))
-    }
-    blocks = [math.prod(call.grid) for call in calls if call.variant.name == _CONTRACTION]
+    architecture = f"sm_{_gpu().capability}"
+    usage = [assembly._report(v, (architecture,)).usage[architecture] for v in variants]
     total = sum(map(_bytes, calls))
     return tables.line(
         task,
         len(calls),
         _longest_chain(calls),
         f"{total / 1e6:.0f} MB",
-        f"{sum(_bytes(call) for call in calls if call.variant in wide) / total:.0%}",
-        f"{sum(min(n / _MULTIPROCESSORS, 1) for n in blocks) / len(blocks):.0%}",
         max(x.registers for x in usage),
         sum(x.spilled for x in usage),
     )
@@ -87,35 +103,40 @@ def _inner_loop(variant: Any) -> list[str]:
     """The shortest loop that holds the most multiplications."""
     code = _instructions(variant)
     labels = {line[:-1]: at for at, line in enumerate(code) if line.endswith(":")}
+    jumps = ((at, re.search(r"BRA.*`\((\S+)\)", line)) for at, line in enumerate(code))
     loops = [
-        [line for line in code[labels[target] : at + 1] if not line.endswith(":")]
-        for at, line in enumerate(code)
-        if labels.get(target := line.split()[-1][:-1], at) < at and "bra" in line
+        [line for line in code[labels[jump[1]] : at + 1] if not line.endswith(":")]
+        for at, jump in jumps
+        if jump and labels[jump[1]] < at
     ]
-    return max(loops, key=lambda loop: (len(re.findall("[fm]ma\\.", "".join(loop))), -len(loop)))
+    return max(loops, key=lambda loop: (len(re.findall("HMMA|FFMA", "".join(loop))), -len(loop)))
 
 
-def _loop_line(task: str, calls: Sequence[Any]) -> str:
-    used = Counter(call.variant for call in calls if call.variant.name == _CONTRACTION)
-    loop = _inner_loop(used.most_common(1)[0][0])
-    counts = [sum(bool(re.search(kind, line)) for line in loop) for kind in _KINDS.values()]
-    return tables.line(task, *counts, len(loop) - sum(counts))
+def _loop_lines(calls: Sequence[Any]) -> list[str]:
+    """Of the most used kernel of each tile."""
+    used = Counter(x.variant for x in calls if x.variant.name == _CONTRACTION)
+    lines = {}
+    for variant, _ in reversed(used.most_common()):
+        tile = variant.kernel.tile
+        loop = _inner_loop(variant)
+        counts = [sum(kind in line for line in loop) for kind in _KINDS.values()]
+        lines[tile] = tables.line(tile, *counts, len(loop))
+    return sorted(lines.values())
 
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.gpu_code", description=__doc__)
     parser.add_argument("--rows", nargs="+", choices=_ROWS, default=_ROWS)
-    os.environ["RETAPE_CUDA"] = "emulate"
-    steps = {task: _calls(task) for task in parser.parse_args().rows}
-    heads = ["Launches", "Longest chain", "Bytes moved", "In 128-bit kernels", "Fill"]
-    heads += ["Most registers", "Spilled"]
-    print(tables.line("Task", *heads), tables.line("---", *["---:"] * len(heads)), sep="\n")
+    parser.add_argument("--gpu", choices=GPUS, default="sm_90")
+    options = parser.parse_args()
+    os.environ["RETAPE_CUDA"] = f"emulate:{options.gpu}"
+    steps = {task: _calls(task) for task in options.rows}
+    print(tables.head("Task", "Launches", "Longest chain", "Bytes moved", "Registers", "Spilled"))
     for task, calls in steps.items():
         print(_launch_line(task, calls), flush=True)
-    print("\nPTX instructions in the inner loop of the most used contraction:\n")
-    print(tables.line("Task", *_KINDS, "other"), tables.line("---", *["---:"] * 5), sep="\n")
-    for task, calls in steps.items():
-        print(_loop_line(task, calls))
+    print("\nMachine instructions for one step along K:\n")
+    print(tables.head("Tile", *_KINDS, "all"))
+    print(*_loop_lines([call for calls in steps.values() for call in calls]), sep="\n")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Graphs that run on one chunk of the batch's rows at a time give what eager mode gives."""
 
+import itertools
 import re
 
 import numpy as np
@@ -23,10 +24,10 @@ def chunks(compiled):
     return [tuple(map(int, x)) for x in re.findall(r"in (\d+) chunks of (\d+) rows", graph.text())]
 
 
-def network(width=WIDTH):
+def network(width=WIDTH, device="cpu"):
     retape.manual_seed(0)
     layers = [layer for _ in range(3) for layer in (nn.Linear(width, width), nn.Tanh())]
-    return nn.Sequential(*layers).double()
+    return nn.Sequential(*layers).double().to(device)
 
 
 def slope(y, x):
@@ -51,21 +52,33 @@ OUTPUTS = {
 }
 
 
-@pytest.mark.parametrize("rows", [97, pytest.param(3001, marks=pytest.mark.full)])
-@pytest.mark.parametrize("case", OUTPUTS)
-def test_results_and_gradients_are_eager_modes(case, rows):
+QUICK = [(case, 97, "cpu") for case in OUTPUTS] + [("reductions of each row", 97, "cuda")]
+
+
+@pytest.mark.parametrize(
+    ("case", "rows", "device"),
+    [
+        pytest.param(*x, marks=() if x in QUICK else pytest.mark.full)
+        for x in itertools.product(OUTPUTS, [97, 3001], ["cpu", "cuda"])
+    ],
+)
+def test_results_and_gradients_are_eager_modes(case, rows, device):
     def run(x):
         y = OUTPUTS[case](model, x)
         return y.detach(), *retape.autograd.grad(y.sin().mean(), [x, *model.parameters()])
 
     model, compiled = network(), retape.compile(run)
     for _ in range(2):
-        x = retape.randn(rows, WIDTH, dtype=retape.float64, requires_grad=True)
-        for found, expected in zip(compiled(x), run(x), strict=True):
-            np.testing.assert_allclose(found.numpy(), expected.numpy(), rtol=1e-9, atol=1e-13)
-            assert found.stride() == expected.stride()
-    ((count, size),) = chunks(compiled)
-    assert (count - 1) * size < rows < count * size
+        x, model = retape.randn(rows, WIDTH, dtype=retape.float64), model.cpu()
+        expected = run(x.requires_grad_())
+        model.to(device)
+        for found, wanted in zip(
+            compiled(x.detach().to(device).requires_grad_()), expected, strict=True
+        ):
+            np.testing.assert_allclose(found.cpu().numpy(), wanted.numpy(), rtol=1e-9, atol=1e-13)
+            assert found.stride() == wanted.stride()
+    (count, size), *others = chunks(compiled)
+    assert (count - 1) * size < rows < count * size and (device == "cuda" or not others)
 
 
 @pytest.mark.parametrize("groups", [1, pytest.param(10, marks=pytest.mark.full)])
@@ -90,23 +103,29 @@ def test_a_loss_on_groups_of_rows_stays_in_the_chunks(groups):
     )
 
 
-def test_a_bad_label_in_any_chunk_stops_the_step_before_the_weights():
+def test_a_bad_label_in_any_chunk_stops_the_step_before_the_weights(device):
     @retape.compile(pure=True)  # or the label is checked before any graph runs
     def step(labels):
         optimizer.zero_grad()
         F.cross_entropy(model(x), labels, reduction="sum").backward()
         optimizer.step()
 
-    model, x = network(), retape.ones(97, WIDTH).double()
-    optimizer, labels = retape.optim.SGD(model.parameters(), 0.1), retape.zeros(97).long()
+    model, x = network(device=device), retape.ones(97, WIDTH).double().to(device)
+    optimizer, labels = (
+        retape.optim.SGD(model.parameters(), 0.1),
+        retape.zeros(97).long().to(device),
+    )
     step(labels)
     before, labels[-1] = [p.tolist() for p in model.parameters()], WIDTH
     with pytest.raises(IndexError, match=f"Target {WIDTH} is out of bounds"):
         step(labels)
+        x.tolist()  # a GPU raises it at the next copy
     assert chunks(step) and [p.tolist() for p in model.parameters()] == before
 
 
-def test_weights_that_outweigh_a_chunk_are_left_alone():
+def test_weights_that_outweigh_a_chunk_are_left_alone(device):
     with retape.no_grad():
-        (compiled := retape.compile(network(256)))(retape.ones(128, 256).double())
+        (compiled := retape.compile(network(256, device)))(
+            retape.ones(128, 256).double().to(device)
+        )
     assert not chunks(compiled)

@@ -125,6 +125,8 @@ def test_copies_and_moves_are_made_only_on_request():
     assert np.from_dlpack(on_gpu, device="cpu").tolist() == [1, 2]
     with pytest.raises(ValueError, match="needs a copy"):
         from_dlpack(x, device="cuda", copy=False)
+    with pytest.raises(BufferError, match="needs a copy"):
+        on_gpu.__dlpack__(dl_device=(1, 0), copy=False)
     with pytest.raises((RuntimeError, BufferError), match="Unsupported device"):
         np.from_dlpack(on_gpu)
 

@@ -6,7 +6,9 @@ moves the bytes.
 
 import ctypes
 import subprocess
+import sys
 import tempfile
+import time
 import traceback
 from collections import Counter
 from pathlib import Path
@@ -24,6 +26,7 @@ const char *ncclGetErrorString(int result) { return "invalid usage"; }
 int ncclGetUniqueId(ncclUniqueId *id) FORWARD((long) id)
 int ncclCommInitRank(void **comm, int ranks, ncclUniqueId id, int rank)
     FORWARD((long) comm, ranks, (long) &id, rank)
+int ncclCommAbort(void *comm) FORWARD((long) comm)
 int ncclGroupStart(void) FORWARD(0)
 int ncclGroupEnd(void) FORWARD(0)
 int ncclAllReduce(void *send, void *receive, size_t count, int type, int op, void *comm, void *s)
@@ -52,6 +55,11 @@ def ncclGetUniqueId(out, *_):
 def ncclCommInitRank(out, ranks, given_id, rank, *_):
     assert (rank, ranks, ctypes.string_at(given_id, 128)) == (peers().rank, peers().size, ID)
     ctypes.c_void_p.from_address(out).value = COMMUNICATOR
+
+
+def ncclCommAbort(communicator, *_):
+    print("ncclCommAbort", communicator == COMMUNICATOR, file=sys.__stderr__, flush=True)
+    time.sleep(0.5)  # for the launcher to pass that on
 
 
 def ncclGroupStart(*_):

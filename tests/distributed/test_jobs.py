@@ -35,6 +35,26 @@ def test_nccl_against_the_stand_in(mpiexec):
     assert_passes(mpiexec(*PYTEST, "--gpu", *plugins, str(HERE / "on_nccl.py"), RETAPE_CUDA=""))
 
 
+STALL = """
+import types
+from tests.distributed import nccl_stand_in
+from tests.runtime.cuda import stand_in
+stand_in.pytest_configure()
+nccl_stand_in.pytest_configure(types.SimpleNamespace(add_cleanup=(kept := []).append))
+x = x.cuda()
+dist.init_process_group(timeout=datetime.timedelta(seconds=5))
+dist.all_reduce(x)  # the stand-in's stream runs only when it is waited for
+time.sleep(1000)
+"""
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="the stand-ins need a C compiler")
+def test_a_stalled_nccl_call_ends_the_job(mpiexec):
+    job = mpiexec("-c", START + STALL, RETAPE_CUDA="")
+    assert job.returncode and "ncclCommAbort True" in job.stdout, job.stdout
+    assert "waited 5 s for NCCL while taking the sum of float32[1];" in job.stdout
+
+
 def after_joining(deed, options=""):
     return f"dist.init_process_group({options})\nif last: {deed}\ndist.all_reduce(x)"
 

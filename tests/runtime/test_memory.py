@@ -1,5 +1,6 @@
 """The caching allocator."""
 
+import gc
 import sys
 import weakref
 
@@ -174,3 +175,12 @@ def test_a_step_that_exceeds_the_budget_changes_no_weight(python):
         print(w.item())
     """
     assert python("-c", script, RETAPE_MEMORY_MB="50").stdout.split() == ["1.0", "3.0", "5.0"]
+
+
+def test_a_block_outlives_a_cycle_that_held_its_tensor(device):
+    for turn in range(3):
+        x = retape.full((777,), float(turn), device=device)
+        assert x.tolist() == [turn] * 777
+        x.itself = x
+        del x
+        gc.collect()

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import retape
-from retape._runtime.cuda import hardware
+from retape._runtime.cuda import hardware, staging
 from retape._runtime.cuda.driver import Unavailable
 from retape.plugin import cuda
 from tests.runtime.cuda import stand_in
@@ -57,20 +57,48 @@ def test_every_thread_gets_the_context():
         ]
 
 
-def test_another_library_may_change_the_context():
+def test_the_context_of_another_library_stays_current():
     x = retape.ones(3, device="cuda")
-    for use in x.__neg__, x.tolist:
-        stand_in.thread.context = None
-        assert list(map(abs, use())) == [1] * 3
+    for theirs in None, "another GPU's":
+        for use in x.__neg__, x.tolist:
+            stand_in.thread.context = theirs
+            assert list(map(abs, use())) == [1] * 3
+            assert stand_in.thread.context == theirs
+    stand_in.thread.context = None
+
+
+def test_a_host_step_borrows_the_context():
+    seen = []
+
+    def step(queue, address):
+        seen.append((queue.stream(), stand_in.thread.context))
+
+    stand_in.thread.context = None
+    run(lambda plan, x: plan.call(step, x), np.zeros(1))
+    assert all(seen[0]) and stand_in.thread.context is None
+
+
+def test_small_blocks_share_a_slab():
+    before = stand_in.counts["cuMemAlloc"]
+    kept = [retape.full((100,), float(n), device="cuda") for n in range(200)]
+    assert stand_in.counts["cuMemAlloc"] <= before + 1
+    assert [x[-1].item() for x in kept] == list(range(200))
+
+
+@pytest.mark.parametrize("dtype", [retape.float32, retape.float64])
+def test_a_new_number_is_an_argument_and_no_copy(dtype):
+    x, before = retape.ones(2, dtype=dtype, device="cuda"), stand_in.counts["cuMemcpyHtoDAsync"]
+    y = x * -1234.5
+    assert stand_in.counts["cuMemcpyHtoDAsync"] == before and y.tolist() == [-1234.5] * 2
 
 
 def test_memory_outlives_the_queued_work_that_uses_it():
-    x = retape.ones(1000, device="cuda")
+    x = retape.ones(100_000, device="cuda")
     y, freed = x + x, stand_in.counts["cuMemFree"]
     del x
     retape.cuda.empty_cache()
     assert stand_in.counts["cuMemFree"] > freed
-    assert y.tolist() == [2] * 1000
+    assert y.tolist() == [2] * 100_000
 
 
 SHARING = pytest.mark.parametrize("protocol", ["__dlpack__", "__cuda_array_interface__"])
@@ -126,7 +154,9 @@ def test_a_replay_is_one_launch_and_its_graph_is_destroyed():
     replay(storage.address)
     before = stand_in.counts.copy()
     replay(storage.address)
-    assert stand_in.counts - before == {"cuCtxSetCurrent": 1, "cuGraphLaunch": 1}
+    assert stand_in.counts - before == dict.fromkeys(
+        ["cuCtxPushCurrent", "cuGraphLaunch", "cuCtxPopCurrent"], 1
+    )
     del replay
     assert (stand_in.counts - before)["cuGraphExecDestroy"] == 1
 
@@ -164,18 +194,48 @@ def test_a_driver_that_cannot_start_is_explained(monkeypatch, status, message):
         hardware.device_count()
 
 
-def test_an_old_gpu_is_refused(monkeypatch):
-    monkeypatch.setitem(stand_in.ATTRIBUTES, 75, 7)
-    with pytest.raises(Unavailable, match=r"compute capability 7\.0, and retape needs 8\.0"):
+def refused(message):
+    hardware._usable.cache_clear()
+    assert not retape.cuda.is_available()
+    with pytest.raises(Unavailable, match=message):
         hardware.open_driver(0)
 
 
-def test_pinned_memory_may_be_overwritten_once_it_has_been_sent():
-    pinned = retape.ones(3).pin_memory()
+def test_an_old_gpu_is_refused(monkeypatch):
+    monkeypatch.setitem(stand_in.ATTRIBUTES, 75, 7)
+    refused(r"compute capability 7\.0, and retape needs 7\.5")
+
+
+def test_an_old_driver_is_refused(monkeypatch):
+    monkeypatch.setitem(stand_in.settings, "version", 11080)
+    refused("driver is for CUDA 11, but .* the `cuda12` extra")
+
+
+def test_a_gpu_that_the_compilers_do_not_know_is_refused(monkeypatch):
+    monkeypatch.setitem(stand_in.ATTRIBUTES, 75, 99)
+    refused("cannot build a kernel for Stand-in")
+
+
+@pytest.mark.parametrize("size", [3, 100_000])
+def test_pinned_memory_may_be_overwritten_once_it_has_been_sent(size):
+    pinned = retape.ones(size).pin_memory()
     assert pinned.is_pinned() and not retape.ones(3).is_pinned()
     sent = pinned.to("cuda", non_blocking=True)
     pinned.numpy()[:] = 7
-    assert sent.tolist() == [1] * 3
+    assert sent.tolist() == [1] * size
     del pinned
     cuda_backend()._pinned.release()
-    assert stand_in.counts["cuMemFreeHost"] == stand_in.counts["cuMemHostAlloc"] == 1
+    assert stand_in.counts["cuMemFreeHost"] == stand_in.counts["cuMemHostAlloc"] > 0
+
+
+@pytest.mark.parametrize("most_buffers", [2, 32])
+def test_uploads_overtake_kernels_that_still_use_their_target(monkeypatch, most_buffers):
+    monkeypatch.setattr(staging, "_BUFFER_BYTES", 70_000)
+    monkeypatch.setattr(staging, "_MOST_BUFFERS", most_buffers)
+    monkeypatch.setattr(cuda_backend().driver, "_staging", None)
+    batches = [(retape.arange(50_000) + n).pin_memory() for n in range(3)]
+    retape.cuda.synchronize()
+    before = stand_in.emulator.counts["kernel"]
+    negated = [-x.to("cuda", non_blocking=True) for x in batches]
+    assert (stand_in.emulator.counts["kernel"] == before) == (most_buffers == 32)
+    assert [x.tolist() for x in negated] == [(-x).tolist() for x in batches]

@@ -5,6 +5,7 @@ holds work back until someone waits, and refuses calls that break the driver's d
 """
 
 import ctypes
+import functools
 import itertools
 import re
 import subprocess
@@ -21,6 +22,7 @@ from retape._runtime import dtypes
 from retape._runtime.buffer import Buffer
 from retape._runtime.cuda.calls import KernelCall
 from retape._runtime.cuda.toolchain import compiler
+from retape_testing.emulator import GPUS
 from retape_testing.emulator.driver import Emulator
 
 SOURCE = """
@@ -32,7 +34,9 @@ int cuGetProcAddress_v2(const char *name, void **function, int version, long fla
 }
 """
 INVALID_VALUE, OUT_OF_MEMORY, INVALID_CONTEXT, NO_DEVICE, UNKNOWN = 1, 2, 201, 100, 999
-ATTRIBUTES = {16: 132, 75: 9, 76: 0}  # multiprocessors, and the compute capability
+NOT_READY = 600
+# Multiprocessors, the compute capability, and shared memory for a multiprocessor and a block.
+ATTRIBUTES = {16: 132, 75: 9, 76: 0, 81: 228 << 10, 97: 227 << 10}
 MAX_DYNAMIC_SHARED_SIZE_BYTES, DEVICE_ORDINAL, MEMORY_TYPE = 8, 9, 2
 Out = POINTER(c_size_t)
 
@@ -41,8 +45,8 @@ class NodeParameters(ctypes.Structure):
     _fields_ = (("function", c_size_t), ("geometry", c_uint * 7), ("parameters", c_void_p))
 
 
-entry_points, counts, settings = {}, Counter(), {"init": 0}
-emulator, thread, lock = Emulator(), threading.local(), threading.RLock()
+entry_points, counts, settings = {}, Counter(), {"init": 0, "version": 13000}
+emulator, thread, lock = Emulator(GPUS["sm_90"]), threading.local(), threading.RLock()
 queue, blocks, objects, variants, handles = [], {}, {}, {}, itertools.count(1000)
 foreign_queue = []  # another library's stream
 
@@ -108,14 +112,37 @@ def cuDevicePrimaryCtxRetain(out, device):
     create(out, "context")
 
 
+@entry(POINTER(c_int), needs_context=False)
+def cuDriverGetVersion(out):
+    out[0] = settings["version"]
+
+
 @entry(c_size_t, needs_context=False)
 def cuCtxSetCurrent(context):
-    thread.context = objects[context]
+    assert objects[context] == "context"
+    thread.context = context
+
+
+@entry(Out, needs_context=False)
+def cuCtxGetCurrent(out):
+    out[0] = getattr(thread, "context", None) or 0
+
+
+@entry(c_size_t, needs_context=False)
+def cuCtxPushCurrent(context):
+    vars(thread).setdefault("below", []).append(getattr(thread, "context", None))
+    cuCtxSetCurrent(context)
+
+
+@entry(Out)
+def cuCtxPopCurrent(out):
+    out[0], thread.context = thread.context, thread.below.pop()
 
 
 @entry(Out, c_uint)
 def cuStreamCreate(out, flags):
-    create(out, queue)
+    """The first is the one for kernels."""
+    create(out, queue if counts["cuStreamCreate"] == 1 else [])
 
 
 @entry(c_size_t)
@@ -133,12 +160,15 @@ def cuCtxSynchronize():
 
 @entry(POINTER(c_int), c_int, c_size_t)
 def cuPointerGetAttribute(out, attribute, address):
-    if attribute == MEMORY_TYPE:  # only asked of the host's addresses
-        out[0] = 1
-        return 0 if emulator.is_pinned(address) else INVALID_VALUE
     assert attribute == DEVICE_ORDINAL
     out[0] = 0
     return 0 if block_around(address).numel else INVALID_VALUE
+
+
+@entry(c_uint, POINTER(c_int), POINTER(POINTER(c_int)), c_size_t)
+def cuPointerGetAttributes(count, attributes, outs, address):
+    assert attributes[:count] == [MEMORY_TYPE]  # only asked of the host's addresses
+    outs[0][0] = emulator.is_pinned(address)
 
 
 @entry(Out, c_size_t)
@@ -173,6 +203,19 @@ def cuMemcpyHtoDAsync(target, source, nbytes, stream):
     host = np.frombuffer((ctypes.c_char * nbytes).from_address(source), np.uint8)
     staged = host if emulator.is_pinned(source) else host.copy()
     objects[stream].append(lambda: emulator.upload(target, staged))
+
+
+@entry(c_size_t, c_size_t, c_size_t, c_size_t)
+def cuMemcpyDtoDAsync(target, source, nbytes, stream):
+    passing = np.empty(nbytes, np.uint8)
+    objects[stream].append(lambda: emulator.download(passing, source))
+    objects[stream].append(lambda: emulator.upload(target, passing))
+
+
+@entry(c_size_t, c_uint, c_size_t, c_size_t)
+def cuMemsetD32Async(target, word, count, stream):
+    assert target % 4 == 0
+    objects[stream].append(lambda: emulator.upload(target, np.full(count, word, np.uint32)))
 
 
 @entry(c_void_p, c_size_t, c_size_t, c_size_t)
@@ -221,7 +264,10 @@ def work_of(handle, geometry, table):
 
     def run():
         pairs = [(kind.startswith("*"), word) for kind, word in zip(kinds, words)]
-        parameters = tuple(block_around(w) if pointer else np.uint64(w) for pointer, w in pairs)
+        parameters = tuple(
+            block_around(word) if pointer else np.dtype(f"u{size}").type(word)
+            for (pointer, word), size in zip(pairs, function["sizes"])
+        )
         call = KernelCall(function["variant"], geometry[:3], geometry[3:6], geometry[6], parameters)
         emulator.load(call)([word for pointer, word in pairs if pointer])
 
@@ -286,14 +332,28 @@ def cuEventCreate(out, flags):
 
 @entry(c_size_t, c_size_t)
 def cuEventRecord(event, stream):
-    record = objects[event]
-    record["stream"] = stream
+    record = objects[event] = {"stream": objects[stream]}
     objects[stream].append(lambda: record.update(time=emulator.counts["kernel"]))
+
+
+def reach(record):
+    while record and "time" not in record:
+        record["stream"].pop(0)()
 
 
 @entry(c_size_t)
 def cuEventSynchronize(event):
-    cuStreamSynchronize(objects[event]["stream"])
+    reach(objects[event])
+
+
+@entry(c_size_t)
+def cuEventQuery(event):
+    return NOT_READY if objects[event] and "time" not in objects[event] else 0
+
+
+@entry(c_size_t, c_size_t, c_uint)
+def cuStreamWaitEvent(stream, event, flags):
+    objects[stream].append(functools.partial(reach, objects[event]))
 
 
 @entry(POINTER(c_float), c_size_t, c_size_t)
@@ -307,10 +367,10 @@ def cuEventDestroy(event):
     del objects[event]
 
 
-def remembered_cubin(variant, architecture, cubin=compiler.cubin):
+def remembered_cubin(variant, capability, cubin=compiler.cubin):
     """Machine code cannot be emulated, so note which kernel each image came from."""
-    image = cubin(variant, architecture)
-    assert image.startswith(b"\x7fELF") and architecture == "sm_90"
+    image = cubin(variant, capability)
+    assert image.startswith(b"\x7fELF") and capability == 90
     variants[image], settings["image bytes"] = variant, len(image)
     return image
 

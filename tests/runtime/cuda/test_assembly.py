@@ -18,8 +18,10 @@ CASES = [
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_no_kernel_spills_widens_or_fuses(case):
-    assembly.check_sample(case.sample, case.dtype)
+def test_no_kernel_spills_widens_or_fuses(case, request):
+    every_gpu = request.config.getoption("--full")
+    architectures = assembly.ARCHITECTURES if every_gpu else ["sm_90"]
+    assembly.check_sample(case.sample, case.dtype, architectures)
 
 
 def launching(kernel):
@@ -60,6 +62,6 @@ def test_arithmetic_that_the_assembler_may_fuse_is_caught(monkeypatch):
         x[0] *= x[1]
 
     ptx = compiler.ptx
-    monkeypatch.setattr(compiler, "ptx", lambda variant: ptx(variant).replace("mul.rn", "mul"))
+    monkeypatch.setattr(compiler, "ptx", lambda *given: ptx(*given).replace("mul.rn", "mul"))
     with pytest.raises(AssertionError, match=r"double lets the assembler fuse mul\.f32"):
         assembly.check(launching(cuda.jit(double)))

@@ -7,16 +7,18 @@ import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
+import retape
 from retape._runtime import dtypes
 from retape._runtime.buffer import Buffer
-from retape._runtime.cuda import selftest
+from retape._runtime.cuda import linking, selftest, tuning
 from retape._runtime.cuda.calls import calls_of
 from retape._runtime.plan import Plan
 from retape.plugin import Epilogue, scalar
 from retape_matmul import cuda as planning
 from retape_matmul.contraction import Contraction
 from retape_testing import assembly
-from tests.runtime.cuda.plans import cuda_backend, random, run
+from retape_testing.emulator import GPUS
+from tests.runtime.cuda.plans import cuda_backend, needs_emulator, random, run
 
 full = pytest.mark.full
 
@@ -178,3 +180,64 @@ def test_tensor_cores_that_fail_their_trial_are_not_used(monkeypatch):
     with pytest.warns(RuntimeWarning, match="TF32 kernel disagrees"):
         contract(a, np.eye(4, dtype="f4"), out, tf32=True)
     np.testing.assert_array_equal(out, a)
+
+
+@pytest.mark.parametrize("orders", ["CC", "FF"])
+def test_tensor_cores_keep_nan_and_infinity(orders):
+    a, b = np.ones((40, 32), "f4"), np.ones((32, 36), "f4")
+    a.view("u4")[:3, 5] = 0x7FFFFFFF, 0xFFFFFFFF, 0xFF800000
+    with np.errstate(invalid="ignore"):
+        check_product(a.copy(orders[0]), b.copy(orders[1]), tf32=True)
+
+
+@needs_emulator
+@pytest.mark.parametrize(
+    "architecture", [pytest.param(x, marks=() if x == "sm_75" else full) for x in GPUS]
+)
+def test_each_gpu_gets_exact_tiles_that_it_has_room_for(monkeypatch, architecture):
+    gpu = GPUS[architecture]
+    monkeypatch.setattr(cuda_backend().driver, "properties", gpu)
+    a, b = np.full((4, 4), 1 + 3 * 2**-12, "f4"), np.eye(4, dtype="f4")
+    contract(a, b, out := np.zeros_like(a), tf32=True)
+    assert (out == (a if architecture == "sm_75" else 1 + 2**-10)).all()
+    for dtype, tf32 in MODES.values():
+        a, b = whole(132, 100, dtype=dtype), whole(100, 136, dtype=dtype)
+        check_product(a, b, tf32=tf32)
+        kind = dtypes.BY_NAME[a.dtype.name]
+        a, b, out = (Buffer(i, (256, 16), (16, 1), kind) for i in range(3))
+        out = out.strided((256, 256), (256, 1))
+        problem = Contraction(a, b.permute((1, 0)), Epilogue.storing(out), 0, 1)
+        for choice in planning._choices(problem, tf32 and gpu.capability >= 80, gpu):
+            planning._launch(plan := Plan("test", cuda_backend(), 3), problem, choice)
+            (call,) = calls_of(plan)
+            usage = assembly._report(call.variant, (architecture,)).usage[architecture]
+            blocks = min(gpu.blocks_with(call.shared), 65536 // (usage.registers * 128))
+            # A T4 holds the sums of only one float64 tile.
+            meant = 1 if (architecture, dtype) == ("sm_75", "f8") else choice.tiling.blocks_per_sm
+            assert blocks >= meant and not usage.spilled
+
+
+def test_tuning_keeps_the_fastest_choice_and_times_it_once(monkeypatch, tmp_path):
+    timed, seconds = [], tuning._seconds
+
+    def biased(backend, planner, choice):
+        timed.append(choice)
+        return seconds(backend, planner, choice) + 1000 * (choice.steps != 4)
+
+    def convolve(size, bias=None):
+        x = retape.tensor(whole(1, 256, 3, 3), device="cuda")
+        y = retape.nn.functional.conv2d(x, x.new_ones(size, 256, 1, 1), bias)
+        assert y.tolist() == x.sum(1, keepdim=True).expand_as(y).tolist()
+
+    monkeypatch.setattr(tuning, "_seconds", biased)
+    monkeypatch.setattr(tuning.cache, "directory", lambda: tmp_path)
+    monkeypatch.setattr(retape.backends.cudnn, "benchmark", True)
+    launched = []
+    monkeypatch.setattr(linking, "observers", [lambda calls: launched.append(calls[0].grid[0])])
+    convolve(4)
+    assert len(timed) > 2 and 4 in launched[len(timed) * (1 + tuning._ROUNDS) :]
+    timed.clear()
+    convolve(4, retape.zeros(4, device="cuda"))  # another plan, of the same product
+    monkeypatch.setattr(retape.backends.cudnn, "deterministic", True)
+    convolve(8)
+    assert not timed

@@ -176,4 +176,4 @@ def test_launches_that_a_gpu_would_refuse_are_refused():
     with pytest.raises(ValueError, match="cannot launch grid"):
         launch(pick, 0, block=2048)
     with pytest.raises(ValueError, match="bytes of shared memory are more than the limit"):
-        launch(pass_along, True, 64, shared=200_000)
+        launch(pass_along, True, 64, shared=300_000)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import retape
+from retape._runtime.cuda.replay import schedule
 from retape.plugin import cuda, fault_code
 from tests.runtime.cuda.plans import cuda_backend, make_plan, needs_emulator
 
@@ -111,3 +112,24 @@ def test_a_fault_in_eager_work_halts_a_replay_too():
     with pytest.raises(IndexError):
         backend.synchronize()
     assert read(out) == [0] * 8
+
+
+def test_independent_launches_merge_and_keep_their_order():
+    sizes = [1, 7, 300, 4096, 2500] * 12
+    arrays = [np.arange(size, dtype=np.float32) % 5 + at for at, size in enumerate(sizes)]
+    totals = [np.zeros(1, np.float32) for _ in sizes]
+
+    def planner(plan, *buffers):
+        plan._may_alias = False
+        for at, (x, total) in enumerate(zip(buffers, buffers[len(sizes) :])):
+            plan.map((lambda y: y + y) if at % 2 else (lambda y, at=at: y - at), [x], [x])
+            plan.reduce(lambda over, y: over.sum(y), [x], [total], dims=[0])
+
+    plan, backend = make_plan(planner, *arrays, *totals), cuda_backend()
+    storages = [*map(backend.constant, arrays + totals)]
+    backend.link_graph(plan)(*(x.address for x in storages))
+    for total, storage in zip(totals, storages[len(sizes) :]):
+        backend.download(total, storage.address)
+    expected = [(x + x if at % 2 else x - at).sum() for at, x in enumerate(arrays)]
+    assert np.concatenate(totals).tolist() == expected
+    assert len(schedule(plan)[1]) < len(plan._launches) / 10

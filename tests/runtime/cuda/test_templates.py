@@ -101,7 +101,7 @@ def test_indices_are_64_bit_when_they_must_be():
     for size, kind in (2**30, "int32"), (2**32, "int64"):
         plan = Plan("test", cuda_backend(), 1)
         plan.fill(Buffer(0, (size,), (1,), dtypes.float32), 1)
-        ((_, axes, _),) = [call.variant.signature for call in calls_of(plan)]
+        ((_, axes, *_),) = [call.variant.signature for call in calls_of(plan)]
         assert axes[0][0] == (kind,)
 
 

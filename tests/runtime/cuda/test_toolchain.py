@@ -18,7 +18,7 @@ FIRST_KERNEL = """
     def double(x):
         x[cuda.threadIdx.x] = twice(x[cuda.threadIdx.x])
 
-    assert compiler.cubin(Variant(double, ("*float32",)), "sm_90")[1:4] == b"ELF"
+    assert compiler.cubin(Variant(double, ("*float32",)), 90)[1:4] == b"ELF"
     assert "row_stack" not in set(vars(np)) - names
 """
 

@@ -21,10 +21,11 @@ from retape._runtime.cuda.toolchain import compiler
 from retape.plugin import Sample
 from retape_testing._calls import SampleCall
 from retape_testing._checks import _derivatives
+from retape_testing.emulator import GPUS
 
 __all__ = ["ARCHITECTURES", "Report", "Usage", "check", "check_sample", "reports"]
 
-ARCHITECTURES = ("sm_80", "sm_90")
+ARCHITECTURES = tuple(GPUS)
 
 # NVIDIA's sinf, cosf and tanf reduce huge arguments with one float64 product.
 _ARGUMENT_REDUCTION = re.compile(r".*\n.*0d3BF921FB54442D19.*\n.*\n")
@@ -71,8 +72,13 @@ class Report(NamedTuple):
         return found
 
 
-def reports(work: Callable[[], object]) -> list[Report]:
-    """Call `work`, and assemble each kernel that it launches on device "cuda"."""
+def reports(
+    work: Callable[[], object], architectures: Sequence[str] = ARCHITECTURES
+) -> list[Report]:
+    """Call `work`, and assemble each kernel that it launches on device "cuda".
+
+    A kernel that uses TF32 is left out on sm_75, where planners must choose another.
+    """
     variants: dict[calls.Variant, None] = {}
 
     def observe(launched: Sequence[calls.KernelCall]) -> None:
@@ -83,33 +89,39 @@ def reports(work: Callable[[], object]) -> list[Report]:
         work()
     finally:
         linking.observers.remove(observe)
-    return list(map(_report, variants))
+    return [_report(variant, tuple(architectures)) for variant in variants]
 
 
-def check(work: Callable[[], object]) -> None:
+def check(work: Callable[[], object], architectures: Sequence[str] = ARCHITECTURES) -> None:
     """Raise AssertionError if a kernel that `work` launches has any of a `Report`'s faults."""
-    faults = [fault for report in reports(work) for fault in report.faults()]
+    faults = [fault for report in reports(work, architectures) for fault in report.faults()]
     assert not faults, "\n".join(faults)
 
 
-def check_sample(sample: Sample, dtype: str = "float32") -> None:
+def check_sample(
+    sample: Sample, dtype: str = "float32", architectures: Sequence[str] = ARCHITECTURES
+) -> None:
     """`check` the kernels of a sample and of its first two derivatives."""
     if sample._error is None:
         call = SampleCall.of(sample, dtype)
-        check(lambda: _derivatives(call, call.tensors("cuda"), 2))
+        check(lambda: _derivatives(call, call.tensors("cuda"), 2), architectures)
 
 
 @functools.cache
-def _report(variant: calls.Variant) -> Report:
+def _report(variant: calls.Variant, architectures: tuple[str, ...]) -> Report:
     def build() -> bytes:
-        ptx = compiler.ptx(variant)
-        return json.dumps([ptx, *(compiler.assemble(ptx, a).log for a in ARCHITECTURES)]).encode()
+        source, logs = functools.cache(functools.partial(compiler.ptx, variant)), {}
+        for architecture in architectures:
+            generation = compiler.generation(GPUS[architecture].capability)
+            if generation >= 80 or ".tf32" not in source(90):
+                logs[architecture] = compiler.assemble(source(generation), architecture).log
+        return json.dumps([source(90), logs]).encode()
 
-    key = "assembly", compiler.identity(variant), compiler.assembler_identity(), ARCHITECTURES
-    ptx, *logs = json.loads(cache.cached(f"{variant.name} for its report", key, build))
+    key = "assembly", compiler.identity(variant), compiler.assembler_identity(), architectures
+    ptx, logs = json.loads(cache.cached(f"{variant.name} for its report", key, build))
     meant = variant.kernel.widens or "*float64" in repr(variant.signature)
     widened = [] if meant else _float64_work(ptx.splitlines())
-    usage = dict(zip(ARCHITECTURES, map(_usage, logs)))
+    usage = {architecture: _usage(log) for architecture, log in logs.items()}
     return Report(variant.name, usage, widened, sorted(set(_FUSABLE.findall(ptx))))
 
 

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import contextlib
+import faulthandler
 import functools
 import os
 import signal
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NoReturn
 
+_LAST_ACT_SECONDS = 10
 # PyTorch's variables, and their names under MPICH's and Open MPI's mpiexec.
 VARIABLES = {
     "RANK": ("PMI_RANK", "OMPI_COMM_WORLD_RANK"),
@@ -79,7 +81,7 @@ def _a_neighbour_has_left() -> bool:
     return 0 < alive < int(os.environ.get("MPI_LOCALNRANKS", 0))
 
 
-def abort(what_happened: str) -> NoReturn:
+def abort(what_happened: str, last_act: Callable[[], object] | None = None) -> NoReturn:
     rank, mpi = os.environ.get("RANK", "?"), sys.modules.get("mpi4py.MPI")
     try:
         print(f"retape: rank {rank} {what_happened}; ending the job", file=sys.stderr, flush=True)
@@ -87,6 +89,9 @@ def abort(what_happened: str) -> NoReturn:
     finally:
         if mpi and mpi.Is_initialized() and not mpi.Is_finalized():
             time.sleep(0.2)  # the launcher drops whatever output it has not yet passed on
+            if last_act:
+                faulthandler.dump_traceback_later(_LAST_ACT_SECONDS, exit=True)  # should it hang
+                last_act()
             mpi.COMM_WORLD.Abort(1)
         signal.raise_signal(signal.SIGKILL)  # before MPI starts, a launcher heeds only a signal
     raise AssertionError

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from retape.plugin import import_lazily
+from retape_collectives.watchdog import Watchdog
 
 _TYPES = {"int8": 0, "uint8": 1, "int32": 2, "int64": 4, "float32": 7, "float64": 8}
 _REDUCTIONS = {"sum": 0, "product": 1, "max": 2, "min": 3}
@@ -42,7 +43,8 @@ def _library() -> ctypes.CDLL:
         library = ctypes.CDLL(pathfinder.load_nvidia_dynamic_lib("nccl").abs_path)
     except pathfinder.DynamicLibNotFoundError as error:
         raise RuntimeError(
-            f"collectives between GPUs need NCCL; run pip install nvidia-nccl-cu13, {_OR_HOST}"
+            f"collectives between GPUs need NCCL; run pip install nvidia-nccl-cu13 (or -cu12), "
+            f"{_OR_HOST}"
         ) from error
     library.ncclGetErrorString.restype = c_char_p
     for name, parameters in _PARAMETERS.items():
@@ -71,6 +73,11 @@ class Communicator:
         handle = c_void_p()
         _call("CommInitRank", handle, size, _Id.from_buffer_copy(shared_id.tobytes()), rank)
         self._place = handle, stream
+        self.watchdog = Watchdog(stream, self._abort)
+
+    def _abort(self) -> None:
+        """It keeps the GIL, so that no other thread goes on with what the kernels have left."""
+        ctypes.PyDLL(_library()._name).ncclCommAbort(self._place[0])
 
     @contextlib.contextmanager
     def grouped(self) -> Iterator[None]:

@@ -64,6 +64,7 @@ class World:
                 with (communicator := self._communicator(queue, stream)).grouped():
                     for message in messages:
                         getattr(communicator, kind)(*message, *options)
+                communicator.watchdog.expect(doing.partition("\n")[0], self.job.timeout)
             else:
                 for message in messages:
                     self._on_host(queue, kind, message, options)

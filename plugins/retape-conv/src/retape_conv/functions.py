@@ -76,6 +76,7 @@ def _window(
     dilation: _Shape,
     groups: int,
     tf32: bool,
+    tune: bool,
 ) -> Window:
     reach = tuple((taps - 1) * gap for taps, gap in zip(weight[2:], dilation))
     before, total = _padding(name, padding, reach, stride)
@@ -88,7 +89,7 @@ def _window(
             f"{name}: the kernel spans {[span + 1 for span in reach]}, more than the padded input "
             f"size {padded}; use more padding or a smaller kernel"
         )
-    return Window(x[2:], output, weight[2:], stride, before, dilation, groups, tf32)
+    return Window(x[2:], output, weight[2:], stride, before, dilation, groups, tf32, tune)
 
 
 def _transposed_window(
@@ -101,6 +102,7 @@ def _transposed_window(
     extra: _Shape,
     groups: int,
     tf32: bool,
+    tune: bool,
 ) -> Window:
     _check_options(
         name, weight, padding + extra, stride=stride, dilation=dilation, groups=(groups,)
@@ -114,7 +116,7 @@ def _transposed_window(
     sizes = tuple((n - 1) * s + (k - 1) * d + 1 - 2 * p + more for n, k, s, p, d, more in along)
     if min(sizes) < 1:
         raise RuntimeError(f"{name}: the output size would be {list(sizes)}; use less padding")
-    return Window(sizes, y[2:], weight[2:], stride, padding, dilation, groups, tf32)
+    return Window(sizes, y[2:], weight[2:], stride, padding, dilation, groups, tf32, tune)
 
 
 def _convolve(
@@ -129,8 +131,12 @@ def _convolve(
     _check_operands(name, rank, x, weight, bias)
     batch = x if x.ndim == weight.ndim else x.unsqueeze(0)
     options = [o if isinstance(o, str) else integers(name, o, count=rank) for o in options]
-    tf32 = x.is_cuda and retape.backends.cudnn.allow_tf32
-    window = make_window(name, batch.shape, weight.shape, *options, integer(name, groups), tf32)
+    cudnn = retape.backends.cudnn
+    wishes = cudnn.allow_tf32, cudnn.benchmark and not cudnn.deterministic
+    switches = [bool(x.is_cuda and wish) for wish in wishes]
+    window = make_window(
+        name, batch.shape, weight.shape, *options, integer(name, groups), *switches
+    )
     if bias is not None:
         channels = weight.shape[0] if op is ops.convolution else weight.shape[1] * groups
         if bias.shape != (channels,):

@@ -25,11 +25,12 @@ class Window:
     dilation: _Sizes
     groups: int
     tf32: bool
+    tune: bool
 
     def __repr__(self) -> str:
         named = ("stride", self.stride), ("padding", self.padding), ("dilation", self.dilation)
         sizes = " ".join(f"{name} {'x'.join(map(str, values))}" for name, values in named)
-        return f"<{sizes} groups {self.groups}{' tf32' * self.tf32}>"
+        return f"<{sizes} groups {self.groups}{' tf32' * self.tf32}{' tuned' * self.tune}>"
 
 
 def _order(image: Spec, other: Spec) -> _Sizes:

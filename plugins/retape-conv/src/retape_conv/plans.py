@@ -60,6 +60,9 @@ class _Padded(NamedTuple):
             return _Padded(image, before)
         order = (0, *range(2, image.ndim), 1) if channels_last or regroup else None
         padded = inside = plan.scratch(shape, image.dtype, order=order)
+        if plan.device_type != "cpu" and (gpu := import_lazily("retape_conv.cuda")).can_pad(padded):
+            gpu.plan_padding(plan, image, padded, before)
+            return _Padded(padded, before)
         borders = []
         for axis, (start, size, end) in enumerate(zip(before, sizes, after), 2):
             sides = (0, start), (start + size, end - size)
@@ -145,7 +148,7 @@ def _contract_forward(plan: Plan, x: Buffer, weight: Buffer, window: Window, out
     results = out.viewed(lambda image: _by_channel(image, window.groups))
     filters = _grouped(weight, window.groups)
     patches = _input_patches(plan, x, window, _regroups(plan, x, window))
-    contract(plan, Contraction(filters, patches, results, 1, 1), tf32=window.tf32)
+    contract(plan, Contraction(filters, patches, results, 1, 1), tf32=window.tf32, tune=window.tune)
 
 
 @ops.convolution_weights.planner(epilogue=True)
@@ -166,7 +169,7 @@ def _contract_weights(plan: Plan, x: Buffer, y: Buffer, window: Window, out: Epi
     patches = patches.permute((0, *range(x.ndim, patches.ndim), *range(1, x.ndim)))
     results = out.viewed(lambda weight: _grouped(weight, window.groups))
     problem = Contraction(_by_channel(y, window.groups), patches, results, 1, 1)
-    contract(plan, problem, tf32=window.tf32)
+    contract(plan, problem, tf32=window.tf32, tune=window.tune)
 
 
 class _Phase(NamedTuple):
@@ -220,7 +223,9 @@ def _contract_phases(
             taps = taps.narrow(axis, phase.first_tap, phase.walk.taps, phase.tap_step)
             results = _narrowed(results, axis, phase.first, phase.walk.output_size, stride)
         patches = padded.patches([phase.walk for phase in phases], window.groups)
-        contract(plan, Contraction(taps, patches, results, 1, 1), tf32=window.tf32)
+        contract(
+            plan, Contraction(taps, patches, results, 1, 1), tf32=window.tf32, tune=window.tune
+        )
 
 
 def _narrowed(epilogue: Epilogue, *window: int) -> Epilogue:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import itertools
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,33 +35,44 @@ _TILES = {
 # Estimates, which only have to rank the choices.
 _STEPS_TO_START_AND_FINISH, _CYCLES_TO_LAUNCH, _BYTES_PER_CYCLE = 4, 4000, 1500
 _SHORTEST_SPLIT, _MOST_SPLITS = 4, 512
+_STAGES = 4, 3, 2
+_SPLITS_TO_TIME, _APART = 4, 1.25  # for each tile; and the least ratio of their lengths
 _WORTH_PACKING = 512  # uses of each element
 _WORTH_VECTORS = 1024  # elements; smaller operands share one kernel, whatever their alignment
 _VECTOR_BYTES, _SECTOR_BYTES = 16, 32
 _LARGEST_32_BIT = 2**31 - 1024  # a block looks a few steps past the end
 
 
-def plan_tiled(plan: Plan, problem: Contraction, tf32: bool) -> None:
-    single = problem.out.dtype.itemsize == 4
-    _plan(plan, problem, tf32 and single and cuda.passes_trial(plan, _tensor_cores_work))
+class _Choice(NamedTuple):
+    """A kernel, and the steps along K that each of its blocks takes."""
+
+    tiling: Tiling
+    steps: int
 
 
-def _plan(plan: Plan, problem: Contraction, tensor_cores: bool) -> None:
+def plan_tiled(plan: Plan, problem: Contraction, tf32: bool, tune: bool = False) -> None:
+    possible = problem.out.dtype.itemsize == 4 and cuda.properties(plan).capability >= 80
+    _plan(plan, problem, tf32 and possible and cuda.passes_trial(plan, _tensor_cores_work), tune)
+
+
+def _plan(plan: Plan, problem: Contraction, tensor_cores: bool, tune: bool = False) -> None:
     problem = _in_order_of_the_larger(problem)
     _, rows, columns = problem.out_axes
     if _sectors(rows, problem.out) < _sectors(columns, problem.out):
         problem = problem.transposed()
     problem = _with_a_packed(plan, _with_a_packed(plan, problem).transposed()).transposed()
+    choices = _choices(problem, tensor_cores, cuda.properties(plan))
+    _launch(plan, problem, _fastest(plan, problem, choices) if tune else choices[0])
 
-    batches, m, n, k = problem.sizes
-    reach = max(problem.a.extent, problem.b.extent, *problem.sizes)
-    index = np.int32 if reach < _LARGEST_32_BIT else np.int64
-    (a_panel, a), (b_panel, b) = (_operand(side, index) for side in (problem, problem.transposed()))
-    tile, steps = _cheapest(problem, (a_panel, b_panel), tensor_cores, plan.workers)
-    a_panel, b_panel = a_panel._replace(size=tile.m), b_panel._replace(size=tile.n)
-    tiling = Tiling(a_panel, b_panel, tensor_cores, index)
-    tiles = ceil_div(m, tile.m), ceil_div(n, tile.n)
-    splits = ceil_div(k, steps * CHUNKS * a_panel.lanes)
+
+def _launch(plan: Plan, problem: Contraction, choice: _Choice) -> None:
+    (tiling, steps), (batches, m, n, k) = choice, problem.sizes
+    a, b = (
+        (side.a, *(cuda.walk(axes.shape, axes.strides, tiling.index) for axes in side.a_axes))
+        for side in (problem, problem.transposed())
+    )
+    tiles = ceil_div(m, tiling.a.size), ceil_div(n, tiling.b.size)
+    splits = ceil_div(k, steps * CHUNKS * tiling.a.lanes)
 
     epilogue = problem.epilogue
     if splits > 1:
@@ -75,6 +87,33 @@ def _plan(plan: Plan, problem: Contraction, tensor_cores: bool) -> None:
     )
     if splits > 1:
         sum_parts(plan, epilogue.outputs[0], problem.epilogue)
+
+
+def _fastest(plan: Plan, problem: Contraction, choices: Sequence[_Choice]) -> _Choice:
+    """Times each tile at its likeliest splits. The epilogue is left out, so layers share times."""
+    buffers, contenders = (problem.a, problem.b, problem.out), list[_Choice]()
+    for choice in choices:
+        rivals = [x.steps for x in contenders if x.tiling == choice.tiling]
+        differs = all(max(x, choice.steps) >= _APART * min(x, choice.steps) for x in rivals)
+        if differs and len(rivals) < _SPLITS_TO_TIME:
+            contenders.append(choice)
+
+    def planner(trial: Plan, choice: _Choice) -> None:
+        a, b, out = (_stand_in(trial, x) for x in buffers)
+        _launch(
+            trial, dataclasses.replace(problem, a=a, b=b, epilogue=Epilogue.storing(out)), choice
+        )
+
+    layouts = [(x.shape, x.strides, x.dtype, x.aligned) for x in buffers]
+    return cuda.fastest(plan, (layouts, problem.sizes), contenders, planner)
+
+
+def _stand_in(plan: Plan, buffer: Buffer) -> Buffer:
+    """Scratch memory with the buffer's strides and alignment."""
+    back = sum((size - 1) * max(-stride, 0) for size, stride in zip(buffer.shape, buffer.strides))
+    first = ceil_div(back, 4) * 4 + (not buffer.aligned)
+    memory = plan.scratch((first + buffer.extent,), buffer.dtype)
+    return memory.strided(buffer.shape, buffer.strides, first)
 
 
 def _in_order_of_the_larger(problem: Contraction) -> Contraction:
@@ -124,39 +163,49 @@ def _with_a_packed(plan: Plan, problem: Contraction) -> Contraction:
     return dataclasses.replace(problem, a=packed)
 
 
-def _cheapest(
-    problem: Contraction, largest: tuple[Panel, Panel], tensor_cores: bool, workers: int
-) -> tuple[_Tile, int]:
-    """The tile, and the steps along K for each block, that should finish first."""
+def _choices(problem: Contraction, tensor_cores: bool, gpu: cuda.DeviceProperties) -> list[_Choice]:
+    """Every tile that suits the GPU with every split of K, the one that should be fastest first."""
     (batches, m, n, k), itemsize = problem.sizes, problem.out.dtype.itemsize
+    reach = max(problem.a.extent, problem.b.extent, *problem.sizes)
+    index = np.int32 if reach < _LARGEST_32_BIT else np.int64
+    a, b = (_largest_panel(side, tensor_cores) for side in (problem, problem.transposed()))
     step_k = CHUNKS * _VECTOR_BYTES // itemsize
     total = ceil_div(k, step_k)
 
-    def cycles(choice: tuple[_Tile, int]) -> float:
-        tile, steps = choice
+    def cycles(tile: _Tile, steps: int) -> float:
         splits = ceil_div(total, steps)
         blocks = splits * batches * ceil_div(m, tile.m) * ceil_div(n, tile.n)
-        waves = max(ceil_div(blocks, workers), 1.5)  # one block alone cannot hide its latencies
+        # One block alone cannot hide its latencies.
+        waves = max(ceil_div(blocks, gpu.multiprocessors), 1.5)
         work = (steps + _STEPS_TO_START_AND_FINISH) * step_k * tile.m * tile.n
         traffic = 2 * splits * problem.out.numel * itemsize / _BYTES_PER_CYCLE
         return waves * work / tile.rate + (splits > 1) * (_CYCLES_TO_LAUNCH + traffic)
 
+    def occupancy(tiling: Tiling) -> int:
+        return min(gpu.blocks_with(tiling.shared_bytes), tiling.blocks_per_sm)
+
+    tilings: dict[_Tile, Tiling] = {}
+    for tile in _TILES[itemsize, tensor_cores]:
+        panels = a._replace(size=tile.m), b._replace(size=tile.n)
+        deepest_first = (Tiling(*panels, tensor_cores, index, stages) for stages in _STAGES)
+        tiling = max(deepest_first, key=occupancy)
+        suits = occupancy(tiling) == tiling.blocks_per_sm and tile.m <= a.size and tile.n <= b.size
+        if suits or not tilings:  # the smallest must always do
+            tilings[tile] = tiling
     most = min(max(total // _SHORTEST_SPLIT, 1), _MOST_SPLITS)
     lengths = sorted({ceil_div(total, splits) for splits in range(1, most + 1)})
-    a, b = largest
-    tiles = [t for t in _TILES[itemsize, tensor_cores] if t.m <= a.size and t.n <= b.size]
-    return min(((tile, steps) for tile in tiles for steps in lengths), key=cycles)
+    ranked = sorted(itertools.product(tilings, lengths), key=lambda pair: cycles(*pair))
+    return [_Choice(tilings[tile], steps) for tile, steps in ranked]
 
 
-def _operand(problem: Contraction, index: Any) -> tuple[Panel, tuple[Any, ...]]:
-    """The largest panel of `problem.a`, and its argument: memory, and a walk along each group."""
+def _largest_panel(problem: Contraction, tensor_cores: bool) -> Panel:
+    """Of `problem.a`."""
     (_, m, k), a = problem.a_axes, problem.a
     costs = [(not _has_vectors(a, axes), _sectors(axes, a)) for axes in (k, m)]
     lanes = _VECTOR_BYTES // a.dtype.itemsize
     vectors = not min(costs)[0] and a.numel >= _WORTH_VECTORS
     size, width = (128, lanes) if vectors else (64, 1)  # each copy takes a register
-    walks = (cuda.walk(axes.shape, axes.strides, index) for axes in problem.a_axes)
-    return Panel(size, costs[0] <= costs[1], lanes, width), (a, *walks)
+    return Panel(size, costs[0] <= costs[1], lanes, width, tensor_cores)
 
 
 def _tensor_cores_work(run: Callable[..., None]) -> bool:

@@ -13,10 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from retape.plugin import Pointer, cuda
-from retape_matmul.cuda_panels import CHUNKS, THREADS, Panel, copier, reader
+from retape_matmul.cuda_panels import CHUNKS, THREADS, Panel, copier, matrix_reader, reader
 
-_STAGES = 4
-_STILL_IN_FLIGHT = _STAGES - 2
 _BAND = 8  # rows of tiles that run side by side, and share their columns in the L2 cache
 
 
@@ -27,6 +25,7 @@ class Tiling(NamedTuple):
     b: Panel
     tensor_cores: bool
     index: Any  # np.int32 or np.int64
+    stages: int  # steps that shared memory holds at once
 
     @property
     def pitch(self) -> int:
@@ -35,7 +34,7 @@ class Tiling(NamedTuple):
 
     @property
     def shared_bytes(self) -> int:
-        panels = _STAGES * (self.a.elements + self.b.elements)
+        panels = self.stages * (self.a.elements + self.b.elements)
         sums = self.a.size * self.pitch + self.a.size // 4 * self.b.lanes
         return max(panels, sums) * 16 // self.a.lanes
 
@@ -92,6 +91,8 @@ def kernel(tiling: Tiling, finish: Any) -> Any:
             finish(epilogue, index, memory, (places[0], places[1], places[2], places[3]))
             row += 4 * apart
 
+    kind = "TF32" if tiling.tensor_cores else f"float{128 // tiling.a.lanes}"
+    contract_tiles.tile = f"{kind}, {height} x {width}"  # for reports
     return contract_tiles
 
 
@@ -103,7 +104,8 @@ def _tile(tiling: Tiling) -> Any:
     multiply = (_multiply_tf32 if tiling.tensor_cores else _multiply)(tiling)
     count, step_k = tiling.a.size * tiling.b.size // THREADS, CHUNKS * tiling.a.lanes
     b_start, stage = tiling.a.elements, tiling.a.elements + tiling.b.elements
-    lead, last_stage = (_STAGES - 1) * step_k, (_STAGES - 1) * stage
+    lead, last_stage = (tiling.stages - 1) * step_k, (tiling.stages - 1) * stage
+    still_in_flight = tiling.stages - 2
     half_height, half_width = tiling.a.size // 2, tiling.b.size // 2
 
     @cuda.jit(device=True)
@@ -134,7 +136,7 @@ def _tile(tiling: Tiling) -> Any:
         start, stop = index(first * step_k), index(min(k_size, (first + steps) * step_k))
         ahead, at = start, np.int32(0)  # the k that is copied next, and where to
         while index(ahead - lead) < stop:
-            cuda.wait_for_copies(_STILL_IN_FLIGHT)
+            cuda.wait_for_copies(still_in_flight)
             cuda.syncthreads()
             if ahead < stop:
                 copy_a(memory, at + a_place, a, a_rows, ahead + a_k, stop)
@@ -189,16 +191,10 @@ def _multiply(tiling: Tiling) -> Any:
 
 
 def _multiply_tf32(tiling: Tiling) -> Any:
-    """One step on tensor cores.
-
-    Which k meet in one instruction is free, as long as both operands agree. So the four
-    members of a group each read one whole vector, and use half of it at a time.
-    """
+    """One step on tensor cores."""
     rows, columns = tiling.fragments
-    read_a, read_b = map(reader, (tiling.a, tiling.b), tiling.groups, tiling.fragments)
-    a_row, a_k = tiling.a.fragment_strides(rows)
-    b_column, b_k = tiling.b.fragment_strides(columns)
-    a_count, b_count = 4 * rows, 4 * columns
+    read_a, read_b = matrix_reader(tiling.a, 16), matrix_reader(tiling.b, 8)
+    b_count = 4 * columns
 
     @cuda.jit(device=True)
     def multiply(
@@ -211,17 +207,16 @@ def _multiply_tf32(tiling: Tiling) -> Any:
         member: int,
         sums: Pointer,
     ) -> None:
-        a = cuda.local.array(a_count, np.float32, alignment=16)
         b = cuda.local.array(b_count, np.float32, alignment=16)
-        read_a(memory, a_at, row, group, member, a)
-        read_b(memory, b_at, column, group, member, b)
-        for k in range(0, 4, 2):
+        for j in range(columns):
+            cuda.store_vector(b, 4 * j, read_b(memory, b_at, column, 8 * j, 0))
+            cuda.unroll()
+        for half in range(2):
             for i in range(0, rows, 2):
-                p = i * a_row + k * a_k
-                x = a[p], a[p + a_row], a[p + a_k], a[p + a_row + a_k]
+                a = read_a(memory, a_at, row, 8 * i, 8 * half)
                 for j in range(columns):
-                    q = j * b_column + k * b_k
-                    cuda.mma_tf32(sums, 2 * i * columns + 4 * j, x, (b[q], b[q + b_k]))
+                    at = 4 * j + 2 * half
+                    cuda.mma_tf32(sums, 2 * i * columns + 4 * j, a, (b[at], b[at + 1]))
                     cuda.unroll()
                 cuda.unroll()
             cuda.unroll()

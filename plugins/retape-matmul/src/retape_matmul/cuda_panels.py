@@ -24,6 +24,7 @@ class Panel(NamedTuple):
     along_k: bool
     lanes: int
     width: int
+    tensor_cores: bool
 
     @property
     def copies(self) -> int:
@@ -41,7 +42,9 @@ class Panel(NamedTuple):
     @property
     def skew(self) -> tuple[int, int]:
         """A gap after every so many lines, which spreads a warp's reads over all the banks."""
-        return (2, self.lanes) if self.along_k else (self.lanes, 2 * self.lanes)
+        if self.along_k:
+            return 2, self.lanes
+        return 1 if self.tensor_cores else self.lanes, 2 * self.lanes
 
     @property
     def elements(self) -> int:
@@ -55,7 +58,7 @@ class Panel(NamedTuple):
     @property
     def adjacent(self) -> int:
         """How many neighbouring rows one read gives a thread."""
-        return 1 if self.along_k else self.lanes
+        return 1 if self.along_k or self.tensor_cores else self.lanes
 
 
 @functools.cache
@@ -137,5 +140,33 @@ def reader(panel: Panel, groups: int, count: int) -> Any:
             vector = cuda.load_vector(memory, start + distances[turn])
             cuda.store_vector(fragment, turn * lanes, vector)
             cuda.unroll()
+
+    return read
+
+
+@functools.cache
+def matrix_reader(panel: Panel, height: int) -> Any:
+    """A helper that gives a lane four values for tensor cores, of `height` rows from `row` on.
+
+    With `g, m = divmod(lane, 4)` they are rows g and g + 8 at m and m + 4 past `k`; or, if there
+    are only 8 rows, row g at every fourth k from m on. They arrive in the registers that the
+    instruction wants: Hopper rounds in place, and any other order would cost a move for each.
+    """
+    along_k, length, (every, gap) = panel.along_k, panel.length, panel.skew
+    pitch, row_bits = length + gap, height.bit_length() - 1
+    second, third = (8, 4 * pitch) if height == 16 else (4 * pitch, 8 * pitch)
+
+    @cuda.jit(device=True)
+    def read(memory: Pointer, at: int, first: int, row: int, k: int) -> Any:
+        """The warp's rows begin at `first`; `row` and `k` are constants."""
+        lane = cuda.threadIdx.x & 31
+        if along_k:
+            line = first + (lane & (height - 1))
+            own = at + line * length + (line >> 1) * gap + (lane >> row_bits) * 4
+            return cuda.load_matrices(memory, own + row * length + row // every * gap + k)
+        own = at + (lane & 3) * pitch + first + (lane >> 2)
+        start = own + k * pitch + row
+        x, y = memory[np.uint64(start)], memory[np.uint64(start + second)]  # unsigned never wraps
+        return x, y, memory[np.uint64(start + third)], memory[np.uint64(start + second + third)]
 
     return read

@@ -9,15 +9,19 @@ from retape.plugin import scalar as s
 from retape_matmul.contraction import Contraction, plan_as_reduction
 
 
-def contract(plan: Plan, problem: Contraction, *, tf32: bool = False) -> None:
-    """Plan a contraction. `tf32` allows tensor cores to round float32 operands to 10 bits."""
+def contract(plan: Plan, problem: Contraction, *, tf32: bool = False, tune: bool = False) -> None:
+    """Plan a contraction.
+
+    On a GPU, `tf32` allows tensor cores to round float32 operands to 10 bits, and `tune` chooses
+    the tiles by timing them.
+    """
     batches, m, n, k = problem.sizes
     if batches * m * n == 0:
         return
     if problem.out.dtype.is_complex and k > 1 and min(m, n) > 1:
         _plan_by_parts(plan, problem, tf32)
         return
-    narrow = k <= 1 or min(m, n) == 1 or (batches > 1 and m * n <= 16)
+    narrow = plan.loops_only or k <= 1 or min(m, n) == 1 or (batches > 1 and m * n <= 16)
     floating = problem.out.dtype.is_floating_point
     flat = problem if m == 1 else problem.transposed()
     slides = flat.sizes[1] == 1 and k > 1 and flat.b.numel > flat.b.extent
@@ -25,8 +29,10 @@ def contract(plan: Plan, problem: Contraction, *, tf32: bool = False) -> None:
         import_lazily("retape_matmul.cpu").plan_sliding(plan, flat)
     elif narrow or not floating:
         plan_as_reduction(plan, problem)
+    elif plan.device_type == "cpu":
+        import_lazily("retape_matmul.cpu").plan_tiled(plan, problem)
     else:
-        import_lazily(f"retape_matmul.{plan.device_type}").plan_tiled(plan, problem, tf32)
+        import_lazily("retape_matmul.cuda").plan_tiled(plan, problem, tf32, tune)
 
 
 def _plan_by_parts(plan: Plan, problem: Contraction, tf32: bool) -> None:

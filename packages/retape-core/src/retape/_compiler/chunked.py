@@ -39,6 +39,7 @@ class Chunked:
     size: int
     count: int
     name = "chunks"
+    _is_product = _is_rowwise = None
 
     def _planner_for(self, device_type: str) -> Callable[..., None]:
         return self._plan
@@ -46,12 +47,7 @@ class Chunked:
     def _plan(self, plan: Plan, *buffers: Buffer) -> None:
         chunks = import_lazily("retape._runtime.cpu.chunks")  # it loads Numba
 
-        def step(buffer: Buffer, axis: Axis) -> int:
-            if axis is None:
-                return 0
-            return buffer.strides[0] if axis == SUMMED else buffer.strides[axis] * self.size
-
-        places, parts = list(zip(buffers, map(step, buffers, self.axes))), []
+        places, parts = list(zip(buffers, map(self._step, buffers, self.axes))), []
         for graph in self.graphs:
             lowering, inputs = Lowering(graph, chunks.serial(plan)), dict(zip(graph.inputs, places))
             lowering.plan.arena = _Staggered()
@@ -60,3 +56,9 @@ class Chunked:
             operands = [*map(inputs.__getitem__, lowering.sources), *places[len(inputs) :]]
             parts.append((lowering.plan.finished(), operands))
         chunks.launch(plan, parts[0], parts[-1], self.count)
+
+    def _step(self, buffer: Buffer, axis: Axis) -> int:
+        """The elements from one chunk's part of an operand to the next one's."""
+        if axis is None:
+            return 0
+        return buffer.strides[0] if axis == SUMMED else buffer.strides[axis] * self.size

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-from retape._compiler import graph_cache, printing
+from retape._compiler import chunked_on_gpu, graph_cache, passes, printing
 from retape._compiler.ir import Builder, Call, Graph, Value, ancestry
 from retape._compiler.lowering import Lowering
 from retape._core import primitives
@@ -17,10 +17,8 @@ from retape._core.op import View, timed
 from retape._core.tensor import Tensor, wrap
 from retape._runtime import background, compilers, debug
 from retape._runtime.background import Footprint
-from retape._runtime.cpu.pool import thread_count
 from retape._runtime.device import backend_of, device
 from retape._runtime.locks import import_lazily
-from retape._runtime.plan import Plan
 
 QUIET_SECONDS = 2  # before a progress bar shows
 _address, _offset = operator.attrgetter("_storage.address"), operator.attrgetter("_offset")
@@ -31,13 +29,16 @@ class Segment:
 
     def __init__(self, name: str, graph: Graph, place: device) -> None:
         self.graph, backend = graph_cache.optimized(name, graph, place), backend_of(place)
+        if not chunked_on_gpu.is_trusted(self.graph, place):
+            self.graph = passes.optimize(graph, chunks=False)
         if debug.LEVEL >= debug.SOURCE:
             debug.log(debug.SOURCE, f"{name}, optimized:\n{printing.text(self.graph)}")
         lowering = Lowering(self.graph, backend)
-        plans = list(lowering.steps())
-        # Linking a kernel compiles it, so doing that one by one is what shows the progress.
-        with compilers.helping_with(backend.compilations(lowering.plan), thread_count()):
-            kernels = [(x._name, backend.link(x)) for x in _with_progress(plans, name)]
+        plans, whole = list(lowering.steps()), lowering.plan.finished()
+        jobs = backend.compilations(whole)
+        with compilers.helping_with(jobs, backend.compilers):
+            for job in _with_progress(jobs, name):
+                job()
         self.launches, self.arena_bytes = len(lowering.plan._launches), lowering.plan.arena.size
         positions = {value: position for position, value in enumerate(self.graph.inputs)}
         self._constants = [x.constant for x in lowering.sources if x.constant is not None]
@@ -48,11 +49,10 @@ class Segment:
         self._outputs = [(spec, backend.supplier(spec.nbytes)) for _, spec in graph.outputs]
         backend.allocator.release()  # the arena takes the place of what eager passes have cached
         if debug.LEVEL < debug.TIMINGS:
-            whole = lowering.plan.finished()
             whole._suspects = functools.partial(_lines_that_check, graph)
             self._run = backend.link_graph(whole)
         else:
-            runs = [timed(run, backend, f"{name}: {kernel}") for kernel, run in kernels]
+            runs = [timed(backend.link(x), backend, f"{name}: {x._name}") for x in plans]
             self._run = _one_by_one(runs, backend.supplier(self.arena_bytes))
         self._start = getattr(self._run, "start", None)
 
@@ -82,11 +82,11 @@ def _lines_that_check(graph: Graph) -> Iterator[str]:
                 yield call.origin
 
 
-def _with_progress(plans: Iterable[Plan], name: str) -> Iterable[Plan]:
+def _with_progress(jobs: Iterable[compilers.Job], name: str) -> Iterable[compilers.Job]:
     if sys.stderr and sys.stderr.isatty():
         tqdm = import_lazily("tqdm").tqdm  # slow to import, and it starts a thread
-        plans = tqdm(plans, f"compiling {name}", unit="kernel", delay=QUIET_SECONDS, leave=False)
-    return plans
+        jobs = tqdm(jobs, f"compiling {name}", unit="kernel", delay=QUIET_SECONDS, leave=False)
+    return jobs
 
 
 def _one_by_one(runs: Sequence[Callable[..., None]], supplier: Any) -> Callable[..., None]:

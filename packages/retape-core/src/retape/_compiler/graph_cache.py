@@ -58,7 +58,7 @@ def optimized(name: str, graph: Graph, place: device) -> Graph:
         return passes.optimize(graph)
     try:
         traced = _Traced(graph, place)
-        key = _SOURCE, _settings(), place.type, backend_of(place).workers, traced.description
+        key = _SOURCE, _settings(), place.type, backend_of(place).traits, traced.description
         entry = cached(
             f"the graph of {name}", key, lambda: _dump(passes.optimize(graph), traced.objects)
         )

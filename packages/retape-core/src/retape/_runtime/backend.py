@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Protocol
 
 from retape._runtime.steps import Queue
@@ -18,8 +18,14 @@ class Backend(Queue, Protocol):
     allocator: Allocator
     workers: int
     """Threads of a CPU, or multiprocessors of a GPU."""
+    compilers: int
+    """Processes that may compile a graph's kernels at once."""
     overlap: int
     """Over how many neighbouring kernels a replay may run independent ones side by side."""
+
+    @property
+    def traits(self) -> object:
+        """All that a compiler's pass may know of the device."""
 
     def supplier(self, nbytes: int) -> Callable[[], Storage]:
         """A function that allocates `nbytes`."""
@@ -27,8 +33,8 @@ class Backend(Queue, Protocol):
     def synchronize(self) -> None:
         """Wait for all launched work, and raise a fault that a kernel has reported."""
 
-    def compilations(self, plan: Plan) -> Iterable[Job]:
-        """Those of a plan's kernels that other processes can compile for it, in order."""
+    def compilations(self, plan: Plan) -> list[Job]:
+        """What `link_graph` would compile, in small steps."""
 
     def link(self, plan: Plan) -> Callable[..., None]:
         """Compile a plan into a thread-safe function of its operands' addresses."""

@@ -97,6 +97,8 @@ class Allocator:
     def __init__(self, name: str, reserve: Callable[[int], Block]) -> None:
         self._name, self._reserve = name, reserve
         self._free: dict[int, list[Block]] = {}
+        # The collector would otherwise finalize a block along with a storage in a cycle.
+        self._blocks: set[Block] = set()
         self._lock = process_lock()
         self.reserved = self._peak = 0
 
@@ -129,7 +131,7 @@ class Allocator:
             for size, blocks in list(self._free.items()):
                 for _ in range(len(blocks)):
                     try:
-                        blocks.pop()
+                        self._blocks.remove(blocks.pop())
                     except IndexError:  # another thread took it
                         break
                     self.reserved -= size
@@ -142,6 +144,7 @@ class Allocator:
                 block = self._reserve(size)
             except MemoryError:
                 block = self._reserve_after_release(size)
+            self._blocks.add(block)
             self.reserved += size
             self._peak = max(self._peak, self.reserved - self.cached)
             return block

@@ -67,6 +67,9 @@ def _unchanged(x: Scalar) -> Scalar:
 class Plan:
     """Collects what an op does on one device. A planner gets one, with its op's buffers."""
 
+    loops_only = False
+    """Whether it is part of a larger kernel, which only `map` and `reduce` can add to."""
+
     def __init__(self, name: str, backend: Backend, operands: int) -> None:
         self._name, self._backend = name, backend
         self._operands = self._slots = operands  # slots below this number come from the caller

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from retape._runtime import background
@@ -48,15 +48,21 @@ def has_host_steps(plan: Plan) -> bool:
     return any(map(_on_host, plan._launches))
 
 
+def stretches(plan: Plan) -> Iterator[Plan]:
+    """Runs of kernels, and of host steps. They share scratch memory, so it is an operand."""
+    for _, launches in itertools.groupby(plan._launches, _on_host):
+        stretch = copy.copy(plan)
+        stretch._launches, stretch._scratch, stretch._operands = [*launches], {}, plan._slots
+        yield stretch
+
+
 def link_around_steps(backend: Backend, plan: Plan, link: Callable[[Plan], _Run]) -> _Run:
-    """Link each stretch of kernels by itself. They share scratch memory, so it is an operand."""
+    """Link each stretch of kernels by itself."""
     runs: list[_Run] = []
-    for on_host, launches in itertools.groupby(plan._launches, _on_host):
-        if on_host:
-            runs += [_calling(backend, launch) for launch in launches]
+    for stretch in stretches(plan):
+        if has_host_steps(stretch):
+            runs += [_calling(backend, launch) for launch in stretch._launches]
         else:
-            stretch = copy.copy(plan)
-            stretch._launches, stretch._scratch, stretch._operands = [*launches], {}, plan._slots
             runs.append(link(stretch))
     suppliers = {slot: backend.supplier(nbytes) for slot, nbytes in plan._scratch.items()}
     others = [0] * (plan._slots - plan._operands)

@@ -109,7 +109,8 @@ class PureCompiled(Compiled):
         items: list[Any] = []
         structure = pytree.flatten((args, kwargs), items)
         modes = state.grad_enabled, dtypes.get_default_dtype(), or_default(None)
-        key = structure, *modes, cudnn.allow_tf32, cuda.matmul.allow_tf32, *map(_comparable, items)
+        switches = cudnn.allow_tf32, cudnn.benchmark, cudnn.deterministic, cuda.matmul.allow_tf32
+        key = structure, *modes, *switches, *map(_comparable, items)
         kind = self._kinds.get(key) or _keep(self._kinds, key, _CallKind())
         kind.calls += 1
 

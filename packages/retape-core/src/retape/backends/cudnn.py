@@ -3,11 +3,13 @@
 allow_tf32 = True
 """Whether float32 convolutions may round their operands to TF32 and use tensor cores."""
 
-# Programs set these as a matter of course. Any value is met: convolution has one algorithm, which
-# repeats bit for bit and never calls cuDNN.
-enabled = True
 benchmark = False
+"""Whether a convolution's tiles are chosen by timing them on the GPU, once for each shape."""
+
 deterministic = False
+"""Whether to ignore `benchmark`, so that no sum's order depends on a timing."""
+
+enabled = True  # programs set this as a matter of course; cuDNN is never called
 
 
 def is_available() -> bool:

@@ -31,7 +31,7 @@ DoubleTensor = _tensor_type("DoubleTensor", _dtypes.float64, is_cuda=True)
 
 
 def is_available() -> bool:
-    """Whether device "cuda" can be used; with RETAPE_CUDA=emulate it is the emulator."""
+    """Whether a kernel can run on device "cuda"; with RETAPE_CUDA=emulate it is the emulator."""
     return device_count() > 0
 
 
@@ -70,7 +70,7 @@ def set_device(device: DeviceLike) -> None:
 
 
 def get_device_name(device: DeviceLike | None = None) -> str:
-    return _backend(device).driver.name
+    return _backend(device).driver.properties.name
 
 
 def synchronize(device: DeviceLike | None = None) -> None:

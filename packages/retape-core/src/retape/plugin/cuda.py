@@ -21,6 +21,8 @@ widen says so with `jit(widens=True)`. A product and a sum are one instruction o
 
 from retape._codegen.cuda.addressing import offset_at, walk
 from retape._codegen.cuda.epilogue import epilogue_routine
+from retape._runtime.cuda.backend import properties
+from retape._runtime.cuda.driver import DeviceProperties
 from retape._runtime.cuda.selftest import passes_trial
 from retape._runtime.cuda.toolchain.intrinsics import (
     atomic_add,
@@ -51,11 +53,14 @@ from retape._runtime.cuda.toolchain.tiles import (
     commit_copies,
     copy_async,
     keep,
+    load_matrices,
     mma_tf32,
     wait_for_copies,
 )
+from retape._runtime.cuda.tuning import fastest
 
 __all__ = [
+    "DeviceProperties",
     "atomic_add",
     "blockDim",
     "blockIdx",
@@ -64,16 +69,19 @@ __all__ = [
     "divmod32",
     "element_type",
     "epilogue_routine",
+    "fastest",
     "fma",
     "global_index",
     "gridDim",
     "jit",
     "keep",
+    "load_matrices",
     "load_vector",
     "local",
     "mma_tf32",
     "offset_at",
     "passes_trial",
+    "properties",
     "shared",
     "shfl_down_sync",
     "shfl_sync",

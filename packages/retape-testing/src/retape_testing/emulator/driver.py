@@ -9,7 +9,7 @@ import math
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from graphlib import TopologicalSorter
 from typing import Any, NamedTuple
 
@@ -17,8 +17,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from retape._runtime.buffer import Buffer
-from retape._runtime.cuda.calls import KernelCall, Variant
-from retape._runtime.cuda.driver import GraphNode, Launcher
+from retape._runtime.cuda.calls import MOST_PARAMETER_BYTES, KernelCall, Variant
+from retape._runtime.cuda.driver import DeviceProperties, GraphNode, Launcher
+from retape._runtime.cuda.toolchain import compiler
 from retape_testing.emulator import machine
 from retape_testing.emulator.faults import KernelFault
 from retape_testing.emulator.runtime import Runtime, aligned_bytes
@@ -85,10 +86,10 @@ def _latest_first(nodes: Sequence[GraphNode]) -> Iterator[int]:
 class Emulator:
     """`counts` tells how many "kernel" and "graph" launches and "rebind"s were asked for."""
 
-    name, workers, emulated = "retape CUDA emulator", 132, True
+    emulated = True
 
-    def __init__(self) -> None:
-        self.counts = Counter[str]()
+    def __init__(self, properties: DeviceProperties) -> None:
+        self.properties, self.counts = properties, Counter[str]()
         self._backwards = True
         self._sizes: dict[int, int] = {}  # the bytes that may be touched, by live block
         self._starts: list[int] = []  # sorted; may hold blocks that have died
@@ -113,8 +114,13 @@ class Emulator:
         return any(0 <= address - start < size for start, size in self._pinned.copy().items())
 
     def hand_out(self, address: int, nbytes: int) -> None:
+        if address not in self._sizes:
+            raise KernelFault(f"the block at {address:#x} is used again, but it has been freed")
         self._sizes[address] = nbytes
         ctypes.memset(address, _POISON, nbytes)
+
+    def in_context(self, function: Callable[..., None], *arguments: Any) -> None:
+        function(*arguments)
 
     def upload(self, address: int, array: NDArray[Any]) -> None:
         with _lock:
@@ -138,7 +144,8 @@ class Emulator:
         return 0
 
     def compile(self, variant: Variant) -> Kernel:
-        return _kernel(variant)
+        _runtime()  # whose symbols a kernel is linked against
+        return _kernel(variant, compiler.generation(self.properties.capability))
 
     def load(self, call: KernelCall) -> Launcher:
         run = self._prepare(call)
@@ -166,9 +173,9 @@ class Emulator:
 
     def _prepare(self, call: KernelCall) -> Launcher:
         with _lock:
-            runtime, kernel = _runtime(), _kernel(call.variant)
+            runtime, kernel = _runtime(), self.compile(call.variant)
         outline, m, name = kernel.outline, runtime.machine, call.variant.name
-        _check_limits(call, sum(size for _, size in outline.arrays))
+        _check_limits(call, sum(size for _, size in outline.arrays), self.properties)
         shared, stacks = runtime.shared.ctypes.data, runtime.stacks.ctypes.data
         arrays = [*outline.arrays, (outline.dynamic_start, call.shared)]
         shared_regions = [(shared + start, shared + start + size) for start, size in arrays]
@@ -211,14 +218,15 @@ class Emulator:
         return run
 
 
-def _check_limits(call: KernelCall, static_bytes: int) -> None:
+def _check_limits(call: KernelCall, static_bytes: int, gpu: DeviceProperties) -> None:
     """Refuse what a driver would."""
     bounds = call.variant.kernel.targetoptions.get("launch_bounds") or machine.MOST_THREADS
     most_threads = bounds[0] if isinstance(bounds, tuple) else bounds
     for what, used, limit in (
         ("threads in a block", math.prod(call.block), most_threads),
         ("bytes of static shared memory", static_bytes, _STATIC_SHARED_LIMIT),
-        ("bytes of shared memory", static_bytes + call.shared, machine.SHARED_LIMIT),
+        ("bytes of shared memory", static_bytes + call.shared, gpu.shared_per_block),
+        ("bytes of parameters", call.parameter_bytes, MOST_PARAMETER_BYTES),
         ("parameters", len(call.parameters), machine.MOST_PARAMETERS),
     ):
         if used > limit:

@@ -18,6 +18,7 @@ _REQUESTS = {
     "bar.warp.sync": machine.SYNCWARP,
     "shfl.sync.i32": machine.SHUFFLE,
     "mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32": machine.MMA,
+    "ldmatrix.sync.aligned.m8n8.x4.shared.b16": machine.LDMATRIX,
 }
 COPIES = ("cp.async.ca.shared.global", "cp.async.cg.shared.global")
 COOPERATIVE = (*_REQUESTS, *COPIES)
@@ -103,6 +104,14 @@ def _bodies() -> dict[str, str]:
             store i32 %new, ptr %groups""",
         "cp.async.wait_group": """%pending = zext i32 %a0 to i64
             call void @emulator.finish_copies(ptr @emulator.machine, i64 %pending)""",
+        "cvt.rn.tf32.f32": """%bits = bitcast float %a0 to i32
+            %kept = lshr i32 %bits, 13
+            %odd = and i32 %kept, 1
+            %half = add i32 %odd, 4095
+            %raised = add i32 %bits, %half
+            %cut = and i32 %raised, -8192
+            %nan = fcmp uno float %a0, %a0
+            %r = select i1 %nan, i32 2147475456, i32 %cut""",
         "mov.b32": "%r = freeze i32 %a0",
         "mov.b64": "%r = freeze i64 %a0",
         "dynamic_smem_size": f"%r = load i32, ptr {_field('dynamic_bytes')}",
@@ -147,11 +156,27 @@ def _request(request: int, result: str, operands: Sequence[str]) -> str:
     for index, kind in enumerate(results):
         lines += [
             place("out", results, index),
-            f"%v{index} = load {kind}, ptr %out{index}",
+            *_result(request, kind, index, site=len(operands)),
             f"%s{index} = insertvalue {result} {value}, {kind} %v{index}, {index}",
         ]
         value = f"%s{index}"
     return "\n".join([*lines, f"%r = freeze {result} {value}"] if results else lines)
+
+
+def _result(request: int, kind: str, index: int, site: int) -> list[str]:
+    """ldmatrix is answered with addresses, which the thread then reads by itself."""
+    if request != machine.LDMATRIX:
+        return [f"%v{index} = load {kind}, ptr %out{index}"]
+    text = f"""%low# = load i32, ptr %out#
+        %base# = ptrtoint ptr @emulator.shared to i32
+        %offset# = sub i32 %low#, %base#
+        %at# = getelementptr i8, ptr @emulator.shared, i32 %offset#
+        %address# = ptrtoint ptr %at# to i64
+        %site# = zext i32 %a{site} to i64
+        call void @emulator.access(ptr @emulator.machine, i64 %address#, i64 4, i64 4,
+            i64 {machine.READ}, i64 {machine.ANY_REGION}, i64 %site#)
+        %v# = load i32, ptr %at#"""
+    return [text.replace("#", str(index))]
 
 
 def definition(result: str, symbol: str, operands: list[str]) -> str:

@@ -8,12 +8,11 @@ WARP, MOST_THREADS = 32, 1024
 MOST_PARAMETERS = 1024
 VECTOR_BYTES = 16
 MOST_COPIES = 128  # of one thread, in flight
-SHARED_LIMIT = 99 << 10  # for one block, on the smallest GPUs that retape runs on
-SHARED_BYTES = 1 << 17  # with room for gaps between arrays
+SHARED_BYTES = 1 << 18  # with room for gaps between arrays
 STACK_WORDS = 8192 + 40  # not a power of two, so that the stacks spread over the cache
 
 # What a thread waits for. The operations of a warp come last.
-READY, EXIT, BARRIER, SYNCWARP, SHUFFLE, MMA = range(6)
+READY, EXIT, BARRIER, SYNCWARP, SHUFFLE, MMA, LDMATRIX = range(7)
 # Kinds of access.
 READ, WRITE, ATOMIC = range(3)
 ANY_REGION = -1

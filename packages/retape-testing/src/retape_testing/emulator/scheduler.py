@@ -15,6 +15,8 @@ from retape_testing.emulator.machine import (
     DIVERGED,
     EXIT,
     INACTIVE,
+    LDMATRIX,
+    MISALIGNED,
     MMA,
     READY,
     STACK_WORDS,
@@ -52,10 +54,26 @@ def _multiply(m: Any, first: int) -> None:
 
 
 @compiled
+def _deal_rows(m: Any, first: int) -> None:
+    """ldmatrix.x4: each lane learns the addresses of its four words."""
+    for lane in range(WARP):
+        me = m.threads[np.uint64(first + lane)]
+        me.ints[5] = me.ints[0]
+        if me.ints[0] & 15:
+            m.fault, m.running = MISALIGNED, first + lane
+    for lane in range(WARP):
+        for i in range(4):
+            row = m.threads[np.uint64(first + 8 * i + (lane >> 2))].ints[5]
+            m.threads[np.uint64(first + lane)].ints[i] = row + 4 * (lane & 3)
+
+
+@compiled
 def _serve(m: Any, first: int, request: int, mask: int) -> None:
     """Answer a request that every lane in `mask` has made."""
     if request == MMA:
         _multiply(m, first)
+    elif request == LDMATRIX:
+        _deal_rows(m, first)
     m.clock += request == SYNCWARP
     for lane in range(WARP):
         if not mask >> lane & 1:
@@ -64,7 +82,7 @@ def _serve(m: Any, first: int, request: int, mask: int) -> None:
         me.request = READY
         if request == SYNCWARP:
             me.synced = m.clock
-        elif request != MMA:  # a shuffle's operands: mask, mode, value, lane or distance
+        elif request < MMA:  # a shuffle's operands: mask, mode, value, lane or distance
             operand = me.ints[3] & (WARP - 1)
             source = (operand, lane - operand, lane + operand, lane ^ operand)[me.ints[1]]
             inside = 0 <= source < WARP
@@ -97,11 +115,11 @@ def _run_warp(m: Any, first: int) -> None:
                 continue
             m.running = first + lane
             leader = m.threads[m.running]
-            mask = _EVERY_LANE if leader.request == MMA else leader.ints[0] & alive
+            mask = _EVERY_LANE if leader.request >= MMA else leader.ints[0] & alive
             arrived = 0
             for other in range(lanes):
                 me = m.threads[np.uint64(first + other)]
-                same_place = (me.request != MMA) | (me.site == leader.site)
+                same_place = (me.request < MMA) | (me.site == leader.site)
                 arrived |= ((me.request == leader.request) & same_place) << other
             if mask >> lane & 1 and arrived & mask == mask:
                 _serve(m, first, np.int64(leader.request), mask)

@@ -46,9 +46,10 @@ class Outline(NamedTuple):
 
 
 class Kernel:
-    def __init__(self, variant: Variant) -> None:
+    def __init__(self, variant: Variant, capability: int) -> None:
+        key = compiler.identity(variant), capability
         stored = native.cached(
-            variant.name, compiler.identity(variant), functools.partial(_translate, variant)
+            variant.name, key, functools.partial(_translate, variant, capability)
         )
         outline, _, code = stored.partition(b"\n")
         self.outline = Outline(*json.loads(outline))
@@ -56,12 +57,15 @@ class Kernel:
         self.entry = self._code.address(hardware_ops.ENTRY)
 
 
-def _translate(variant: Variant) -> bytes:
+def _translate(variant: Variant, capability: int) -> bytes:
     symbol = compiler.symbol(variant)
-    module = _inlined(compiler.llvm_modules(variant), symbol)
+    module = _inlined(compiler.llvm_modules(variant, capability), symbol)
     parameters = list(module.get_function(symbol).arguments)
     text = str(module)
 
+    if capability < 80 and (newer := re.search(r"call .*@gpu\.(cp\.async|mma\S*tf32)", text)):
+        raise NotImplementedError(f"{variant.name} uses {newer[1]}, which sm_{capability} lacks")
+    text = _without_marks_of_rolled_loops(text)
     text, names, arrays, dynamic_start = _without_shared_arrays(text)
     regions = {name: min(index, len(arrays)) for index, name in enumerate(names)}
     pointers = [str(p).split(" ", 1)[1] for p in parameters if str(p.type) == "ptr"]
@@ -165,6 +169,12 @@ def _without_shared_arrays(text: str) -> tuple[str, list[str], list[tuple[int, i
 
 def _without_metadata_nodes(text: str) -> str:
     return re.sub(r"(?m)^(!|\s+#dbg_).*\n", "", text)
+
+
+def _without_marks_of_rolled_loops(text: str) -> str:
+    wish = re.search(r'(?m)^(!\d+) = !\{!"llvm.loop.unroll.disable"', text)
+    rolled = set(re.findall(rf"(?m)^(!\d+) = .*, {wish[1]}\}}", text) if wish else ())
+    return re.sub(r", !llvm\.loop (!\d+)", lambda mark: mark[0] * (mark[1] not in rolled), text)
 
 
 def _with_only_loop_metadata(text: str) -> str:

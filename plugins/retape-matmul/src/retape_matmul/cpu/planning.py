@@ -31,7 +31,7 @@ class _Schedule(NamedTuple):
     column_blocks: int
 
 
-def plan_tiled(plan: Plan, problem: Contraction, tf32: bool) -> None:
+def plan_tiled(plan: Plan, problem: Contraction) -> None:
     candidates = [
         schedule
         for oriented in (problem, problem.transposed())

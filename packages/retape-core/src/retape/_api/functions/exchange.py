@@ -138,7 +138,8 @@ def _place(name: str, kind: int, index: int) -> device:
 
 def _moved(name: str, x: Tensor, place: device, copy: bool | None) -> Tensor:
     if copy is False and place is not x.device:
-        raise ValueError(f"{name}: going from {x.device} to {place} needs a copy; omit copy=False")
+        refusal = BufferError if name == "__dlpack__" else ValueError  # as the array API has it
+        raise refusal(f"{name}: going from {x.device} to {place} needs a copy; omit copy=False")
     return x.to(place, copy=bool(copy))
 
 

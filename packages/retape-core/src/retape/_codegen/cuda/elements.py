@@ -44,9 +44,14 @@ def operands_argument(
     """The run-time half of a Body: memory, strides between lanes, numbers and fault words."""
     memory = tuple(buffer._offset if buffer._slot == POSITION else buffer for buffer in buffers)
     steps = tuple(index(buffer.strides[lane_axis(loop)]) for buffer in buffers)
+    faults = (plan.faults,) if loop.program.reports_faults else ()
+    return memory, steps, numbers_of(loop), faults
+
+
+def numbers_of(loop: Loop) -> tuple[Any, ...]:
+    """A loop's run-time numbers, as NumPy scalars of their types."""
     kinds = {i.detail: i.dtype for i in loop.program.instructions if i.op == "number"}
-    numbers = tuple(_number(value, kinds[place]) for place, value in enumerate(loop.numbers))
-    return memory, steps, numbers, (plan.faults,) if loop.program.reports_faults else ()
+    return tuple(_number(value, kinds[place]) for place, value in enumerate(loop.numbers))
 
 
 def _number(value: dtypes.Number, kind: dtypes.dtype) -> Any:

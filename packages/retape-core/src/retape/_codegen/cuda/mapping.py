@@ -6,6 +6,7 @@ import functools
 import math
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from llvmlite import ir
 
 from retape._codegen.cuda import addressing
@@ -13,8 +14,8 @@ from retape._codegen.cuda.addressing import THREADS, locate
 from retape._codegen.cuda.elements import Body, Elements, operands_argument
 from retape._codegen.loops import POSITION, Loop
 from retape._runtime.buffer import Buffer
-from retape._runtime.cuda.toolchain.intrinsics import Values, global_index
-from retape._runtime.cuda.toolchain.language import emits, jit, types
+from retape._runtime.cuda.toolchain.intrinsics import Values
+from retape._runtime.cuda.toolchain.language import blockIdx, emits, jit, threadIdx, types
 from retape._runtime.layout import ceil_div
 
 if TYPE_CHECKING:
@@ -33,6 +34,7 @@ def launch_map(plan: Plan, loop: Loop) -> None:
             operands_argument(plan, part, buffers, index),
             addressing.axes_argument(part.kept, [b.strides for b in buffers], lanes, index),
             count,
+            np.int32(0),
             grid=ceil_div(count, THREADS),
             block=THREADS,
         )
@@ -88,9 +90,10 @@ def _kernel(body: Body) -> Any:
         Elements(builder, body, operands).store(outputs, offsets, [{} for _ in range(body.lanes)])
 
     @jit(widens=body.widens)
-    def map_elements(operands: Any, axes: Any, count: int) -> None:
-        index = global_index()
+    def map_elements(operands: Any, axes: Any, count: int, first_block: Any) -> None:
+        index = np.int64(np.uint32(blockIdx.x - first_block)) * THREADS + threadIdx.x
         if index < count:
             store_results(operands, locate(axes, index))
 
+    map_elements.mergeable = True
     return map_elements

@@ -10,7 +10,7 @@ import numpy as np
 from llvmlite import ir
 
 from retape._codegen.cuda import addressing
-from retape._codegen.cuda.addressing import THREADS, IndexType, advance, locate
+from retape._codegen.cuda.addressing import THREADS, advance, locate
 from retape._codegen.cuda.elements import Body, Elements, operands_argument
 from retape._codegen.cuda.thread_groups import WARP, thread_groups_for
 from retape._codegen.emitter import I32
@@ -19,7 +19,6 @@ from retape._runtime.buffer import Buffer
 from retape._runtime.cuda.calls import register_name
 from retape._runtime.cuda.toolchain.intrinsics import Values, swap_in_warp, unroll
 from retape._runtime.cuda.toolchain.language import (
-    blockDim,
     blockIdx,
     emits,
     jit,
@@ -91,8 +90,10 @@ def launch_reduce(plan: Plan, loop: Loop) -> None:
         addressing.axes_argument(loop.reduced, reduced, groups.lanes // reduction.rows, index),
         groups.number,
         index(groups.steps),
+        tuple(np.int32(length.bit_length() - 1) for length in (groups.spacing, groups.size)),
+        np.int32(0),
         grid=groups.grid,
-        block=groups.block,
+        block=THREADS,
         shared=8 * THREADS * reduction.rows * max(map(len, program.stages())),
     )
 
@@ -104,18 +105,27 @@ def _once_per_row(buffer: Buffer, rank: int) -> Buffer:
 
 
 @functools.cache
-def _kernel(reduction: _Reduction, index: IndexType) -> Any:
+def _kernel(reduction: _Reduction, index: Any) -> Any:
     stages, sweeps = len(reduction.body.program.stages()), bool(reduction.swept)
     begin, accumulate = _begin(reduction), _accumulate(reduction)
     merge_in_warp, post, merge_posted = _merging(reduction)
     store_step, store_row = _storing(reduction)
 
     @jit(launch_bounds=THREADS, widens=reduction.body.widens)
-    def reduce_rows(operands: Any, kept: Any, reduced: Any, groups: int, steps: Any) -> None:
-        smem = shared.array(0, np.int64)
-        member, size, spacing = threadIdx.y, blockDim.y, blockDim.x
-        thread = (threadIdx.z * size + member) * spacing + threadIdx.x
-        group = (blockIdx.x * blockDim.z + threadIdx.z) * spacing + threadIdx.x
+    def reduce_rows(
+        operands: Any,
+        kept: Any,
+        reduced: Any,
+        groups: int,
+        steps: Any,
+        shifts: Any,
+        first_block: Any,
+    ) -> None:
+        smem, thread = shared.array(0, np.int64), threadIdx.x
+        spacing, size = np.int32(1 << shifts[0]), np.int32(1 << shifts[1])
+        member = np.int32((thread >> shifts[0]) & (size - 1))
+        own = (thread >> (shifts[0] + shifts[1]) << shifts[0]) + (thread & (spacing - 1))
+        group = (blockIdx.x - first_block) * (THREADS >> shifts[1]) + own
         # A group beyond the last row takes no steps, but must still come to the barriers.
         needed = group < groups
         first = index(member) if needed else steps
@@ -147,6 +157,7 @@ def _kernel(reduction: _Reduction, index: IndexType) -> Any:
         if needed and member == 0:
             store_row(known, operands, start)
 
+    reduce_rows.mergeable = True
     return reduce_rows
 
 

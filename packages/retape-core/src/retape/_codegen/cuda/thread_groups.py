@@ -31,15 +31,13 @@ class ThreadGroups(NamedTuple):
     along_rows: bool
 
     @property
-    def block(self) -> tuple[int, int, int]:
-        """y counts a group's members. Groups lie along x if that coalesces, else along z."""
-        if self.along_rows and self.size > 1:
-            return 1, self.size, min(THREADS // self.size, 64)
-        return THREADS // self.size, self.size, 1
+    def spacing(self) -> int:
+        """How far apart a group's threads lie. Groups are interleaved if that coalesces."""
+        return 1 if self.along_rows else THREADS // self.size
 
     @property
     def grid(self) -> int:
-        return ceil_div(self.number, math.prod(self.block) // self.size)
+        return ceil_div(self.number, THREADS // self.size)
 
 
 def thread_groups_for(loop: Loop, workers: int) -> ThreadGroups:

@@ -28,7 +28,8 @@ PASSES: tuple[Callable[[Graph], Graph], ...] = (
 )
 
 
-def optimize(graph: Graph) -> Graph:
+def optimize(graph: Graph, *, chunks: bool = True) -> Graph:
     for improve in PASSES:
-        graph = improve(graph)
+        if chunks or improve is not run_in_chunks:
+            graph = improve(graph)
     return graph

@@ -37,8 +37,9 @@ class _Kernel:
     results: list[Value] = dataclasses.field(default_factory=list)
 
 
-def fuse(graph: Graph) -> Graph:
-    calls = [_as_call(kernel) for kernel in _Fusing(graph).kernels()]
+def fuse(graph: Graph, *, in_a_block: bool = False) -> Graph:
+    """Inside one CUDA block, memory is dearer and registers are cheaper than in a whole graph."""
+    calls = [_as_call(kernel) for kernel in _Fusing(graph, in_a_block).kernels()]
     return Builder().rebuild(dataclasses.replace(graph, calls=calls))
 
 
@@ -75,8 +76,8 @@ def _takes_epilogue(call: Call) -> bool:
 
 
 class _Fusing:
-    def __init__(self, graph: Graph) -> None:
-        self._calls = graph.calls
+    def __init__(self, graph: Graph, in_a_block: bool) -> None:
+        self._calls, self._in_a_block = graph.calls, in_a_block
         self._written = {value._root for _, value in graph.writes}
         self._readers: dict[Value, set[_Kernel]] = defaultdict(set)
         self._last_reads: dict[Value, float] = {}  # by the value that owns the memory
@@ -132,7 +133,9 @@ class _Fusing:
         return _Kernel(place, shape, dims if shape is not None else (), body=[call])
 
     def _is_bookkeeping(self, call: Call, first: _Kernel) -> bool:
-        return first is self._end and call.outputs[0].spec.nbytes <= 1 << 14
+        return (
+            not self._in_a_block and first is self._end and call.outputs[0].spec.nbytes <= 1 << 14
+        )
 
     def _growth(self, call: Call, kernel: _Kernel) -> int:
         """The bytes that would stay alive longer if `call` moved to `kernel`."""
@@ -146,7 +149,7 @@ class _Fusing:
         operands = len(kernel.operands.union(call._operands)) + len(kernel.results)
         spec, reduces = call.outputs[0].spec, kernel.dims or call.attributes.get("dims")
         small = spec.device is CPU and spec.nbytes <= _SMALL_BYTES and not reduces
-        allowance = _ALLOWANCE_IF_SMALL if small else 1
+        allowance = _ALLOWANCE_IF_SMALL if small else 1 + self._in_a_block
         return len(kernel.body) < allowance * _MOST_CALLS and operands <= allowance * _MOST_OPERANDS
 
     def _joins(self, call: Call, dims: tuple[int, ...], kernel: _Kernel, alone: bool) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import copy
 import ctypes
 import functools
 import mmap
@@ -24,9 +25,10 @@ from retape._runtime.cpu.calling import Nested, Routine, encode, kind_of
 from retape._runtime.cpu.pool_layout import ABSOLUTE_BASE, FAULTS_BASE, FIRST_OPERAND_BASE
 from retape._runtime.layout import ceil_div
 from retape._runtime.memory import Allocator, Block, Storage
-from retape._runtime.plan import Plan
+from retape._runtime.plan import Launch, Plan
 
 if TYPE_CHECKING:
+    from retape._runtime.compilers import Job
     from retape._runtime.device import device
 
 _CACHE_LINE = 64
@@ -95,7 +97,7 @@ def _range(count: int, grain: int = 1) -> tuple[int, int]:
 
 
 class CpuBackend:
-    overlap = 0
+    compilers, overlap = 1, 0
 
     def __init__(self, place: device) -> None:
         self.device, self.workers = place, pool.thread_count()
@@ -126,6 +128,10 @@ class CpuBackend:
         self._pool.resize(count)
         self.workers = count
 
+    @property
+    def traits(self) -> object:
+        return self.workers
+
     def supplier(self, nbytes: int) -> Callable[[], Storage]:
         return self.allocator.supplier(nbytes)
 
@@ -147,8 +153,14 @@ class CpuBackend:
     def launch_loop(self, plan: Plan, loop: Loop) -> None:
         templates.launch(plan, loop)
 
-    def compilations(self, plan: Plan) -> tuple[()]:
-        return ()
+    def compilations(self, plan: Plan) -> list[Job]:
+        def compile(launch: Launch) -> None:
+            alone = copy.copy(plan)
+            alone._launches = [launch]
+            _Table(alone, self._pool.address)
+
+        launches = (x for x in plan._launches if not isinstance(x.kernel, steps.HostStep))
+        return [functools.partial(compile, launch) for launch in launches]
 
     def link(self, plan: Plan) -> Callable[..., None]:
         if steps.has_host_steps(plan):

@@ -5,16 +5,16 @@ from __future__ import annotations
 import functools
 import os
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from retape._codegen.loops import Cuts, Loop
 from retape._runtime import faults, steps
+from retape._runtime.cpu.pool import thread_count
 from retape._runtime.cuda import linking
-from retape._runtime.cuda.calls import call_of
-from retape._runtime.cuda.driver import Driver, Unavailable
+from retape._runtime.cuda.driver import DeviceProperties, Driver, Unavailable
 from retape._runtime.cuda.providers import provider
 from retape._runtime.memory import Allocator, Storage
 
@@ -31,6 +31,11 @@ def open_backend(place: device) -> CudaBackend:
     return CudaBackend(place, source.open_driver(index))
 
 
+def properties(plan: Plan) -> DeviceProperties:
+    """The properties of the GPU that a plan is for."""
+    return cast(CudaBackend, plan._backend).driver.properties
+
+
 class CudaBackend:
     overlap = 12
 
@@ -39,10 +44,11 @@ class CudaBackend:
         from retape._codegen import cuda as templates
         from retape._runtime.cuda import replay
 
-        self.device, self.driver, self.workers = place, driver, driver.workers
+        self.device, self.driver, self.workers = place, driver, driver.properties.multiprocessors
         self.allocator = Allocator(str(place), self._reserve)
         self._pinned = Allocator("pinned memory", driver.allocate_pinned)
-        self.forked = False
+        self.traits: object = driver.properties
+        self.compilers, self.forked = thread_count(), False
         self.suspects: set[faults.Suspects | None] = set()  # of the plans that may have faulted
         self._templates, self._replay = templates, replay
         self.fault_words = self.constant(np.zeros(faults.WORDS, np.int64))
@@ -92,13 +98,14 @@ class CudaBackend:
         self._raise_fault()
 
     def compilations(self, plan: Plan) -> list[Job]:
-        launches = (x for x in plan._launches if not isinstance(x.kernel, steps.HostStep))
-        variants = dict.fromkeys(call.variant for call in filter(None, map(call_of, launches)))
+        stretches = steps.stretches(plan) if steps.has_host_steps(plan) else [plan]
+        graphs = [self._replay.schedule(x)[1] for x in stretches if not steps.has_host_steps(x)]
+        variants = dict.fromkeys(call.variant for calls in graphs for call in calls)
         return [functools.partial(self.driver.compile, variant) for variant in variants]
 
     def link(self, plan: Plan) -> Callable[..., None]:
         if steps.has_host_steps(plan):
-            return steps.link_around_steps(self, plan, self.link)
+            return self._link_around_steps(plan, self.link)
         return linking.link(self, plan)
 
     def link_graph(self, plan: Plan) -> Callable[..., None]:
@@ -107,8 +114,17 @@ class CudaBackend:
         While a fault is unreported, from this run or from earlier work, no further kernel runs.
         """
         if steps.has_host_steps(plan):
-            return steps.link_around_steps(self, plan, self.link_graph)
+            return self._link_around_steps(plan, self.link_graph)
         return self._replay.Replay(self, plan)
+
+    def _link_around_steps(self, plan: Plan, link: Any) -> Callable[..., None]:
+        run = steps.link_around_steps(self, plan, link)
+
+        def run_in_context(*operands: int) -> None:
+            self.refuse_forked()
+            self.driver.in_context(run, *operands)
+
+        return run_in_context
 
     def cuts(self, loop: Loop) -> Cuts:
         return Cuts(self._templates.pieces(loop, self.workers))

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 Extent = tuple[int, int, int]
 _LARGEST_GRID, _LARGEST_BLOCK, _MOST_THREADS = (2**31 - 1, 65535, 65535), (1024, 1024, 64), 1024
+MOST_PARAMETER_BYTES = 4096
 _NEVER_HALT = np.uint64(0)
 
 
@@ -46,6 +47,14 @@ class KernelCall(NamedTuple):
     @property
     def buffers(self) -> list[Buffer]:
         return [parameter for parameter in self.parameters if isinstance(parameter, Buffer)]
+
+    @property
+    def parameter_bytes(self) -> int:
+        """Each parameter is aligned to its own size."""
+        total = 0
+        for size in (8 if isinstance(x, Buffer) else x.itemsize for x in self.parameters):
+            total += -total % size + size
+        return total
 
     def unless(self, halt: Buffer) -> KernelCall:
         """This call, doing nothing if the int64 in `halt` is set. It must not change meanwhile."""

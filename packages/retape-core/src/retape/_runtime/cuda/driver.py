@@ -19,6 +19,21 @@ class Unavailable(RuntimeError):
     """CUDA cannot be used; the message says what is missing and the remedy."""
 
 
+class DeviceProperties(NamedTuple):
+    """What plans need to know of a GPU. `capability` is 75 for sm_75, and memory is in bytes."""
+
+    name: str
+    capability: int
+    multiprocessors: int
+    shared_per_block: int
+    shared_per_multiprocessor: int
+
+    def blocks_with(self, shared: int) -> int:
+        """How many blocks with so much shared memory fit on one multiprocessor."""
+        reserved = self.shared_per_multiprocessor - self.shared_per_block
+        return self.shared_per_multiprocessor // max(shared + reserved, 1)
+
+
 class Event(Protocol):
     def milliseconds_since(self, earlier: Any) -> float:
         """Wait for this event, and measure the device's time from an earlier one."""
@@ -44,8 +59,7 @@ class CudaGraph(Protocol):
 class Driver(Protocol):
     """One device, with one stream: its work runs in the order in which it was asked for."""
 
-    name: str
-    workers: int
+    properties: DeviceProperties
     emulated: bool
 
     def allocate(self, nbytes: int) -> Block:
@@ -59,6 +73,9 @@ class Driver(Protocol):
 
     def hand_out(self, address: int, nbytes: int) -> None:
         """A block, fresh or reused, now holds `nbytes` of nothing. Only emulators are told."""
+
+    def in_context(self, function: Callable[..., None], *arguments: Any) -> None:
+        """Call a function with this device's context current, and then restore the caller's."""
 
     def upload(self, address: int, array: NDArray[Any]) -> None:
         """The caller may change the array as soon as this returns."""

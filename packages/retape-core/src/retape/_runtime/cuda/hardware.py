@@ -2,35 +2,35 @@
 
 from __future__ import annotations
 
-import ctypes
-import os
-import struct
+import functools
 import threading
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from cuda.bindings import driver as cu
 
-from retape._runtime.buffer import Buffer
-from retape._runtime.cuda.driver import GraphNode, Launcher, Unavailable
+from retape._runtime.cuda import handles
+from retape._runtime.cuda.driver import DeviceProperties, GraphNode, Launcher, Unavailable
+from retape._runtime.cuda.handles import checked
+from retape._runtime.cuda.staging import Staging
+from retape._runtime.layout import ceil_div
+from retape._runtime.locks import import_lazily
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from retape._runtime.cuda.calls import KernelCall, Variant
+    from retape._runtime.memory import Block
 
 _OR_EMULATE = "use device 'cpu', or set RETAPE_CUDA=emulate to run CUDA kernels slowly on the CPU"
-
-
-def _checked(result: tuple[Any, ...]) -> Any:
-    """The output of a driver call, which returns its status first."""
-    if result[0]:
-        _, text = cu.cuGetErrorString(result[0])
-        raise RuntimeError(f"{result[0].name}: {text.decode() if text else 'unknown error'}")
-    return result[-1]
+_COMPILER = "retape._runtime.cuda.toolchain.compiler"  # slow to import, so not without a GPU
+_OLDEST_CAPABILITY = 75
+_SLAB_BYTES, _LARGEST_IN_A_SLAB, _BLOCK_ALIGNMENT = 2 << 20, 256 << 10, 256
+_LARGEST_QUEUED = 64 << 10  # bytes of pageable memory that the driver takes without waiting
 
 
 def device_count() -> int:
+    """Raises Unavailable unless a kernel can run on the first GPU."""
     try:
         (status,) = cu.cuInit(0)
     except (RuntimeError, OSError) as error:  # the bindings could not load the library
@@ -42,79 +42,131 @@ def device_count() -> int:
             f"NVIDIA's driver failed to start with {status.name}; check it with nvidia-smi, "
             f"{_OR_EMULATE}"
         )
-    count: int = 0 if status else _checked(cu.cuDeviceGetCount())
+    count: int = 0 if status else checked(cu.cuDeviceGetCount())
     if count == 0:
         raise Unavailable(
             "NVIDIA's driver finds no GPU; check nvidia-smi and CUDA_VISIBLE_DEVICES, "
             f"{_OR_EMULATE}"
         )
+    _usable(0)
     return count
+
+
+@functools.cache
+def _usable(index: int) -> DeviceProperties:
+    """A GPU's properties, once a kernel has been compiled that its driver can load."""
+    device = checked(cu.cuDeviceGet(index))
+
+    def attribute(name: str) -> int:
+        which = getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        return int(checked(cu.cuDeviceGetAttribute(which, device)))
+
+    major, minor = attribute("COMPUTE_CAPABILITY_MAJOR"), attribute("COMPUTE_CAPABILITY_MINOR")
+    found = DeviceProperties(
+        checked(cu.cuDeviceGetName(256, device)).partition(b"\0")[0].decode(),
+        10 * major + minor,
+        attribute("MULTIPROCESSOR_COUNT"),
+        attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
+        attribute("MAX_SHARED_MEMORY_PER_MULTIPROCESSOR"),
+    )
+    if found.capability < _OLDEST_CAPABILITY:
+        raise Unavailable(
+            f"{found.name} has compute capability {major}.{minor}, and retape needs 7.5 (Turing) "
+            f"or newer; {_OR_EMULATE}"
+        )
+    try:
+        toolkit = import_lazily(_COMPILER).try_out(found.capability)
+    except Exception as error:
+        raise Unavailable(
+            f"NVIDIA's compilers cannot build a kernel for {found.name} ({error!r}); in retape's "
+            f"clone, run: pip install --upgrade '.[cuda]', {_OR_EMULATE}"
+        ) from error
+    if (driver := checked(cu.cuDriverGetVersion()) // 1000) < toolkit:
+        raise Unavailable(
+            f"NVIDIA's driver is for CUDA {driver}, but its compilers are for CUDA {toolkit}; "
+            f"update the driver, install the `cuda12` extra in place of `cuda`, {_OR_EMULATE}"
+        )
+    return found
 
 
 def open_driver(index: int) -> Gpu:
     return Gpu(index)
 
 
+class _SlabPart:
+    """A small block. Its slab goes back to the driver with the last of its parts."""
+
+    def __init__(self, slab: handles.Allocation, offset: int) -> None:
+        self._slab, self.address = slab, slab.address + offset
+
+
+class _Function(NamedTuple):
+    handle: Any
+    shared_allowed: int
+
+
 class Gpu:
     emulated = False
 
     def __init__(self, index: int) -> None:
-        # Imported late, so that asking whether there is a GPU does not load Numba.
-        from retape._runtime.cuda.toolchain import compiler
-
-        device = _checked(cu.cuDeviceGet(index))
-
-        def attribute(name: str) -> int:
-            which = getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
-            return int(_checked(cu.cuDeviceGetAttribute(which, device)))
-
-        self.name: str = _checked(cu.cuDeviceGetName(256, device)).partition(b"\0")[0].decode()
-        self.workers = attribute("MULTIPROCESSOR_COUNT")
-        major, minor = attribute("COMPUTE_CAPABILITY_MAJOR"), attribute("COMPUTE_CAPABILITY_MINOR")
-        if (major, minor) < compiler.OLDEST_CAPABILITY:
-            raise Unavailable(
-                f"{self.name} has compute capability {major}.{minor}, and retape needs 8.0 "
-                f"(Ampere) or newer; {_OR_EMULATE}"
-            )
-        self._compiler, self._architecture = compiler, f"sm_{major}{minor}"
-        self._process = os.getpid()
-        self._functions: dict[Variant, Any] = {}
-        self._shared_allowed: dict[Variant, int] = {}
+        self.properties, self._compiler = _usable(index), import_lazily(_COMPILER)
+        self._context = handles.Context(checked(cu.cuDeviceGet(index)))
+        self._call, self._stream = self._context.call, self._context.new_stream()
+        self._functions: dict[Variant, _Function] = {}
         self._lock = threading.RLock()
-        self._context = _checked(cu.cuDevicePrimaryCtxRetain(device))
-        self._stream = self._call(cu.cuStreamCreate, int(cu.CUstream_flags.CU_STREAM_NON_BLOCKING))
+        self._slab: handles.Allocation | None = None
+        self._slab_used = 0
+        self._staging: Staging | None = None
 
-    def allocate(self, nbytes: int) -> _Block:
-        return _Block(self, self._allocated(cu.cuMemAlloc, nbytes))
+    def allocate(self, nbytes: int) -> Block:
+        if not 0 < nbytes <= _LARGEST_IN_A_SLAB:
+            return handles.Allocation(self._context, nbytes, self._stream)
+        with self._lock:
+            if self._slab is None or self._slab_used + nbytes > _SLAB_BYTES:
+                self._slab = handles.Allocation(self._context, _SLAB_BYTES, self._stream)
+                self._slab_used = 0
+            part = _SlabPart(self._slab, self._slab_used)
+            self._slab_used += ceil_div(nbytes, _BLOCK_ALIGNMENT) * _BLOCK_ALIGNMENT
+            return part
 
-    def allocate_pinned(self, nbytes: int) -> _Block:
-        for_every_gpu = cu.CU_MEMHOSTALLOC_PORTABLE
-        return _PinnedBlock(self, self._allocated(cu.cuMemHostAlloc, nbytes, for_every_gpu))
-
-    def _allocated(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        self._enter()
-        result = function(*arguments)
-        if result[0] == cu.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
-            raise MemoryError
-        return _checked(result)
+    def allocate_pinned(self, nbytes: int) -> Block:
+        return handles.PinnedAllocation(self._context, nbytes)
 
     def is_pinned(self, address: int) -> bool:
-        self._enter()
+        # The call for a single attribute fails on pageable memory, which sanitizers report.
         kind = cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_MEMORY_TYPE
-        return not cu.cuPointerGetAttribute(kind, address)[0]  # it fails for pageable memory
+        return bool(self._call(cu.cuPointerGetAttributes, 1, [kind], address)[0])
 
     def hand_out(self, address: int, nbytes: int) -> None:
         raise NotImplementedError("only an emulator tracks what blocks hold")
 
     def stream(self) -> int:
-        self._enter()
+        checked(cu.cuCtxSetCurrent(self._context.handle))
         return int(self._stream)
 
+    def in_context(self, function: Callable[..., None], *arguments: Any) -> None:
+        self._context.attempt(function, *arguments)
+
     def upload(self, address: int, array: NDArray[Any]) -> None:
-        # From pageable memory, this returns once the driver has taken its own copy.
-        self._call(cu.cuMemcpyHtoDAsync, address, array.ctypes.data, array.nbytes, self._stream)
-        if self.is_pinned(array.ctypes.data):  # which the GPU reads in place, later
+        if array.nbytes in (4, 8) and not address % 4:  # a number travels as an argument
+            for at, word in enumerate(memoryview(array.tobytes("A")).cast("I")):
+                self._call(cu.cuMemsetD32Async, address + 4 * at, word, 1, self._stream)
+        elif array.nbytes <= _LARGEST_QUEUED:
+            source = array.copy("A")  # pageable, so the driver takes a copy of its own at once
+            self._call(
+                cu.cuMemcpyHtoDAsync, address, source.ctypes.data, array.nbytes, self._stream
+            )
+        else:
+            self._upload_large(address, array.ctypes.data, array.nbytes)
+
+    def _upload_large(self, target: int, source: int, nbytes: int) -> None:
+        try:
+            staging = self._staging = self._staging or Staging(self._context, self._stream)
+        except MemoryError:
+            self._call(cu.cuMemcpyHtoDAsync, target, source, nbytes, self._stream)
             self.synchronize()
+        else:
+            staging.upload(target, source, nbytes)
 
     def download(self, array: NDArray[Any], address: int) -> None:
         self._call(cu.cuMemcpyDtoHAsync, array.ctypes.data, address, array.nbytes, self._stream)
@@ -130,146 +182,38 @@ class Gpu:
         ordinal = cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
         return int(self._call(cu.cuPointerGetAttribute, ordinal, address))
 
-    def compile(self, variant: Variant) -> bytes:
-        return self._compiler.cubin(variant, self._architecture)
+    def compile(self, variant: Variant) -> Any:
+        return self._compiler.cubin(variant, self.properties.capability)
 
     def load(self, call: KernelCall) -> Launcher:
-        parameters, function = _Parameters(call), self._function(call.variant, call.shared)
-        geometry = *call.grid, *call.block, call.shared
-        arguments = function, *geometry, self._stream, parameters.table, 0
+        parameters, geometry = handles.Parameters(call), (*call.grid, *call.block, call.shared)
+        arguments = self._function(call), *geometry, self._stream, parameters.table, 0
         lock, launch_kernel = threading.Lock(), cu.cuLaunchKernel
 
         def launch(addresses: Sequence[int]) -> None:
-            self._enter()
             with lock:  # the driver reads the words after it has let go of the GIL
                 parameters.write_addresses(parameters.words, 0, *addresses)
-                result = launch_kernel(*arguments)
-            if result[0]:
-                _checked(result)
+                self._call(launch_kernel, *arguments)
 
         return launch
 
-    def graph(self, nodes: Sequence[GraphNode]) -> _Graph:
-        return _Graph(self, nodes)
+    def graph(self, nodes: Sequence[GraphNode]) -> handles.Graph:
+        functions = [self._function(node.call) for node in nodes]
+        return handles.Graph(self._context, zip(functions, nodes), self._stream)
 
-    def record(self) -> _Event:
-        event = _Event(self, self._call(cu.cuEventCreate, 0))
-        self._call(cu.cuEventRecord, event.handle, self._stream)
-        return event
+    def record(self) -> handles.Event:
+        return handles.Event(self._context, timed=True).record(self._stream)
 
-    def _enter(self) -> None:
-        """Needed before every call: another library may have chosen its own GPU on this thread."""
-        _checked(cu.cuCtxSetCurrent(self._context))
-
-    def _call(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        self._enter()
-        return _checked(function(*arguments))
-
-    def _function(self, variant: Variant, shared: int) -> Any:
+    def _function(self, call: KernelCall) -> Any:
         with self._lock:
-            if variant not in self._functions:
+            if (function := self._functions.get(variant := call.variant)) is None:
                 module = self._call(cu.cuModuleLoadData, self.compile(variant))
                 name = self._compiler.symbol(variant).encode()
-                self._functions[variant] = self._call(cu.cuModuleGetFunction, module, name)
-            function = self._functions[variant]
+                function = _Function(self._call(cu.cuModuleGetFunction, module, name), 0)
             # The default limit depends on the kernel's static arrays, so always ask.
-            if shared > self._shared_allowed.get(variant, 0):
+            if call.shared > function.shared_allowed:
                 most = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-                self._call(cu.cuFuncSetAttribute, function, most, shared)
-                self._shared_allowed[variant] = shared
-            return function
-
-
-class _Parameters:
-    """A call's parameters, a word each. Addresses come first, so that one write sets them all."""
-
-    def __init__(self, call: KernelCall) -> None:
-        count, addresses = len(call.parameters), len(call.buffers)
-        self.words = (ctypes.c_uint64 * count)()
-        self.write_addresses = struct.Struct(f"{addresses}Q").pack_into
-        self._pointers = (ctypes.c_void_p * count)()
-        self.table = ctypes.addressof(self._pointers)
-        address_slots, scalar_slots = iter(range(addresses)), iter(range(addresses, count))
-        for index, parameter in enumerate(call.parameters):
-            if isinstance(parameter, Buffer):
-                slot = next(address_slots)
-            else:
-                slot = next(scalar_slots)
-                self.words[slot] = int.from_bytes(parameter.tobytes(), "little")
-            self._pointers[index] = ctypes.addressof(self.words) + 8 * slot
-
-
-class _Resource:
-    """Something of the driver's that is destroyed with this object."""
-
-    def __init__(self, gpu: Gpu, handle: Any) -> None:
-        self.gpu, self.handle = gpu, handle
-
-    def destroy(self) -> None:
-        raise NotImplementedError
-
-    def __del__(self, process: Callable[[], int] = os.getpid) -> None:
-        try:
-            if process() == self.gpu._process:  # a forked child must leave the driver alone
-                self.gpu._enter()
-                self.destroy()
-        except Exception:  # the context has failed, which other calls report, or Python is exiting
-            pass
-
-
-class _Block(_Resource):
-    def __init__(self, gpu: Gpu, handle: Any) -> None:
-        super().__init__(gpu, handle)
-        self.address = int(handle)
-
-    def destroy(self) -> None:
-        self.gpu.synchronize()  # kernels that use the block may still be queued
-        cu.cuMemFree(self.handle)
-
-
-class _PinnedBlock(_Block):
-    def destroy(self) -> None:
-        cu.cuMemFreeHost(self.handle)
-
-
-class _Graph(_Resource):
-    """Built node by node, not captured from a stream, so that each node can be changed later."""
-
-    def __init__(self, gpu: Gpu, nodes: Sequence[GraphNode]) -> None:
-        super().__init__(gpu, gpu._call(cu.cuGraphCreate, 0))
-        self._nodes: list[tuple[Any, Any, _Parameters]] = []
-        self._executable = None
-        for call, addresses, after in nodes:
-            parameters, launch = _Parameters(call), cu.CUDA_KERNEL_NODE_PARAMS()
-            parameters.write_addresses(parameters.words, 0, *addresses)
-            launch.func = gpu._function(call.variant, call.shared)
-            launch.gridDimX, launch.gridDimY, launch.gridDimZ = call.grid
-            launch.blockDimX, launch.blockDimY, launch.blockDimZ = call.block
-            launch.sharedMemBytes, launch.kernelParams = call.shared, parameters.table
-            before = [self._nodes[position][0] for position in after]
-            node = gpu._call(cu.cuGraphAddKernelNode, self.handle, before, len(before), launch)
-            self._nodes.append((node, launch, parameters))
-        self._executable = gpu._call(cu.cuGraphInstantiate, self.handle, 0)
-
-    def rebind(self, index: int, addresses: Sequence[int]) -> None:
-        node, launch, parameters = self._nodes[index]
-        parameters.write_addresses(parameters.words, 0, *addresses)
-        # Launches that are already queued keep the old values.
-        self.gpu._call(cu.cuGraphExecKernelNodeSetParams, self._executable, node, launch)
-
-    def launch(self) -> None:
-        self.gpu._call(cu.cuGraphLaunch, self._executable, self.gpu._stream)
-
-    def destroy(self) -> None:
-        if self._executable is not None:
-            cu.cuGraphExecDestroy(self._executable)
-        cu.cuGraphDestroy(self.handle)
-
-
-class _Event(_Resource):
-    def milliseconds_since(self, earlier: _Event) -> float:
-        self.gpu._call(cu.cuEventSynchronize, self.handle)
-        return float(self.gpu._call(cu.cuEventElapsedTime, earlier.handle, self.handle))
-
-    def destroy(self) -> None:
-        cu.cuEventDestroy(self.handle)
+                self._call(cu.cuFuncSetAttribute, function.handle, most, call.shared)
+                function = _Function(function.handle, call.shared)
+            self._functions[variant] = function
+            return function.handle

@@ -21,7 +21,7 @@ class Provider(Protocol):
 
 def provider() -> Provider:
     setting = os.environ.get("RETAPE_CUDA", "")
-    if setting not in ("", "emulate"):
+    if setting and setting.partition(":")[0] != "emulate":
         raise ValueError(
             f"RETAPE_CUDA={setting!r} is unknown; set it to 'emulate', or unset it to use a GPU"
         )

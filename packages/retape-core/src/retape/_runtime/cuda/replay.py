@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from retape._runtime import dtypes
 from retape._runtime.buffer import Pointer
-from retape._runtime.cuda import linking, ordering
+from retape._runtime.cuda import linking, merging, ordering
 from retape._runtime.cuda.calls import KernelCall, calls_of
 from retape._runtime.cuda.driver import CudaGraph, GraphNode
 from retape._runtime.cuda.toolchain.language import jit
@@ -29,6 +29,12 @@ def latch_fault(faults: Pointer, halt: Pointer) -> None:
     halt[0] = faults[0]
 
 
+def schedule(plan: Plan) -> tuple[Plan, list[KernelCall]]:
+    """The calls of the plan's graph, and a plan that owns their memory."""
+    owner, calls = _halting(plan)
+    return owner, calls if plan._may_alias else merging.merged(calls)
+
+
 def _halting(plan: Plan) -> tuple[Plan, list[KernelCall]]:
     """The plan's calls, made so that none runs after a fault; and a plan that owns their memory.
 
@@ -37,6 +43,8 @@ def _halting(plan: Plan) -> tuple[Plan, list[KernelCall]]:
     """
     calls, owner = calls_of(plan), copy.copy(plan)
     owner._launches, owner._scratch = [], dict(plan._scratch)
+    if plan._faults is None:  # then the word cannot change meanwhile
+        return owner, [call.unless(owner.faults) for call in calls]
     faults, halt = owner.faults, owner.scratch((1,), dtypes.int64)
     owner.launch(latch_fault, faults, halt, grid=1, block=1)
     (latch,) = calls_of(owner)
@@ -54,7 +62,7 @@ class Replay:
     def __init__(self, backend: CudaBackend, plan: Plan) -> None:
         self._backend, self._may_fault = backend, plan._faults is not None
         self._suspects = plan._suspects
-        self._layout = linking.Layout(backend, *_halting(plan))
+        self._layout = linking.Layout(backend, *schedule(plan))
         order = ordering.one_by_one if plan._may_alias else ordering.by_memory
         self._waits = order(self._layout.calls)
         self._scratch = [allocate() for allocate in self._layout.suppliers]

@@ -10,7 +10,7 @@ import re
 import zlib
 from collections.abc import Iterator
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import llvmlite
 import numba
@@ -21,6 +21,7 @@ from llvmlite import ir
 
 from retape._codegen.emitter import I64
 from retape._runtime import cache, debug
+from retape._runtime.cuda.calls import Variant
 from retape._runtime.cuda.toolchain import language
 from retape._runtime.cuda.toolchain.patching import replaced
 from retape._runtime.fingerprints import fingerprint
@@ -32,11 +33,9 @@ from numba.cuda.core.compiler_lock import global_compiler_lock
 from numba.cuda.cudadrv import nvvm
 from numba.cuda.target import CUDATargetContext
 
-if TYPE_CHECKING:
-    from retape._runtime.cuda.calls import Variant
-
-# One PTX serves every GPU, so the code that is checked without one is the code that runs.
-OLDEST_CAPABILITY = (8, 0)
+# Three kinds of PTX serve every GPU, so the code that is checked is the code that runs.
+_GENERATIONS = 75, 80, 90
+_TYPED_FOR = (8, 0)
 
 _make_kernel = compiler.kernel_fixup
 _sizes: dict[str, int] = {}
@@ -67,7 +66,7 @@ def assembler_identity() -> object:
 
 @contextlib.contextmanager
 def _workarounds() -> Iterator[None]:
-    device = SimpleNamespace(compute_capability=OLDEST_CAPABILITY)
+    device = SimpleNamespace(compute_capability=_TYPED_FOR)
     with (
         global_compiler_lock,
         # Typing a call to a device function would ask the driver for the current GPU.
@@ -121,7 +120,12 @@ def _make_haltable(kernel: ir.Function, debug: bool) -> None:
     _make_kernel(kernel, debug)
 
 
-def llvm_modules(variant: Variant) -> list[str]:
+def generation(capability: int) -> int:
+    """The oldest capability that runs the same PTX."""
+    return max(oldest for oldest in _GENERATIONS if oldest <= capability)
+
+
+def llvm_modules(variant: Variant, capability: int) -> list[str]:
     """The modules that go into NVVM, with line numbers; one of them defines `symbol(variant)`.
 
     They cost the most to make and serve every GPU and the emulator, so they are cached too.
@@ -131,7 +135,8 @@ def llvm_modules(variant: Variant) -> list[str]:
         return zlib.compress("\0".join(_lower(variant)).encode(), 1)
 
     stored = cache.cached(f"{variant.name} to LLVM IR", ("ir", identity(variant)), build)
-    return zlib.decompress(stored).decode().split("\0")
+    known = f"add i32 0, {generation(capability)}"
+    return language.CAPABILITY_CALL.sub(known, zlib.decompress(stored).decode()).split("\0")
 
 
 def _lower(variant: Variant) -> Iterator[str]:
@@ -141,7 +146,7 @@ def _lower(variant: Variant) -> Iterator[str]:
             tuple(map(language.numba_type, variant.signature)),
             device=False,
             abi="numba",
-            cc=OLDEST_CAPABILITY,
+            cc=_TYPED_FOR,
             lineinfo=True,
             launch_bounds=variant.kernel.targetoptions.get("launch_bounds"),
         )
@@ -149,10 +154,10 @@ def _lower(variant: Variant) -> Iterator[str]:
     return map(nvvm.llvm_replace, renamed)
 
 
-def ptx(variant: Variant) -> str:
-    architecture = "compute_{}{}".format(*OLDEST_CAPABILITY)
+def ptx(variant: Variant, capability: int = 90) -> str:
+    modules, architecture = llvm_modules(variant, capability), f"compute_{generation(capability)}"
     # Left free, NVVM and ptxas fuse a product into some of its uses, which then disagree.
-    text: str = nvvm.compile_ir(llvm_modules(variant), arch=architecture, opt=3, fma=0).decode()
+    text: str = nvvm.compile_ir(modules, arch=architecture, opt=3, fma=0).decode()
     debug.log(debug.SOURCE, text)
     return text.strip("\0")
 
@@ -181,6 +186,20 @@ def _fetch(link: int, what: str) -> bytes:
     return bytes(content)
 
 
-def cubin(variant: Variant, architecture: str) -> bytes:
-    key = "cubin", identity(variant), assembler_identity(), architecture
-    return cache.cached(variant.name, key, lambda: assemble(ptx(variant), architecture).image)
+def cubin(variant: Variant, capability: int) -> bytes:
+    def build() -> bytes:
+        return assemble(ptx(variant, capability), f"sm_{capability}").image
+
+    key = "cubin", identity(variant), assembler_identity(), capability
+    return cache.cached(variant.name, key, build)
+
+
+@language.jit
+def _trial(word: Any) -> None:
+    word[0] = 1
+
+
+def try_out(capability: int) -> int:
+    """Build one kernel, and tell the major version of CUDA that it needs of a driver."""
+    cubin(Variant(_trial, ("*int64",)), capability)
+    return int(nvjitlink.version()[0])

@@ -5,7 +5,8 @@ Wherever these take `memory`, it is a pointer or a contiguous array, and its ind
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from llvmlite import ir
@@ -24,6 +25,8 @@ def size_of(kind: ir.Type) -> int:
 def load_lanes(builder: ir.IRBuilder, first: ir.Value, lanes: int) -> Values:
     """Consecutive elements in one access, which must be aligned to its whole size."""
     element = first.type.pointee
+    if lanes == 1:
+        return (builder.load(first),)
     pointer = builder.bitcast(first, ir.VectorType(element, lanes).as_pointer())
     vector = builder.load(pointer, align=lanes * size_of(element))
     return tuple(builder.extract_element(vector, I32(lane)) for lane in range(lanes))
@@ -31,6 +34,9 @@ def load_lanes(builder: ir.IRBuilder, first: ir.Value, lanes: int) -> Values:
 
 def store_lanes(builder: ir.IRBuilder, first: ir.Value, values: Sequence[ir.Value]) -> None:
     element = first.type.pointee
+    if len(values) == 1:
+        builder.store(values[0], first)
+        return
     vector = ir.VectorType(element, len(values))(ir.Undefined)
     for lane, value in enumerate(values):
         vector = builder.insert_element(vector, value, I32(lane))
@@ -55,6 +61,32 @@ def swap_in_warp(builder: ir.IRBuilder, value: ir.Value, distance: ir.Value) -> 
     operands = every_lane, butterfly, builder.zext(value, I32), distance, last_lane
     shuffled = declare(builder, "llvm.nvvm.shfl.sync.i32", result, *operands)
     return builder.trunc(builder.extract_value(shuffled, 0), kind)
+
+
+def barrier(builder: ir.IRBuilder) -> None:
+    declare(builder, "llvm.nvvm.barrier0", ir.VoidType())
+
+
+def _mark_loop(jump: ir.Instruction, wish: str) -> None:
+    module = jump.module
+    loop = module.add_metadata([f"loop {len(module.metadata)}"])
+    loop.operands = (loop, module.add_metadata([wish]))
+    jump.set_metadata("llvm.loop", loop)
+
+
+@contextlib.contextmanager
+def rolled_loop(builder: ir.IRBuilder, first: ir.Value, stop: int, step: int) -> Iterator[ir.Value]:
+    """A loop of at least one turn over an int32, which is never unrolled."""
+    before, body, after = builder.block, *map(builder.append_basic_block, ("turn", "done"))
+    builder.branch(body)
+    builder.position_at_end(body)
+    index = builder.phi(I32)
+    yield index
+    index.add_incoming(first, before)
+    index.add_incoming(following := builder.add(index, I32(step)), builder.block)
+    more = builder.icmp_signed("<", following, I32(stop))
+    _mark_loop(builder.cbranch(more, body, after), "llvm.loop.unroll.disable")
+    builder.position_at_end(after)
 
 
 def _vector_type(memory: Any) -> Any:
@@ -134,10 +166,7 @@ def unroll(builder: ir.IRBuilder) -> None:
         jump = ir.IRBuilder.branch(builder, target)
         if target.is_terminated:  # the jump back to the loop's header
             del builder.branch
-            module = builder.module
-            loop = module.add_metadata([f"loop {len(module.metadata)}"])
-            loop.operands = (loop, module.add_metadata(["llvm.loop.unroll.full"]))
-            jump.set_metadata("llvm.loop", loop)
+            _mark_loop(jump, "llvm.loop.unroll.full")
         return jump
 
     builder.branch = branch

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
+import re
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,6 +12,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
+from retape._codegen.emitter import I32, declare
 from retape._runtime.cuda.toolchain.patching import replaced
 
 # numba-cuda overloads `row_stack`, which NumPy 2.5 removed, and builds a timedelta64 with no unit,
@@ -120,6 +122,14 @@ class _Name:
 
     def __repr__(self) -> str:
         return f"<cuda {self.name}>"
+
+
+CAPABILITY_CALL = re.compile(r'call i32 @"gpu_generation"\(\)')
+
+
+def capability(builder: ir.IRBuilder) -> ir.Value:
+    """The GPU's generation: 75, 80 or 90. It becomes a constant when PTX is made."""
+    return declare(builder, "gpu_generation", I32)
 
 
 def special_register(builder: ir.IRBuilder, name: str) -> ir.Value:

@@ -8,8 +8,8 @@ from typing import Any
 from llvmlite import ir
 
 from retape._codegen.emitter import I8, I32, I64, declare
-from retape._runtime.cuda.toolchain.intrinsics import Values, size_of
-from retape._runtime.cuda.toolchain.language import emits, types
+from retape._runtime.cuda.toolchain.intrinsics import Values, load_lanes, size_of, store_lanes
+from retape._runtime.cuda.toolchain.language import capability, emits, types
 from retape._runtime.spec import ALIGNMENT
 
 _GLOBAL_SPACE, _SHARED_SPACE = 1, 3
@@ -28,10 +28,8 @@ def _ptx(
     return builder.call(assembly, operands, attrs=("convergent",))
 
 
-def _address(
-    builder: ir.IRBuilder, memory: ir.Value, index: ir.Value, space: int, width: ir.Type
-) -> ir.Value:
-    place = builder.bitcast(builder.gep(memory, [index]), I8.as_pointer())
+def _address(builder: ir.IRBuilder, pointer: ir.Value, space: int, width: ir.Type) -> ir.Value:
+    place = builder.bitcast(pointer, I8.as_pointer())
     return builder.ptrtoint(builder.addrspacecast(place, I8.as_pointer(space)), width)
 
 
@@ -54,42 +52,94 @@ def copy_async(
     """Start copying `count` elements from global `source[index]` to shared `tile[at]`.
 
     `count` is a constant that makes 4, 8 or 16 bytes, and both ends are aligned to that size.
-    Unless `wanted`, nothing is read and the copy writes zeros.
+    Unless `wanted`, nothing is read and the copy writes zeros. On sm_75 it is a load and a store.
     """
-    size = count * size_of(tile.type.pointee)
-    caching = "cg" if size == ALIGNMENT else "ca"  # only whole vectors can bypass the L1 cache
-    operands = [
-        _address(builder, tile, at, _SHARED_SPACE, I32),
-        _address(builder, source, index, _GLOBAL_SPACE, I64),
-        I32(size),
-        builder.select(wanted, I32(size), I32(0)),
-    ]
-    instruction = f"cp.async.{caching}.shared.global [$0], [$1], $2, $3;"
-    _ptx(builder, instruction, "r,l,n,r,~{memory}", operands)
+    start_copy(builder, builder.gep(tile, [at]), builder.gep(source, [index]), count, wanted)
+
+
+def start_copy(
+    builder: ir.IRBuilder, target: ir.Value, source: ir.Value, count: int, wanted: ir.Value
+) -> None:
+    element = target.type.pointee
+    size = count * size_of(element)
+    with builder.if_else(_copies_asynchronously(builder)) as (asynchronously, at_once):
+        with asynchronously:
+            caching = "cg" if size == ALIGNMENT else "ca"  # only whole vectors can bypass L1
+            operands = [
+                _address(builder, target, _SHARED_SPACE, I32),
+                _address(builder, source, _GLOBAL_SPACE, I64),
+                I32(size),
+                builder.select(wanted, I32(size), I32(0)),
+            ]
+            instruction = f"cp.async.{caching}.shared.global [$0], [$1], $2, $3;"
+            _ptx(builder, instruction, "r,l,n,r,~{memory}", operands)
+        with at_once:
+            skipped = builder.block
+            with builder.if_then(wanted):
+                loaded, taken = load_lanes(builder, source, count), builder.block
+            values = [builder.phi(element) for _ in loaded]
+            for value, found in zip(values, loaded):
+                value.add_incoming(element(None), skipped)
+                value.add_incoming(found, taken)
+            store_lanes(builder, target, values)
+
+
+def finish_copies(builder: ir.IRBuilder) -> None:
+    """Wait for all of this thread's copies."""
+    with builder.if_then(_copies_asynchronously(builder)):
+        _ptx(builder, "cp.async.commit_group;", "~{memory}")
+        _ptx(builder, "cp.async.wait_group $0;", "n,~{memory}", [I32(0)])
+
+
+def _copies_asynchronously(builder: ir.IRBuilder) -> ir.Value:
+    return builder.icmp_signed(">=", capability(builder), I32(80))
 
 
 @emits(lambda: types.void())
 def commit_copies(builder: ir.IRBuilder) -> None:
     """Close the group of this thread's copies that began after the last commit."""
-    _ptx(builder, "cp.async.commit_group;", "~{memory}")
+    with builder.if_then(_copies_asynchronously(builder)):
+        _ptx(builder, "cp.async.commit_group;", "~{memory}")
 
 
 @emits(lambda pending: types.void(pending) if hasattr(pending, "literal_value") else None)
 def wait_for_copies(builder: ir.IRBuilder, pending: int) -> None:
     """Wait for all but this thread's latest `pending` groups, a constant."""
-    _ptx(builder, "cp.async.wait_group $0;", "n,~{memory}", [I32(pending)])
+    with builder.if_then(_copies_asynchronously(builder)):
+        _ptx(builder, "cp.async.wait_group $0;", "n,~{memory}", [I32(pending)])
 
 
 @emits(lambda value: value(value) if value in (types.int32, types.int64) else None)
 def keep(builder: ir.IRBuilder, value: ir.Value) -> ir.Value:
     """An int32 or int64, unchanged. NVVM may not save its register by computing it again."""
+    return opaque(builder, value)
+
+
+def opaque(builder: ir.IRBuilder, value: ir.Value) -> ir.Value:
     register = "r" if value.type == I32 else "l"
     instruction = f"mov.b{value.type.width} $0, $1;"
     return _ptx(builder, instruction, f"={register},{register}", [value], value.type)
 
 
-def _nearest_tf32(builder: ir.IRBuilder, value: ir.Value) -> ir.Value:
-    """Tensor cores drop 13 bits, so add half of the last that stays. `cvt.rna` takes longer."""
+def _nearest_tf32(builder: ir.IRBuilder, values: Values) -> list[ir.Value]:
+    """Hopper rounds in one instruction. Before it, `cvt.rna` is slower than doing it by hand."""
+    convert = ir.InlineAsm(ir.FunctionType(I32, [_FLOAT]), "cvt.rn.tf32.f32 $0, $1;", "=r,f")
+    found = []
+    with builder.if_else(builder.icmp_signed(">=", capability(builder), I32(90))) as (new, old):
+        with new:
+            calls = [builder.call(convert, [x], attrs=("readnone",)) for x in values]
+            found.append((calls, builder.block))
+        with old:
+            found.append(([_raised_by_half(builder, x) for x in values], builder.block))
+    rounded = [builder.phi(I32) for _ in values]
+    for results, block in found:
+        for phi, result in zip(rounded, results):
+            phi.add_incoming(result, block)
+    return rounded
+
+
+def _raised_by_half(builder: ir.IRBuilder, value: ir.Value) -> ir.Value:
+    """Tensor cores drop 13 bits, so add half of the last that stays. NaN and inf survive this."""
     power = builder.bitcast(builder.and_(builder.bitcast(value, I32), I32(-1 << 23)), _FLOAT)
     raised = declare(builder, "llvm.fma.f32", _FLOAT, power, _FLOAT(2**-11), value)
     return builder.bitcast(raised, I32)
@@ -107,7 +157,7 @@ def mma_tf32(builder: ir.IRBuilder, sums: ir.Value, at: ir.Value, a: Values, b: 
     in `a`; B[m, g], B[m + 4, g] in `b`; and the sums [g, 2m], [g, 2m + 1], [g + 8, 2m],
     [g + 8, 2m + 1].
     """
-    rounded = [_nearest_tf32(builder, value) for value in (*a, *b)]
+    rounded = _nearest_tf32(builder, (*a, *b))
     places = [builder.gep(sums, [builder.add(at, I64(index))]) for index in range(4)]
     result = _ptx(
         builder,
@@ -119,3 +169,20 @@ def mma_tf32(builder: ir.IRBuilder, sums: ir.Value, at: ir.Value, a: Values, b: 
     )
     for index, place in enumerate(places):
         builder.store(builder.extract_value(result, index), place)
+
+
+@emits(lambda tile, at: _floats(4)(tile, types.int64) if tile.dtype == types.float32 else None)
+def load_matrices(builder: ir.IRBuilder, tile: ir.Value, at: ir.Value) -> Values:
+    """A whole warp loads four 8x4 matrices of float32 from shared memory, with `ldmatrix`.
+
+    Row `r` of matrix `i` is the aligned vector at `tile[at]` of lane `8 * i + r`. With
+    `g, m = divmod(lane, 4)`, a lane gets element [g, m] of each.
+    """
+    result = _ptx(
+        builder,
+        "ldmatrix.sync.aligned.m8n8.x4.shared.b16 {$0,$1,$2,$3}, [$4];",
+        "=r,=r,=r,=r,r,~{memory}",
+        [_address(builder, builder.gep(tile, [at]), _SHARED_SPACE, I32)],
+        ir.LiteralStructType([I32] * 4),
+    )
+    return tuple(builder.bitcast(builder.extract_value(result, i), _FLOAT) for i in range(4))
