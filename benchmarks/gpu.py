@@ -56,7 +56,7 @@ _PARTS = {
         "python -m pytest -q --tb=short --numprocesses=auto tests/runtime/cuda/test_on_a_gpu.py",
         "--gpu",
     ),
-    "orders": _Part(3, f"{_KERNELS} --top=5", f"{_SMALL} {_LARGE}", "--repeats=1 beam"),
+    "orders": _Part(3, _KERNELS, f"{_SMALL} {_LARGE}", "--repeats=1 beam"),
     "memcheck": _Part(2, _SANITIZER.format(tool="memcheck"), "burgers gradient_penalty", "beam"),
     "racecheck": _Part(2, _SANITIZER.format(tool="racecheck"), "beam force_field", "beam"),
     "conformance": _Part(6, "python -m retape check --device=cuda", "", "--quick fft"),

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import argparse
+import importlib
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 from unittest import mock
@@ -44,27 +46,27 @@ def _chained(nodes: Sequence[Any]) -> list[Any]:
     return [node._replace(after=[at - 1] if at else []) for at, node in enumerate(nodes)]
 
 
-def _kernel_lines(driver: Any, nodes: Sequence[Any], repeats: int, count: int) -> list[str]:
-    """Equal launches count together. Each is repeated by itself, so its data stay in the cache."""
-    alike: dict[object, list[Any]] = {}
-    for node in nodes:
-        shapes = tuple(x.shape for x in node.call.buffers)
-        alike.setdefault((node.call.variant, node.call.grid, shapes), []).append(node)
-    timed = [
-        (min(_seconds(driver, _chained(same[:1] * repeats), 1)) / repeats, len(same), same[0].call)
-        for same in alike.values()
-    ]
-    timed.sort(key=lambda entry: -entry[0] * entry[1])
-    return [
-        tables.line(
-            call.variant.name,
-            launches,
-            tables.duration([seconds]),
-            f"{math.prod(call.grid)} x {math.prod(call.block)}",
-            " ".join(dict.fromkeys("x".join(map(str, x.shape)) for x in call.buffers[:4])),
-        )
-        for seconds, launches, call in timed[:count]
-    ]
+def _durations(driver: Any, nodes: Sequence[Any]) -> list[float]:
+    """Each kernel's seconds in a chain, from NVIDIA's tracer, which PyTorch's profiler wraps."""
+    profiler, graph = importlib.import_module("torch.profiler"), driver.graph(_chained(nodes))
+    with profiler.profile(activities=[profiler.ProfilerActivity.CUDA]) as trace:
+        for _ in range(2):
+            graph.launch()
+        driver.synchronize()
+    spans = [x.time_range for x in trace.events() if x.name.startswith("retape_")]
+    spans.sort(key=lambda span: span.start)
+    return [span.elapsed_us() / 1e6 for span in spans[-len(nodes) :]]
+
+
+def _kernel_lines(driver: Any, nodes: Sequence[Any], count: int) -> list[str]:
+    """Equal launches count together."""
+    alike = defaultdict[tuple[str, ...], list[float]](list)
+    for (call, *_), seconds in zip(nodes, _durations(driver, nodes), strict=True):
+        name = f"{call.variant.name} {getattr(call.variant.kernel, 'tile', '')}".strip()
+        shapes = dict.fromkeys("x".join(map(str, x.shape)) for x in call.buffers[:3])
+        alike[name, str(math.prod(call.grid)), " ".join(shapes)].append(seconds)
+    costliest = sorted(alike.items(), key=lambda item: -sum(item[1]))[:count]
+    return [tables.line(*key, len(times), tables.duration(times)) for key, times in costliest]
 
 
 def main() -> None:
@@ -72,7 +74,9 @@ def main() -> None:
     parser.add_argument("rows", nargs="+", choices=tasks.WORKLOADS, metavar="row")
     parser.add_argument("--repeats", type=int, default=20, help="launches in one timing")
     parser.add_argument("--top", type=int, default=0, help="list so many of the costliest kernels")
+    parser.add_argument("--tune", action="store_true", help="set cudnn.benchmark")
     options = parser.parse_args()
+    retape.backends.cudnn.benchmark = options.tune
     print(tables.head("Task", "Launches", "Branching", "In a chain", "Chain over branching"))
     costliest = []
     for task in options.rows:
@@ -81,8 +85,8 @@ def main() -> None:
         cells = *map(tables.duration, (branching, chain)), tables.ratio(chain, branching)
         print(tables.line(task, len(nodes), *cells), flush=True)
         if options.top:
-            costliest += ["", tables.head(task, "Launches", "Each", "Threads", "Buffers")]
-            costliest += _kernel_lines(driver, nodes, options.repeats, options.top)
+            costliest += ["", tables.head(task, "Blocks", "Buffers", "Launches", "Each")]
+            costliest += _kernel_lines(driver, nodes, options.top)
     print(*costliest, sep="\n")
 
 

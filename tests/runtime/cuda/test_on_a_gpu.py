@@ -1,6 +1,7 @@
 """What only a real GPU can show: large shapes, true concurrency, and other libraries."""
 
 import os
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -96,3 +97,30 @@ def test_nccl_takes_our_calls_in_a_world_of_one(dtype):
         communicator.broadcast(x.data_ptr(), outs[1].data_ptr(), 5, dtype, 0)
         communicator.all_gather(x.data_ptr(), outs[2].data_ptr(), 5, dtype)
     assert [out.tolist() for out in outs] == [[1, 2, 3, 4, 5, 0]] * 3
+
+
+def test_an_upload_from_pinned_memory_overtakes_the_kernels_before_it():
+    batch = retape.arange(5_000_000).pin_memory()
+    for _ in range(2):  # the first time, compiling drains the queue
+        x = retape.ones((8192, 8192), device="cuda")
+        for _ in range(10):
+            x = x @ x / 8192
+        done = cuda_backend().driver.record()
+        sent = batch.to("cuda", non_blocking=True)
+        overtook = not done.has_passed
+        assert retape.equal(sent.cpu(), batch)
+    assert overtook
+
+
+def test_the_context_that_was_current_stays_so():
+    driver = pytest.importorskip("cuda.bindings.driver")
+    x = retape.ones(3, device="cuda")
+    with ThreadPoolExecutor(1) as thread:
+        assert thread.submit(lambda: (x + 1).tolist()).result() == [2] * 3
+        assert not int(thread.submit(driver.cuCtxGetCurrent).result()[1])
+
+
+def test_tuned_convolutions_are_exact_too(monkeypatch):
+    monkeypatch.setattr(retape.backends.cudnn, "benchmark", True)
+    sizes = (8, 256, 14, 14), (256, 256, 3, 3), 1
+    test_large_convolutions_of_small_integers_are_exact(*sizes, "contiguous_format")

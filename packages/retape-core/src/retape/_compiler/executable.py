@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import itertools
-import operator
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
@@ -14,14 +13,15 @@ from retape._compiler.ir import Builder, Call, Graph, Value, ancestry
 from retape._compiler.lowering import Lowering
 from retape._core import primitives
 from retape._core.op import View, timed
+from retape._core.state import EAGER, intercepted
 from retape._core.tensor import Tensor, wrap
 from retape._runtime import background, compilers, debug
 from retape._runtime.background import Footprint
 from retape._runtime.device import backend_of, device
 from retape._runtime.locks import import_lazily
+from retape._runtime.memory import Storage
 
 QUIET_SECONDS = 2  # before a progress bar shows
-_address, _offset = operator.attrgetter("_storage.address"), operator.attrgetter("_offset")
 
 
 class Segment:
@@ -46,7 +46,7 @@ class Segment:
         self._sources = [
             positions[x] if x.constant is None else next(extra) for x in lowering.sources
         ]
-        self._outputs = [(spec, backend.supplier(spec.nbytes)) for _, spec in graph.outputs]
+        self._suppliers = [backend.supplier(spec.nbytes) for _, spec in graph.outputs]
         backend.allocator.release()  # the arena takes the place of what eager passes have cached
         if debug.LEVEL < debug.TIMINGS:
             whole._suspects = functools.partial(_lines_that_check, graph)
@@ -56,19 +56,19 @@ class Segment:
             self._run = _one_by_one(runs, backend.supplier(self.arena_bytes))
         self._start = getattr(self._run, "start", None)
 
-    def __call__(self, inputs: Sequence[Any], uses: Footprint | None = None) -> list[Tensor]:
-        """Given what it `uses`, the CPU may run it in the background."""
+    def __call__(self, inputs: Sequence[Any], uses: Footprint | None = None) -> list[Storage]:
+        """The outputs' memory. Given what it `uses`, the CPU may run it in the background."""
         if background.job:  # first, so that its memory can be used again
             background.wait()
         operands = [*inputs, *self._constants]
         # Gradients are dropped from first to last, and the block freed last is the next to be used.
         # So in this order each keeps its address from call to call, and a CUDA graph its nodes.
-        outputs = [wrap(spec, allocate()) for spec, allocate in reversed(self._outputs)]
+        outputs = [allocate() for allocate in reversed(self._suppliers)]
         outputs.reverse()
-        tensors = [*map(operands.__getitem__, self._sources), *outputs]
-        addresses = [*map(operator.add, map(_address, tensors), map(_offset, tensors))]
+        addresses = [(x := operands[at])._storage.address + x._offset for at in self._sources]
+        addresses += [storage.address for storage in outputs]
         if uses and self._start:
-            self._start(addresses, tensors, uses)
+            self._start(addresses, (operands, outputs), uses)
         else:
             self._run(*addresses)
         return outputs
@@ -118,13 +118,15 @@ class Executable:
         elif devices:
             self._cut(name, calls)
 
-    def __call__(self, inputs: Sequence[Any], uses: Footprint | None = None) -> list[Tensor]:
+    def __call__(self, inputs: Sequence[Any], uses: Footprint | None = None) -> list[Storage]:
+        """The memory of each output."""
         if not self._steps:
             return self.segments[0](inputs, uses) if self.segments else []
         known = dict(zip(self.graph.inputs, inputs))
         for run, takes, gives in self._steps:
-            known.update(zip(gives, run([known.get(x, x.constant) for x in takes])))
-        return [known[value] for value in self._outputs]
+            storages = run([known.get(x, x.constant) for x in takes])
+            known.update((x, wrap(x.spec, storage)) for x, storage in zip(gives, storages))
+        return [known[value]._storage for value in self._outputs]
 
     def _cut(self, name: str, calls: Sequence[Call]) -> None:
         graph = self.graph
@@ -162,8 +164,9 @@ class Executable:
     def _add_transfer(self, call: Call, passed: dict[Value, Value]) -> None:
         (source,), (result,) = call.inputs, call.outputs
 
-        def move(inputs: Sequence[Tensor]) -> Sequence[Tensor]:
-            return primitives.transfer._run(inputs, call.attributes)
+        def move(inputs: Sequence[Tensor]) -> list[Storage]:
+            with intercepted(EAGER):
+                return [x._storage for x in primitives.transfer._run(inputs, call.attributes)]
 
         taken = passed.get(source, source)
         passed[result] = Value(primitives.transfer._infer([taken.spec], call.attributes)[0])

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-import operator
 import weakref
 from collections.abc import Hashable, Sequence
 from typing import Any
@@ -44,7 +43,6 @@ class _Exposure:
 
 
 lent = dict[Hashable, "weakref.ref[_Exposure]"]()  # by the memory's owner
-_always_exposed = operator.attrgetter("_storage.exposed")
 
 
 def lend(storage: Storage) -> object:
@@ -65,7 +63,7 @@ def is_exposed(storage: Storage) -> bool:
 def any_exposed(tensors: Sequence[Tensor]) -> bool:
     if lent and not lent.keys().isdisjoint(map(owner_of, tensors)):
         return True
-    return any(map(_always_exposed, tensors))
+    return True in [x._storage.exposed for x in tensors]
 
 
 class Exported:

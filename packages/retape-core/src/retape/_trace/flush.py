@@ -123,8 +123,8 @@ class Flush:
         except Exception as error:
             give_up(error)
             raise
-        for pending, output in zip(self.alive.values(), outputs):
-            pending.become(output._storage)
+        for pending, storage in zip(self.alive.values(), outputs):
+            pending.become(storage)
 
     def _interpret(self) -> None:
         """After a call fails, nothing more is written, and what needs its result is not made."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import weakref
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
@@ -9,9 +10,9 @@ from typing import Any, NamedTuple
 from retape._core import host
 from retape._core.op import exact
 from retape._core.origins import user_line
-from retape._core.state import EAGER, intercepted, rebinding
+from retape._core.state import rebinding
 from retape._core.tape import Saved
-from retape._core.tensor import Edge, Tensor, place_of, wrap
+from retape._core.tensor import Edge, Tensor, owner_of, place_of, wrap
 from retape._runtime import dtypes
 from retape._runtime.device import device
 from retape._runtime.locks import uninterrupted
@@ -19,7 +20,7 @@ from retape._runtime.memory import Storage
 from retape._runtime.spec import Spec
 from retape._trace import pytree
 from retape._trace.deferral import Deferrer, make_way
-from retape._trace.deferred_pass import expand_readers
+from retape._trace.deferred_pass import expand_readers, unexpanded
 from retape._trace.flush import Flush
 from retape._trace.trace import Trace
 from retape._trace.tree import Step, Tree
@@ -107,9 +108,12 @@ class _Result(NamedTuple):
     offset: int = 0
     spec: Spec | None = None  # None for the source itself
 
-    def tensor(self, sources: Sequence[Tensor]) -> Tensor:
-        x = sources[self.source]
-        return x if self.spec is None else wrap(self.spec, x._storage, x._offset + self.offset)
+    def tensor(self, sources: Sequence[Any]) -> Any:
+        """A given tensor is there itself, and an output as its storage."""
+        at, offset, spec = self
+        if isinstance(x := sources[at], Storage):
+            return wrap(spec, x, offset)  # type: ignore[arg-type]
+        return x if spec is None else wrap(spec, x._storage, x._offset + offset)
 
 
 class PureReplay:
@@ -129,9 +133,14 @@ class PureReplay:
         self._options: list[Callable[[], Tensor]] = []
         places = {place_of(x): at for at, x in enumerate(given)}
         self._inputs = [self._source(run, at, x.tensor(), places) for at, x in enumerate(inputs)]
-        self._written = [at for at, x in enumerate(inputs) if flush.trace.changes(x._storage)]
-        self._kept_memory = {x._storage.owner for x in self._kept}
-        self._written_sources = [self._inputs[at] for at in self._written]
+        starts = 0, len(given), len(given) + len(self._kept)
+        self._places = [starts[kind] + index for kind, index in self._inputs]
+        written = [at for at, x in enumerate(inputs) if flush.trace.changes(x._storage)]
+        self._written_sources = [self._inputs[at] for at in written]
+        self._written_kept = [self._kept[at] for kind, at in self._written_sources if kind == _KEPT]
+        self._written_given = [at for kind, at in self._written_sources if kind == _GIVEN]
+        self._kept_memory = set(map(owner_of, self._kept))
+        self._kept_views = [x for x in self._kept if x._view_info]
         self._kept_state = self._state_of_kept()
         if not self.fits(given) or any(x._grad is not None and x._grad._edge for x in leaves):
             raise UnrepeatableError
@@ -163,15 +172,19 @@ class PureReplay:
 
     def _state_of_kept(self) -> object:
         hooks = [[*h.functions] for x in self._kept if x._hooks for h in x._hooks.values()]
-        return rebinding.count, [(x._spec, x.requires_grad) for x in self._kept], hooks
+        views = [x.requires_grad for x in self._kept_views]  # which follows their bases
+        return rebinding.count, views, hooks, [(x._spec, x._requires_grad) for x in self._kept]
+
+    def _written(self, given: Sequence[Tensor]) -> list[Tensor]:
+        return [*self._written_kept, *map(given.__getitem__, self._written_given)]
 
     def fits(self, given: Sequence[Tensor]) -> bool:
         """Whether the kept tensors are as they were, and no others share memory unseen."""
-        memory, groups = {x._storage.owner for x in given}, (given, self._kept)
+        memory = set(map(owner_of, given))
         if len(memory) < len(given) or not memory.isdisjoint(self._kept_memory):
             return False
-        written = [groups[kind][index]._storage for kind, index in self._written_sources]
-        return not any(map(host.is_exposed, written)) and self._state_of_kept() == self._kept_state
+        exposed = host.any_exposed(self._written(given))
+        return not exposed and self._state_of_kept() == self._kept_state
 
     def agrees_with(self, other: PureReplay) -> bool:
         """Kept tensors may differ in their memory if they are only read, as when made inside."""
@@ -188,12 +201,12 @@ class PureReplay:
         )
 
     def __call__(self, given: Sequence[Tensor], leaves: Sequence[Tensor]) -> Any:
-        groups = given, self._kept, [compute() for compute in self._options]
-        inputs = [groups[kind][index] for kind, index in self._inputs]
-        written = [inputs[at] for at in self._written]
-        expand_readers(written)
+        operands = [*given, *self._kept, *map(operator.call, self._options)]
+        inputs, written = [operands[at] for at in self._places], self._written(given)
+        if unexpanded:
+            expand_readers(written)
         make_way(inputs, written)
-        with uninterrupted(), intercepted(EAGER):
+        with uninterrupted():
             for x in written:
                 x._storage.version += 1
             sources = [*given, *self._executable(inputs)]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import threading
-from collections import deque
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -75,7 +74,7 @@ class Replay:
         for call in {call.variant: call for call in self._layout.calls}.values():
             backend.driver.load(call)  # so that the first run compiles nothing
         self._lock = threading.Lock()
-        self._graphs = deque[tuple[CudaGraph, Sequence[int]]]()  # with their operands, oldest first
+        self._graphs: dict[Sequence[int], CudaGraph] = {}  # by their operands, oldest first
 
     def __call__(self, *operands: int) -> None:
         self._backend.refuse_forked()
@@ -87,23 +86,23 @@ class Replay:
             observe(self._layout.calls)
 
     def _graph_for(self, operands: Sequence[int]) -> CudaGraph:
-        if self._graphs and self._graphs[-1][1] == operands:
-            return self._graphs[-1][0]
+        if graph := self._graphs.get(operands):
+            return graph
         # An interrupted update would leave a mix of old and new addresses, so it drops the graph.
-        bound = self._graphs.popleft() if len(self._graphs) == _COPIES else None
+        before = next(iter(self._graphs)) if len(self._graphs) == _COPIES else None
         bases = [*operands, *self._own]
 
         def addresses(position: int) -> list[int]:
             return [bases[index] + offset for index, offset in self._layout.places[position]]
 
-        if bound is None:
+        if before is None:
             steps = enumerate(zip(self._layout.calls, self._waits))
             nodes = [GraphNode(call, addresses(at), after) for at, (call, after) in steps]
             graph = self._backend.driver.graph(nodes)
         else:
-            graph, before = bound
+            graph = self._graphs.pop(before)
             moved = (users for users, old, new in zip(self._users, before, operands) if old != new)
             for position in set[int]().union(*moved):
                 graph.rebind(position, addresses(position))
-        self._graphs.append((graph, operands))
+        self._graphs[operands] = graph
         return graph
