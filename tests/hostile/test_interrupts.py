@@ -142,7 +142,7 @@ def test_ctrl_c_waits_for_numba_to_be_imported(python):
 
 def test_ctrl_c_in_the_middle_of_a_long_native_call(python):
     script = """
-        import os, signal, threading, time, retape
+        import ctypes, os, signal, threading, time, retape
         signal.signal(signal.SIGINT, signal.default_int_handler)
 
         @retape.compile
@@ -151,16 +151,18 @@ def test_ctrl_c_in_the_middle_of_a_long_native_call(python):
             last.add_((first * ones).sum() / ones.numel())
 
         def interrupt_once_it_has_begun():
-            while first.numpy()[0] < 2:
+            while seen.value < 2:
                 time.sleep(0.001)
             os.kill(os.getpid(), signal.SIGINT)
 
         first, last, ones = retape.zeros(1), retape.zeros(1), retape.ones(1).expand(2**28)
         step(first, ones, last)
+        seen = ctypes.c_float.from_address(first.data_ptr())  # a read through retape would flush
         try:
             threading.Thread(target=interrupt_once_it_has_begun).start()
             while True:
                 step(first, ones, last)
+                last.item()  # or the next step's Python would be running meanwhile
         except KeyboardInterrupt:
             step(first, ones, last)
         print(first.item(), last.item())
