@@ -64,7 +64,7 @@ def check(*options, tolerance=1e-10, **settings):
         (16, retape.sin, retape.float32, 64),
         pytest.param(53, nn.functional.silu, retape.float64, 67, marks=full),
         pytest.param(50, nn.functional.gelu, retape.float32, 1100, marks=full),
-        pytest.param(100, retape.tanh, retape.float32, 64, marks=full),
+        pytest.param(100, retape.tanh, retape.float32, 256, marks=full),
         pytest.param(20, retape.relu, retape.float64, 9000, marks=full),
     ],
 )

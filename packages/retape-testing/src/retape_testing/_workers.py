@@ -11,7 +11,13 @@ import os
 import traceback
 from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
+from concurrent.futures import (
+    FIRST_COMPLETED,
+    Future,
+    ProcessPoolExecutor,
+    ThreadPoolExecutor,
+    wait,
+)
 from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -139,5 +145,5 @@ def verdicts(
                 yield selection.cases[worker.indices.popleft()], outcome.verdict, outcome.message
                 employ(worker)
     finally:
-        for worker in workers:
-            worker.stop()
+        with ThreadPoolExecutor(jobs) as threads:  # giving up a GPU takes each of them seconds
+            list(threads.map(_Worker.stop, workers))

@@ -16,6 +16,7 @@ from retape.plugin import Buffer, Epilogue, Plan, ceil_div, cuda
 from retape_matmul.contraction import Axes, Contraction, sum_parts
 from retape_matmul.cuda_kernels import Tiling, kernel
 from retape_matmul.cuda_panels import CHUNKS, THREADS, Panel
+from retape_matmul.cuda_statistics import summer
 
 
 class _Tile(NamedTuple):
@@ -28,12 +29,13 @@ class _Tile(NamedTuple):
 
 # By item size, and whether tensor cores are used.
 _TILES = {
-    (4, True): (_Tile(64, 64, 220), _Tile(128, 64, 290), _Tile(64, 128, 290), _Tile(128, 128, 390)),
+    (4, True): (_Tile(64, 64, 230), _Tile(128, 64, 240), _Tile(64, 128, 240), _Tile(128, 128, 275)),
     (4, False): (_Tile(64, 64, 80), _Tile(128, 64, 100)),
     (8, False): (_Tile(64, 64, 40),),
 }
-# Estimates, which only have to rank the choices.
-_STEPS_TO_START_AND_FINISH, _CYCLES_TO_LAUNCH, _BYTES_PER_CYCLE = 4, 4000, 1500
+# These and the TF32 rates are fitted to ResNet-50's convolutions on Hopper. They only rank choices.
+_STEPS_TO_START_AND_FINISH, _CYCLES_TO_WAIT_IN_A_STEP = 6, 370
+_CYCLES_TO_LAUNCH, _BYTES_PER_CYCLE = 2200, 8000
 _SHORTEST_SPLIT, _MOST_SPLITS = 4, 512
 _STAGES = 4, 3, 2
 _SPLITS_TO_TIME, _APART = 4, 1.25  # for each tile; and the least ratio of their lengths
@@ -78,9 +80,10 @@ def _launch(plan: Plan, problem: Contraction, choice: _Choice) -> None:
     if splits > 1:
         epilogue = Epilogue.storing(plan.scratch((splits, *problem.out.shape), problem.out.dtype))
     finish, argument, lanes = cuda.epilogue_routine(plan, epilogue, n)
+    sum_lines, statistics = (splits == 1 and summer(plan, problem, tiling)) or (None, ())
     plan.launch(
-        kernel(tiling, finish),
-        *(a, b, argument, lanes.bit_length() - 1, problem.sizes, tiles, steps),
+        kernel(tiling, finish, sum_lines),
+        *(a, b, argument, lanes.bit_length() - 1, problem.sizes, tiles, steps, statistics),
         grid=splits * batches * tiles[0] * tiles[1],
         block=THREADS,
         shared=tiling.shared_bytes,
@@ -175,11 +178,12 @@ def _choices(problem: Contraction, tensor_cores: bool, gpu: cuda.DevicePropertie
     def cycles(tile: _Tile, steps: int) -> float:
         splits = ceil_div(total, steps)
         blocks = splits * batches * ceil_div(m, tile.m) * ceil_div(n, tile.n)
-        # One block alone cannot hide its latencies.
-        waves = max(ceil_div(blocks, gpu.multiprocessors), 1.5)
-        work = (steps + _STEPS_TO_START_AND_FINISH) * step_k * tile.m * tile.n
+        turns = ceil_div(blocks, gpu.multiprocessors)
+        waiting = ceil_div(turns, occupancy(tilings[tile])) * _CYCLES_TO_WAIT_IN_A_STEP
+        step = turns * step_k * tile.m * tile.n / tile.rate + waiting
         traffic = 2 * splits * problem.out.numel * itemsize / _BYTES_PER_CYCLE
-        return waves * work / tile.rate + (splits > 1) * (_CYCLES_TO_LAUNCH + traffic)
+        summing = (splits > 1) * (_CYCLES_TO_LAUNCH + traffic)
+        return step * (steps + _STEPS_TO_START_AND_FINISH) + summing
 
     def occupancy(tiling: Tiling) -> int:
         return min(gpu.blocks_with(tiling.shared_bytes), tiling.blocks_per_sm)

@@ -20,6 +20,7 @@ from retape._runtime.cuda.calls import MOST_PARAMETER_BYTES, KernelCall, Variant
 from retape._runtime.cuda.toolchain.language import blockIdx, emits, jit, special_register
 
 _FEWEST = 3  # launches that are worth compiling one more kernel
+_LEVELS = 3  # from the end; further up, independent launches overlap anyway
 _MOST_KINDS = 12
 _SMALL_GRID = 512  # a larger launch fills the GPU by itself
 _LARGE_GRID = 1 << 20  # keeps the sum of grids far below CUDA's limit
@@ -34,7 +35,7 @@ def merged(calls: Sequence[KernelCall]) -> list[KernelCall]:
     levels = defaultdict[int, list[int]](list)
     for at, (call, height) in enumerate(zip(calls, heights)):
         small = call.grid[0] <= (_SMALL_GRID if height else _LARGE_GRID)
-        if small and getattr(call.variant.kernel, "mergeable", False):
+        if small and height < _LEVELS and getattr(call.variant.kernel, "mergeable", False):
             levels[height].append(at)
     groups = {at: [at] for at in range(len(calls))}
     for level in levels.values():
