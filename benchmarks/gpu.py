@@ -41,25 +41,25 @@ class _Part(NamedTuple):
 
 _REPORT = (
     "python -m benchmarks.report --mode undecorated pure --device=cuda --json={json} "
-    "--together={wait} --rounds=3 --seconds=0.1"
+    "--together={wait} --rounds=3 --seconds=0.15"
 )
 _REHEARSED_REPORT = "--peer-device=cpu --rounds=1 --mode=pure beam"
+_TESTS = (
+    "tests/runtime/cuda/test_on_a_gpu.py tests/runtime/cuda/test_replay.py "
+    "tests/compiler/test_one_kernel.py tests/compiler/test_statistics.py"
+)
 _KERNELS = "python -m benchmarks.kernels"
 _SANITIZER = f"compute-sanitizer --error-exitcode=1 --tool={{tool}} {_KERNELS} --repeats=1"
 _PARTS = {
     "info": _Part(1, "python -m retape info"),
-    "check": _Part(8, "python -m retape check --device=cuda --quick", "", "fft"),
+    "check": _Part(6, "python -m retape check --device=cuda --quick", "", "fft"),
     "small": _Part(8, _REPORT, _SMALL, _REHEARSED_REPORT),
-    "large": _Part(10, _REPORT, _LARGE, _REHEARSED_REPORT),
-    "tests": _Part(
-        5,
-        "python -m pytest -q --tb=short --numprocesses=auto tests/runtime/cuda/test_on_a_gpu.py",
-        "--gpu",
-    ),
+    "large": _Part(9, _REPORT, _LARGE, _REHEARSED_REPORT),
+    "tests": _Part(4, f"python -m pytest -q --tb=short --numprocesses=8 {_TESTS}", "--gpu"),
     "orders": _Part(3, _KERNELS, f"{_SMALL} {_LARGE}", "--repeats=1 beam"),
     "memcheck": _Part(2, _SANITIZER.format(tool="memcheck"), "burgers gradient_penalty", "beam"),
-    "racecheck": _Part(2, _SANITIZER.format(tool="racecheck"), "beam force_field", "beam"),
-    "conformance": _Part(6, "python -m retape check --device=cuda", "", "--quick fft"),
+    "racecheck": _Part(2, _SANITIZER.format(tool="racecheck"), "beam gradient_penalty", "beam"),
+    "conformance": _Part(4, "python -m retape check --device=cuda", "", "--quick fft"),
 }
 
 

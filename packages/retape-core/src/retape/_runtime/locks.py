@@ -34,7 +34,7 @@ class uninterrupted:
         self._received: list[tuple[int, Any]] = []
 
     def __enter__(self) -> uninterrupted:
-        if threading.current_thread() is not threading.main_thread():
+        if threading.get_ident() != threading.main_thread().ident:
             return self
         try:
             handlers = list(map(_signal.getsignal, _SIGNALS))
