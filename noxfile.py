@@ -97,6 +97,16 @@ def gpu_host(session: nox.Session) -> None:
 
 
 @nox.session
+def cuda12(session: nox.Session) -> None:
+    """Compile, assemble and emulate CUDA kernels with CUDA 12's tools, as for a T4."""
+    install(session, "-e", ".[cuda12]", "pytest")
+    settings = {"RETAPE_CUDA": "emulate:sm_75"}
+    session.run("python", "-m", "retape", "check", "--device=cuda", "--quick", "conv", env=settings)
+    files = [f"tests/runtime/cuda/test_{name}.py" for name in ("toolchain", "hardware")]
+    session.run("pytest", *files, "tests/compiler/test_one_kernel.py")
+
+
+@nox.session
 def build(session: nox.Session) -> None:
     """Build the bundle and each member into dist/."""
     install(session, "build", "setuptools>=70.1")  # the first that needs no `wheel`

@@ -6,8 +6,9 @@ import re
 
 import pytest
 
-from benchmarks import tables
+from benchmarks import gpu, tables
 from benchmarks.report import check_losses
+from tests.runtime.cuda.plans import needs_emulator
 
 
 def test_the_report_prints_and_stores_the_chosen_row(python, tmp_path):
@@ -51,3 +52,34 @@ def test_losses_that_stray_are_refused(losses):
     check_losses("task", [7.001, 6.002, 5.01], [7.0, 6.0, 5.0])
     with pytest.raises(SystemExit, match="do not follow PyTorch's"):
         check_losses("task", losses, [7.0, 6.0, 5.0])
+
+
+def test_the_gpu_command_outlives_a_crash_and_a_hang(tmp_path):
+    scripts = {
+        "crash": "import os; print(1 + 1, flush=True); os.abort()",
+        "hang": "import time; time.sleep(1000)",
+        "fine": "import sys; open(sys.argv[1], mode=chr(119)).write(str([7]))",
+    }
+    parts = {name: gpu._Part(1, f"python -c '{code}' {{json}}") for name, code in scripts.items()}
+    records = gpu.run({**parts, "absent": gpu._Part(1, "no-such-program")}, 12, tmp_path)
+    assert [x["outcome"].split()[0] for x in records] == ["failed", "ran", "passed", "skipped,"]
+    assert json.loads((tmp_path / "gpu.json").read_text())["parts"][2]["report"] == [7]
+    assert "\n2\n" in (tmp_path / "gpu.md").read_text()
+
+
+@pytest.mark.full
+@needs_emulator
+def test_the_gpu_command_rehearses_in_the_emulator(python, tmp_path):
+    python("-m", "benchmarks.gpu", "info", "check", "small", "orders", f"--out={tmp_path}")
+    text = (tmp_path / "gpu.md").read_text()
+    assert "no time here is a GPU's" in text and re.search(
+        r"(?s)beam \| pure .*\| beam \| 3 ", text
+    )
+
+
+@pytest.mark.full
+def test_the_code_for_a_gpu_is_few_launches_and_a_tight_loop(python):
+    printed = python("-m", "benchmarks.gpu_code", "--rows", "resnet50_batch16").stdout
+    rows = {x[0]: x[1:] for x in (line[2:-2].split(" | ") for line in printed.splitlines())}
+    assert int(rows["resnet50_batch16"][0]) <= 600 and rows["resnet50_batch16"][-1] == "0"
+    assert int(rows["TF32, 128 x 128, both along K"][-1]) <= 260

@@ -177,3 +177,14 @@ def test_launches_that_a_gpu_would_refuse_are_refused():
         launch(pick, 0, block=2048)
     with pytest.raises(ValueError, match="bytes of shared memory are more than the limit"):
         launch(pass_along, True, 64, shared=300_000)
+
+
+@pytest.mark.full
+def test_a_t4_passes_the_checks(python):
+    arguments = "check", "--device=cuda", "--quick", "--jobs=1", "matmul", "conv", "pooling"
+    assert " 0 failed" in python("-m", "retape", *arguments, RETAPE_CUDA="emulate:sm_75").stdout
+
+
+def test_an_unknown_gpu_is_refused(python):
+    script = "import retape; retape.ones(1).cuda()"
+    assert "sm_75, sm_80" in python("-c", script, status=1, RETAPE_CUDA="emulate:sm_60").stderr

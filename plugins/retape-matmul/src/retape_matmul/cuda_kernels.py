@@ -106,7 +106,8 @@ def kernel(tiling: Tiling, finish: Any, sum_lines: Any = None) -> Any:
             row += 4 * apart
 
     kind = "TF32" if tiling.tensor_cores else f"float{128 // tiling.a.lanes}"
-    contract_tiles.tile = f"{kind}, {height} x {width}"  # for reports
+    along = ("neither", "one", "both")[tiling.a.along_k + tiling.b.along_k]
+    contract_tiles.tile = f"{kind}, {height} x {width}, {along} along K"  # for reports
     return contract_tiles
 
 
