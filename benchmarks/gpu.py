@@ -55,7 +55,7 @@ _PARTS = {
     "check": _Part(6, "python -m retape check --device=cuda --quick", "", "fft"),
     "small": _Part(8, _REPORT, _SMALL, _REHEARSED_REPORT),
     "large": _Part(9, _REPORT, _LARGE, _REHEARSED_REPORT),
-    "tests": _Part(4, f"python -m pytest -q --tb=short --numprocesses=8 {_TESTS}", "--gpu"),
+    "tests": _Part(4, f"python -m pytest -q --tb=short --numprocesses=auto {_TESTS}", "--gpu"),
     "orders": _Part(3, _KERNELS, f"{_SMALL} {_LARGE}", "--repeats=1 beam"),
     "memcheck": _Part(2, _SANITIZER.format(tool="memcheck"), "burgers gradient_penalty", "beam"),
     "racecheck": _Part(2, _SANITIZER.format(tool="racecheck"), "beam gradient_penalty", "beam"),

@@ -11,6 +11,7 @@ import retape
 from benchmarks import workloads
 from retape._runtime.cuda import ordering
 from retape_collectives import nccl
+from tests.plugins.linalg import calls as linalg
 from tests.runtime.cuda.plans import cuda_backend
 
 pytestmark = pytest.mark.skipif(bool(os.environ.get("RETAPE_CUDA")), reason="needs --gpu")
@@ -124,3 +125,8 @@ def test_tuned_convolutions_are_exact_too(monkeypatch):
     monkeypatch.setattr(retape.backends.cudnn, "benchmark", True)
     sizes = (8, 256, 14, 14), (256, 256, 3, 3), 1
     test_large_convolutions_of_small_integers_are_exact(*sizes, "contiguous_format")
+
+
+@pytest.mark.parametrize(("name", "shape"), linalg.cases(40), ids=str)
+def test_cusolver_gives_pytorchs_results_and_gradients(name, shape):
+    linalg.assert_like_pytorch(linalg.CALLS[name], linalg.matrices(*shape), "cuda")
