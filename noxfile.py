@@ -84,8 +84,8 @@ def libraries(session: nox.Session) -> None:
 
 @nox.session(python="3.12")
 def gpu_host(session: nox.Session) -> None:
-    """Compile and emulate CUDA kernels under NumPy 2.5, where numba-cuda needs a workaround."""
-    install(session, "-e", ".[cuda]", "numpy==2.5.*", "pytest")
+    """Compile and emulate CUDA kernels under NumPy 2.5, and the bindings that PyTorch pins."""
+    install(session, "-e", ".[cuda]", "numpy==2.5.*", "cuda-bindings==13.0.3", "pytest")
     with tempfile.TemporaryDirectory() as cache:
         settings = {"RETAPE_CUDA": "emulate", "RETAPE_CACHE_DIR": cache}
         arguments = session.posargs or ["--quick", "matmul"]

@@ -26,7 +26,7 @@ jobs:
           - python: "3.11"
             sessions: ${{ github.event_name == 'workflow_dispatch' && 'full' || 'tests' }}
           - { python: "3.11", sessions: installs oldest }
-          - { python: "3.12", sessions: gpu_host }
+          - { python: "3.12", sessions: gpu_host cuda12 }
           - { python: "3.15", sessions: newest }
     steps:
       - uses: actions/checkout@v4

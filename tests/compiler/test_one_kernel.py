@@ -117,3 +117,25 @@ def test_a_step_is_a_few_launches_that_train_as_the_cpu_does(launched, name, mos
     losses("cpu")
     np.testing.assert_allclose(*found, rtol=1e-4)
     assert "run_chunks" in names(launched[-1]) and len(launched[-1]) <= most
+
+
+def through_nothing(h):
+    return h + (h @ h.new_ones(7, 0)) @ h.new_ones(0, 7)
+
+
+def doubled_again_and_again(h):
+    total = h.T @ h
+    for _ in range(25):
+        total = total + total.T
+    return total
+
+
+@pytest.mark.parametrize("middle", [through_nothing, doubled_again_and_again])
+def test_regions_that_one_kernel_cannot_serve_stay_as_they_are(launched, middle):
+    def run(x, w):
+        return middle((x @ w).sin() @ w) @ w
+
+    x, w = (retape.arange(7.0 * rows).double().reshape(rows, 7).cos() for rows in (64, 7))
+    found = retape.compile(run)(x.cuda(), w.cuda())
+    np.testing.assert_allclose(found.cpu().numpy(), run(x, w).numpy(), rtol=1e-9)
+    assert "run_chunks" not in names(launched[-1])

@@ -232,10 +232,13 @@ def test_pinned_memory_may_be_overwritten_once_it_has_been_sent(size):
 def test_uploads_overtake_kernels_that_still_use_their_target(monkeypatch, most_buffers):
     monkeypatch.setattr(staging, "_BUFFER_BYTES", 70_000)
     monkeypatch.setattr(staging, "_MOST_BUFFERS", most_buffers)
-    monkeypatch.setattr(cuda_backend().driver, "_staging", None)
+    retape.cuda.empty_cache()
     batches = [(retape.arange(50_000) + n).pin_memory() for n in range(3)]
     retape.cuda.synchronize()
     before = stand_in.emulator.counts["kernel"]
     negated = [-x.to("cuda", non_blocking=True) for x in batches]
     assert (stand_in.emulator.counts["kernel"] == before) == (most_buffers == 32)
     assert [x.tolist() for x in negated] == [(-x).tolist() for x in batches]
+    del negated
+    retape.cuda.empty_cache()
+    assert 70_000 not in [nbytes for _, nbytes in stand_in.blocks.values()]

@@ -80,7 +80,8 @@ class _Kernel:
         summed = [slot for slot, place in enumerate(self._extents) if place.summed]
         self.work: BlockPlan = plans.plan_block(loops, inner.arena.size, summed)
         self.value_bytes: int = inner.arena.size
-        numbers = {repr(number) for loop in loops for number in loop.numbers}
+        numbers_of = import_lazily("retape._codegen.cuda.elements").numbers_of
+        numbers = {(x.dtype, x.tobytes()) for loop in loops for x in numbers_of(loop)}
         sizes = len(self._extents), len(numbers), len(loops)
         small = all(map(operator.le, sizes, (_MOST_POINTERS, _MOST_NUMBERS, _MOST_STEPS)))
         self.is_possible = small and not (inner._launches or inner._tables)

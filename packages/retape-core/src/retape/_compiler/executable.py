@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from retape._compiler import chunked_on_gpu, graph_cache, passes, printing
@@ -21,6 +21,7 @@ from retape._runtime.device import backend_of, device
 from retape._runtime.locks import import_lazily
 from retape._runtime.memory import Storage
 
+_Partial = Callable[[Sequence[Tensor]], list[Storage]]
 QUIET_SECONDS = 2  # before a progress bar shows
 
 
@@ -58,17 +59,37 @@ class Segment:
 
     def __call__(self, inputs: Sequence[Any], uses: Footprint | None = None) -> list[Storage]:
         """The outputs' memory. Given what it `uses`, the CPU may run it in the background."""
+        operands = [*inputs, *self._constants]
+        addresses = [(x := operands[at])._storage.address + x._offset for at in self._sources]
+        return self._launch(addresses, operands, uses)
+
+    def partial(self, fixed: Mapping[int, Tensor], count: int) -> _Partial:
+        known = {**fixed, **dict(enumerate(self._constants, count))}
+        others = {at: n for n, at in enumerate(at for at in range(count) if at not in fixed)}
+        template = [
+            (x := known.get(at)) is not None and x._storage.address + x._offset
+            for at in self._sources
+        ]
+        moving = [(slot, others[at]) for slot, at in enumerate(self._sources) if at in others]
+
+        def run(inputs: Sequence[Tensor]) -> list[Storage]:
+            addresses = template.copy()
+            for slot, at in moving:
+                addresses[slot] = (x := inputs[at])._storage.address + x._offset
+            return self._launch(addresses, None, None)
+
+        return run
+
+    def _launch(self, addresses: list[int], kept: object, uses: Footprint | None) -> list[Storage]:
         if background.job:  # first, so that its memory can be used again
             background.wait()
-        operands = [*inputs, *self._constants]
         # Gradients are dropped from first to last, and the block freed last is the next to be used.
         # So in this order each keeps its address from call to call, and a CUDA graph its nodes.
         outputs = [allocate() for allocate in reversed(self._suppliers)]
         outputs.reverse()
-        addresses = [(x := operands[at])._storage.address + x._offset for at in self._sources]
         addresses += [storage.address for storage in outputs]
         if uses and self._start:
-            self._start(addresses, (operands, outputs), uses)
+            self._start(addresses, (kept, outputs), uses)
         else:
             self._run(*addresses)
         return outputs
@@ -127,6 +148,18 @@ class Executable:
             storages = run([known.get(x, x.constant) for x in takes])
             known.update((x, wrap(x.spec, storage)) for x, storage in zip(gives, storages))
         return [known[value]._storage for value in self._outputs]
+
+    def partial(self, fixed: Mapping[int, Tensor]) -> _Partial:
+        """A function of the other inputs, for as long as the `fixed` ones keep their memory."""
+        count = len(self.graph.inputs)
+        if self.segments and not self._steps:
+            return self.segments[0].partial(fixed, count)
+
+        def run(inputs: Sequence[Tensor]) -> list[Storage]:
+            others = iter(inputs)
+            return self([fixed[at] if at in fixed else next(others) for at in range(count)])
+
+        return run
 
     def _cut(self, name: str, calls: Sequence[Call]) -> None:
         graph = self.graph

@@ -60,7 +60,9 @@ def _fork(jobs: Sequence[Job]) -> int:
     finally:
         forking.a_helper = False
     try:
-        gc.freeze()  # the user's garbage is the parent's to finalize
+        # The user's handlers and finalizers are the parent's to run.
+        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+        gc.freeze()
         for job in jobs:
             job()
     finally:

@@ -43,7 +43,7 @@ class Statistics:
         that value, and the sum of their squares.
         """
         self._parts.append(plan.scratch((4, pieces, *self._row_shape), dtypes.float64))
-        return self._parts[0]
+        return self._parts[-1]
 
     def _totals(self, plan: Plan, results: Buffer) -> list[Buffer]:
         """What `Over.deviations` would sum, if the planner has taken the pieces' sums."""

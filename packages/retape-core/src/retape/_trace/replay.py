@@ -128,13 +128,14 @@ class PureReplay:
     ) -> None:
         if (flush := run.whole) is None or (executable := flush.ending.executable) is None:
             raise UnrepeatableError
-        self._ending, self._executable, inputs = flush.ending, executable, flush.trace.inputs
+        self._ending, inputs = flush.ending, flush.trace.inputs
         self._kept: list[Tensor] = []
         self._options: list[Callable[[], Tensor]] = []
         places = {place_of(x): at for at, x in enumerate(given)}
         self._inputs = [self._source(run, at, x.tensor(), places) for at, x in enumerate(inputs)]
-        starts = 0, len(given), len(given) + len(self._kept)
-        self._places = [starts[kind] + index for kind, index in self._inputs]
+        self._moving = [at + len(given) * (x == _OPTION) for x, at in self._inputs if x != _KEPT]
+        fixed = {n: self._kept[at] for n, (kind, at) in enumerate(self._inputs) if kind == _KEPT}
+        self._run = executable.partial(fixed)
         written = [at for at, x in enumerate(inputs) if flush.trace.changes(x._storage)]
         self._written_sources = [self._inputs[at] for at in written]
         self._written_kept = [self._kept[at] for kind, at in self._written_sources if kind == _KEPT]
@@ -201,15 +202,14 @@ class PureReplay:
         )
 
     def __call__(self, given: Sequence[Tensor], leaves: Sequence[Tensor]) -> Any:
-        operands = [*given, *self._kept, *map(operator.call, self._options)]
-        inputs, written = [operands[at] for at in self._places], self._written(given)
+        operands, written = [*given, *map(operator.call, self._options)], self._written(given)
         if unexpanded:
             expand_readers(written)
-        make_way(inputs, written)
+        make_way([*given, *self._kept], written)
         with uninterrupted():
             for x in written:
                 x._storage.version += 1
-            sources = [*given, *self._executable(inputs)]
+            sources = [*given, *self._run([operands[at] for at in self._moving])]
             for leaf, grad in zip(leaves, self._grads):
                 leaf._grad = grad and grad.tensor(sources)
         items: Any = [x.tensor(sources) if type(x) is _Result else x for x in self._items]

@@ -99,6 +99,7 @@ def empty_cache() -> None:
     for backend in _device.opened_backends():
         if backend.device.type == "cuda":
             backend.allocator.release()
+            cast("CudaBackend", backend).driver.release()
 
 
 def _why_unavailable() -> str | None:

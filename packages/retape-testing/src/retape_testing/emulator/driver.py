@@ -105,6 +105,9 @@ class Emulator:
             self._starts[slice(*ends)] = [block.address]
             return block
 
+    def release(self) -> None:
+        """It keeps none."""
+
     def allocate_pinned(self, nbytes: int) -> _Block:
         if nbytes > _CAPACITY:
             raise MemoryError

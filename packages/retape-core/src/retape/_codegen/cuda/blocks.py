@@ -1,6 +1,7 @@
 """The block template: one kernel runs a whole BlockPlan, each block on its own chunk of rows.
 
 Shapes and strides are compiled in, so every address is a thread's own offset plus a constant.
+No loop is empty.
 """
 
 from __future__ import annotations
@@ -211,15 +212,14 @@ class _StepEmitter:
         builder, instructions = self._builder, self._program.instructions
         sums = {total: self._sums(total) for total in totals}
         parts = {total: self._factors(total) or instructions[total].args for total in totals}
-        if math.prod(self._loop.reduced):
-            with self._sweep(terms, rows) as (moved, points, lanes):
-                self._compute([*itertools.chain(*parts.values())], moved, points, lanes)
-                for total in totals:
-                    values = list(map(builder.load, sums[total]))
-                    for at, lane in zip(itertools.cycle(range(len(rows))), lanes):
-                        values[at] = self._combined(total, values[at], *map(lane.get, parts[total]))
-                    for value, variable in zip(values, sums[total]):
-                        builder.store(value, variable)
+        with self._sweep(terms, rows) as (moved, points, lanes):
+            self._compute([*itertools.chain(*parts.values())], moved, points, lanes)
+            for total in totals:
+                values = list(map(builder.load, sums[total]))
+                for at, lane in zip(itertools.cycle(range(len(rows))), lanes):
+                    values[at] = self._combined(total, values[at], *map(lane.get, parts[total]))
+                for value, variable in zip(values, sums[total]):
+                    builder.store(value, variable)
         for total in totals:
             for row, variable in zip(rows, sums[total]):
                 row[total] = builder.load(variable)

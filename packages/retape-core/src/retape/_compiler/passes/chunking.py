@@ -18,7 +18,7 @@ from retape._compiler.ir import Builder, Call, Graph, Value, ancestry, effects_a
 from retape._compiler.passes.dce import eliminate_dead_code
 from retape._compiler.passes.fusion import fuse
 from retape._compiler.passes.rows import Split, is_product, is_rowwise, split_of
-from retape._compiler.passes.terms import by_terms
+from retape._compiler.passes.terms import by_terms, count_terms
 from retape._compiler.passes.widening import pastes_rows, widen_windows
 from retape._core import primitives
 from retape._core.effects import Effect
@@ -33,6 +33,7 @@ _VECTOR_BYTES, _WORTH_TURNING = 64, 1.05  # the widest vectors, and a ratio of t
 _FEWEST_ROWS, _FEWEST_PRODUCTS = 32, 3
 _BLOCK_VALUES = 1024  # elements of the widest value in a block's chunk
 _BLOCK_ROWS, _MOST_BLOCK_ROWS, _WAVES_PER_ROW = 4, 64, 1
+_MOST_TERMS = 2000
 _ROWS_OVER_WEIGHTS = 4  # in bytes: each chunk reads all weights, and writes all their gradients
 
 
@@ -100,10 +101,12 @@ class _Region:
         values = [x for call in self.splits for x in (*call._operands, *call.outputs)]
         weights = {x._root: x.spec.nbytes for x, axis in self._inputs if axis is None}
         heavy = sum(weights.values()) > gpu.shared_per_block
-        if heavy or not self._outputs or any(x.spec.dtype.is_complex for x in values):
+        sums = [call for call, split in self.splits.items() if split.outputs == SUMMED]
+        unusual = any(x.spec.dtype.is_complex or not x.spec.numel for x in values)
+        if heavy or unusual or not 0 < count_terms(sums, self._outputs) <= _MOST_TERMS:
             return None
         widest = max(x.spec.numel for x in values if self._axes.get(x, SUMMED) != SUMMED)
-        most = min(max(_BLOCK_VALUES * self._rows // max(widest, 1), _BLOCK_ROWS), _MOST_BLOCK_ROWS)
+        most = min(max(_BLOCK_VALUES * self._rows // widest, _BLOCK_ROWS), _MOST_BLOCK_ROWS)
         while most := most // _BLOCK_ROWS * _BLOCK_ROWS:
             waves = ceil_div(self._rows, most * gpu.multiprocessors)
             size = ceil_div(self._rows, waves * gpu.multiprocessors * _BLOCK_ROWS) * _BLOCK_ROWS

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from retape._compiler.ir import Builder, Call, Graph, Value
@@ -42,6 +42,15 @@ def by_terms(graph: Graph, summed: Sequence[bool]) -> tuple[Graph, list[int]]:
         outputs.append((value, spec))
     calls = [x for call in graph.calls for x in (call, *followers[call].calls)]
     return Builder().rebuild(Graph(graph.inputs, calls, outputs)), [owner for owner, *_ in terms]
+
+
+def count_terms(calls: Iterable[Call], sums: Sequence[Value]) -> int:
+    """How many `by_terms` would meet, which can be exponentially more than there are calls."""
+    counts: dict[Value, int] = {}
+    for call in calls:
+        if call.op is primitives.add or isinstance(call.op, View):
+            counts[call.outputs[0]] = sum(counts.get(x, 1) for x in call.inputs)
+    return sum(counts.get(x, 1) for x in sums)
 
 
 def _terms(value: Value) -> Iterator[tuple[Value, _Views]]:

@@ -141,7 +141,11 @@ class CudaBackend:
 
     def _reserve(self, nbytes: int) -> Any:
         self.refuse_forked()
-        return self.driver.allocate(nbytes)
+        try:
+            return self.driver.allocate(nbytes)
+        except MemoryError:
+            self.driver.release()  # before the allocator tries again
+            raise
 
     def _raise_fault(self) -> None:
         if not self.suspects:

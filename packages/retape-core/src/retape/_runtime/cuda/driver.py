@@ -65,6 +65,9 @@ class Driver(Protocol):
     def allocate(self, nbytes: int) -> Block:
         """Raises MemoryError if there is no room."""
 
+    def release(self) -> None:
+        """Free the memory that the driver keeps for its own use."""
+
     def allocate_pinned(self, nbytes: int) -> Block:
         """Page-locked memory of the host. Raises MemoryError if there is no room."""
 

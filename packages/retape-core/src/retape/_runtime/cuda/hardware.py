@@ -116,7 +116,7 @@ class Gpu:
         self._lock = threading.RLock()
         self._slab: handles.Allocation | None = None
         self._slab_used = 0
-        self._staging: Staging | None = None
+        self._staging = Staging(self._context, self._stream)
 
     def allocate(self, nbytes: int) -> Block:
         if not 0 < nbytes <= _LARGEST_IN_A_SLAB:
@@ -128,6 +128,9 @@ class Gpu:
             part = _SlabPart(self._slab, self._slab_used)
             self._slab_used += ceil_div(nbytes, _BLOCK_ALIGNMENT) * _BLOCK_ALIGNMENT
             return part
+
+    def release(self) -> None:
+        self._staging.release()
 
     def allocate_pinned(self, nbytes: int) -> Block:
         return handles.PinnedAllocation(self._context, nbytes)
@@ -161,12 +164,10 @@ class Gpu:
 
     def _upload_large(self, target: int, source: int, nbytes: int) -> None:
         try:
-            staging = self._staging = self._staging or Staging(self._context, self._stream)
+            self._staging.upload(target, source, nbytes)
         except MemoryError:
             self._call(cu.cuMemcpyHtoDAsync, target, source, nbytes, self._stream)
             self.synchronize()
-        else:
-            staging.upload(target, source, nbytes)
 
     def download(self, array: NDArray[Any], address: int) -> None:
         self._call(cu.cuMemcpyDtoHAsync, array.ctypes.data, address, array.nbytes, self._stream)

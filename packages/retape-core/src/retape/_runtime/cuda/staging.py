@@ -6,7 +6,6 @@ their own, into a staging buffer, and only a quick copy inside the GPU waits for
 
 from __future__ import annotations
 
-import contextlib
 import threading
 from collections import deque
 from typing import Any
@@ -29,10 +28,10 @@ class Staging:
 
     def __init__(self, context: Context, stream: Any) -> None:
         self._context, self._stream, self._copies = context, stream, context.new_stream()
-        self._buffers, self._lock = deque([_StagingBuffer(context, stream)]), threading.Lock()
+        self._buffers, self._lock = deque[_StagingBuffer](), threading.Lock()
 
     def upload(self, target: int, source: int, nbytes: int) -> None:
-        """Returns once the source has been read."""
+        """Returns once the source has been read. Raises MemoryError if no buffer fits."""
         call = self._context.call
         with self._lock:
             for start in range(0, nbytes, _BUFFER_BYTES):
@@ -45,9 +44,17 @@ class Staging:
                 buffer.drained.record(self._stream)
         call(cu.cuStreamSynchronize, self._copies)
 
+    def release(self) -> None:
+        with self._lock:
+            self._buffers.clear()
+
     def _next_buffer(self) -> _StagingBuffer:
-        if len(self._buffers) < _MOST_BUFFERS and not self._buffers[0].drained.has_passed:
-            with contextlib.suppress(MemoryError):
-                self._buffers.appendleft(_StagingBuffer(self._context, self._stream))
-        self._buffers.rotate(-1)
-        return self._buffers[-1]
+        buffers = self._buffers
+        if not buffers or (len(buffers) < _MOST_BUFFERS and not buffers[0].drained.has_passed):
+            try:
+                buffers.appendleft(_StagingBuffer(self._context, self._stream))
+            except MemoryError:
+                if not buffers:
+                    raise
+        buffers.rotate(-1)
+        return buffers[-1]
