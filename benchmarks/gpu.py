@@ -21,7 +21,8 @@ from typing import Any, NamedTuple
 
 _ROOT = Path(__file__).parents[1]
 _SMALL = "beam burgers navier_stokes poisson force_field"
-_LARGE = "resnet50_batch1 resnet50_batch16 gradient_penalty"
+# All contenders of these three at once would not fit in 80 GB.
+_MEDIUM, _LARGE = "resnet50_batch1 gradient_penalty", "resnet50_batch16"
 _REHEARSAL = (
     "This is a rehearsal in the emulator, with the peers on the CPU: no time here is a GPU's."
 )
@@ -46,20 +47,21 @@ _REPORT = (
 _REHEARSED_REPORT = "--peer-device=cpu --rounds=1 --mode=pure beam"
 _TESTS = (
     "tests/runtime/cuda/test_on_a_gpu.py tests/runtime/cuda/test_replay.py "
-    "tests/compiler/test_one_kernel.py tests/compiler/test_statistics.py"
+    "tests/compiler/test_one_kernel.py"
 )
 _KERNELS = "python -m benchmarks.kernels"
 _SANITIZER = f"compute-sanitizer --error-exitcode=1 --tool={{tool}} {_KERNELS} --repeats=1"
 _PARTS = {
     "info": _Part(1, "python -m retape info"),
-    "check": _Part(6, "python -m retape check --device=cuda --quick", "", "fft"),
-    "small": _Part(8, _REPORT, _SMALL, _REHEARSED_REPORT),
-    "large": _Part(9, _REPORT, _LARGE, _REHEARSED_REPORT),
-    "tests": _Part(4, f"python -m pytest -q --tb=short --numprocesses=auto {_TESTS}", "--gpu"),
-    "orders": _Part(3, _KERNELS, f"{_SMALL} {_LARGE}", "--repeats=1 beam"),
-    "memcheck": _Part(2, _SANITIZER.format(tool="memcheck"), "burgers gradient_penalty", "beam"),
-    "racecheck": _Part(2, _SANITIZER.format(tool="racecheck"), "beam gradient_penalty", "beam"),
-    "conformance": _Part(4, "python -m retape check --device=cuda", "", "--quick fft"),
+    "check": _Part(4, "python -m retape check --device=cuda --quick", "", "fft"),
+    "small": _Part(9, _REPORT, _SMALL, _REHEARSED_REPORT),
+    "medium": _Part(7, _REPORT, _MEDIUM, _REHEARSED_REPORT),
+    "large": _Part(7, _REPORT, _LARGE, _REHEARSED_REPORT),
+    "tests": _Part(2, f"python -m pytest -q --tb=short --numprocesses=auto {_TESTS}", "--gpu"),
+    "orders": _Part(2, _KERNELS, f"{_SMALL} {_MEDIUM} {_LARGE}", "--repeats=1 beam"),
+    "memcheck": _Part(1, _SANITIZER.format(tool="memcheck"), "burgers gradient_penalty", "beam"),
+    "racecheck": _Part(1, _SANITIZER.format(tool="racecheck"), "beam burgers", "beam"),
+    "conformance": _Part(3, "python -m retape check --device=cuda", "", "--quick fft"),
 }
 
 

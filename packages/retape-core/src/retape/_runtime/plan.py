@@ -14,7 +14,6 @@ from retape._codegen.scalar import Scalar
 from retape._runtime import dtypes, faults, layout
 from retape._runtime.backend import Backend
 from retape._runtime.buffer import Buffer
-from retape._runtime.statistics import Statistics
 from retape._runtime.steps import HostStep
 
 
@@ -35,7 +34,6 @@ class Epilogue:
     function: Callable[..., Scalar | tuple[Scalar, ...]]
     operands: tuple[Buffer, ...]
     outputs: tuple[Buffer, ...]
-    statistics: Statistics | None = None
 
     @staticmethod
     def storing(out: Buffer) -> Epilogue:
@@ -59,8 +57,7 @@ class Epilogue:
     def viewed(self, view: Callable[[Buffer], Buffer]) -> Epilogue:
         """The same work, with every operand and output seen through `view`."""
         operands, outputs = map(view, self.operands), map(view, self.outputs)
-        statistics = self.statistics and self.statistics._viewed(view)
-        return Epilogue(self.function, tuple(operands), tuple(outputs), statistics)
+        return Epilogue(self.function, tuple(operands), tuple(outputs))
 
 
 def _unchanged(x: Scalar) -> Scalar:

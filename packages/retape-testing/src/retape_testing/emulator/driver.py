@@ -20,6 +20,7 @@ from retape._runtime.buffer import Buffer
 from retape._runtime.cuda.calls import MOST_PARAMETER_BYTES, KernelCall, Variant
 from retape._runtime.cuda.driver import DeviceProperties, GraphNode, Launcher
 from retape._runtime.cuda.toolchain import compiler
+from retape._runtime.locks import building
 from retape_testing.emulator import machine
 from retape_testing.emulator.faults import KernelFault
 from retape_testing.emulator.runtime import Runtime, aligned_bytes
@@ -147,8 +148,9 @@ class Emulator:
         return 0
 
     def compile(self, variant: Variant) -> Kernel:
-        _runtime()  # whose symbols a kernel is linked against
-        return _kernel(variant, compiler.generation(self.properties.capability))
+        with building():  # two threads must not make two machines
+            _runtime()  # whose symbols a kernel is linked against
+            return _kernel(variant, compiler.generation(self.properties.capability))
 
     def load(self, call: KernelCall) -> Launcher:
         run = self._prepare(call)
@@ -175,8 +177,7 @@ class Emulator:
             )
 
     def _prepare(self, call: KernelCall) -> Launcher:
-        with _lock:
-            runtime, kernel = _runtime(), self.compile(call.variant)
+        kernel, runtime = self.compile(call.variant), _runtime()
         outline, m, name = kernel.outline, runtime.machine, call.variant.name
         _check_limits(call, sum(size for _, size in outline.arrays), self.properties)
         shared, stacks = runtime.shared.ctypes.data, runtime.stacks.ctypes.data

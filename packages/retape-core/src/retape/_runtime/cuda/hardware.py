@@ -206,9 +206,11 @@ class Gpu:
         return handles.Event(self._context, timed=True).record(self._stream)
 
     def _function(self, call: KernelCall) -> Any:
+        # Not under our lock: a thread that is tuning holds the compilers' and waits for ours.
+        image = (variant := call.variant) in self._functions or self.compile(variant)
         with self._lock:
-            if (function := self._functions.get(variant := call.variant)) is None:
-                module = self._call(cu.cuModuleLoadData, self.compile(variant))
+            if (function := self._functions.get(variant)) is None:
+                module = self._call(cu.cuModuleLoadData, image)
                 name = self._compiler.symbol(variant).encode()
                 function = _Function(self._call(cu.cuModuleGetFunction, module, name), 0)
             # The default limit depends on the kernel's static arrays, so always ask.
