@@ -100,7 +100,7 @@ def _launch_line(task: str, calls: Sequence[Any]) -> str:
 
 
 def _inner_loop(variant: Any) -> list[str]:
-    """The shortest loop that holds the most multiplications."""
+    """The shortest loop that holds the most multiplications, and stores no result."""
     code = _instructions(variant)
     labels = {line[:-1]: at for at, line in enumerate(code) if line.endswith(":")}
     jumps = ((at, re.search(r"BRA.*`\((\S+)\)", line)) for at, line in enumerate(code))
@@ -109,6 +109,7 @@ def _inner_loop(variant: Any) -> list[str]:
         for at, jump in jumps
         if jump and labels[jump[1]] < at
     ]
+    loops = [loop for loop in loops if not any("STG" in line for line in loop)]
     return max(loops, key=lambda loop: (len(re.findall("HMMA|FFMA", "".join(loop))), -len(loop)))
 
 
