@@ -31,7 +31,7 @@ _REHEARSAL = (
 class _Part(NamedTuple):
     """`weight` is its share of the time that is left. `rehearsal` replaces `inputs` without a GPU.
 
-    In `command`, {json} is a file for its measurements, and {wait} most of its time.
+    In `command`, {json} is a file for its measurements, and {wait} most of its share.
     """
 
     weight: int
@@ -47,21 +47,20 @@ _REPORT = (
 _REHEARSED_REPORT = "--peer-device=cpu --rounds=1 --mode=pure beam"
 _TESTS = (
     "tests/runtime/cuda/test_on_a_gpu.py tests/runtime/cuda/test_replay.py "
-    "tests/compiler/test_one_kernel.py"
+    "tests/compiler/test_one_kernel.py tests/compiler/test_statistics.py"
 )
 _KERNELS = "python -m benchmarks.kernels"
 _SANITIZER = f"compute-sanitizer --error-exitcode=1 --tool={{tool}} {_KERNELS} --repeats=1"
 _PARTS = {
     "info": _Part(1, "python -m retape info"),
-    "check": _Part(4, "python -m retape check --device=cuda --quick", "", "fft"),
-    "small": _Part(9, _REPORT, _SMALL, _REHEARSED_REPORT),
-    "medium": _Part(7, _REPORT, _MEDIUM, _REHEARSED_REPORT),
-    "large": _Part(7, _REPORT, _LARGE, _REHEARSED_REPORT),
-    "tests": _Part(2, f"python -m pytest -q --tb=short --numprocesses=auto {_TESTS}", "--gpu"),
+    "check": _Part(9, "python -m retape check --device=cuda", "", "--quick fft"),
+    "small": _Part(14, _REPORT, _SMALL, _REHEARSED_REPORT),
+    "medium": _Part(12, _REPORT, _MEDIUM, _REHEARSED_REPORT),
+    "large": _Part(10, _REPORT, _LARGE, _REHEARSED_REPORT),
+    "tests": _Part(3, f"python -m pytest -q --tb=short --numprocesses=auto {_TESTS}", "--gpu"),
     "orders": _Part(2, _KERNELS, f"{_SMALL} {_MEDIUM} {_LARGE}", "--repeats=1 beam"),
     "memcheck": _Part(1, _SANITIZER.format(tool="memcheck"), "burgers gradient_penalty", "beam"),
-    "racecheck": _Part(1, _SANITIZER.format(tool="racecheck"), "beam burgers", "beam"),
-    "conformance": _Part(3, "python -m retape check --device=cuda", "", "--quick fft"),
+    "racecheck": _Part(2, _SANITIZER.format(tool="racecheck"), "beam burgers", "beam"),
 }
 
 
@@ -97,9 +96,10 @@ def run(parts: dict[str, _Part], seconds: float, folder: Path) -> list[dict[str,
     markdown.write_text("# retape on a GPU\n" + f"\n{_REHEARSAL}\n" * emulated)
     for at, (name, part) in enumerate(parts.items()):
         start, weights = time.monotonic(), [x.weight for x in parts.values()][at:]
-        allowed = (deadline - start) * min(1.5 * part.weight / sum(weights), 1)
+        share = (deadline - start) * part.weight / sum(weights)
+        allowed = min(1.5 * share, deadline - start)
         words = shlex.split(f"{part.command} {part.rehearsal if emulated else part.inputs}")
-        command = [word.format(json=measurements, wait=int(0.7 * allowed)) for word in words]
+        command = [word.format(json=measurements, wait=int(0.8 * share)) for word in words]
         with markdown.open("a") as file:
             file.write(f"\n## {name}\n\n```text\n$ {shlex.join(command)}\n")
         outcome = _run(command, allowed, markdown)

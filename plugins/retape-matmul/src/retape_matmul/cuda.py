@@ -16,6 +16,7 @@ from retape.plugin import Buffer, Epilogue, Plan, ceil_div, cuda
 from retape_matmul.contraction import Axes, Contraction, sum_parts
 from retape_matmul.cuda_kernels import Tiling, kernel
 from retape_matmul.cuda_panels import CHUNKS, THREADS, Panel
+from retape_matmul.cuda_statistics import summer
 
 
 class _Tile(NamedTuple):
@@ -79,9 +80,10 @@ def _launch(plan: Plan, problem: Contraction, choice: _Choice) -> None:
     if splits > 1:
         epilogue = Epilogue.storing(plan.scratch((splits, *problem.out.shape), problem.out.dtype))
     finish, argument, lanes = cuda.epilogue_routine(plan, epilogue, n)
+    sum_lines, statistics = (splits == 1 and summer(plan, problem, tiling)) or (None, ())
     plan.launch(
-        kernel(tiling, finish),
-        *(a, b, argument, lanes.bit_length() - 1, problem.sizes, tiles, steps),
+        kernel(tiling, finish, sum_lines),
+        *(a, b, argument, lanes.bit_length() - 1, problem.sizes, tiles, steps, statistics),
         grid=splits * batches * tiles[0] * tiles[1],
         block=THREADS,
         shared=tiling.shared_bytes,

@@ -56,15 +56,28 @@ class Tiling(NamedTuple):
         return self.a.size // 2 // self.groups[0], self.b.size // 2 // self.groups[1]
 
 
+@cuda.jit(device=True)
+def _sum_nothing(argument: Any, memory: Pointer, sizes: Any, batch: int, corner: Any) -> None:
+    pass
+
+
 @functools.cache
-def kernel(tiling: Tiling, finish: Any) -> Any:
+def kernel(tiling: Tiling, finish: Any, sum_lines: Any = None) -> Any:
     """`sizes` are the batches, M, N and K; with split-K, each part gets `steps` steps."""
+    widens, sum_lines = sum_lines is not None, sum_lines or _sum_nothing
     height, width, pitch, gap = tiling.a.size, tiling.b.size, tiling.pitch, tiling.b.lanes
     compute, width_shift = _tile(tiling), width.bit_length() - 1
 
-    @cuda.jit(launch_bounds=(THREADS, tiling.blocks_per_sm))
+    @cuda.jit(launch_bounds=(THREADS, tiling.blocks_per_sm), widens=widens)
     def contract_tiles(
-        a: Any, b: Any, epilogue: Any, lane_shift: int, sizes: Any, tiles: Any, steps: int
+        a: Any,
+        b: Any,
+        epilogue: Any,
+        lane_shift: int,
+        sizes: Any,
+        tiles: Any,
+        steps: int,
+        statistics: Any,
     ) -> None:
         memory = cuda.shared.array(0, cuda.element_type(a[0]), alignment=16)
         (batches, rows, columns, _), (down, across) = sizes, tiles
@@ -74,6 +87,7 @@ def kernel(tiling: Tiling, finish: Any) -> Any:
         right, lower = cuda.divmod32(tile, min(_BAND, down - band * _BAND))
         top, left = (band * _BAND + lower) * height, right * width
         compute(memory, a, b, sizes, batch, top, left, split * steps, steps)
+        sum_lines(statistics, memory, sizes, batch, (top, left))
 
         own = cuda.threadIdx.x << lane_shift
         row, column = own >> width_shift, own & (width - 1)

@@ -26,13 +26,13 @@ class Moments(NamedTuple):
 
 def moments(over: Over, x: Scalar) -> Moments:
     pivot = over.first(x).to(retape.float64)
-    gap = x.to(retape.float64) - pivot
-    total = over.sum(gap)
-    offset = total / over.size
     if x.dtype is retape.float64:
+        offset = over.mean(gap := x - pivot)
         squares = over.sum((gap - offset) * (gap - offset))
-    else:  # in the same sweep: the pivot is in the row, so at most log2(size) bits cancel
-        squares = over.sum(gap * gap) - total * offset
+    else:  # in one sweep: the pivot is in the row, so at most log2(size) bits cancel
+        total, squares = over.deviations(x)
+        offset = total / over.size
+        squares = squares - total * offset
     mean = (pivot + offset).to(x.dtype)
     residue = pivot - mean.to(retape.float64) + offset
     return Moments(mean, s.detach(residue.to(x.dtype)), squares)

@@ -203,6 +203,7 @@ class Over:
 
     def __init__(self, size: int, position: Scalar, first_of: Callable[[Scalar], Scalar]) -> None:
         self.size, self.position, self._first_of = size, position, first_of
+        self._deviations: dict[Scalar, tuple[Scalar, Scalar]] = {}
 
     def first(self, x: Scalar) -> Scalar:
         """`x` at position 0, or 0 if there is none. It takes no sweep, and counts as a constant."""
@@ -218,6 +219,16 @@ class Over:
                 args = tuple(made[arg] for arg in node._args)
                 made[node] = Scalar(node._op, node.dtype, args, node._detail)
         return detach(made[x])
+
+    def deviations(self, x: Scalar) -> tuple[Scalar, Scalar]:
+        """The sums of `x - first(x)` and of its square, in float64.
+
+        On a GPU, the product or convolution that makes `x` may have taken them already.
+        """
+        if x not in self._deviations:
+            gap = x.to(dtypes.float64) - self.first(x).to(dtypes.float64)
+            self._deviations[x] = self.sum(gap), self.sum(gap * gap)
+        return self._deviations[x]
 
     def reduce(
         self, x: Scalar, *, start: Number, combine: Callable[[Scalar, Scalar], Scalar]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from retape._codegen import loops
@@ -11,12 +11,14 @@ from retape._codegen.scalar import Over, Scalar
 from retape._compiler.ir import Call, Value
 from retape._runtime.buffer import Buffer
 from retape._runtime.plan import Epilogue, Plan
+from retape._runtime.statistics import Statistics
 
 
 @dataclass(frozen=True, eq=False)
 class Fused:
     """`body` runs along `dims` of one shape, or as the epilogue of `head`.
 
+    With both, the head's result is the first output, and the head may sum its deviations.
     As an op, its inputs are the head's and then `operands`, and its outputs are `results`.
     """
 
@@ -42,13 +44,35 @@ class Fused:
             plan.reduce(self._compose, inputs, outputs, dims=self.dims)
             return
 
+        if self.dims:
+            self._plan_with_statistics(plan, inputs, outputs)
+            return
+
         def finish(result: Scalar, *values: Scalar) -> tuple[Scalar, ...]:
             return self._compose(loops.over((), ()), *values, result)
 
         own, rest = inputs[: len(head.inputs)], inputs[len(head.inputs) :]
         operands: list[Buffer] = [buffer.expand(outputs[0].shape) for buffer in rest]
-        planner = head.op._planner_for(plan.device_type)
-        planner.function(plan, *own, Epilogue(finish, tuple(operands), outputs), **head.attributes)
+        self._plan_head(plan, own, Epilogue(finish, tuple(operands), outputs))
+
+    def _plan_head(self, plan: Plan, inputs: Sequence[Buffer], epilogue: Epilogue) -> None:
+        head: Any = self.head
+        head.op._planner_for(plan.device_type).function(plan, *inputs, epilogue, **head.attributes)
+
+    def _plan_with_statistics(self, plan: Plan, inputs: Any, outputs: Any) -> None:
+        def normalize(over: Over, x: Scalar, *values: Scalar) -> tuple[Scalar, ...]:
+            if totals:
+                over._deviations[x] = values[0], values[1]
+            return self._compose(over, *values[len(totals) :], x)[1:]
+
+        result, count = outputs[0], len(inputs) - len(self.operands)
+        statistics = Statistics._along(self.dims, result)
+        self._plan_head(
+            plan, inputs[:count], replace(Epilogue.storing(result), statistics=statistics)
+        )
+        totals = statistics._totals(plan, result)
+        operands = result._for_reading(), *totals, *inputs[count:]
+        plan.reduce(normalize, operands, outputs[1:], dims=self.dims)
 
     def _compose(self, over: Over, *values: Scalar) -> tuple[Scalar, ...]:
         known = dict(zip([*self.operands, *(self.head.outputs if self.head else ())], values))

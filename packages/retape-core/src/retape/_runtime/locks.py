@@ -37,11 +37,9 @@ class uninterrupted:
         if threading.get_ident() != threading.main_thread().ident:
             return self
         try:
-            handlers = list(map(_signal.getsignal, _SIGNALS))
-            for number, handler in itertools.compress(
-                zip(_SIGNALS, handlers), map(callable, handlers)
-            ):
-                self._handlers[number] = handler
+            handled = map(callable, map(_signal.getsignal, _SIGNALS))
+            for number in itertools.compress(_SIGNALS, handled):
+                self._handlers[number] = _signal.getsignal(number)
                 _signal.signal(number, self._receive)
         except BaseException:
             self.__exit__()

@@ -14,6 +14,7 @@ from retape._codegen.scalar import Scalar
 from retape._runtime import dtypes, faults, layout
 from retape._runtime.backend import Backend
 from retape._runtime.buffer import Buffer
+from retape._runtime.statistics import Statistics
 from retape._runtime.steps import HostStep
 
 
@@ -34,6 +35,7 @@ class Epilogue:
     function: Callable[..., Scalar | tuple[Scalar, ...]]
     operands: tuple[Buffer, ...]
     outputs: tuple[Buffer, ...]
+    statistics: Statistics | None = None
 
     @staticmethod
     def storing(out: Buffer) -> Epilogue:
@@ -57,7 +59,8 @@ class Epilogue:
     def viewed(self, view: Callable[[Buffer], Buffer]) -> Epilogue:
         """The same work, with every operand and output seen through `view`."""
         operands, outputs = map(view, self.operands), map(view, self.outputs)
-        return Epilogue(self.function, tuple(operands), tuple(outputs))
+        statistics = self.statistics and self.statistics._viewed(view)
+        return Epilogue(self.function, tuple(operands), tuple(outputs), statistics)
 
 
 def _unchanged(x: Scalar) -> Scalar:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 import weakref
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
@@ -141,9 +140,11 @@ class PureReplay:
         self._written_kept = [self._kept[at] for kind, at in self._written_sources if kind == _KEPT]
         self._written_given = [at for kind, at in self._written_sources if kind == _GIVEN]
         self._kept_memory = set(map(owner_of, self._kept))
+        self._written_memory = set(map(owner_of, self._written_kept))
         self._kept_views = [x for x in self._kept if x._view_info]
         self._kept_state = self._state_of_kept()
-        if not self.fits(given) or any(x._grad is not None and x._grad._edge for x in leaves):
+        has_history = any(x._grad is not None and x._grad._edge for x in leaves)
+        if has_history or host.any_exposed(self._written_kept) or not self.fits(given):
             raise UnrepeatableError
 
         storages = [x._storage for x in given] + list(flush.alive.values())
@@ -172,20 +173,21 @@ class PureReplay:
         return _KEPT, len(self._kept) - 1
 
     def _state_of_kept(self) -> object:
-        hooks = [[*h.functions] for x in self._kept if x._hooks for h in x._hooks.values()]
+        """Their memory and specs are as they were for as long as nothing has been rebound."""
+        kept = self._kept
+        hooks = [[*h.functions] for x in kept if x._hooks for h in x._hooks.values()]
         views = [x.requires_grad for x in self._kept_views]  # which follows their bases
-        return rebinding.count, views, hooks, [(x._spec, x._requires_grad) for x in self._kept]
-
-    def _written(self, given: Sequence[Tensor]) -> list[Tensor]:
-        return [*self._written_kept, *map(given.__getitem__, self._written_given)]
+        return rebinding.count, views, hooks, [x._requires_grad for x in kept]
 
     def fits(self, given: Sequence[Tensor]) -> bool:
         """Whether the kept tensors are as they were, and no others share memory unseen."""
-        memory = set(map(owner_of, given))
+        memory = {x._storage.owner for x in given}
         if len(memory) < len(given) or not memory.isdisjoint(self._kept_memory):
             return False
-        exposed = host.any_exposed(self._written(given))
-        return not exposed and self._state_of_kept() == self._kept_state
+        if self._written_given and host.any_exposed([given[at] for at in self._written_given]):
+            return False
+        lent = host.lent and not host.lent.keys().isdisjoint(self._written_memory)
+        return not lent and self._state_of_kept() == self._kept_state
 
     def agrees_with(self, other: PureReplay) -> bool:
         """Kept tensors may differ in their memory if they are only read, as when made inside."""
@@ -202,7 +204,8 @@ class PureReplay:
         )
 
     def __call__(self, given: Sequence[Tensor], leaves: Sequence[Tensor]) -> Any:
-        operands, written = [*given, *map(operator.call, self._options)], self._written(given)
+        operands = [*given, *[option() for option in self._options]]
+        written = self._written_kept + [given[at] for at in self._written_given]
         if unexpanded:
             expand_readers(written)
         make_way([*given, *self._kept], written)

@@ -21,7 +21,11 @@ from retape._runtime.spec import Spec
 from retape.optim._optimizer import Optimizer, Params
 
 _HINTS = ("foreach", "fused", "capturable")
-_NONE = type(None)
+_NONE, _NUMBERS = type(None), frozenset([int, float])
+
+
+def _is_immutable(value: object) -> bool:
+    return _NUMBERS.issuperset(map(type, value if type(value) is tuple else [value]))
 
 
 class Options:
@@ -38,7 +42,16 @@ class Options:
             rate: Tensor = group[key]
             return rate.to(like.device, like.dtype).reshape(())
         name = id(group), next(self._count)  # lest equal options be taken for one input
-        return state.tracer.watch(lambda: host.option(derive(group[key]), like, name))
+        seen, option = None, None
+
+        def current() -> Any:
+            nonlocal seen, option
+            if (value := group[key]) is not seen or option is None:
+                option = host.option(derive(value), like, name)
+                seen = value if _is_immutable(value) else None
+            return option
+
+        return state.tracer.watch(current)  # type: ignore[no-any-return]
 
     def is_set(self, key: str) -> bool:
         """Whether an option is true or not zero."""

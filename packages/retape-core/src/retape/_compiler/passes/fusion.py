@@ -10,6 +10,7 @@ import dataclasses
 import math
 from collections import defaultdict
 
+from retape._codegen import loops
 from retape._compiler.fused import Fused
 from retape._compiler.ir import Builder, Call, Graph, Value
 from retape._core.fusable import Fusable
@@ -21,6 +22,7 @@ from retape._runtime.device import CPU
 _MOST_CALLS, _MOST_OPERANDS = 48, 16  # beyond these, registers spill and compiling is slow
 # On small values in a CPU's cache, a spill costs less than one more kernel's loads and stores.
 _SMALL_BYTES, _ALLOWANCE_IF_SMALL = 64 << 10, 4
+_LONG_ROW = 1 << 14  # a shorter row is reduced and normalized in one launch, from the cache
 _END = (math.inf, math.inf)
 
 
@@ -50,7 +52,9 @@ def _as_call(kernel: _Kernel) -> Call:
     inside = {value for call in (head, *body) if call for value in call.outputs}
     outside = (x for call in body for x in call._operands if x not in inside and x.number is None)
     operands, results = list(dict.fromkeys(outside)), kernel.results[::-1]
-    if head:  # the first output holds the head's partial sums
+    if head and kernel.dims:
+        results = list(dict.fromkeys([*head.outputs, *results]))
+    elif head:  # the first output holds the head's partial sums
         results.sort(key=lambda value: value.spec.dtype is not head.outputs[0].spec.dtype)
     inputs = (*(head.inputs if head else ()), *operands)
     fused = Fused(head, body, operands, results, kernel.dims)
@@ -123,7 +127,7 @@ class _Fusing:
                 first.dims = first.dims or dims
                 first.body.append(call)
                 return first
-            if self._leads(call, first):
+            if self._leads(call, first) or self._gives_statistics(call, first):
                 first.head = call
                 return first
         # What costs no memory to delay is moved out of the way of fusing the calls before it.
@@ -157,6 +161,21 @@ class _Fusing:
             return kernel.head is None and kernel.dims in ((), dims)
         # Each sweep of a reduction computes its operands again, which must save their store.
         return not kernel.dims or (alone and call.outputs[0] not in self._after_heavy)
+
+    def _gives_statistics(self, call: Call, kernel: _Kernel) -> bool:
+        """Whether a GPU's heavy op is followed by a long reduction that wants its deviations."""
+        spec, dims = call.outputs[0].spec, kernel.dims
+        possible = dims and kernel.head is None and spec.shape == kernel.shape
+        if not possible or spec.device is CPU or self._in_a_block or not _takes_epilogue(call):
+            return False
+        if math.prod(spec.shape[dim] for dim in dims) < _LONG_ROW:
+            return False
+        over, result = loops.over(spec.shape, dims), loops.element(spec, spec.ndim, dims)
+        for reader in (x for x in kernel.body if call.outputs[0] in x.inputs and x.op._reduces):
+            values = [x and loops.element(x.spec, spec.ndim, dims) for x in reader.inputs]
+            values[reader.inputs.index(call.outputs[0])] = result
+            reader.op._evaluate(over, values, reader.attributes)
+        return result in over._deviations and self._written.isdisjoint(kernel.results)
 
     def _leads(self, call: Call, kernel: _Kernel) -> bool:
         spec = call.outputs[0].spec
