@@ -103,7 +103,7 @@ def _channel_norm(
     column = (*channels, *[1] * (input.ndim - 2))
 
     def per_channel(*vectors: Tensor | None) -> list[Tensor | None]:
-        return [x if x is None else x.reshape(column) for x in vectors]
+        return [x if x is None else reshaped(x, column) for x in vectors]
 
     if training and not input.numel():  # has no statistics, and leaves the running ones alone
         training, running_mean, running_var = False, None, input.new_ones(channels)

@@ -7,6 +7,7 @@ the tape, and what they leave is a graph.
 from __future__ import annotations
 
 import copy
+import functools
 import itertools
 import operator
 from collections.abc import Callable, Collection, Hashable, Sequence
@@ -36,13 +37,20 @@ def _signature(node: Node) -> object:
     """
     traits: Any = node.output_count, *map(bool, node.edges)
     if type(node) is Node:
-        call = node.op, *node.input_specs, *exact_items(node.attributes)
-        node.signature = (traits, call) if node.op._has_pure_rules else None
+        if node.op._has_pure_rules:
+            attributes = exact_items(node.attributes) if node.attributes else ()
+            node.signature = _token(node.op, traits, *node.input_specs, *attributes)
     elif isinstance(node, DeferredPass):
         node.signature = traits, node.expanded, node.arguments and _signs(node.arguments.seeds)
     elif not node.custom:
         node.signature = traits
     return node.signature
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def _token(*key: Hashable) -> object:
+    """Stands for the key, which each pass over a node would otherwise hash and compare again."""
+    return object()
 
 
 def _signs(seeds: Sequence[Seed]) -> Hashable:
@@ -76,7 +84,8 @@ class Tape:
         self.given, given = own, given + own
         self.roots: list[Any] = [edge for edge, _, _ in seeds]
         self.roots += [x._edge for x in own]
-        ends, indices = zip(*filter(None, edges + self.roots))
+        links = [*filter(None, edges + self.roots)]
+        ends, indices = [end for end, _ in links], tuple([index for _, index in links])
         self.owners: list[Any] = [*dict.fromkeys((*nodes, *ends))]  # and where else edges lead
         self._positions = positions = dict(zip(self.owners, itertools.count()))
         self.goals = sorted([(positions[x], i) for x, i in goals if x in positions])
