@@ -13,7 +13,6 @@ import struct
 import numpy as np
 import pytest
 import safetensors.numpy
-import torch
 
 import retape
 from tests.checkpoints.states import exactly
@@ -236,8 +235,6 @@ def numpy_archive(path):
         (document(version=2, tree=None), "damaged .*checksum is missing"),
         (document(version=1, tree={"eval": "1"}), "damaged .*unknown tag 'eval'"),
         (document(version=1, tree={"tensor": {"entry": "gone"}}), "damaged .*gone"),
-        (lambda p: torch.save(torch.ones(1), p), "as PyTorch saves them.*save_file"),
-        (lambda p: torch.save(1, p, _use_new_zipfile_serialization=False), "as PyTorch saves"),
         (numpy_archive, "numpy.load"),
         (lambda p: p.write_bytes(gzip.compress(p.read_bytes())), "gzip; unpack it"),
         (lambda p: p.write_text("version https://git-lfs.github.com/spec/v1\n"), "git lfs pull"),

@@ -409,3 +409,30 @@ def test_the_environment_and_the_cores_are_shared_out():
     ]
     share = max(len(os.sched_getaffinity(0)) // SIZE, 1)
     assert retape.get_num_threads() == int(os.environ.get("OMP_NUM_THREADS") or share)
+
+
+def test_objects_travel():
+    own, gathered = {"rank": "x" * RANK, "weight": retape.full((2,), RANK)}, [None] * SIZE
+    dist.all_gather_object(gathered, own)
+    assert [(x["rank"], x["weight"].tolist()) for x in gathered] == [
+        ("x" * n, [n, n]) for n in range(SIZE)
+    ]
+    dist.gather_object(RANK, at_last := [None] * SIZE if RANK == SIZE - 1 else None, SIZE - 1)
+    assert at_last in (None, [*range(SIZE)])
+    dist.broadcast_object_list(objects := [RANK, "x" * RANK], src=1)
+    dist.scatter_object_list(share := [None], None if RANK else [[n] for n in range(SIZE)])
+    assert (objects, share) == ([1, "x"], [[RANK]])
+
+
+@MODES
+def test_sync_batch_norm_equals_batch_norm_of_all_batches(mode):
+    def gradients(model, x):
+        (y := model(x.requires_grad_())).sin().sum().backward()
+        return y.detach(), x.grad
+
+    alone = nn.Sequential(nn.BatchNorm1d(3, momentum=None))
+    shared = nn.SyncBatchNorm.convert_sync_batchnorm(copy.deepcopy(alone))
+    batches = [100 + values(rank, rank + 1, 3, 2) for rank in range(SIZE)]
+    expected = [x.split([*map(len, batches)])[RANK] for x in gradients(alone, retape.cat(batches))]
+    assert_close(in_mode(mode, gradients)(shared, batches[RANK]), expected)
+    assert_close(shared.buffers(), alone.buffers())

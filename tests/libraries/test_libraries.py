@@ -7,6 +7,9 @@ import numpy as np
 import pytest
 
 PROBLEMS = "burgers", "kovasznay", "inverse", "deeponet", "forward_mode"
+TIMM_MODELS = "resnet18.a1_in1k", "vit_tiny_patch16_224", "convnext_atto", "mobilenetv3_small_050"
+# DeepXDE takes any GPU, and transformers would ask for a package of compiled kernels.
+ENVIRONMENT = {"RETAPE_CUDA": "", "USE_HUB_KERNELS": "0"}
 RUNS = [
     *(("deepxde", problem) for problem in PROBLEMS),
     ("torchdiffeq", "odeint"),
@@ -20,6 +23,11 @@ RUNS = [
     ("neurodiffeq",),
     ("torchcde",),
     ("kan",),
+    *(("transformers", task) for task in ("generate", "pipeline")),
+    *(("timm", model) for model in TIMM_MODELS),
+    ("lightning",),
+    ("skorch",),
+    ("opt_einsum",),
 ]
 
 
@@ -29,7 +37,7 @@ def test_first_losses_match(python, run):
     program = str(Path(__file__).parent / "programs" / f"use_{run[0]}.py")
 
     def losses(*launcher):
-        finished = python(*launcher, program, *run[1:], RETAPE_CUDA="")  # DeepXDE takes any GPU
+        finished = python(*launcher, program, *run[1:], **ENVIRONMENT)
         return json.loads(finished.stdout.splitlines()[-1])["losses"]
 
     found, expected = losses("-m", "retape", "run"), losses()

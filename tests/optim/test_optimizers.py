@@ -18,11 +18,16 @@ OPTIMIZERS = [
     ("AdamW", {"lr": 0.1}),
     ("RMSprop", {}),
     ("Adadelta", {}),
+    ("RAdam", {"lr": 0.1, "betas": (0.5, 0.9), "weight_decay": 0.1}),
     *(
         pytest.param(name, options, marks=pytest.mark.full)
         for name, options in [
             ("AdamW", {"lr": 0.1, "weight_decay": 0.3, "amsgrad": True, "maximize": True}),
             ("RMSprop", {"alpha": 0.8, "momentum": 0.5, "centered": True, "weight_decay": 0.1}),
+            ("RAdam", {"lr": 0.1, "weight_decay": 0.3, "decoupled_weight_decay": True}),
+            ("NAdam", {"lr": 0.1, "maximize": True, "weight_decay": 0.1, "momentum_decay": 0.5}),
+            ("Adafactor", {"lr": 0.6, "weight_decay": 0.1}),
+            ("Adafactor", {"beta2_decay": -0.3, "eps": (0.5, 2.0), "d": 1.1, "maximize": True}),
             ("Adagrad", {"lr": 0.1}),
             ("Adagrad", {"lr_decay": 0.3, "initial_accumulator_value": 2, "weight_decay": 0.1}),
             ("Adamax", {"lr": 0.1, "betas": (0.0, 0.5), "weight_decay": 0.1, "maximize": True}),
@@ -70,6 +75,42 @@ def test_a_loaded_state_continues_exactly(name, options):
     for twin, weight in zip(twins, weights):
         twin.data = copy.deepcopy(weight.detach())
     np.testing.assert_array_equal(train(twins, resumed, 3), train(weights, optimizer, 3))
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("options", [{}, {"nesterov": False, "adjust_lr_fn": "match_rms_adamw"}])
+def test_muon_follows_torch_if_that_keeps_its_precision(monkeypatch, options):
+    monkeypatch.setattr(torch.Tensor, "bfloat16", torch.Tensor.clone)
+
+    def trained(fw):
+        weights = [
+            fw.arange(12.0).square().sin().view(shape).requires_grad_()
+            for shape in ((3, 4), (6, 2))
+        ]
+        return train(weights, fw.optim.Muon(weights, 0.1, **options), 3)
+
+    np.testing.assert_allclose(trained(retape), trained(torch), 1e-4, 1e-5)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("name", ["NAdam", "RAdam", "Adafactor", "Muon"])
+def test_a_pure_step_reads_each_new_rate(name):
+    def trained(compile):
+        weight = retape.arange(6.0).view(2, 3).sin().requires_grad_()
+        optimizer = getattr(retape.optim, name)([weight], 0.1)
+        schedule = retape.optim.lr_scheduler.ExponentialLR(optimizer, 0.8)
+
+        @compile
+        def step():
+            optimizer.zero_grad()
+            weight.cos().sum().backward()
+            optimizer.step()
+
+        for _ in range(12):
+            step(), schedule.step()
+        return weight.tolist()
+
+    np.testing.assert_allclose(trained(retape.compile(pure=True)), trained(lambda f: f), 1e-4, 1e-5)
 
 
 @pytest.mark.full

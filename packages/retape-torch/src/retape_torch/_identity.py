@@ -39,13 +39,19 @@ class Version(str):
 
 
 VERSION = Version(f"{FOLLOWED}+retape.{retape.__version__}")
+VERSIONS = {"torch": VERSION, "torchvision": Version(f"0.28.0+retape.{retape.__version__}")}
 
 
 class Distribution(importlib.metadata.Distribution):
-    """The package metadata of `torch`."""
+    """The package metadata of `torch` or `torchvision`."""
+
+    def __init__(self, package: str) -> None:
+        self._package = package
 
     def read_text(self, filename: str) -> str | None:
-        metadata = f"Metadata-Version: 2.1\nName: torch\nVersion: {VERSION}\n"
+        metadata = (
+            f"Metadata-Version: 2.1\nName: {self._package}\nVersion: {VERSIONS[self._package]}\n"
+        )
         return metadata if filename == "METADATA" else None
 
     def locate_file(self, path: Any) -> Any:

@@ -7,12 +7,24 @@ from typing import Any
 
 import retape
 from retape import Tensor
+from retape._api.functions.conversion import destination
 from retape.nn import init
 from retape.optim._line_search import Point, _cubic_minimum, strong_wolfe
 
 
 def fans(tensor: Tensor) -> tuple[int, ...]:
     return tuple(init._fans(tensor).values())
+
+
+def parse_to(
+    *targets: Any,
+    device: Any = None,
+    dtype: Any = None,
+    non_blocking: bool = False,
+    memory_format: Any = None,
+) -> tuple[Any, ...]:
+    """What the arguments of a `to` ask for."""
+    return *destination("to", targets, device, dtype), non_blocking, memory_format
 
 
 def cubic_interpolate(*points: Any, bounds: Sequence[Any] | None = None) -> float:
@@ -74,3 +86,38 @@ def flatten_dense_tensors(tensors: Sequence[Tensor]) -> Tensor:
 def unflatten_dense_tensors(flat: Tensor, tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
     parts = flat.split([x.numel() for x in tensors])
     return tuple(part.view_as(x) for part, x in zip(parts, tensors))
+
+
+class _Named:
+    """A constant that is compared by identity."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+
+    def __repr__(self) -> str:
+        return self._text
+
+
+REQUIRED, STRIDED = _Named("<required parameter>"), _Named("torch.strided")
+_FOR_EACH = """
+    abs add addcdiv addcmul clamp_max clamp_min copy div exp lerp maximum mul neg norm pow
+    reciprocal sign sqrt sub zero
+"""
+
+
+def for_each() -> dict[str, Callable[..., Any]]:
+    """The `_foreach_` functions, which call a method of each tensor in a list."""
+
+    def of(method: str) -> Callable[..., Any]:
+        def each(tensors: Sequence[Tensor], *args: Any, **kwargs: Any) -> Any:
+            lists = [x if isinstance(x, list | tuple) else [x] * len(tensors) for x in args]
+            results = []
+            for x, *own in zip(tensors, *lists, strict=True):
+                factor = {"value": own.pop()} if method.startswith("addc") and own[2:] else {}
+                results.append(getattr(x, method)(*own, **factor, **kwargs))
+            return tensors if method.endswith("_") else tuple(results)
+
+        return each
+
+    methods = (name + end for name in _FOR_EACH.split() for end in ("", "_"))
+    return {f"_foreach_{name}": of(name) for name in methods if hasattr(Tensor, name)}

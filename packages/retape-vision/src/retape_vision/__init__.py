@@ -4,12 +4,12 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from retape.plugin import import_lazily
-from retape_vision import models, utils
+from retape_vision import models, ops, utils
 
 if TYPE_CHECKING:
     from retape_vision import datasets, transforms
 
-__all__ = ["datasets", "models", "transforms", "utils"]
+__all__ = ["datasets", "models", "ops", "transforms", "utils"]
 
 
 def __getattr__(name: str) -> ModuleType:

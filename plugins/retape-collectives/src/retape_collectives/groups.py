@@ -116,3 +116,10 @@ def get_world_size(group: object = None) -> int:
     """The number of ranks."""
     check_group("get_world_size", group)
     return world.size
+
+
+@export("distributed")
+def get_backend(group: object = None) -> str:
+    """The name that `init_process_group` was given."""
+    check_group("get_backend", group)
+    return str(world.backend)

@@ -8,6 +8,8 @@ from retape.plugin import Sample, hookimpl
 _MODULES = (
     *("aliases", "elements", "statistics", "arranging", "products"),
     *("activations", "images", "losses", "bags", "layers"),
+    *("packing", "recurrent", "transformer", "parametrize", "weight_norms"),
+    *("schedules", "averaging", "testing"),
 )
 
 

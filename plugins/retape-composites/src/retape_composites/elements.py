@@ -159,3 +159,9 @@ deg2rad_, rad2deg_ = in_place(deg2rad, "retape", "Tensor"), in_place(rad2deg, "r
 heaviside_ = in_place(heaviside)
 bitwise_left_shift_ = in_place(bitwise_left_shift, "Tensor", "Tensor.__ilshift__")
 bitwise_right_shift_ = in_place(bitwise_right_shift, "Tensor", "Tensor.__irshift__")
+
+
+@export("Tensor.__contains__")
+def _contains(self: Tensor, element: TensorOrNumber) -> bool:
+    """Whether any element equals this one."""
+    return bool(self.eq(element).any())

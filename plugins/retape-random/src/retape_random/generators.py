@@ -6,6 +6,7 @@ import functools
 import os
 import struct
 import threading
+from collections.abc import Iterable
 from typing import Any, Self
 
 import retape
@@ -92,7 +93,7 @@ def _entropy() -> int:
 
 
 _defaults: dict[retape.device, Generator] = {}
-_first_seeds = dict.fromkeys(("cpu", "cuda"), _entropy())  # for devices that have not drawn yet
+_first_seeds = dict.fromkeys(("cpu", "cuda", "meta"), _entropy())  # until a device has drawn
 
 
 def _default(device: retape.device) -> Generator:
@@ -210,3 +211,16 @@ def _cuda_get_rng_state(device: Device = "cuda") -> Tensor:
 def _cuda_set_rng_state(new_state: Tensor, device: Device = "cuda") -> None:
     """Restore a GPU's default generator to what `get_rng_state` gave."""
     _gpu_default(device).set_state(new_state)
+
+
+@export("cuda.get_rng_state_all")
+def _cuda_get_rng_state_all() -> list[Tensor]:
+    """The state of each GPU's default generator."""
+    return list(map(_cuda_get_rng_state, range(retape.cuda.device_count())))
+
+
+@export("cuda.set_rng_state_all")
+def _cuda_set_rng_state_all(new_states: Iterable[Tensor]) -> None:
+    """Restore each GPU's default generator to what `get_rng_state_all` gave."""
+    for index, new_state in enumerate(new_states):
+        _cuda_set_rng_state(new_state, index)

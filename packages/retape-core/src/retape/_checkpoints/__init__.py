@@ -1,4 +1,4 @@
-"""`save` and `load`: safetensors files, with the nesting in their metadata."""
+"""`save` and `load`: safetensors files with the nesting in their metadata, and PyTorch's files."""
 
 from __future__ import annotations
 
@@ -7,9 +7,10 @@ import functools
 import json
 import os
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import IO, Any
 
-from retape._checkpoints import container, tree
+from retape._checkpoints import container, torch_files, tree
+from retape._checkpoints.unpickling import RefusedError
 from retape._core.tensor import Tensor
 from retape._runtime.cuda.driver import Unavailable
 from retape._runtime.device import DeviceLike, device, resolve
@@ -39,30 +40,36 @@ def load(
     weights_only: bool | None = None,
     mmap: bool | None = None,
 ) -> Any:
-    """What `save` wrote, or the tensors of any safetensors file as a dict.
+    """What `save` or `torch.save` wrote, or the tensors of any safetensors file as a dict.
 
     Tensors return to their devices, unless `map_location` is a device, a dict from saved devices to
-    new ones, or a function of a CPU tensor and its saved device's name. Nothing in the file is ever
-    run, whatever `weights_only` says.
+    new ones, or a function of a CPU tensor and its saved device's name. A file never chooses code
+    to run: `weights_only=False` only adds modules whose classes have been imported. The file is
+    read whole, whatever `mmap` says.
     """
-    if mmap:
-        raise NotImplementedError("load: mmap=True is not supported; leave it out")
     source: Any = f
     is_path = container.is_path("load", f, "read")
     name = os.fspath(source) if is_path else getattr(f, "name", None)
     label = repr(name) if isinstance(name, str) else "the file"
     place = functools.partial(_placed, _mover(map_location))
     with open(source, "rb") if is_path else contextlib.nullcontext(source) as stream:
-        reader = container.Reader(stream, label)
-        root = _root(reader, label)
-        with _explaining_failures(label):
-            decoder = tree.Decoder(root, label, place)
-        reader.read_values(_explaining_failures(label)(decoder.allocate))
-    try:
-        with _explaining_failures(label):
-            return decoder.decode(root)
-    except _Misplaced as carrier:
-        raise carrier.args[0] from None
+        try:
+            if (kind := torch_files.reader_for(stream)) is None:
+                return _load_safetensors(stream, label, place)
+            with _explaining_pickles(label):
+                return kind(stream, place, modules=weights_only is False).read()
+        except _Misplaced as carrier:
+            raise carrier.args[0] from None
+
+
+def _load_safetensors(stream: IO[bytes], label: str, place: Callable[..., Tensor]) -> Any:
+    reader = container.Reader(stream, label)
+    root = _root(reader, label)
+    with _explaining_failures(label):
+        decoder = tree.Decoder(root, label, place)
+    reader.read_values(_explaining_failures(label)(decoder.allocate))
+    with _explaining_failures(label):
+        return decoder.decode(root)
 
 
 def _root(reader: container.Reader, label: str) -> Any:
@@ -91,6 +98,21 @@ def _explaining_failures(label: str) -> Iterator[None]:
         ) from error
     except (ValueError, LookupError, TypeError, RecursionError) as error:
         raise container.damaged(label, f"its nesting is unreadable: {error!r}") from None
+
+
+@contextlib.contextmanager
+def _explaining_pickles(label: str) -> Iterator[None]:
+    try:
+        with _explaining_failures(label):
+            yield
+    except RefusedError as error:
+        raise RefusedError(f"load: {label} holds {error}") from None
+    except (_Misplaced, Unavailable, MemoryError):
+        raise
+    except Exception as error:
+        if str(error).startswith("load: "):
+            raise
+        raise container.damaged(label, repr(error)) from error
 
 
 def _mover(location: MapLocation) -> Callable[[Tensor, str], Tensor | None]:

@@ -33,19 +33,15 @@ CODES = {
 _KINDS = {code: kind for kind, code in CODES.items()}
 _LARGEST_HEADER = 100_000_000  # that safetensors reads
 _PIECE_BYTES = 1 << 18
-_PICKLE = (
-    "a pickle, as PyTorch saves them, and loading one could run code. Convert it where PyTorch is "
-    "installed: safetensors.torch.save_file(torch.load(old, weights_only=True), new) for a "
-    "state_dict; docs/data.md has nested checkpoints"
-)
+_PICKLE = "a pickle; only those of torch.save are read, from a file that can seek"
 _STRANGERS = {
     rb"PK\x03\x04.{26}[^/]*\.npy": "a NumPy archive; read it with numpy.load",
     rb"\x93NUMPY": "a NumPy array; read it with numpy.load",
-    rb"PK\x03\x04": f"a zip archive, probably with {_PICKLE}",
+    rb"PK\x03\x04": "a zip archive, which is read only from a file that can seek; use io.BytesIO",
     rb"\x80[\x02-\x05]": _PICKLE,
     rb"\x1f\x8b": "compressed with gzip; unpack it first",
     rb"version https://git-lfs": "a Git LFS pointer; fetch the real file with `git lfs pull`",
-    rb"": "not a checkpoint; expected a file from retape.save, or any safetensors file",
+    rb"": "not a checkpoint; expected a file from retape.save, torch.save, or any safetensors file",
 }
 
 

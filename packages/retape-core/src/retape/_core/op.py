@@ -14,7 +14,7 @@ from retape._core.rules import BackwardSpec, Rule, VjpRules
 from retape._core.state import state
 from retape._core.tape import Node
 from retape._core.tensor import Edge, Tensor, ViewChain, ViewInfo, not_a_tensor, wrap
-from retape._runtime import debug
+from retape._runtime import debug, meta
 from retape._runtime.backend import Backend
 from retape._runtime.buffer import Buffer
 from retape._runtime.device import backend_of
@@ -331,6 +331,8 @@ class Op:
         return as_tuple(self._shape_rule(*specs, **attributes))
 
     def _planner_for(self, device_type: str) -> Callable[..., None] | None:
+        if device_type == "meta":
+            return meta.skip
         if device_type not in self._planners and None not in self._planners:
             self._load_kernels(device_type)
         planner = self._planners.get(device_type) or self._planners.get(None)

@@ -110,6 +110,10 @@ class Tensor(_Methods):
         return self._spec.device.type == "cpu"
 
     @property
+    def is_meta(self) -> bool:
+        return self._spec.device.type == "meta"
+
+    @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
         return self._cuda_array_interface()
 

@@ -30,6 +30,19 @@ from retape_composites.layers import Tanhshrink as _layers_Tanhshrink
 from retape_composites.layers import Threshold as _layers_Threshold
 from retape_composites.layers import TripletMarginLoss as _layers_TripletMarginLoss
 from retape_composites.layers import Unfold as _layers_Unfold
+from retape_composites.recurrent import GRU as _recurrent_GRU
+from retape_composites.recurrent import GRUCell as _recurrent_GRUCell
+from retape_composites.recurrent import LSTM as _recurrent_LSTM
+from retape_composites.recurrent import LSTMCell as _recurrent_LSTMCell
+from retape_composites.recurrent import RNN as _recurrent_RNN
+from retape_composites.recurrent import RNNBase as _recurrent_RNNBase
+from retape_composites.recurrent import RNNCell as _recurrent_RNNCell
+from retape_composites.recurrent import RNNCellBase as _recurrent_RNNCellBase
+from retape_composites.transformer import Transformer as _transformer_Transformer
+from retape_composites.transformer import TransformerDecoder as _transformer_TransformerDecoder
+from retape_composites.transformer import TransformerDecoderLayer as _transformer_TransformerDecoderLayer
+from retape_composites.transformer import TransformerEncoder as _transformer_TransformerEncoder
+from retape_composites.transformer import TransformerEncoderLayer as _transformer_TransformerEncoderLayer
 
 Bilinear = _layers_Bilinear
 CELU = _layers_CELU
@@ -38,10 +51,14 @@ CosineEmbeddingLoss = _layers_CosineEmbeddingLoss
 EmbeddingBag = _layers_EmbeddingBag
 Fold = _layers_Fold
 GLU = _layers_GLU
+GRU = _recurrent_GRU
+GRUCell = _recurrent_GRUCell
 GaussianNLLLoss = _layers_GaussianNLLLoss
 Hardshrink = _layers_Hardshrink
 Hardsigmoid = _layers_Hardsigmoid
 Hardswish = _layers_Hardswish
+LSTM = _recurrent_LSTM
+LSTMCell = _recurrent_LSTMCell
 LocalResponseNorm = _layers_LocalResponseNorm
 MarginRankingLoss = _layers_MarginRankingLoss
 MaxUnpool1d = _layers_MaxUnpool1d
@@ -53,10 +70,19 @@ PairwiseDistance = _layers_PairwiseDistance
 PixelShuffle = _layers_PixelShuffle
 PixelUnshuffle = _layers_PixelUnshuffle
 PoissonNLLLoss = _layers_PoissonNLLLoss
+RNN = _recurrent_RNN
+RNNBase = _recurrent_RNNBase
+RNNCell = _recurrent_RNNCell
+RNNCellBase = _recurrent_RNNCellBase
 Softmin = _layers_Softmin
 Softshrink = _layers_Softshrink
 Softsign = _layers_Softsign
 Tanhshrink = _layers_Tanhshrink
 Threshold = _layers_Threshold
+Transformer = _transformer_Transformer
+TransformerDecoder = _transformer_TransformerDecoder
+TransformerDecoderLayer = _transformer_TransformerDecoderLayer
+TransformerEncoder = _transformer_TransformerEncoder
+TransformerEncoderLayer = _transformer_TransformerEncoderLayer
 TripletMarginLoss = _layers_TripletMarginLoss
 Unfold = _layers_Unfold

@@ -4,11 +4,13 @@ PROVIDED = {
     "collectives": """
         collectives.all_gather collectives.all_reduce collectives.broadcast distributed.ReduceOp
         distributed.Work distributed._agree distributed._average_all distributed._broadcast_all
-        distributed.all_gather distributed.all_gather_into_tensor distributed.all_reduce
-        distributed.barrier distributed.broadcast distributed.destroy_process_group
-        distributed.get_rank distributed.get_world_size distributed.group
-        distributed.init_process_group distributed.is_available distributed.is_initialized
-        distributed.reduce
+        distributed.all_gather distributed.all_gather_into_tensor distributed.all_gather_object
+        distributed.all_reduce distributed.barrier distributed.broadcast
+        distributed.broadcast_object_list distributed.destroy_process_group
+        distributed.gather_object distributed.get_backend distributed.get_rank
+        distributed.get_world_size distributed.group distributed.init_process_group
+        distributed.is_available distributed.is_initialized distributed.reduce
+        distributed.scatter_object_list
     """,
     "composites": """
         F.bilinear F.celu F.celu_ F.channel_shuffle F.cosine_embedding_loss F.embedding_bag F.fold
@@ -16,44 +18,62 @@ PROVIDED = {
         F.margin_ranking_loss F.max_unpool1d F.max_unpool2d F.max_unpool3d F.mish
         F.pairwise_distance F.pixel_shuffle F.pixel_unshuffle F.poisson_nll_loss F.prelu F.softmin
         F.softshrink F.softsign F.tanhshrink F.threshold F.threshold_ F.triplet_margin_loss F.unfold
-        Tensor.__ilshift__ Tensor.__irshift__ Tensor.__lshift__ Tensor.__rlshift__
-        Tensor.__rrshift__ Tensor.__rshift__ Tensor.absolute Tensor.absolute_ Tensor.addmv
-        Tensor.addmv_ Tensor.addr Tensor.addr_ Tensor.aminmax Tensor.arccos Tensor.arccos_
-        Tensor.arcsin Tensor.arcsin_ Tensor.arctan Tensor.arctan2 Tensor.arctan2_ Tensor.arctan_
-        Tensor.argwhere Tensor.bincount Tensor.bitwise_left_shift Tensor.bitwise_left_shift_
-        Tensor.bitwise_right_shift Tensor.bitwise_right_shift_ Tensor.count_nonzero Tensor.cummax
-        Tensor.cummin Tensor.deg2rad Tensor.deg2rad_ Tensor.divide Tensor.divide_ Tensor.fix
-        Tensor.fix_ Tensor.fliplr Tensor.flipud Tensor.fmax Tensor.fmin Tensor.greater
-        Tensor.greater_ Tensor.greater_equal Tensor.greater_equal_ Tensor.hardshrink
-        Tensor.heaviside Tensor.heaviside_ Tensor.histc Tensor.index_fill Tensor.index_fill_
-        Tensor.isneginf Tensor.isposinf Tensor.kthvalue Tensor.less Tensor.less_ Tensor.less_equal
-        Tensor.less_equal_ Tensor.masked_scatter Tensor.masked_scatter_ Tensor.moveaxis
-        Tensor.multiply Tensor.multiply_ Tensor.nanmean Tensor.nanmedian Tensor.nanquantile
-        Tensor.nansum Tensor.negative Tensor.negative_ Tensor.not_equal Tensor.not_equal_
-        Tensor.prelu Tensor.quantile Tensor.rad2deg Tensor.rad2deg_ Tensor.ravel Tensor.rot90
-        Tensor.select_scatter Tensor.signbit Tensor.slice_scatter Tensor.split_with_sizes
-        Tensor.subtract Tensor.subtract_ Tensor.swapaxes Tensor.swapdims Tensor.take
-        Tensor.tensor_split Tensor.true_divide Tensor.true_divide_ nn.Bilinear nn.CELU
-        nn.ChannelShuffle nn.CosineEmbeddingLoss nn.EmbeddingBag nn.Fold nn.GLU nn.GaussianNLLLoss
-        nn.Hardshrink nn.Hardsigmoid nn.Hardswish nn.LocalResponseNorm nn.MarginRankingLoss
-        nn.MaxUnpool1d nn.MaxUnpool2d nn.MaxUnpool3d nn.Mish nn.PReLU nn.PairwiseDistance
-        nn.PixelShuffle nn.PixelUnshuffle nn.PoissonNLLLoss nn.Softmin nn.Softshrink nn.Softsign
-        nn.Tanhshrink nn.Threshold nn.TripletMarginLoss nn.Unfold retape.absolute retape.addmv
-        retape.addmv_ retape.addr retape.aminmax retape.arccos retape.arcsin retape.arctan
-        retape.arctan2 retape.argwhere retape.bilinear retape.bincount retape.bitwise_left_shift
-        retape.bitwise_right_shift retape.can_cast retape.celu retape.celu_ retape.channel_shuffle
-        retape.concatenate retape.count_nonzero retape.cummax retape.cummin retape.deg2rad
-        retape.deg2rad_ retape.divide retape.fix retape.fliplr retape.flipud retape.fmax retape.fmin
-        retape.greater retape.greater_equal retape.hardshrink retape.heaviside retape.histc
-        retape.index_fill retape.isin retape.isneginf retape.isposinf retape.kthvalue retape.less
-        retape.less_equal retape.masked_scatter retape.moveaxis retape.multiply retape.nanmean
-        retape.nanmedian retape.nanquantile retape.nansum retape.negative retape.not_equal
-        retape.pairwise_distance retape.pixel_shuffle retape.pixel_unshuffle retape.prelu
-        retape.quantile retape.rad2deg retape.rad2deg_ retape.ravel retape.result_type retape.rot90
-        retape.rsub retape.select_scatter retape.signbit retape.slice_scatter
-        retape.split_with_sizes retape.std_mean retape.subtract retape.swapaxes retape.swapdims
-        retape.take retape.tensor_split retape.threshold retape.threshold_ retape.true_divide
-        retape.unravel_index
+        Tensor.__contains__ Tensor.__ilshift__ Tensor.__irshift__ Tensor.__lshift__
+        Tensor.__rlshift__ Tensor.__rrshift__ Tensor.__rshift__ Tensor.absolute Tensor.absolute_
+        Tensor.addmv Tensor.addmv_ Tensor.addr Tensor.addr_ Tensor.aminmax Tensor.arccos
+        Tensor.arccos_ Tensor.arcsin Tensor.arcsin_ Tensor.arctan Tensor.arctan2 Tensor.arctan2_
+        Tensor.arctan_ Tensor.argwhere Tensor.bincount Tensor.bitwise_left_shift
+        Tensor.bitwise_left_shift_ Tensor.bitwise_right_shift Tensor.bitwise_right_shift_
+        Tensor.count_nonzero Tensor.cummax Tensor.cummin Tensor.deg2rad Tensor.deg2rad_
+        Tensor.divide Tensor.divide_ Tensor.fix Tensor.fix_ Tensor.fliplr Tensor.flipud Tensor.fmax
+        Tensor.fmin Tensor.greater Tensor.greater_ Tensor.greater_equal Tensor.greater_equal_
+        Tensor.hardshrink Tensor.heaviside Tensor.heaviside_ Tensor.histc Tensor.index_fill
+        Tensor.index_fill_ Tensor.isneginf Tensor.isposinf Tensor.kthvalue Tensor.less Tensor.less_
+        Tensor.less_equal Tensor.less_equal_ Tensor.masked_scatter Tensor.masked_scatter_
+        Tensor.moveaxis Tensor.multiply Tensor.multiply_ Tensor.nanmean Tensor.nanmedian
+        Tensor.nanquantile Tensor.nansum Tensor.negative Tensor.negative_ Tensor.not_equal
+        Tensor.not_equal_ Tensor.prelu Tensor.quantile Tensor.rad2deg Tensor.rad2deg_ Tensor.ravel
+        Tensor.rot90 Tensor.select_scatter Tensor.signbit Tensor.slice_scatter
+        Tensor.split_with_sizes Tensor.subtract Tensor.subtract_ Tensor.swapaxes Tensor.swapdims
+        Tensor.take Tensor.tensor_split Tensor.true_divide Tensor.true_divide_ nn.Bilinear nn.CELU
+        nn.ChannelShuffle nn.CosineEmbeddingLoss nn.EmbeddingBag nn.Fold nn.GLU nn.GRU nn.GRUCell
+        nn.GaussianNLLLoss nn.Hardshrink nn.Hardsigmoid nn.Hardswish nn.LSTM nn.LSTMCell
+        nn.LocalResponseNorm nn.MarginRankingLoss nn.MaxUnpool1d nn.MaxUnpool2d nn.MaxUnpool3d
+        nn.Mish nn.PReLU nn.PairwiseDistance nn.PixelShuffle nn.PixelUnshuffle nn.PoissonNLLLoss
+        nn.RNN nn.RNNBase nn.RNNCell nn.RNNCellBase nn.Softmin nn.Softshrink nn.Softsign
+        nn.Tanhshrink nn.Threshold nn.Transformer nn.TransformerDecoder nn.TransformerDecoderLayer
+        nn.TransformerEncoder nn.TransformerEncoderLayer nn.TripletMarginLoss nn.Unfold
+        nn.utils.parametrizations.spectral_norm nn.utils.parametrizations.weight_norm
+        nn.utils.parametrize.ParametrizationList nn.utils.parametrize.cached
+        nn.utils.parametrize.is_parametrized nn.utils.parametrize.register_parametrization
+        nn.utils.parametrize.remove_parametrizations
+        nn.utils.parametrize.type_before_parametrizations nn.utils.remove_spectral_norm
+        nn.utils.remove_weight_norm nn.utils.rnn.PackedSequence nn.utils.rnn.pack_padded_sequence
+        nn.utils.rnn.pack_sequence nn.utils.rnn.pad_packed_sequence nn.utils.rnn.pad_sequence
+        nn.utils.rnn.unpack_sequence nn.utils.rnn.unpad_sequence nn.utils.spectral_norm
+        nn.utils.weight_norm optim.lr_scheduler.ChainedScheduler optim.lr_scheduler.ConstantLR
+        optim.lr_scheduler.CosineAnnealingWarmRestarts optim.lr_scheduler.CyclicLR
+        optim.lr_scheduler.LinearLR optim.lr_scheduler.MultiplicativeLR
+        optim.lr_scheduler.OneCycleLR optim.lr_scheduler.PolynomialLR
+        optim.lr_scheduler.SequentialLR optim.swa_utils.AveragedModel optim.swa_utils.SWALR
+        optim.swa_utils.get_ema_avg_fn optim.swa_utils.get_ema_multi_avg_fn
+        optim.swa_utils.get_swa_avg_fn optim.swa_utils.get_swa_multi_avg_fn
+        optim.swa_utils.update_bn retape.absolute retape.addmv retape.addmv_ retape.addr
+        retape.aminmax retape.arccos retape.arcsin retape.arctan retape.arctan2 retape.argwhere
+        retape.bilinear retape.bincount retape.bitwise_left_shift retape.bitwise_right_shift
+        retape.can_cast retape.celu retape.celu_ retape.channel_shuffle retape.concatenate
+        retape.count_nonzero retape.cummax retape.cummin retape.deg2rad retape.deg2rad_
+        retape.divide retape.fix retape.fliplr retape.flipud retape.fmax retape.fmin retape.greater
+        retape.greater_equal retape.hardshrink retape.heaviside retape.histc retape.index_fill
+        retape.isin retape.isneginf retape.isposinf retape.kthvalue retape.less retape.less_equal
+        retape.masked_scatter retape.moveaxis retape.multiply retape.nanmean retape.nanmedian
+        retape.nanquantile retape.nansum retape.negative retape.not_equal retape.pairwise_distance
+        retape.pixel_shuffle retape.pixel_unshuffle retape.prelu retape.quantile retape.rad2deg
+        retape.rad2deg_ retape.ravel retape.result_type retape.rot90 retape.rsub
+        retape.select_scatter retape.signbit retape.slice_scatter retape.split_with_sizes
+        retape.std_mean retape.subtract retape.swapaxes retape.swapdims retape.take
+        retape.tensor_split retape.threshold retape.threshold_ retape.true_divide
+        retape.unravel_index testing.assert_close
     """,
     "conv": """
         F.conv1d F.conv2d F.conv3d F.conv_transpose1d F.conv_transpose2d F.conv_transpose3d
@@ -225,11 +245,12 @@ PROVIDED = {
     "random": """
         F.dropout F.dropout1d F.dropout2d F.dropout3d Tensor.bernoulli Tensor.bernoulli_
         Tensor.exponential_ Tensor.multinomial Tensor.normal_ Tensor.random_ Tensor.uniform_
-        cuda.get_rng_state cuda.initial_seed cuda.manual_seed cuda.manual_seed_all
-        cuda.set_rng_state quasirandom.SobolEngine retape.Generator retape.bernoulli
-        retape.get_rng_state retape.initial_seed retape.manual_seed retape.multinomial retape.normal
-        retape.rand retape.rand_like retape.randint retape.randint_like retape.randn
-        retape.randn_like retape.randperm retape.seed retape.set_rng_state
+        cuda.get_rng_state cuda.get_rng_state_all cuda.initial_seed cuda.manual_seed
+        cuda.manual_seed_all cuda.set_rng_state cuda.set_rng_state_all quasirandom.SobolEngine
+        retape.Generator retape.bernoulli retape.get_rng_state retape.initial_seed
+        retape.manual_seed retape.multinomial retape.normal retape.rand retape.rand_like
+        retape.randint retape.randint_like retape.randn retape.randn_like retape.randperm
+        retape.seed retape.set_rng_state
     """,
     "reductions": """
         F.log_softmax F.softmax Tensor.all Tensor.allclose Tensor.amax Tensor.amin Tensor.any

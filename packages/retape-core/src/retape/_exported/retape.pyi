@@ -10,6 +10,7 @@ from retape._exported import distributions as _distributions
 from retape._exported import fft as _fft
 from retape._exported import quasirandom as _quasirandom
 from retape._exported import special as _special
+from retape._exported import testing as _testing
 from retape._runtime.device import device
 from retape._runtime.dtypes import dtype
 from retape._runtime.layout import Size
@@ -819,6 +820,7 @@ def tensor_split(input: Tensor, indices_or_sections: int | Sequence[int] | Tenso
     """Views of so many nearly equal parts, or of the parts between these indices."""
 def tensordot(a: Tensor, b: Tensor, dims: int | Sequence[int | Sequence[int]] | Tensor = 2) -> Tensor:
     """Sum over the last `dims` dimensions of `a` and the first of `b`, or over two lists."""
+testing = _testing
 def threshold(input: Tensor, threshold: float, value: float, inplace: bool = False) -> Tensor:
     """Each element, or `value` if it is at most `threshold`."""
 def threshold_(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:

@@ -45,6 +45,8 @@ class TensorMethods:
         """What a NumPy function of a tensor returns is a tensor too, if its dtype allows."""
     def __bool__(self) -> _builtins_bool: ...
     def __complex__(self) -> complex: ...
+    def __contains__(self, element: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> _builtins_bool:
+        """Whether any element equals this one."""
     def __copy__(self) -> Tensor: ...
     def __deepcopy__(self, memo: dict[_builtins_int, Any]) -> Tensor: ...
     def __dlpack__(self, *, stream: Any = None, max_version: tuple[_builtins_int, _builtins_int] | None = None, dl_device: tuple[_builtins_int, _builtins_int] | None = None, copy: _builtins_bool | None = None) -> Any: ...
@@ -982,8 +984,8 @@ class TensorMethods:
         """The variance, which divides by the count less `correction`, by default 1."""
     def vdot(self, other: Tensor) -> Tensor:
         """The dot product of the first vector's conjugate and the second."""
-    def view(self, *shape: _builtins_int | Sequence[_builtins_int]) -> Tensor:
-        """The same memory in another shape."""
+    def view(self, *shape: _builtins_int | Sequence[_builtins_int] | dtype, dtype: dtype | None = None) -> Tensor:
+        """The same memory in another shape, or with no history as another dtype."""
     def view_as(self, other: Tensor) -> Tensor:
         """The same memory in the shape of `other`."""
     def where(self, condition: Tensor, other: Tensor | _builtins_bool | _builtins_int | _builtins_float) -> Tensor:

@@ -6,6 +6,7 @@ import functools
 import importlib
 import os
 import re
+import threading
 from typing import TYPE_CHECKING
 
 from retape._runtime.cuda.driver import Unavailable
@@ -15,11 +16,29 @@ from retape._runtime.locks import building
 if TYPE_CHECKING:
     from retape._runtime.backend import Backend
 
-_BACKENDS = {"cpu": "retape._runtime.cpu.backend", "cuda": "retape._runtime.cuda.backend"}
+_BACKENDS = {
+    "cpu": "retape._runtime.cpu.backend",
+    "cuda": "retape._runtime.cuda.backend",
+    "meta": "retape._runtime.meta",
+}
+
+
+class _Default(threading.local):
+    """Where a thread's new tensors go, and where they went outside each `with` block."""
+
+    def __init__(self) -> None:
+        self.device: device | None = None
+        self.outer: list[device | None] = []
+
+
+default = _Default()
 
 
 class device:
-    """Where a tensor lives: `device("cpu")`, `device("cuda")` or `device("cuda", 0)`."""
+    """Where a tensor lives: `device("cpu")`, `device("cuda")`, `device("cuda", 0)` or "meta".
+
+    Inside `with device(...)`, new tensors go there unless they name another.
+    """
 
     __slots__ = ("index", "type")
     type: str
@@ -39,6 +58,15 @@ class device:
     def __hash__(self) -> int:
         return hash((self.type, self.index))
 
+    def __enter__(self) -> device:
+        place = resolve(self)
+        default.outer.append(default.device)
+        default.device = place
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        default.device = default.outer.pop()
+
     def __str__(self) -> str:
         return self.type if self.index is None else f"{self.type}:{self.index}"
 
@@ -48,7 +76,7 @@ class device:
 
 
 DeviceLike = device | str | int
-CPU = device("cpu")
+CPU, META = device("cpu"), device("meta")
 _canonical = {CPU: CPU}
 _backends: dict[device, Backend] = {}
 
@@ -57,8 +85,8 @@ _backends: dict[device, Backend] = {}
 def resolve(name: DeviceLike | None) -> device:
     """The one object that stands for this device, so that devices compare by identity."""
     named = CPU if name is None else device(name)
-    if named.type == "cpu":
-        return CPU
+    if named.type != "cuda":
+        return CPU if named.type == "cpu" else META
     full = device(named.type, _own_gpu() if named.index is None else named.index)
     return _canonical.setdefault(full, full)
 
@@ -84,4 +112,5 @@ def backend_of(place: device) -> Backend:
 
 
 def opened_backends() -> list[Backend]:
-    return list(_backends.values())
+    """Those that have memory."""
+    return [backend for place, backend in list(_backends.items()) if place is not META]

@@ -15,7 +15,7 @@ from retape._core.op import Attributes, Inputs, Op, View
 from retape._core.origins import user_line
 from retape._core.state import intercepted
 from retape._core.tensor import Tensor, place_of
-from retape._runtime.device import CPU, backend_of
+from retape._runtime.device import CPU, META, backend_of
 from retape._runtime.spec import Spec
 from retape._trace.backward import BackwardPass
 from retape._trace.recorder import Recorder, UntraceableError, uncollected
@@ -60,6 +60,10 @@ def new_step(
         made = () if targets else results
         step.reports_faults = _reports_faults(op, specs, results, tuple(attributes.items()))
         step.fill = _fill(op, inputs)
+    if any(
+        x.device is META for x in (*made, *[x._spec for x in (*inputs, *targets) if x is not None])
+    ):
+        raise UntraceableError("it uses the meta device")
     step.results, step.is_view = [*enumerate(made, count)], isinstance(op, View)
     step.first_result, step.value_count = count, count + len(made) + step.is_view
     step.input_count = len(trace.inputs)

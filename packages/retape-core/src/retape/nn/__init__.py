@@ -73,7 +73,6 @@ from retape.nn._pooling import (
     MaxPool2d,
     MaxPool3d,
 )
-from retape.nn._recurrent import GRU, LSTM, RNN, RNNBase
 from retape.nn._stateless import (
     CosineSimilarity,
     Dropout,
@@ -87,6 +86,7 @@ from retape.nn._stateless import (
     Unflatten,
     Upsample,
 )
+from retape.nn._sync_batch_norm import SyncBatchNorm
 from retape.nn._weighted import (
     Conv1d,
     Conv2d,
@@ -101,9 +101,6 @@ from retape.nn.parameter import Buffer, Parameter
 __all__ = [
     "ELU",
     "GELU",
-    "GRU",
-    "LSTM",
-    "RNN",
     "SELU",
     "AdaptiveAvgPool1d",
     "AdaptiveAvgPool2d",
@@ -168,7 +165,6 @@ __all__ = [
     "ParameterDict",
     "ParameterList",
     "RMSNorm",
-    "RNNBase",
     "ReLU",
     "ReLU6",
     "ReflectionPad1d",
@@ -183,6 +179,7 @@ __all__ = [
     "SmoothL1Loss",
     "Softmax",
     "Softplus",
+    "SyncBatchNorm",
     "Tanh",
     "Unflatten",
     "Upsample",

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, ClassVar, Self, TypeVar
 
 from retape._api.diagnosis import explain
-from retape._api.functions import conversion
+from retape._api.functions import conversion, creation
 from retape._core.hooks import RemovableHandle, add_hook, changed_arguments
 from retape._core.origins import is_retape
 from retape._core.state import no_grad, state
@@ -19,6 +19,7 @@ from retape._runtime.device import DeviceLike
 from retape._trace.compiled import Compiled
 from retape._trace.pure import PureCompiled
 from retape.nn import _state_dict
+from retape.nn._backward_hooks import HookedCall
 from retape.nn._state_dict import IncompatibleKeys, State
 from retape.nn.parameter import Buffer, Parameter
 
@@ -26,7 +27,10 @@ _T = TypeVar("_T")
 _Hook = Callable[..., Any]
 _Hooks = dict[RemovableHandle, _Hook]
 _TABLES = ("_parameters", "_buffers", "_modules")
-_HOOK_TABLES = ("_forward_pre_hooks", "_forward_hooks", *_state_dict.HOOK_TABLES)
+_HOOK_TABLES = (
+    *("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks"),
+    *_state_dict.HOOK_TABLES,
+)
 
 
 class _WithKwargs(functools.partial[Any]):
@@ -108,6 +112,8 @@ class Module:
     _non_persistent_buffers_set: set[str]
     _forward_pre_hooks: _Hooks
     _forward_hooks: _Hooks
+    _backward_pre_hooks: _Hooks
+    _backward_hooks: _Hooks
     _state_dict_pre_hooks: _Hooks
     _state_dict_hooks: _Hooks
     _load_state_dict_pre_hooks: _Hooks
@@ -159,7 +165,8 @@ class Module:
     def _call_impl(self, *args: Any, **kwargs: Any) -> Any:
         if state.tracer.watches:
             state.tracer.watch(lambda: self.training)
-        if not (self._forward_pre_hooks or self._forward_hooks):
+        watches_gradients = self._backward_hooks or self._backward_pre_hooks
+        if not (self._forward_pre_hooks or self._forward_hooks or watches_gradients):
             try:
                 return self.forward(*args, **kwargs)
             except Exception as error:
@@ -172,12 +179,14 @@ class Module:
                     args, kwargs = changed_arguments("forward", changed)
             elif (changed := hook(self, args)) is not None:
                 args = changed if isinstance(changed, tuple) else (changed,)
+        call = HookedCall(self, args) if watches_gradients and state.grad_enabled else None
+        args = call.inputs(args) if call else args
         output = self.forward(*args, **kwargs)
         for hook in list(self._forward_hooks.values()):
             inputs = (args, kwargs) if isinstance(hook, _WithKwargs) else (args,)
             if (changed := hook(self, *inputs, output)) is not None:
                 output = changed
-        return output
+        return call.outputs(output) if call else output
 
     def register_forward_pre_hook(
         self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
@@ -195,6 +204,19 @@ class Module:
     ) -> RemovableHandle:
         """Call `hook(module, args, [kwargs,] output)` after `forward`; it may return an output."""
         return add_hook(self._forward_hooks, _WithKwargs(hook) if with_kwargs else hook, prepend)
+
+    def register_full_backward_pre_hook(
+        self, hook: _Hook, prepend: bool = False
+    ) -> RemovableHandle:
+        """Call `hook(module, grad_output)` with the outputs' gradients; it may return others."""
+        return add_hook(self._backward_pre_hooks, hook, prepend)
+
+    def register_full_backward_hook(self, hook: _Hook, prepend: bool = False) -> RemovableHandle:
+        """Call `hook(module, grad_input, grad_output)`; it may return another `grad_input`.
+
+        That has the gradient of each positional argument.
+        """
+        return add_hook(self._backward_hooks, hook, prepend)
 
     # Members
 
@@ -496,6 +518,10 @@ class Module:
             )
 
         return self._apply(converted)
+
+    def to_empty(self, *, device: DeviceLike | None, recurse: bool = True) -> Self:
+        """Move every tensor without its values, as one on the meta device has to be."""
+        return self._apply(lambda x: creation.empty_like(x, device=device), recurse)
 
     # These do not call `self.to`, which a subclass may have written in terms of them.
 

@@ -16,18 +16,21 @@ _OutputSize = int | Sequence[int | None] | None
 
 class _Pool(Module):
     _function: ClassVar[str]
+    _unprinted_options: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, **options: Any) -> None:
         super().__init__()
-        vars(self).update(options, _options=tuple(options))
+        vars(self).update(options)
 
     def forward(self, input: Tensor) -> Any:
-        options = {name: getattr(self, name) for name in self._options}
+        names = *self._printed_attributes, *self._unprinted_options
+        options = {name: getattr(self, name) for name in names}
         return getattr(F, self._function)(input, **options)
 
 
 class _MaxPool(_Pool):
     _printed_attributes = ("kernel_size", "stride", "padding", "dilation", "ceil_mode")
+    _unprinted_options = ("return_indices",)
 
     def __init__(
         self,
@@ -50,6 +53,7 @@ class _MaxPool(_Pool):
 
 class _AvgPool(_Pool):
     _printed_attributes = ("kernel_size", "stride", "padding")
+    _unprinted_options = "ceil_mode", "count_include_pad", "divisor_override"
 
     def __init__(
         self,
@@ -72,6 +76,7 @@ class _AvgPool(_Pool):
 
 class _AdaptiveMaxPool(_Pool):
     _printed_attributes = ("output_size",)
+    _unprinted_options = ("return_indices",)
 
     def __init__(self, output_size: _OutputSize, return_indices: bool = False) -> None:
         super().__init__(output_size=output_size, return_indices=return_indices)
@@ -107,6 +112,7 @@ class AvgPool1d(_Pool):
 
     _function = "avg_pool1d"
     _printed_attributes = _AvgPool._printed_attributes
+    _unprinted_options = "ceil_mode", "count_include_pad"
 
     def __init__(
         self,

@@ -173,6 +173,18 @@ def kaiming_normal_(
     return normal_(tensor, 0, std, generator)
 
 
+@explained
+@no_grad()
+def sparse_(tensor: Tensor, sparsity: float, std: float = 0.01, generator: Any = None) -> Tensor:
+    """Normal values, with zeros in the part `sparsity` of each column, at random."""
+    if tensor.ndim != 2:
+        raise ValueError(f"sparse_: expected a matrix, got shape {list(tensor.shape)}")
+    rows = tensor.new_empty(tensor.shape).uniform_(generator=generator).argsort(0)
+    return normal_(tensor, 0, std, generator).scatter_(
+        0, rows[: math.ceil(sparsity * len(rows))], 0
+    )
+
+
 def _fans(weight: Tensor) -> dict[str, int]:
     """How many inputs each output sees, and how many outputs see each input."""
     if weight.ndim < 2:

@@ -4,6 +4,7 @@ from retape.optim import lr_scheduler
 from retape.optim._adam import Adam, AdamW
 from retape.optim._bfgs import BFGS
 from retape.optim._classic import ASGD, Adagrad, Adamax, Rprop
+from retape.optim._composed import Adafactor, Muon, NAdam, RAdam
 from retape.optim._lbfgs import LBFGS
 from retape.optim._optimizer import Optimizer
 from retape.optim._rms import Adadelta, RMSprop
@@ -15,11 +16,15 @@ __all__ = [
     "LBFGS",
     "SGD",
     "Adadelta",
+    "Adafactor",
     "Adagrad",
     "Adam",
     "AdamW",
     "Adamax",
+    "Muon",
+    "NAdam",
     "Optimizer",
+    "RAdam",
     "RMSprop",
     "Rprop",
     "lr_scheduler",

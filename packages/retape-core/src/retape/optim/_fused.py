@@ -53,6 +53,15 @@ class Options:
 
         return state.tracer.watch(current)  # type: ignore[no-any-return]
 
+    @property
+    def dtype(self) -> dtypes.dtype:
+        return self._like.dtype
+
+    def choice(self, key: str) -> Any:
+        """An option that decides which calls are made."""
+        group = self._group
+        return state.tracer.watch(lambda: group[key])
+
     def is_set(self, key: str) -> bool:
         """Whether an option is true or not zero."""
         group = self._group
@@ -95,7 +104,7 @@ def moving_square(average: Scalar, value: Scalar, rate: Scalar) -> Scalar:
     return (1 - rate) * average + (rate * value) * value
 
 
-def _counter(like: Tensor, steps: float = 0) -> Tensor:
+def counter(like: Tensor, steps: float = 0) -> Tensor:
     return full((), steps, dtype=dtypes.float32, device=like.device)
 
 
@@ -117,7 +126,7 @@ class FusedOptimizer(Optimizer):
                 group.setdefault(option, False if isinstance(default, bool) else default)
             for x in group["params"]:
                 if not isinstance(steps := self.state.get(x, {}).get("step"), Tensor | None):
-                    self.state[x]["step"] = _counter(x, float(steps))
+                    self.state[x]["step"] = counter(x, float(steps))
 
     def _update(self, options: Options) -> Update:
         """What a step does to the parameters of a group that have these options."""
@@ -168,7 +177,7 @@ def _add_state(kept: dict[str, Any], x: Tensor, names: Sequence[str]) -> None:
     with intercepted(EAGER):
         for name in sorted(names, key=lambda name: name != "step"):
             if kept.get(name) is None:
-                kept[name] = _counter(x) if name == "step" else zeros_like(x)
+                kept[name] = counter(x) if name == "step" else zeros_like(x)
 
 
 def _update_all(update: Update, targets: list[Tensor], grads: list[Any]) -> None:

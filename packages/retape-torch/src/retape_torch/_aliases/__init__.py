@@ -15,7 +15,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from retape_torch import _identity, _paths
+from retape_torch import _absent, _identity, _paths
 
 OURS = {"torch": "retape", "torchvision": "retape_vision"}
 
@@ -32,21 +32,23 @@ class _Submodules(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         ours = _ours(name)
         if path is None or not ours:
             return None
-        is_ours = name not in _paths.modules() and importlib.util.find_spec(ours)
-        return ModuleSpec(name, self) if is_ours or name in _paths.modules() else None
+        stands_in = name in _paths.modules() or _absent.is_absent(name)
+        return ModuleSpec(name, self) if stands_in or importlib.util.find_spec(ours) else None
 
     def exec_module(self, module: ModuleType) -> None:
         replace(module.__name__)
 
     def find_distributions(self, context: Any = None) -> Iterator[Any]:
-        """What `importlib.metadata` asks, so that it finds `torch`, and this one first."""
-        if getattr(context, "name", None) == "torch":
-            yield _identity.Distribution()
+        """What `importlib.metadata` asks, so that it finds these first."""
+        if getattr(context, "name", None) in OURS:
+            yield _identity.Distribution(context.name)
 
 
 def replace(name: str) -> None:
     """Make the import of `name`, which is under way, give our module."""
-    sys.modules[name] = _paths.modules().get(name) or importlib.import_module(_ours(name) or name)
+    stand_in = _paths.modules().get(name) or (_absent.is_absent(name) and _absent.Package(name))
+    sys.modules[name] = stand_in or importlib.import_module(_ours(name) or name)
+    _absent.add_names(name, vars(sys.modules[name]))
 
 
 def become_torch(names: dict[str, Any]) -> None:
@@ -56,6 +58,7 @@ def become_torch(names: dict[str, Any]) -> None:
     names.update(__version__=_identity.VERSION, __getattr__=functools.partial(getattr, retape))
     _identity.rename_types()
     _paths.add_names(names)
+    vars(retape.nn.parallel)["__path__"] = []  # only a package has submodules
     for path, module in _paths.modules().items():
         parent, _, name = path.rpartition(".")
         setattr(sys.modules.get(parent) or importlib.import_module(parent), name, module)

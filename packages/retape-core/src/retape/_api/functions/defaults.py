@@ -2,31 +2,22 @@
 
 from __future__ import annotations
 
-import threading
-
 from retape._api.registry import export
 from retape._runtime import device as devices
 from retape._runtime.device import DeviceLike, resolve
 
 
-class _Defaults(threading.local):
-    device: devices.device | None = None
-
-
-_defaults = _Defaults()
-
-
 @export("retape")
 def set_default_device(device: DeviceLike | None) -> None:
     """Make this thread's new tensors on `device` unless they name another; None undoes it."""
-    _defaults.device = None if device is None else resolve(device)
+    devices.default.device = None if device is None else resolve(device)
 
 
 @export("retape")
 def get_default_device() -> devices.device:
     """Where this thread's new tensors go unless they name a device."""
-    return resolve(_defaults.device)
+    return resolve(devices.default.device)
 
 
 def or_default(device: DeviceLike | None) -> DeviceLike | None:
-    return _defaults.device if device is None else device
+    return devices.default.device if device is None else device

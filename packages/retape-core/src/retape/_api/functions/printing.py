@@ -125,7 +125,7 @@ def _remarks(x: Tensor) -> list[str]:
     remarks = [] if x.device is CPU else [f"device='{x.device}'"]
     default = dtypes.get_default_dtype()
     implied = [default, *([default.to_complex(), dtypes.int64, dtypes.bool] if x.numel() else [])]
-    if not x.numel() and x.ndim != 1:
+    if x.is_meta or (not x.numel() and x.ndim != 1):
         remarks.append(f"size={tuple(x.shape)}")
     if x.dtype not in implied:
         remarks.append(f"dtype={x.dtype}")
@@ -136,7 +136,7 @@ def _remarks(x: Tensor) -> list[str]:
 
 @export("Tensor.__repr__")
 def _text(self: Tensor) -> str:
-    text = _PREFIX + (_body(readable(self)) if self.numel() else "[]")
+    text = _PREFIX + ("..." if self.is_meta else _body(readable(self)) if self.numel() else "[]")
     used = len(text) - text.rfind("\n") + 1
     for remark in _remarks(self):
         if used + len(remark) + 2 > _options.linewidth:

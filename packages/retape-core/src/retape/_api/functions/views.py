@@ -9,10 +9,11 @@ from collections.abc import Iterator, Sequence
 from retape._api.arguments import dimension, dimensions, integer, integers, sizes
 from retape._api.registry import export
 from retape._core import primitives
-from retape._core.tensor import Tensor
+from retape._core.tensor import Tensor, wrap
 from retape._core.writes import become_view
-from retape._runtime import layout
-from retape._runtime.layout import Shape
+from retape._runtime import dtypes, layout
+from retape._runtime.layout import Shape, Size
+from retape._runtime.spec import Spec
 
 
 def _completed(name: str, shape: Shape, count: int) -> Shape:
@@ -37,8 +38,12 @@ def reshape(
 
 
 @export("Tensor")
-def view(self: Tensor, *shape: int | Sequence[int]) -> Tensor:
-    """The same memory in another shape."""
+def view(
+    self: Tensor, *shape: int | Sequence[int] | dtypes.dtype, dtype: dtypes.dtype | None = None
+) -> Tensor:
+    """The same memory in another shape, or with no history as another dtype."""
+    if dtype or (len(shape) == 1 and isinstance(shape[0], dtypes.dtype)):
+        return _reinterpreted(self, dtype or shape[0])  # type: ignore[arg-type]
     wanted = _completed("view", sizes("view", shape), self.numel())
     if layout.reshaped_strides(self.shape, self.stride(), wanted) is None:
         raise RuntimeError(
@@ -46,6 +51,26 @@ def view(self: Tensor, *shape: int | Sequence[int]) -> Tensor:
             f"{list(self.shape)} and stride {list(self.stride())}; use .reshape(...) instead"
         )
     return primitives.reshape(self, shape=wanted)
+
+
+def _reinterpreted(x: Tensor, kind: dtypes.dtype) -> Tensor:
+    """No graph has an op for this, so the values are computed first."""
+    shape, strides, old, new = x.shape, x.stride(), x.element_size(), kind.itemsize
+    if kind is x.dtype:
+        return primitives.whole_view(x)
+    address = x._address
+    if old != new:
+        in_bytes = [size * old for size in (*shape[-1:], *strides[:-1])]
+        if not shape or strides[-1] != 1 or any(size % new for size in (*in_bytes, x._offset)):
+            raise RuntimeError(
+                f"view: {x._spec} does not fall into whole elements of {kind.name} along its last "
+                "dimension; use contiguous(), or another size"
+            )
+        length, *steps = (size // new for size in in_bytes)
+        shape, strides = Size((*shape[:-1], length)), (*steps, 1)
+    if address % new and x.numel():
+        raise RuntimeError(f"view: this memory is not aligned for {kind.name}; clone() it first")
+    return wrap(Spec(shape, strides, kind, x.device, x._spec.aligned), x._storage, x._offset)
 
 
 @export("Tensor")

@@ -7,12 +7,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import retape
-from retape._api.arguments import check_tensors, integer, number
-from retape._core.tensor import Tensor
+from retape import Tensor
+from retape.nn import Module, Parameter, init
 from retape.nn import functional as F
-from retape.nn import init
-from retape.nn._module import Module
-from retape.nn.parameter import Parameter
+from retape.plugin import check_tensors, export, integer, number
+from retape_composites.packing import PackedSequence, unsorted_indices
 
 _MOST_LAYERS = 10_000
 _GATES = {"RNN_TANH": 1, "RNN_RELU": 1, "GRU": 3, "LSTM": 4}
@@ -33,8 +32,19 @@ def _advance(mode: str, driven: Tensor, fed_back: Tensor, state: _State) -> _Sta
     return [emit.sigmoid() * cell.tanh(), cell]
 
 
+def _reordered(state: _State, order: Tensor | None) -> _State:
+    return state if order is None else [part.index_select(1, order) for part in state]
+
+
+def _mode(name: str, nonlinearity: str) -> str:
+    if nonlinearity not in ("tanh", "relu"):
+        raise ValueError(f"{name}: unknown nonlinearity {nonlinearity!r}; use 'tanh' or 'relu'")
+    return f"RNN_{nonlinearity.upper()}"
+
+
+@export("nn")
 class RNNBase(Module):
-    """What `RNN`, `GRU` and `LSTM` share. They take tensors, and not packed sequences."""
+    """What `RNN`, `GRU` and `LSTM` share."""
 
     def __init__(
         self,
@@ -101,23 +111,33 @@ class RNNBase(Module):
     def flatten_parameters(self) -> None:
         """Nothing, as no kernel needs the weights in one block."""
 
-    def forward(self, input: Tensor, hx: Any = None) -> tuple[Tensor, Any]:
+    def forward(self, input: Tensor | PackedSequence, hx: Any = None) -> tuple[Any, Any]:
         """The last layer's output at each step, and each layer's last state."""
-        if input.ndim not in (2, 3):
+        if isinstance(input, PackedSequence):
+            counts, back = input.batch_sizes.tolist(), unsorted_indices(input)
+            states = self._first_states(input.data[None, : counts[0]], hx)
+            x, last = self._layers(input.data, _reordered(states, input.sorted_indices), counts)
+            output, last = input._replace(data=x), _reordered(last, back)
+        elif input.ndim in (2, 3):
+            swaps = self.batch_first and input.ndim == 3
+            x = input.transpose(0, 1) if swaps else input
+            x, last = self._layers(x, self._first_states(x, hx), None)
+            output = x.transpose(0, 1) if swaps else x  # type: ignore[assignment]
+        else:
             raise ValueError(
                 f"{type(self).__name__}: expected a 2-d or 3-d input, got shape {list(input.shape)}"
             )
-        swaps = self.batch_first and input.ndim == 3
-        x = input.transpose(0, 1) if swaps else input
-        starts = iter(zip(*[part.unbind() for part in self._first_states(x, hx)]))
-        ends = []
+        return output, tuple(last) if self.mode == "LSTM" else last[0]
+
+    def _layers(self, x: Tensor, states: _State, counts: list[int] | None) -> tuple[Tensor, _State]:
+        """If `x` is packed, `counts` has the rows of each step."""
+        starts, ends = iter(zip(*[part.unbind() for part in states])), []
         for layer in range(self.num_layers):
             x = F.dropout(x, self.dropout, self.training) if layer else x
-            runs = [self._run(x, next(starts), suffix) for suffix in self._suffixes(layer)]
+            runs = [self._run(x, next(starts), suffix, counts) for suffix in self._suffixes(layer)]
             x = retape.cat([outputs for outputs, _ in runs], -1)
             ends += [state for _, state in runs]
-        last = tuple(retape.stack(parts) for parts in zip(*ends))
-        return x.transpose(0, 1) if swaps else x, last if self.mode == "LSTM" else last[0]
+        return x, [retape.stack(parts) for parts in zip(*ends)]
 
     def _first_states(self, x: Tensor, given: Any) -> _State:
         count, is_lstm = self.num_layers * (1 + self.bidirectional), self.mode == "LSTM"
@@ -135,7 +155,9 @@ class RNNBase(Module):
             )
         return states
 
-    def _run(self, x: Tensor, state: _State, suffix: str) -> tuple[Tensor, _State]:
+    def _run(
+        self, x: Tensor, state: _State, suffix: str, counts: list[int] | None
+    ) -> tuple[Tensor, _State]:
         """One layer in one direction."""
 
         def linear(x: Tensor, kind: str) -> Tensor:
@@ -143,11 +165,15 @@ class RNNBase(Module):
             return F.linear(x, getattr(self, f"weight_{kind}{suffix}"), bias)
 
         direction, outputs = -1 if suffix.endswith("reverse") else 1, []
-        for driven in linear(x, "ih").unbind()[::direction]:
-            state = _advance(self.mode, driven, linear(state[0], "hh"), state)
-            state = [linear(state[0], "hr"), state[1]] if self.proj_size else state
-            outputs.append(state[0])
-        return retape.stack(outputs[::direction]), state
+        steps = linear(x, "ih").unbind() if counts is None else linear(x, "ih").split(counts)
+        for driven in steps[::direction]:
+            idle = counts is not None and len(driven) < counts[0]  # other sequences keep theirs
+            own = [part[: len(driven)] for part in state] if idle else state
+            new = _advance(self.mode, driven, linear(own[0], "hh"), own)
+            new = [linear(new[0], "hr"), new[1]] if self.proj_size else new
+            state = [retape.cat([x, y[len(x) :]]) for x, y in zip(new, state)] if idle else new
+            outputs.append(new[0])
+        return (retape.stack if counts is None else retape.cat)(outputs[::direction]), state
 
     def extra_repr(self) -> str:
         usual = {"proj_size": 0, "num_layers": 1, "bias": True, "batch_first": False}
@@ -156,6 +182,7 @@ class RNNBase(Module):
         return ", ".join([str(self.input_size), str(self.hidden_size), *changed])
 
 
+@export("nn")
 class RNN(RNNBase):
     """Elman's network, whose `nonlinearity` is "tanh" or "relu"."""
 
@@ -168,13 +195,12 @@ class RNN(RNNBase):
         *args: Any,
         **kwargs: Any,
     ) -> None:
-        if nonlinearity not in ("tanh", "relu"):
-            raise ValueError(f"RNN: unknown nonlinearity {nonlinearity!r}; use 'tanh' or 'relu'")
-        mode = f"RNN_{nonlinearity.upper()}"
+        mode = _mode("RNN", nonlinearity)
         super().__init__(mode, input_size, hidden_size, num_layers, *args, **kwargs)
         self.nonlinearity = nonlinearity
 
 
+@export("nn")
 class GRU(RNNBase):
     """Gated recurrent units. The arguments are those of `RNNBase` after `mode`."""
 
@@ -182,8 +208,119 @@ class GRU(RNNBase):
         super().__init__("GRU", input_size, hidden_size, *args, **kwargs)
 
 
+@export("nn")
 class LSTM(RNNBase):
     """Long short-term memory, whose state is a pair. It takes `RNNBase`'s other arguments."""
 
     def __init__(self, input_size: int, hidden_size: int, *args: Any, **kwargs: Any) -> None:
         super().__init__("LSTM", input_size, hidden_size, *args, **kwargs)
+
+
+@export("nn")
+class RNNCellBase(Module):
+    """One step of one layer, with `num_chunks` gates."""
+
+    _mode: str
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        bias: bool,
+        num_chunks: int,
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        super().__init__()
+        self.input_size, self.hidden_size, self.bias = input_size, hidden_size, bias
+        shapes = {
+            "weight_ih": [input_size],
+            "weight_hh": [hidden_size],
+            "bias_ih": [],
+            "bias_hh": [],
+        }
+        for name, rest in shapes.items():
+            blank = retape.empty([num_chunks * hidden_size, *rest], device=device, dtype=dtype)
+            self.register_parameter(name, Parameter(blank) if rest or bias else None)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        bound = 1 / math.sqrt(self.hidden_size or 1)
+        for weight in self.parameters():
+            init.uniform_(weight, -bound, bound)
+
+    def forward(self, input: Tensor, hx: Any = None) -> Any:
+        """The next state."""
+        name, is_lstm = type(self).__name__, self._mode == "LSTM"
+        shapes = [[*input.shape[:-1], self.hidden_size]] * (1 + is_lstm)
+        state = [*map(input.new_zeros, shapes)] if hx is None else hx if is_lstm else [hx]
+        check_tensors(name, *state)
+        if input.ndim not in (1, 2):
+            raise ValueError(f"{name}: expected a 1-d or 2-d input, got shape {list(input.shape)}")
+        if (found := [list(x.shape) for x in state]) != shapes:
+            raise RuntimeError(f"{name}: expected states of shapes {shapes}, got {found}")
+        driven = F.linear(input, self.weight_ih, self.bias_ih)
+        new = _advance(self._mode, driven, F.linear(state[0], self.weight_hh, self.bias_hh), state)
+        return tuple(new) if is_lstm else new[0]
+
+    def extra_repr(self) -> str:
+        changed = ", bias=False" * (not self.bias) + ", nonlinearity=relu" * (
+            self._mode == "RNN_RELU"
+        )
+        return f"{self.input_size}, {self.hidden_size}{changed}"
+
+
+@export("nn")
+class RNNCell(RNNCellBase):
+    """One step of `RNN`."""
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        bias: bool = True,
+        nonlinearity: str = "tanh",
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        super().__init__(input_size, hidden_size, bias, 1, device, dtype)
+        _mode("RNNCell", nonlinearity)
+        self.nonlinearity = nonlinearity
+
+    @property
+    def _mode(self) -> str:  # type: ignore[override]
+        return _mode("RNNCell", self.nonlinearity)
+
+
+@export("nn")
+class GRUCell(RNNCellBase):
+    """One step of `GRU`."""
+
+    _mode = "GRU"
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        bias: bool = True,
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        super().__init__(input_size, hidden_size, bias, _GATES[self._mode], device, dtype)
+
+
+@export("nn")
+class LSTMCell(RNNCellBase):
+    """One step of `LSTM`, whose state is a pair."""
+
+    _mode = "LSTM"
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        bias: bool = True,
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        super().__init__(input_size, hidden_size, bias, _GATES[self._mode], device, dtype)
