@@ -35,6 +35,8 @@ WORKLOADS: dict[str, Callable[..., workloads.Workload]] = {
     "poisson": workloads.poisson,
     "force_field": workloads.force_field,
     "gpt": workloads.gpt,
+    "lstm": workloads.lstm,
+    "transformer": workloads.transformer,
     "long_burgers": partial(workloads.burgers, batch=20480),
     "deep_burgers": partial(workloads.burgers, depth=31),  # 30 square layers, not 3
     **PARALLEL_TASKS,

@@ -25,7 +25,6 @@ _FLOATS = "floating-point tensors of one dtype, got int64", "as in PyTorch on CU
 DIFFERENCES = {
     **{name: _FLOATS for name in NAMES if re.search(r"\.(conv|avg_pool|max_pool[23])", name)},
     "nn.functional.batch_norm": (r"got \[0\]", "an empty input needs a channel dimension too"),
-    "nn.functional.interpolate": ("'bicubic'", "only nearest, area and linear modes are offered"),
     "linalg.norm": (r"2 differs: .0. 0. 0.., not .nan", "there is no NaN curvature at 0"),
     **dict.fromkeys(
         ["argsort", "mode", "sort", "topk"],

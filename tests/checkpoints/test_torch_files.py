@@ -174,6 +174,8 @@ class Settings:
 def test_a_class_is_made_only_while_it_is_allowed():
     with serialization.safe_globals([Settings]):
         assert retape.load(saved([Settings(3)])) == [Settings(3)]
+    with serialization.safe_globals([retape.nn.ReLU]):
+        assert type(retape.load(saved(torch.nn.ReLU()))) is retape.nn.ReLU
     for value in Settings(3), Scaled():  # the second is one of PyTorch's modules, and not of ours
         with pytest.raises(
             pickle.UnpicklingError, match=rf"{type(value).__name__}, which is not allowed"

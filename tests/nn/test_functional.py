@@ -299,3 +299,35 @@ def test_multihead_attention_explains_bad_inputs(key, options, message):
     arrays = normal(3, 2, 4), normal(*key), normal(*key)
     with pytest.raises((AssertionError, RuntimeError), match=message):
         called(retape, retape.nn.MultiheadAttention(4, 2).double(), arrays, options)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"mode": "bicubic", "size": (9, 3)},
+        {"mode": "bicubic", "size": (3, 11), "antialias": True},
+        *(
+            pytest.param({"mode": mode, "antialias": antialias, **size}, marks=pytest.mark.full)
+            for mode, antialias in (("bicubic", False), ("bicubic", True), ("bilinear", True))
+            for size in (
+                {"size": (2, 12), "align_corners": True},
+                {"size": (1, 1), "align_corners": True},
+                {"size": (6, 2)},
+                {"scale_factor": (0.45, 1.7)},
+                # If an axis keeps its size, PyTorch's antialiased gradient is not its result's.
+                {"scale_factor": (1.2 if antialias else 1.1, 0.5)},
+            )
+        ),
+    ],
+    ids=str,
+)
+def test_bicubic_and_antialiased_resampling_to_second_order(options, device):
+    def results(fw, device):
+        values = np.random.default_rng(0).normal(size=(2, 1, 6, 7))
+        x = fw.tensor(values, device=device, requires_grad=True)
+        y = fw.nn.functional.interpolate(x, **options)
+        (first,) = fw.autograd.grad(y.sin().sum(), x, create_graph=True)
+        return y, first, *fw.autograd.grad(first.square().sum(), x)
+
+    for found, expected in zip(results(retape, device), results(torch, "cpu"), strict=True):
+        np.testing.assert_allclose(found.tolist(), expected.tolist(), 1e-9, 1e-12)

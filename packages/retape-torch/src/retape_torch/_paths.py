@@ -36,7 +36,7 @@ from retape_torch._identity import VERSION
 
 _LAYER_FILES = (
     "activation batchnorm container conv distance dropout flatten instancenorm linear loss module "
-    "normalization padding pooling rnn sparse transformer upsampling"
+    "normalization padding pixelshuffle pooling rnn sparse transformer upsampling"
 )
 _DISTRIBUTION_FILES = (
     "bernoulli beta binomial categorical cauchy chi2 constraint_registry dirichlet distribution "
@@ -52,6 +52,7 @@ _BASES = {
     "_ConvNd": _weighted._Conv,
     "_ConvTransposeNd": _weighted._ConvTranspose,
     "_Loss": _losses._Loss,
+    "NonDynamicallyQuantizableLinear": nn.Linear,
 }
 
 
@@ -134,7 +135,8 @@ def modules() -> dict[str, ModuleType]:
         "kineto_available": _hints.never,
     }
     contents["autograd.profiler"] |= {"record_function": _hints.record_function}
-    contents["_dynamo"] |= _hints.FOR_COMPILERS | {
+    contents["_dynamo"] |= {
+        **_hints.FOR_COMPILERS,
         **dict.fromkeys(("graph_break", "mark_dynamic", "mark_static_address"), _hints.nothing),
         "disable": retape.compiler.disable,
         "is_compiling": retape.compiler.is_compiling,

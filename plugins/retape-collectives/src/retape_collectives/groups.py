@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import datetime
 import os
+import shlex
+import sys
 
 import retape
 from retape.plugin import export, import_lazily
@@ -12,7 +14,10 @@ from retape_collectives.world import world
 
 _BOTH = "cpu:gloo,cuda:nccl"
 _BACKENDS = ("gloo", "mpi", "nccl", _BOTH)
-_START = "start the job with: mpiexec -n N python SCRIPT"
+
+
+def _how_to_start(ranks: object) -> str:
+    return f"start the job with: mpiexec -n {ranks} python {shlex.join(sys.orig_argv[1:])}"
 
 
 @export("distributed")
@@ -49,7 +54,8 @@ def init_process_group(
     if backend is not None and str(backend).lower() not in _BACKENDS:
         raise ValueError(f"{name}: backend {backend!r} is unknown; use None or one of {_BACKENDS}")
     if init_method not in (None, "env://"):
-        raise ValueError(f"{name}: init_method={init_method!r} is unsupported; {_START}")
+        remedy = _how_to_start(world_size if world_size > 0 else "N")
+        raise ValueError(f"{name}: init_method={init_method!r} is unsupported; {remedy}")
     if not isinstance(timeout, datetime.timedelta | None):
         raise TypeError(f"{name}: timeout must be a datetime.timedelta, not {timeout!r}")
     seconds = 1800 if timeout is None else timeout.total_seconds()
@@ -59,11 +65,12 @@ def init_process_group(
         _join(seconds)
     claims = [("world_size", world_size, world.size), ("rank", rank, world.rank)]
     claims.append(("WORLD_SIZE", int(os.environ.get("WORLD_SIZE") or -1), world.size))
+    ranks = max(world_size, claims[-1][1], rank + 1)
     for what, claimed, found in claims:
         if claimed not in (-1, found):
             raise ValueError(
                 f"{name}: {what} is {claimed}, but this is rank {world.rank} of {world.size}; "
-                f"{_START}, using the mpiexec of the MPI library that mpi4py loads"
+                f"with the MPI library that mpi4py loads, {_how_to_start(ranks)}"
             )
     job = world.job
     places = world.rank, world.size, *((job.local_rank, job.local_size) if job else (0, 1))

@@ -11,9 +11,10 @@ from retape import Tensor
 from retape.nn import functional as F
 from retape.plugin import Scalar, check_floating, elementwise, export, integer, number, spec_of
 from retape.plugin import scalar as s
+from retape_pooling import filters
 
-_LINEAR = {"linear": 1, "bilinear": 2, "trilinear": 3}  # the axes that each one resamples
-_MODES = ("nearest", "nearest-exact", "area", *_LINEAR)
+_SMOOTH = {"linear": 1, "bilinear": 2, "bicubic": 2, "trilinear": 3}  # and the axes of each
+_MODES = ("nearest", "nearest-exact", "area", *_SMOOTH)
 
 
 @elementwise()
@@ -45,11 +46,19 @@ def _nearest(x: Tensor, dim: int, count: int, step: float, exact: bool) -> Tenso
     return x.index_select(dim, cells)
 
 
-def _linear(x: Tensor, dim: int, count: int, step: float, align_corners: bool) -> Tensor:
+def _smooth(
+    x: Tensor, dim: int, count: int, step: float, mode: str, align_corners: bool, antialias: bool
+) -> Tensor:
     size = x.shape[dim]
-    if count == size:
+    step, shift = (
+        ((size - 1) / (count - 1) if count > 1 else 0.0, 0.0) if align_corners else (step, 0.5)
+    )
+    if count == size and (step == 1 or antialias or mode != "bicubic"):
         return x
-    step, shift = ((size - 1) / max(count - 1, 1), 0.0) if align_corners else (step, 0.5)
+    if antialias:
+        return filters.antialiased(x, dim, count, step, mode == "bicubic")
+    if mode == "bicubic":
+        return filters.cubic(x, dim, count, step, shift)
     positions = retape.arange(count, dtype=x.dtype, device=x.device)
     *sides, share = linear_cells(positions, step=step, shift=shift, size=size)
     share = share.view(count, *[1] * (x.ndim - 1 - dim))
@@ -69,11 +78,11 @@ def _per_axis(option: str, value: Any, x: Tensor) -> Sequence[Any]:
 def _check_mode(x: Tensor, mode: str, align_corners: bool | None, antialias: bool) -> None:
     if mode not in _MODES:
         raise NotImplementedError(f"interpolate: mode={mode!r} is not one of {list(_MODES)}")
-    if align_corners is not None and mode not in _LINEAR:
-        raise ValueError(f"interpolate: align_corners is only for the linear modes, not {mode!r}")
-    if antialias:
-        raise NotImplementedError("interpolate: antialias is not supported; use mode='area'")
-    ranks = [_LINEAR[mode] + 2] if mode in _LINEAR else [3, 4, 5]
+    if align_corners is not None and mode not in _SMOOTH:
+        raise ValueError(f"interpolate: align_corners is for linear and cubic modes, not {mode!r}")
+    if antialias and not mode.startswith("bi"):
+        raise ValueError(f"interpolate: antialias is for 'bilinear' and 'bicubic', not {mode!r}")
+    ranks = [_SMOOTH[mode] + 2] if mode in _SMOOTH else [3, 4, 5]
     if x.ndim not in ranks:
         raise NotImplementedError(
             f"interpolate: mode={mode!r} needs (batch, channel, ...) of "
@@ -117,8 +126,8 @@ def interpolate(
     out = input
     for axis in reversed(range(len(shape))):
         step = shape[axis] / counts[axis] if from_sizes else 1 / factors[axis]
-        if mode in _LINEAR:
-            out = _linear(out, axis + 2, counts[axis], step, bool(align_corners))
+        if mode in _SMOOTH:
+            out = _smooth(out, axis + 2, counts[axis], step, mode, bool(align_corners), antialias)
         else:
             out = _nearest(out, axis + 2, counts[axis], step, mode == "nearest-exact")
     layout = retape.contiguous_format

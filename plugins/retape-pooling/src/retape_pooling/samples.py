@@ -25,7 +25,7 @@ SAMPLES = [
     Sample("F.interpolate", _LINES, scale_factor=1.7).full_only(),
     Sample("F.interpolate", _IMAGES, (13, 20), mode="bilinear").full_only(),
     Sample("F.interpolate", _LINES).raises(ValueError, "either size or scale_factor"),
-    Sample("F.interpolate", _IMAGES, 3, mode="bicubic").raises(NotImplementedError, "'bicubic'"),
+    Sample("F.interpolate", _IMAGES, 3, mode="cubic").raises(NotImplementedError, "'cubic'"),
     Sample("F.max_pool2d", _IMAGES, 2, padding=2).raises(RuntimeError, "at most half of kernel"),
     Sample("F.max_pool2d", _IMAGES, 10).raises(RuntimeError, "output size is too small"),
     Sample("F.max_pool2d", _IMAGES, 2, 0).raises(RuntimeError, "max_pool2d: stride must be from 1"),

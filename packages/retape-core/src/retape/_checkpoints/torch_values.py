@@ -237,7 +237,7 @@ class TorchPolicy:
                 f"{path}, which is not allowed, since it could run code; if you trust it, load "
                 f"inside `with serialization.safe_globals([{name}])`"
             )
-        if not self._modules:
+        if not self._modules and id(found) not in self._callable:  # allowed under its name here
             raise RefusedError(f"the module {path}; pass weights_only=False, or save a state_dict")
         if isinstance(found, type):
             self._classes.add(found)

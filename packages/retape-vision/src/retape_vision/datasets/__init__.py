@@ -3,6 +3,7 @@
 from retape_vision.datasets import folder
 from retape_vision.datasets._base import VisionDataset
 from retape_vision.datasets._cifar import CIFAR10, CIFAR100
+from retape_vision.datasets._fake import FakeData
 from retape_vision.datasets._mnist import MNIST, FashionMNIST
 from retape_vision.datasets.folder import DatasetFolder, ImageFolder
 
@@ -11,6 +12,7 @@ __all__ = [
     "CIFAR100",
     "MNIST",
     "DatasetFolder",
+    "FakeData",
     "FashionMNIST",
     "ImageFolder",
     "VisionDataset",
