@@ -127,3 +127,10 @@ def test_backward_hooks_see_and_replace_gradients(needs_grad):
         return seen, listed([x.grad, module.weight.grad])
 
     assert run(retape) == run(torch)
+
+
+def test_a_hooked_output_cannot_be_changed_in_place():
+    layer = nn.Linear(2, 2)
+    layer.register_full_backward_hook(lambda *arguments: None)
+    with pytest.raises(RuntimeError, match="modified in-place"):  # as in PyTorch
+        layer(retape.ones(2)).relu_()

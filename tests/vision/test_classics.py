@@ -180,3 +180,10 @@ def test_damaged_cifar_files_are_named(tmp_path, damage):
         (source / "data_batch_2").write_bytes(content[:999] if damage == "cut batch" else content)
     with pytest.raises(RuntimeError, match=re.escape(f"{source} is damaged")):
         CIFAR10(tmp_path)
+
+
+def test_fake_data_repeats_by_index():
+    data = datasets.FakeData(3, (3, 4, 5), 7)
+    (image, label), (again, same) = data[1], data[-2]
+    assert (image.size, image.mode, len([*data])) == ((5, 4), "RGB", 3) and 0 <= label == same < 7
+    assert image.tobytes() == again.tobytes() != data[0][0].tobytes()

@@ -7,6 +7,7 @@ import torch
 import retape
 from benchmarks.workloads import resnet50_model
 from retape_vision import models
+from retape_vision.ops import FrozenBatchNorm2d
 
 
 @pytest.mark.parametrize(
@@ -52,3 +53,11 @@ def test_what_is_unsupported_is_refused():
         models.resnet18(groups=2)
     with pytest.raises(ValueError, match="four positive"):
         models.ResNet(models.BasicBlock, [1, 1])
+
+
+def test_frozen_batch_norm_loads_and_keeps_a_batch_norms_state():
+    norm, frozen, x = retape.nn.BatchNorm2d(2), FrozenBatchNorm2d(2), retape.randn(3, 2, 2, 2)
+    norm(3 * x + 1)
+    frozen.load_state_dict(norm.state_dict())
+    assert frozen(x).tolist() == norm.eval()(x).tolist()
+    assert not [*frozen.parameters()]

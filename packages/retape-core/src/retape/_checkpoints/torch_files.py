@@ -28,11 +28,11 @@ def reader_for(stream: IO[bytes]) -> type[_Reader] | None:
     """By the stream's first bytes, which are left unread."""
     if not getattr(stream, "seekable", bool)():
         return None
-    head = stream.read(64)
+    head = stream.read(512)
     stream.seek(-len(head), os.SEEK_CUR)
     if head[8:9] == b"{":  # the header of a safetensors file
         return None
-    if head.startswith(b"PK\x03\x04") and b".npy" not in head:
+    if head.startswith(b"PK\x03\x04") and (b"/data.pkl" in head or b".npy" not in head):
         return _ZipReader
     return _LegacyReader if head.startswith(b"\x80") and _LEGACY_MAGIC in head[:24] else None
 
@@ -49,6 +49,11 @@ class _Reader:
         stream.seek(start)
 
     def read(self) -> Any:
+        value = self._read()
+        self._policy.check_built()
+        return value
+
+    def _read(self) -> Any:
         raise NotImplementedError
 
     def _new_storage(self, key: str, kind: dtypes.dtype, count: int) -> Tensor:
@@ -94,7 +99,7 @@ def _filled(stream: IO[bytes], flat: Tensor, *, big_endian: bool = False) -> Ten
 
 
 class _ZipReader(_Reader):
-    def read(self) -> Any:
+    def _read(self) -> Any:
         with zipfile.ZipFile(self._stream) as self._archive:
             entries = self._archive.infolist()
             self._records = {x.filename.partition("/")[2]: x for x in entries}
@@ -139,7 +144,7 @@ class _Bounded:
 class _LegacyReader(_Reader):
     """Five pickles, and then the storages. So tensors are made first, and filled at the end."""
 
-    def read(self) -> Any:
+    def _read(self) -> Any:
         self._room, self._waiting = self._size, list[Callable[[], object]]()
         bounded: Any = _Bounded(self._stream, self._size)
         *_, value, keys = (unpickle(bounded, self._policy) for _ in range(5))

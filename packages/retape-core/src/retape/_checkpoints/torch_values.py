@@ -10,7 +10,7 @@ import pathlib
 import re
 import sys
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -23,6 +23,7 @@ from retape._runtime.spec import ALIGNMENT, Spec
 from retape.nn._module import Module
 from retape.nn.parameter import Buffer, Parameter
 
+_T = TypeVar("_T")
 STORAGE_NAMES = {
     "float32": "Float",
     "float64": "Double",
@@ -104,19 +105,24 @@ def _subclassed(make: Any, kind: Any, arguments: Any, state: Any) -> Tensor:
     return _with_state(x, state)
 
 
-def _with_state(x: Tensor, state: Any) -> Tensor:
-    """What a user has attached, which must not replace what a tensor is made of."""
+def _with_state(x: _T, state: Any) -> _T:
+    """What a user has attached, which must not replace what the object is made of."""
     for name, value in _attributes(state).items():
-        if name in vars(x) or hasattr(Tensor, name):
-            raise ValueError(f"it sets a tensor's own attribute {name!r}")
+        if name in vars(x) or hasattr(Tensor if isinstance(x, Tensor) else type(x), name):
+            raise ValueError(f"it sets a {type(x).__name__}'s own attribute {name!r}")
         vars(x)[name] = value
     return x
 
 
 def _attributes(state: Any) -> dict[str, Any]:
     """From an instance's dict, or a pair of that and its slots."""
-    parts = state if isinstance(state, tuple) else (state,)
-    return {expect(k, str): x for part in parts if part is not None for k, x in part.items()}
+    parts = [
+        expect(x, dict) for x in (state if isinstance(state, tuple) else [state]) if x is not None
+    ]
+    attributes = {expect(name, str): x for part in parts for name, x in part.items()}
+    if "__class__" in attributes or "__dict__" in attributes:
+        raise ValueError("it changes an object's class or dict")
+    return attributes
 
 
 # NumPy's values. Its own functions would trust a file's flags and pointers
@@ -218,7 +224,7 @@ class TorchPolicy:
     """Only what `find` has handed out for that purpose is ever called, made or filled."""
 
     def __init__(self, storage: Callable[[Any], Storage], *, modules: bool) -> None:
-        self._storage, self._modules = storage, modules
+        self._storage, self._modules, self._built = storage, modules, list[Any]()
         self._allowed = {**always_allowed, **allowed_here.get({})}
         self._callable = {id(x) for x in (*_MAKERS.values(), *self._allowed.values())}
         self._classes = {
@@ -254,19 +260,25 @@ class TorchPolicy:
         return kind.__new__(kind, *arguments)
 
     def build(self, target: Any, state: Any) -> None:
+        self._built.append(target)
         if isinstance(target, np.ndarray | np.dtype):
             _build_numpy(target, state)
-        elif isinstance(target, Tensor):
+        elif isinstance(target, Tensor) or type(target) is collections.OrderedDict:
             _with_state(target, state)
-        elif type(target) is collections.OrderedDict:
-            vars(target).update(_attributes(state))
         elif type(target) not in self._classes:
             raise RefusedError(f"a change to {_title(target)}, which is not allowed")
         elif hasattr(type(target), "__setstate__"):
-            target.__setstate__(state)
+            type(target).__setstate__(target, state)
         else:
             for name, value in _attributes(state).items():
                 object.__setattr__(target, name, value)
+
+    def check_built(self) -> None:
+        """Ops take an object with a tensor's attributes for one, and would trust its address."""
+        for x in self._built:
+            is_plain = isinstance(x, Module | argparse.Namespace | collections.OrderedDict)
+            if is_plain and hasattr(x, "_spec") and hasattr(x, "_storage"):
+                raise RefusedError(f"{_title(x)} that poses as a tensor")
 
     def persistent(self, identity: Any) -> Any:
         kind, *rest = _list(identity)
