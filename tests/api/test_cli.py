@@ -151,7 +151,7 @@ def framework(_):
 if __name__ == "__main__":
     import retape
     assert torch.Tensor is retape.Tensor and F is retape.nn.functional and neighbour.nn is retape.nn
-    assert F.__spec__.name == "retape.nn.functional" and not hasattr(torch, "onnx")
+    assert F.__spec__.name == "retape.nn.functional" and not hasattr(torch, "masked")
     with multiprocessing.get_context("spawn").Pool(1) as pool:
         print(*pool.map(framework, [0]), resnet18.__module__, *sys.argv[1:])
     sys.exit(3)
@@ -171,13 +171,13 @@ def test_run_gives_a_script_and_its_children_retape_for_torch(retape, tmp_path):
 @pytest.mark.parametrize(
     ("line", "name"),
     [
-        ("import torch.onnx", "torch.onnx"),
+        ("import torch.masked", "torch.masked"),
+        pytest.param("from torch.nn import CTCLoss", "torch.nn.CTCLoss", marks=pytest.mark.full),
         pytest.param(
-            "from torch.nn import Transformer", "torch.nn.Transformer", marks=pytest.mark.full
+            "import torchvision.tv_tensors", "torchvision.tv_tensors", marks=pytest.mark.full
         ),
-        pytest.param("import torchvision.ops", "torchvision.ops", marks=pytest.mark.full),
         pytest.param("torch.special.zeta", "torch.special.zeta", marks=pytest.mark.full),
-        pytest.param("torch.Tensor().to_sparse()", "Tensor.to_sparse", marks=pytest.mark.full),
+        pytest.param("torch.Tensor().coalesce()", "Tensor.coalesce", marks=pytest.mark.full),
         pytest.param("[].size", None, marks=pytest.mark.full),
     ],
 )

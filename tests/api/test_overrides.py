@@ -61,3 +61,28 @@ def test_another_class_takes_over_a_function():
         retape.cat([retape.ones(1), Diagonal()])
     assert retape.overrides.is_tensor_like(Diagonal())
     assert not retape.overrides.has_torch_function([retape.nn.Parameter(), retape.ones(1)])
+
+
+def test_a_subclass_may_be_made_in_new_or_in_init():
+    class InNew(retape.Tensor):
+        def __new__(cls, data, label):
+            return super().__new__(cls, data)
+
+        def __init__(self, data, label):
+            super().__init__()
+            self.label = label
+
+    class InInit(retape.Tensor):
+        def __init__(self, data, label):
+            super().__init__(data)
+            self.label = label
+
+    for kind in InNew, InInit:
+        x = retape.ones(2, requires_grad=True)
+        (made := kind(2 * x, "u")).sum().backward()
+        assert (type(made), made.label, made.tolist(), x.grad.tolist()) == (
+            kind,
+            "u",
+            [2, 2],
+            [2, 2],
+        )

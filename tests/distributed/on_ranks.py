@@ -433,6 +433,9 @@ def test_sync_batch_norm_equals_batch_norm_of_all_batches(mode):
     alone = nn.Sequential(nn.BatchNorm1d(3, momentum=None))
     shared = nn.SyncBatchNorm.convert_sync_batchnorm(copy.deepcopy(alone))
     batches = [100 + values(rank, rank + 1, 3, 2) for rank in range(SIZE)]
-    expected = [x.split([*map(len, batches)])[RANK] for x in gradients(alone, retape.cat(batches))]
+    expected = [
+        x.split([*map(len, batches)])[RANK]
+        for x in gradients(alone.double(), retape.cat(batches).double())
+    ]
     assert_close(in_mode(mode, gradients)(shared, batches[RANK]), expected)
     assert_close(shared.buffers(), alone.buffers())

@@ -69,6 +69,7 @@ NOT_COMPARED = {
     r"(pinv|lstsq|solve|inv|det|rank|qr).*(of -?\d| expanded)": "rounding decides a singular one",
     r"(eigh|svd)\(": "vectors are unique only up to sign",
     r"lstsq.*rcond=": "PyTorch's default driver keeps one singular value",
+    r"^optim\.Muon": "PyTorch orthogonalises in bfloat16",
     r"^optim\.SGD.*momentum=(inf|1e\+300)": "the first velocity is momentum * 0 + gradient",
 }
 """The calls that are kept from PyTorch, and why."""
@@ -136,7 +137,9 @@ def fault(call, *, computed):
         wraps = re.search(r"converted to type u?int\w* without overflow", str(error))
         return wraps and "wraps a number around"
     drew = not torch.equal(state, torch.get_rng_state())
-    is_layer = re.match(r"nn\.(?!Dropout)[A-Z]", call.path) and "dropout" not in call.arguments
+    is_layer = (
+        re.match(r"nn\.(?!Dropout|Transformer)[A-Z]", call.path) and "dropout" not in call.arguments
+    )
     repeatable = (is_layer or not drew) and not re.match(UNINITIALISED, call.path)
     return difference(ours, theirs, values=repeatable)
 

@@ -24,6 +24,7 @@ _NOT_FOR_CALLING = {
     "Size",  # a tuple, which holds anything
 }
 _PROTOCOLS = {  # Python and NumPy choose their arguments
+    "new",
     *("array", "array_wrap", "deepcopy", "dlpack", "format", "hash", "init", "reduce_ex"),
 }
 
@@ -191,6 +192,16 @@ _UNGUESSABLE = {
     "nn.init.calculate_gain": ["leaky_relu"],
     "nn.Sequential": [Made("ReLU()", lambda framework: framework.nn.ReLU())],
     "nn.Upsample": [None, 2.0],
+    "nn.Transformer": [3, 1, 1, 1, 4],
+    **{f"nn.Transformer{side}Layer": [3, 1, 4] for side in ("Encoder", "Decoder")},
+    "nn.TransformerEncoder": [
+        Made("a layer", lambda fw: fw.nn.TransformerEncoderLayer(3, 1, 4)),
+        1,
+    ],
+    "nn.TransformerDecoder": [
+        Made("a layer", lambda fw: fw.nn.TransformerDecoderLayer(3, 1, 4)),
+        1,
+    ],
     "nn.Threshold": [0.5, 0.0],
     "nn.Fold": [(1, 3), 1],
     "nn.functional.fold": [_data((1, 3, 8)), (2, 4), 1],

@@ -25,9 +25,8 @@ RUNS = [
     ("kan",),
     *(("transformers", task) for task in ("generate", "pipeline")),
     *(("timm", model) for model in TIMM_MODELS),
-    ("lightning",),
-    ("skorch",),
-    ("opt_einsum",),
+    *((name,) for name in ("lightning", "pina", "skorch", "opt_einsum")),
+    *((name,) for name in ("accelerate", "peft", "kornia", "torchinfo")),
 ]
 
 

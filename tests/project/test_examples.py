@@ -232,7 +232,7 @@ def test_published_weights_fit_resnet50():
     ("option", "write", "cause"),
     [
         ("--weights", lambda path: None, "No such file"),
-        ("--weights", lambda path: torch.save({}, path), "PyTorch"),
+        ("--weights", lambda path: torch.save({"x": torch.ones(1)}, path), "do not fit"),
         ("--weights", lambda path: retape.save({"x": retape.ones(1)}, path), "do not fit"),
         ("--weights", lambda path: retape.save(retape.ones(1), path), "no state_dict"),
         ("--resume", lambda path: path.write_bytes(b"\x40\0\0\0\0\0\0\0{"), "truncated"),

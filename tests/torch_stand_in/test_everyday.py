@@ -138,3 +138,15 @@ def test_spawn_runs_each_process_and_reports_a_failure(launch, tmp_path):
             with pytest.raises(RuntimeError, match="process 2 ended with status 1"):
                 torch.multiprocessing.spawn(work, (torch.ones(1),), 3)
     """)
+
+
+def test_no_module_that_stands_in_hides_a_name_of_retapes(python):
+    script = """
+        import sys, retape
+        from retape_torch import _paths
+
+        for parent, _, name in (path.rpartition(".") for path in _paths.modules()):
+            home = sys.modules.get(parent.replace("torch", "retape"))
+            assert not hasattr(home, name), (parent, name)
+    """
+    python("-c", script)

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from retape_vision.datasets import CIFAR10, CIFAR100, MNIST, FashionMNIST
+from retape_vision.datasets import CIFAR10, CIFAR100, MNIST, FakeData, FashionMNIST
 
 CHANCE = np.random.default_rng(0)
 DIGITS, LABELS = CHANCE.integers(0, 256, (5, 28, 28), np.uint8), np.uint8([3, 1, 4, 1, 5])
@@ -183,7 +183,7 @@ def test_damaged_cifar_files_are_named(tmp_path, damage):
 
 
 def test_fake_data_repeats_by_index():
-    data = datasets.FakeData(3, (3, 4, 5), 7)
+    data = FakeData(3, (3, 4, 5), 7)
     (image, label), (again, same) = data[1], data[-2]
     assert (image.size, image.mode, len([*data])) == ((5, 4), "RGB", 3) and 0 <= label == same < 7
     assert image.tobytes() == again.tobytes() != data[0][0].tobytes()

@@ -7,22 +7,24 @@ from types import ModuleType
 from typing import Any, NoReturn
 
 _PACKAGES = """
-    _dynamo ao autograd.graph autograd.profiler distributed._composable
+    _dynamo _tensor_str ao autograd.graph autograd.profiler distributed._composable
     distributed._functional_collectives distributed.algorithms distributed.checkpoint
-    distributed.device_mesh distributed.elastic distributed.fsdp distributed.optim distributed.rpc
-    distributed.tensor export fx nn.attention.flex_attention nn.utils.fusion nn.utils.prune onnx
-    profiler quantization sparse utils.flop_counter
+    distributed.device_mesh distributed.elastic distributed.fsdp distributed.optim
+    distributed.tensor distributions.relaxed_bernoulli distributions.wishart export futures fx
+    nn.attention.flex_attention nn.utils.fusion nn.utils.prune onnx profiler quantization sparse
+    utils.flop_counter
 """
 PACKAGES = [f"torch.{path}" for path in _PACKAGES.split()]
 PACKAGES += "torchvision.io", "torchvision.transforms.v2"
 """Every name and every module below these is absent."""
 
 NAMES = {
-    "torch": "PyTorchFileReader sparse_coo_tensor sparse_csr_tensor",
+    "torch": "PyTorchFileReader layout sparse_coo sparse_csc sparse_csr sparse_coo_tensor "
+    "sparse_csr_tensor svd_lowrank SymBool SymFloat SymInt",
     "torch.cuda": "CUDAGraph Event Stream StreamContext graph get_device_properties "
     "max_memory_allocated",
     "torch.distributed": "ProcessGroup TCPStore all_to_all_single get_process_group_ranks "
-    "new_group",
+    "new_group DeviceMesh",
     "torch.nn.parameter": "UninitializedBuffer UninitializedParameter",
     "torch.optim": "SparseAdam",
     "torch.overrides": "TorchFunctionMode",

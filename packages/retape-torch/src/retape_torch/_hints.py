@@ -49,6 +49,10 @@ def assert_(condition: Any, message: str) -> None:
         raise AssertionError(message)
 
 
+def assert_soon(input: Any, assert_msg: str = "_assert_async: the condition does not hold") -> None:
+    check(input, lambda: assert_msg)
+
+
 def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None:
     """All kernels repeat bit for bit, unless their tiles are chosen by timing."""
     _determinism.enabled, _determinism.warn_only = mode, warn_only

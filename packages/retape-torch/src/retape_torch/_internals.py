@@ -16,6 +16,13 @@ def fans(tensor: Tensor) -> tuple[int, ...]:
     return tuple(init._fans(tensor).values())
 
 
+def drop_prefix(state_dict: dict[str, Any], prefix: str) -> None:
+    """Rename the keys in place, as those of a DistributedDataParallel need."""
+    for table in state_dict, getattr(state_dict, "_metadata", {}):
+        for key in [key for key in table if f"{key}.".startswith(prefix)]:
+            table[key[len(prefix) :]] = table.pop(key)
+
+
 def parse_to(
     *targets: Any,
     device: Any = None,

@@ -9,8 +9,9 @@ from types import SimpleNamespace
 from typing import Any
 
 from retape.autograd import Function
+from retape_torch._absent import Package
 
-ops = SimpleNamespace()
+ops = SimpleNamespace(aten=Package("torch.ops.aten"))
 
 
 class _Operator:

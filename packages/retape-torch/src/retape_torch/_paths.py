@@ -15,6 +15,7 @@ import retape
 from retape import nn, optim
 from retape._api import overrides
 from retape._core.hooks import RemovableHandle
+from retape._core.state import state
 from retape.nn import _losses, _normalization, _weighted
 from retape.nn._state_dict import IncompatibleKeys
 from retape.utils.data import dataloader
@@ -92,6 +93,10 @@ def modules() -> dict[str, ModuleType]:
             name: {"is_available": _hints.never, "device_count": lambda: 0}
             for name in ("xpu", "mps")
         },
+        "backends.mkldnn": {"is_available": _hints.never, "enabled": False},
+        "distributed.rpc": {"is_available": _hints.never},
+        "backends.mkl": {"is_available": _hints.never},
+        "__config__": {"show": lambda: f"retape {retape.__version__}, with USE_MKL=OFF"},
         "hub": _names(_hub),
         "multiprocessing": _processes.NAMES,
         "utils._pytree": _names(_pytree),
@@ -108,6 +113,7 @@ def modules() -> dict[str, ModuleType]:
         },
         "_C": {
             "_TensorMeta": type,
+            "_are_functorch_transforms_active": lambda: state.transform is not None,
             "_disabled_torch_function_impl": overrides.disabled_function,
             "DisableTorchFunctionSubclass": overrides.subclasses_disabled,
             "DisableTorchFunction": overrides.subclasses_disabled,
@@ -128,6 +134,7 @@ def modules() -> dict[str, ModuleType]:
     contents["distributed.tensor"] |= _absent.PLACEMENTS
     contents["distributed.tensor.placement_types"] = _absent.PLACEMENTS
     contents["utils.flop_counter"] |= {"FlopCounterMode": _absent.FlopCounterMode}
+    contents["nn.modules.utils"]["consume_prefix_in_state_dict_if_present"] = _internals.drop_prefix
     contents["fx"] |= {"wrap": _hints.unchanged}
     contents["onnx"] |= {"is_in_onnx_export": _hints.never}
     contents["profiler"] |= {
@@ -168,6 +175,7 @@ def add_names(torch: dict[str, Any]) -> None:
         ScriptModule=_jit.ScriptModule,
         strided=_internals.STRIDED,
         _assert=_hints.assert_,
+        _assert_async=_hints.assert_soon,
         _check=_hints.check,
         _check_with=_hints.check_with,
         _check_tensor_all_with=_hints.check_all_with,
@@ -197,6 +205,8 @@ def add_names(torch: dict[str, Any]) -> None:
         ),
     )
     vars(nn.init)["_calculate_fan_in_and_fan_out"] = _internals.fans
+    vars(nn.init)["_calculate_correct_fan"] = lambda x, mode: nn.init._fans(x)[mode.lower()]
+    vars(nn.parameter)["is_lazy"] = _hints.never
     vars(retape.autograd.functional).update(
         _as_tuple=_internals.as_tuple,
         _construct_standard_basis_for=_internals.standard_basis,

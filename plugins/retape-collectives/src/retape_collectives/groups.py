@@ -70,7 +70,7 @@ def init_process_group(
         if claimed not in (-1, found):
             raise ValueError(
                 f"{name}: {what} is {claimed}, but this is rank {world.rank} of {world.size}; "
-                f"with the MPI library that mpi4py loads, {_how_to_start(ranks)}"
+                f"{_how_to_start(ranks)} (the mpiexec of the MPI library that mpi4py loads)"
             )
     job = world.job
     places = world.rank, world.size, *((job.local_rank, job.local_size) if job else (0, 1))

@@ -216,8 +216,7 @@ class LSTM(RNNBase):
         super().__init__("LSTM", input_size, hidden_size, *args, **kwargs)
 
 
-@export("nn")
-class RNNCellBase(Module):
+class _Cell(Module):
     """One step of one layer, with `num_chunks` gates."""
 
     _mode: str
@@ -232,6 +231,9 @@ class RNNCellBase(Module):
         dtype: Any = None,
     ) -> None:
         super().__init__()
+        input_size, hidden_size = (
+            integer(type(self).__name__, n) for n in (input_size, hidden_size)
+        )
         self.input_size, self.hidden_size, self.bias = input_size, hidden_size, bias
         shapes = {
             "weight_ih": [input_size],
@@ -254,6 +256,8 @@ class RNNCellBase(Module):
         name, is_lstm = type(self).__name__, self._mode == "LSTM"
         shapes = [[*input.shape[:-1], self.hidden_size]] * (1 + is_lstm)
         state = [*map(input.new_zeros, shapes)] if hx is None else hx if is_lstm else [hx]
+        if not isinstance(state, list | tuple):
+            raise TypeError(f"LSTMCell: the state is a {type(hx).__name__}; pass a pair (h, c)")
         check_tensors(name, *state)
         if input.ndim not in (1, 2):
             raise ValueError(f"{name}: expected a 1-d or 2-d input, got shape {list(input.shape)}")
@@ -271,7 +275,7 @@ class RNNCellBase(Module):
 
 
 @export("nn")
-class RNNCell(RNNCellBase):
+class RNNCell(_Cell):
     """One step of `RNN`."""
 
     def __init__(
@@ -293,7 +297,7 @@ class RNNCell(RNNCellBase):
 
 
 @export("nn")
-class GRUCell(RNNCellBase):
+class GRUCell(_Cell):
     """One step of `GRU`."""
 
     _mode = "GRU"
@@ -310,7 +314,7 @@ class GRUCell(RNNCellBase):
 
 
 @export("nn")
-class LSTMCell(RNNCellBase):
+class LSTMCell(_Cell):
     """One step of `LSTM`, whose state is a pair."""
 
     _mode = "LSTM"

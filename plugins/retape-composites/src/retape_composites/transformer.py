@@ -10,10 +10,17 @@ from typing import Any
 import retape
 from retape import Tensor, nn
 from retape.nn import functional as F
-from retape.plugin import export
+from retape.plugin import export, integer
 
+_MOST_LAYERS = 10_000
 _Mask = Tensor | None
 _Activation = str | Callable[[Tensor], Tensor]
+
+
+def _check_modules(name: str, *values: object) -> None:
+    for value in values:
+        if not isinstance(value, nn.Module):
+            raise TypeError(f"{name}: expected a Module, got {value!r}")
 
 
 class _Layer(nn.Module):
@@ -36,7 +43,8 @@ class _Layer(nn.Module):
         dtype: Any = None,
     ) -> None:
         super().__init__()
-        if isinstance(activation, str) and activation not in ("relu", "gelu"):
+        is_named = isinstance(activation, str) and activation in ("relu", "gelu")
+        if not (is_named or callable(activation)):
             raise RuntimeError(
                 f"{type(self).__name__}: unknown activation {activation!r}; use 'relu', 'gelu' or "
                 "a function"
@@ -138,6 +146,10 @@ class _Stack(nn.Module):
 
     def __init__(self, layer: nn.Module, num_layers: int, norm: nn.Module | None) -> None:
         super().__init__()
+        name = type(self).__name__
+        _check_modules(name, layer, layer if norm is None else norm)
+        if not 0 <= integer(name, num_layers) <= _MOST_LAYERS:
+            raise ValueError(f"{name}: got num_layers={num_layers}; use from 0 to {_MOST_LAYERS}")
         self.layers = nn.ModuleList([copy.deepcopy(layer) for _ in range(num_layers)])
         self.num_layers, self.norm = num_layers, norm
 
@@ -233,6 +245,7 @@ class Transformer(nn.Module):
 
         def made(custom: nn.Module | None, stack: Any, layer: Any, count: int) -> Any:
             if custom is not None:
+                _check_modules("Transformer", custom)
                 return custom
             first = layer(*sizes, batch_first, norm_first, **options)
             return stack(first, count, nn.LayerNorm(d_model, layer_norm_eps, **options))

@@ -37,7 +37,6 @@ from retape_composites.recurrent import LSTMCell as _recurrent_LSTMCell
 from retape_composites.recurrent import RNN as _recurrent_RNN
 from retape_composites.recurrent import RNNBase as _recurrent_RNNBase
 from retape_composites.recurrent import RNNCell as _recurrent_RNNCell
-from retape_composites.recurrent import RNNCellBase as _recurrent_RNNCellBase
 from retape_composites.transformer import Transformer as _transformer_Transformer
 from retape_composites.transformer import TransformerDecoder as _transformer_TransformerDecoder
 from retape_composites.transformer import TransformerDecoderLayer as _transformer_TransformerDecoderLayer
@@ -73,7 +72,6 @@ PoissonNLLLoss = _layers_PoissonNLLLoss
 RNN = _recurrent_RNN
 RNNBase = _recurrent_RNNBase
 RNNCell = _recurrent_RNNCell
-RNNCellBase = _recurrent_RNNCellBase
 Softmin = _layers_Softmin
 Softshrink = _layers_Softshrink
 Softsign = _layers_Softsign

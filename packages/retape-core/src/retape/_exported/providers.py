@@ -40,9 +40,9 @@ PROVIDED = {
         nn.GaussianNLLLoss nn.Hardshrink nn.Hardsigmoid nn.Hardswish nn.LSTM nn.LSTMCell
         nn.LocalResponseNorm nn.MarginRankingLoss nn.MaxUnpool1d nn.MaxUnpool2d nn.MaxUnpool3d
         nn.Mish nn.PReLU nn.PairwiseDistance nn.PixelShuffle nn.PixelUnshuffle nn.PoissonNLLLoss
-        nn.RNN nn.RNNBase nn.RNNCell nn.RNNCellBase nn.Softmin nn.Softshrink nn.Softsign
-        nn.Tanhshrink nn.Threshold nn.Transformer nn.TransformerDecoder nn.TransformerDecoderLayer
-        nn.TransformerEncoder nn.TransformerEncoderLayer nn.TripletMarginLoss nn.Unfold
+        nn.RNN nn.RNNBase nn.RNNCell nn.Softmin nn.Softshrink nn.Softsign nn.Tanhshrink nn.Threshold
+        nn.Transformer nn.TransformerDecoder nn.TransformerDecoderLayer nn.TransformerEncoder
+        nn.TransformerEncoderLayer nn.TripletMarginLoss nn.Unfold
         nn.utils.parametrizations.spectral_norm nn.utils.parametrizations.weight_norm
         nn.utils.parametrize.ParametrizationList nn.utils.parametrize.cached
         nn.utils.parametrize.is_parametrized nn.utils.parametrize.register_parametrization

@@ -177,8 +177,11 @@ def kaiming_normal_(
 @no_grad()
 def sparse_(tensor: Tensor, sparsity: float, std: float = 0.01, generator: Any = None) -> Tensor:
     """Normal values, with zeros in the part `sparsity` of each column, at random."""
-    if tensor.ndim != 2:
-        raise ValueError(f"sparse_: expected a matrix, got shape {list(tensor.shape)}")
+    if tensor.ndim != 2 or not 0 <= sparsity <= 1:
+        raise ValueError(
+            f"sparse_: got shape {list(tensor.shape)} and sparsity {sparsity}; pass a matrix, and "
+            "a part from 0 to 1"
+        )
     rows = tensor.new_empty(tensor.shape).uniform_(generator=generator).argsort(0)
     return normal_(tensor, 0, std, generator).scatter_(
         0, rows[: math.ceil(sparsity * len(rows))], 0

@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from retape import distributed
+import retape
 from retape._api.functions.conversion import to
 from retape._api.functions.creation import zeros_like
 from retape._core.state import state
@@ -45,7 +45,7 @@ class DistributedDataParallel(Module):
         static_graph: bool = False,
     ) -> None:
         super().__init__()
-        self._alone = distributed.get_world_size(process_group) == 1
+        self._alone = retape.distributed.get_world_size(process_group) == 1
         _check(module, device_ids, output_device, dim, bucket_cap_mb)
         self.module, self.broadcast_buffers = module, broadcast_buffers
         self.find_unused_parameters = find_unused_parameters
@@ -87,7 +87,7 @@ class DistributedDataParallel(Module):
 
     def _broadcast(self, tensors: list[Tensor], what: str) -> None:
         if not self._alone:
-            distributed._broadcast_all(tensors, f"{_NAME}'s {what}", self._bucket_bytes)
+            retape.distributed._broadcast_all(tensors, f"{_NAME}'s {what}", self._bucket_bytes)
 
     def _after_backward(self, filled: set[int]) -> None:
         parameters = [] if self._alone else list(self.module.parameters())
@@ -98,12 +98,12 @@ class DistributedDataParallel(Module):
         used = tuple(p.requires_grad and p.grad is not None for p in parameters)
         if self.find_unused_parameters:
             state.tracer.watch(object)  # other ranks' answers may differ on any call
-            used = distributed._agree(used)
+            used = retape.distributed._agree(used)
         chosen = {at: p for at, p in enumerate(parameters) if used[at]}
         for parameter in chosen.values():
             if parameter.grad is None:
                 parameter.grad = zeros_like(parameter)
-        distributed._average_all(chosen, f"{_NAME}'s gradients", self._bucket_bytes)
+        retape.distributed._average_all(chosen, f"{_NAME}'s gradients", self._bucket_bytes)
 
 
 def _check(

@@ -9,6 +9,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import retape
+from retape._api.arguments import integer, number
 from retape._api.diagnosis import explained
 from retape._core.complexes import in_parts
 from retape._core.state import EAGER, intercepted
@@ -183,6 +184,7 @@ class Adafactor(_Composed):
         maximize: bool = False,
         **hints: bool | None,
     ) -> None:
+        check_options("Adafactor", lambda x: len(x) == 2, "a pair", eps=eps)
         check_not_negative(
             "Adafactor", lr=lr, weight_decay=weight_decay, eps=min(eps[0] or 0, eps[1])
         )
@@ -255,7 +257,16 @@ class Muon(_Composed):
         check_not_negative("Muon", **rates)
         rules = None, "original", "match_rms_adamw"
         check_options("Muon", rules.__contains__, f"one of {rules}", adjust_lr_fn=adjust_lr_fn)
-        method = {"ns_coefficients": ns_coefficients, "ns_steps": ns_steps, "nesterov": nesterov}
+        check_options(
+            "Muon", lambda x: len(x) == 3, "three numbers", ns_coefficients=ns_coefficients
+        )
+        check_options("Muon", range(100).__contains__, "from 0 to 99", ns_steps=ns_steps)
+        factors = tuple(number("Muon", x) for x in ns_coefficients)
+        method = {
+            "ns_coefficients": factors,
+            "ns_steps": integer("Muon", ns_steps),
+            "nesterov": nesterov,
+        }
         super().__init__(params, {**rates, **method, "adjust_lr_fn": adjust_lr_fn}, {})
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:

@@ -56,6 +56,7 @@ def become_torch(names: dict[str, Any]) -> None:
     retape = importlib.import_module("retape")
     names.update({key: x for key, x in vars(retape).items() if key not in names})
     names.update(__version__=_identity.VERSION, __getattr__=functools.partial(getattr, retape))
+    names["torch"] = sys.modules["torch"]  # as in PyTorch, where annotations lean on it
     _identity.rename_types()
     _paths.add_names(names)
     vars(retape.nn.parallel)["__path__"] = []  # only a package has submodules

@@ -50,9 +50,22 @@ def _construct(
     return creation.tensor(data, dtype=kind, device=place)
 
 
+def _allocate(cls: Any, *args: Any, **options: Any) -> Any:
+    """As in PyTorch, a subclass's own `__new__` may hand its data to this one."""
+    self = object.__new__(cls)
+    if args and cls.__new__ is not _allocate:
+        _initialise(self, *args, **options)
+    return self
+
+
+Tensor.__new__ = staticmethod(_allocate)  # type: ignore[assignment, method-assign]
+
+
 @export("Tensor.__init__")
 def _initialise(self: Tensor, *args: Any, device: DeviceLike | None = None) -> None:
     """A CPU tensor of the default dtype, from sizes or data; or a view of another tensor."""
+    if hasattr(self, "_spec"):  # `__new__` has made it
+        return
     if len(args) == 1 and isinstance(args[0], Tensor) and device is None:
         made = primitives.whole_view(args[0])
     else:
