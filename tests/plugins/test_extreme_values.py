@@ -284,3 +284,9 @@ def test_a_query_with_no_key_gets_no_weight(device, additive):
     for ours, expected in (y, plain), (*slopes(y, x), *slopes(plain, x)):
         assert expected.isfinite().all()
         close(ours, host(expected), atol=1e-6)
+
+
+def test_clamp_gives_nan_no_gradient(device):
+    x = retape.tensor([float("nan"), 0.5, 2], device=device, requires_grad=True)
+    (y := x.clamp(0, 1)).sum().backward()
+    assert y[0].isnan() and x.grad.tolist() == [0, 1, 0]

@@ -28,6 +28,7 @@ NAMES = {
     "torch.nn.parameter": "UninitializedBuffer UninitializedParameter",
     "torch.optim": "SparseAdam",
     "torch.overrides": "TorchFunctionMode",
+    "torch.utils.data.dataloader": "_MultiProcessingDataLoaderIter",
     "torchvision.datasets": "KMNIST",
     "torchvision.models": "VGG16_Weights vgg16",
 }

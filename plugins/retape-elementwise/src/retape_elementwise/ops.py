@@ -221,6 +221,7 @@ maximum_backward.gradients(g=lambda grad, x, y: maximum_backward(grad, x, y), x=
 
 @elementwise()
 def clamp(x: Scalar, low: Scalar | None, high: Scalar | None) -> Scalar:
+    x = s.where(s.isnan(x), s.detach(x), x)  # NaN lies in no range, so it gets no gradient
     x = x if low is None else s.where((x < low) | s.isnan(low), low, x)
     return x if high is None else s.where((x > high) | s.isnan(high), high, x)
 

@@ -100,7 +100,7 @@ def _parameter(data: Any, requires_grad: Any, hooks: Any, state: Any = None) -> 
 def _subclassed(make: Any, kind: Any, arguments: Any, state: Any) -> Tensor:
     if make is not _tensor or not issubclass(kind, Tensor):
         raise TypeError("a tensor's subclass is not made from a tensor")
-    x = _tensor(*expect(arguments, tuple))
+    x: Tensor = _tensor(*expect(arguments, tuple))
     x.__class__ = kind
     return _with_state(x, state)
 

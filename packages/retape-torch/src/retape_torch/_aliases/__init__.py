@@ -15,7 +15,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from retape_torch import _absent, _identity, _paths
+from retape_torch import _absent, _identity, _names, _paths
 
 OURS = {"torch": "retape", "torchvision": "retape_vision"}
 
@@ -58,8 +58,7 @@ def become_torch(names: dict[str, Any]) -> None:
     names.update(__version__=_identity.VERSION, __getattr__=functools.partial(getattr, retape))
     names["torch"] = sys.modules["torch"]  # as in PyTorch, where annotations lean on it
     _identity.rename_types()
-    _paths.add_names(names)
-    vars(retape.nn.parallel)["__path__"] = []  # only a package has submodules
+    _names.add_names(names)
     for path, module in _paths.modules().items():
         parent, _, name = path.rpartition(".")
         setattr(sys.modules.get(parent) or importlib.import_module(parent), name, module)

@@ -58,7 +58,7 @@ def _allocate(cls: Any, *args: Any, **options: Any) -> Any:
     return self
 
 
-Tensor.__new__ = staticmethod(_allocate)  # type: ignore[assignment, method-assign]
+Tensor.__new__ = staticmethod(_allocate)  # type: ignore[method-assign]
 
 
 @export("Tensor.__init__")
