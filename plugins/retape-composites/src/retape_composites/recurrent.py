@@ -217,7 +217,7 @@ class LSTM(RNNBase):
 
 
 class _Cell(Module):
-    """One step of one layer, with `num_chunks` gates."""
+    """One step of one layer."""
 
     _mode: str
 
@@ -225,8 +225,7 @@ class _Cell(Module):
         self,
         input_size: int,
         hidden_size: int,
-        bias: bool,
-        num_chunks: int,
+        bias: bool = True,
         device: Any = None,
         dtype: Any = None,
     ) -> None:
@@ -241,8 +240,9 @@ class _Cell(Module):
             "bias_ih": [],
             "bias_hh": [],
         }
+        gates = _GATES[self._mode] * hidden_size
         for name, rest in shapes.items():
-            blank = retape.empty([num_chunks * hidden_size, *rest], device=device, dtype=dtype)
+            blank = retape.empty([gates, *rest], device=device, dtype=dtype)
             self.register_parameter(name, Parameter(blank) if rest or bias else None)
         self.reset_parameters()
 
@@ -287,9 +287,8 @@ class RNNCell(_Cell):
         device: Any = None,
         dtype: Any = None,
     ) -> None:
-        super().__init__(input_size, hidden_size, bias, 1, device, dtype)
-        _mode("RNNCell", nonlinearity)
         self.nonlinearity = nonlinearity
+        super().__init__(input_size, hidden_size, bias, device, dtype)
 
     @property
     def _mode(self) -> str:  # type: ignore[override]
@@ -302,29 +301,9 @@ class GRUCell(_Cell):
 
     _mode = "GRU"
 
-    def __init__(
-        self,
-        input_size: int,
-        hidden_size: int,
-        bias: bool = True,
-        device: Any = None,
-        dtype: Any = None,
-    ) -> None:
-        super().__init__(input_size, hidden_size, bias, _GATES[self._mode], device, dtype)
-
 
 @export("nn")
 class LSTMCell(_Cell):
     """One step of `LSTM`, whose state is a pair."""
 
     _mode = "LSTM"
-
-    def __init__(
-        self,
-        input_size: int,
-        hidden_size: int,
-        bias: bool = True,
-        device: Any = None,
-        dtype: Any = None,
-    ) -> None:
-        super().__init__(input_size, hidden_size, bias, _GATES[self._mode], device, dtype)

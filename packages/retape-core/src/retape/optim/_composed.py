@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Sequence
@@ -14,6 +15,7 @@ from retape._api.diagnosis import explained
 from retape._core.complexes import in_parts
 from retape._core.state import EAGER, intercepted
 from retape._core.tensor import Tensor
+from retape.optim._adam import _rate
 from retape.optim._fused import FusedOptimizer, Options, counter
 from retape.optim._optimizer import Params, check_betas, check_not_negative, check_options
 
@@ -53,7 +55,7 @@ class _WithMoments(_Composed):
         raise NotImplementedError
 
     def _settings(self, options: Options) -> dict[str, Any]:
-        rates = [options.number("betas", lambda betas, at=at: 1 - betas[at]) for at in (0, 1)]  # type: ignore[misc]
+        rates = [options.number("betas", functools.partial(_rate, at)) for at in (0, 1)]
         flags = dict(options.flags("maximize", "decoupled_weight_decay"))
         return {"rates": rates, "eps": options.number("eps"), **flags}
 

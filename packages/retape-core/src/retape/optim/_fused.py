@@ -42,7 +42,9 @@ class Options:
             rate: Tensor = group[key]
             return rate.to(like.device, like.dtype).reshape(())
         name = id(group), next(self._count)  # lest equal options be taken for one input
-        seen, option = None, None
+        if not state.tracer.watches:
+            return host.option(derive(group[key]), like, name)
+        seen, option = None, None  # replays ask again, mostly for the same value
 
         def current() -> Any:
             nonlocal seen, option
