@@ -19,6 +19,7 @@ nav:
       - science.md
       - graphs.md
       - cuda.md
+      - precision.md
       - data.md
       - vision.md
       - distributed.md

@@ -76,10 +76,13 @@ def full(session: nox.Session) -> None:
 
 @nox.session
 def libraries(session: nox.Session) -> None:
-    """Run public libraries unchanged under the launcher, and compare their losses to PyTorch's."""
+    """Compare public programs' losses with PyTorch's, first beside it and then without it."""
     install(session, "-e", ".[test]", *nox.project.dependency_groups(PROJECT, "libraries-need"))
     install(session, "--no-deps", *nox.project.dependency_groups(PROJECT, "libraries"))
-    session.run("pytest", "--numprocesses=auto", "-m", "libraries", *session.posargs)
+    tests = "pytest", "--numprocesses=auto", "-m", "libraries", "tests/libraries", *session.posargs
+    session.run(*tests)
+    session.run("python", "-m", "pip", "uninstall", "--yes", "torch")
+    session.run(*tests)
 
 
 @nox.session(python="3.12")

@@ -311,9 +311,6 @@ def test_mixed_precision_may_be_present_if_it_is_off(monkeypatch):
     scaler.step(optimizer)
     scaler.update()
     assert weight.item() == 0.5
-    for switch in retape.amp.GradScaler, retape.cuda.amp.autocast:
-        with pytest.raises(NotImplementedError, match="pass enabled=False"):
-            switch()
     monkeypatch.setattr(retape.cuda, "is_available", lambda: False)
     with pytest.warns(UserWarning, match="CUDA is not available"):
         assert not retape.amp.GradScaler().is_enabled()

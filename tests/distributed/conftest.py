@@ -1,4 +1,4 @@
-"""Jobs of real ranks, all on this host."""
+"""Jobs of real ranks."""
 
 import os
 import subprocess
@@ -11,8 +11,8 @@ import pytest
 
 @pytest.fixture
 def mpiexec():
-    def run(*arguments, ranks=2, timeout=300, **environment):
-        launcher = [Path(sys.executable).with_name("mpiexec"), "-n", str(ranks)]
+    def run(*arguments, ranks=2, timeout=300, launcher=(), **environment):
+        launcher = [*(launcher or [Path(sys.executable).with_name("mpiexec")]), "-n", str(ranks)]
         inherited = {k: v for k, v in os.environ.items() if not k.endswith(("RANK", "WORLD_SIZE"))}
         with subprocess.Popen(
             [*launcher, sys.executable, *map(textwrap.dedent, arguments)],

@@ -289,6 +289,12 @@ def test_reductions(dtype):
         assert x.tolist() == reference.reduce(everyone, dtype=dtype).tolist()
 
 
+def test_half_precision_is_averaged_without_overflow():
+    x = retape.tensor([60000.0, RANK], dtype=retape.float16)
+    dist.all_reduce(x, dist.ReduceOp.AVG)
+    assert x.tolist() == [60000, (SIZE - 1) / 2]
+
+
 def special_values(dtype):
     """A row for each rank, whose columns have every combination."""
     tiny = np.finfo(dtype).smallest_subnormal

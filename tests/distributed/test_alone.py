@@ -69,7 +69,6 @@ def test_another_launcher_is_refused(monkeypatch):
         (lambda x: dist.all_reduce(1.0), "expected a Tensor, got float"),
         (lambda x: dist.all_reduce(x, "sum"), "must be a ReduceOp"),
         (lambda x: dist.all_reduce(x.long(), dist.ReduceOp.AVG), "cannot average int64"),
-        (lambda x: dist.all_reduce(x.half()), "arithmetic on float16"),
         (lambda x: dist.all_reduce(x, group=[0]), "the only group"),
         (lambda x: dist.broadcast(x, 1), "there is no rank 1"),
         (lambda x: dist.all_gather([x, x], x), "must hold 1 tensors"),

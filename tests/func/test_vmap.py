@@ -69,7 +69,8 @@ def test_every_op_of_ours_has_a_rule():
     lacking = [
         name
         for name, (found, plugin) in registry.ops.items()
-        if plugin in ours and not (found._batching or isinstance(found, Fusable | Effect))
+        if plugin in ours
+        and not (found._batching or found._definition or isinstance(found, Fusable | Effect))
     ]
     assert lacking == ["nonzero"]  # whose shape depends on each example's values
 

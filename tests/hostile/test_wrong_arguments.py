@@ -58,6 +58,7 @@ NOT_COMPARED = {
     r"\b_*(eq|ne|[gl][et]|not_equal|(greater|less)(_equal)?)_*\(<(int32|uint8)[^>]*>, "
     r"(-\d+|\d{10,})\)": "PyTorch wraps the number round",
     r"pixel_unshuffle\(<\w+\[[^>]*\b0\b": "PyTorch leaves an empty tensor's shape as it is",
+    r"dist\(.*p=\d{19,}": "PyTorch's powers underflow, where the norm is the largest element",
     r"isclose.*rtol=1e\+300": "integers are compared in float64",
     r"^(linspace.*-.*uint8|nn.functional.pad\(<uint8.*value=-)": "negative bytes wrap as in fill_",
     r"^(Tensor\.)?sub.*alpha=-9223372036854775808": "PyTorch's -alpha wraps around",

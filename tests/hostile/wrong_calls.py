@@ -167,6 +167,7 @@ _GUESSES = [
 
 _UNGUESSABLE = {
     "autocast": ["cpu", None, False],
+    "get_autocast_dtype": ["cpu"],
     "compile": [_FUNCTION],
     "device": ["cpu"],
     "from_dlpack": [_MATRIX],

@@ -1,15 +1,13 @@
 """Public libraries give PyTorch's losses under the launcher. `tools/run libraries` has them."""
 
-import json
-from pathlib import Path
-
 import numpy as np
 import pytest
 
+from tests.libraries.runs import PROGRAMS, expected_losses, last_report, run
+
 PROBLEMS = "burgers", "kovasznay", "inverse", "deeponet", "forward_mode"
 TIMM_MODELS = "resnet18.a1_in1k", "vit_tiny_patch16_224", "convnext_atto", "mobilenetv3_small_050"
-# DeepXDE takes any GPU, and transformers would ask for a package of compiled kernels.
-ENVIRONMENT = {"RETAPE_CUDA": "", "USE_HUB_KERNELS": "0"}
+TORCHVISION_MODELS = "efficientnet_b0", "shufflenet_v2_x0_5", "swin_t"
 RUNS = [
     *(("deepxde", problem) for problem in PROBLEMS),
     ("torchdiffeq", "odeint"),
@@ -25,20 +23,22 @@ RUNS = [
     ("kan",),
     *(("transformers", task) for task in ("generate", "pipeline")),
     *(("timm", model) for model in TIMM_MODELS),
-    *((name,) for name in ("lightning", "pina", "skorch", "opt_einsum")),
-    *((name,) for name in ("accelerate", "peft", "kornia", "torchinfo")),
+    *(("torchvision", model) for model in TORCHVISION_MODELS),
+    *(("lightning", precision) for precision in ("32", "bf16-mixed")),
+    *((name,) for name in ("pina", "skorch", "opt_einsum")),
+    *(
+        (name,)
+        for name in ("accelerate", "peft", "kornia", "torchinfo", "diffusers", "stable_baselines3")
+    ),
 ]
 
 
 @pytest.mark.libraries
-@pytest.mark.parametrize("run", RUNS, ids="-".join)
-def test_first_losses_match(python, run):
-    program = str(Path(__file__).parent / "programs" / f"use_{run[0]}.py")
+@pytest.mark.parametrize("program", RUNS, ids="-".join)
+def test_first_losses_match(request, program):
+    def losses(launched):
+        return last_report(run([PROGRAMS / f"use_{program[0]}.py", *program[1:]], launched))
 
-    def losses(*launcher):
-        finished = python(*launcher, program, *run[1:], **ENVIRONMENT)
-        return json.loads(finished.stdout.splitlines()[-1])["losses"]
-
-    found, expected = losses("-m", "retape", "run"), losses()
+    found, expected = losses(launched=True), expected_losses(request, losses)
     assert expected[-1] < expected[0]
     np.testing.assert_allclose(found, expected, rtol=2e-3)

@@ -13,10 +13,12 @@ DEEP = {"num_layers": 2, "bidirectional": True, "batch_first": True}
     ("name", "options", "shape"),
     [
         ("LSTM", {**DEEP, "proj_size": 2}, (2, 5, 3)),
+        ("LSTM", {}, (3, 2, 3)),
         *(
             pytest.param(*case, marks=pytest.mark.full)
             for case in [
                 ("LSTM", {"bias": False}, (5, 3)),
+                ("LSTM", DEEP, (2, 70, 3)),  # in two stretches
                 ("GRU", DEEP, (2, 5, 3)),
                 ("GRU", DEEP, (5, 3)),
                 ("RNN", {"nonlinearity": "relu"}, (5, 2, 3)),
@@ -35,8 +37,11 @@ def test_outputs_states_and_gradients(name, options, shape):
     def results(fw, layer):
         x = fw.tensor(np.random.default_rng(0).normal(size=shape), requires_grad=True)
         outputs, state = layer(x, layer(x * 2)[1])
-        grads = fw.autograd.grad(outputs.square().sum(), [x, *layer.parameters()])
-        return [outputs, *(state if name == "LSTM" else [state]), *grads]
+        leaves, states = [x, *layer.parameters()], state if name == "LSTM" else [state]
+        loss = outputs.square().sum() + states[-1].sin().sum()
+        grads = fw.autograd.grad(loss, leaves, retain_graph=True)
+        (slope,) = fw.autograd.grad(loss, x, create_graph=True)
+        return [outputs, *states, *grads, *fw.autograd.grad(slope.square().sum(), leaves)]
 
     for found, expected in zip(results(retape, ours), results(torch, theirs), strict=True):
         np.testing.assert_allclose(
@@ -54,3 +59,23 @@ def test_wrong_shapes_are_refused():
         layer(retape.zeros(3))
     with pytest.raises(ValueError, match="proj_size=2"):
         retape.nn.GRU(3, 4, proj_size=2)
+
+
+def test_a_weight_of_the_wrong_shape_is_refused():
+    layer = retape.nn.GRU(3, 4)
+    layer.weight_hh_l0 = retape.nn.Parameter(retape.ones(12, 5))
+    with pytest.raises(RuntimeError, match=r"weight_hh 4 columns; got .*\[12, 5\]"):
+        layer(retape.ones(2, 1, 3))
+
+
+@pytest.mark.full
+def test_vmap_gives_each_example_its_own_gradient():
+    layer, x = retape.nn.LSTM(3, 4).double(), retape.randn(2, 5, 3, dtype=retape.float64)
+
+    def loss(weights, x):
+        return retape.func.functional_call(layer, weights, x)[0].square().sum()
+
+    slope, weights = retape.func.grad(loss), dict(layer.named_parameters())
+    found = retape.vmap(slope, (None, 0))(weights, x)
+    for at, example in enumerate(x):
+        retape.testing.assert_close({k: y[at] for k, y in found.items()}, slope(weights, example))

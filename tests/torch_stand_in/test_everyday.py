@@ -150,3 +150,37 @@ def test_no_module_that_stands_in_hides_a_name_of_retapes(python):
             assert not hasattr(home, name), (parent, name)
     """
     python("-c", script)
+
+
+def test_flops_are_counted_as_in_pytorch(launch, python):
+    script = """
+        import torch
+        from torch import nn
+        from torch.utils.flop_counter import FlopCounterMode
+        convolutions = nn.Sequential(nn.Conv1d(2, 4, 3, groups=2), nn.ConvTranspose1d(4, 3, 2, 2))
+        model, x = nn.Sequential(convolutions, nn.Linear(12, 5)), torch.ones(7, 2, 8)
+        with FlopCounterMode(display=False) as counter:
+            model(x) @ torch.ones(5, 2)
+        print(sorted((name, sum(x.values())) for name, x in counter.get_flop_counts().items()))
+    """
+    assert launch(script) == python("-c", script).stdout
+
+
+def test_an_installed_torchvision_keeps_its_models(launch, tmp_path):
+    files = {
+        "__init__": "raise RuntimeError('this would load compiled code')",
+        "version": "__version__ = '0.28.0'",
+        "models/__init__": "from ..transforms._presets import crop\nresnet18 = 'theirs'",
+        "transforms/__init__": "raise RuntimeError('ours serve')",
+        "transforms/_presets": "from . import CenterCrop as crop",
+    }
+    for name, source in files.items():
+        (path := tmp_path / "torchvision" / f"{name}.py").parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(source)
+    launch("""
+        import retape_vision, torchvision
+        assert torchvision.models.resnet18 == "theirs"
+        assert torchvision.models.crop is retape_vision.transforms.CenterCrop
+        assert torchvision.datasets is retape_vision.datasets
+        assert not hasattr(torchvision, "nothing")
+    """)

@@ -1,5 +1,6 @@
-"""A classifier with metrics, which is trained, saved, reloaded and trained on."""
+"""A classifier with metrics is trained, saved, reloaded and trained on: `use_lightning.py BITS`."""
 
+import sys
 import tempfile
 
 import lightning
@@ -17,7 +18,11 @@ class Classifier(lightning.LightningModule):
         super().__init__()
         self.save_hyperparameters()
         self.net = seed_weights(nn.Sequential(nn.Linear(4, width), nn.Tanh(), nn.Linear(width, 3)))
+        self.example_input_array = torch.ones(2, 4)
         self.accuracy = torchmetrics.Accuracy("multiclass", num_classes=3)
+
+    def forward(self, x):
+        return self.net(x)
 
     def training_step(self, batch):
         losses.append((loss := nn.functional.cross_entropy(self.net(batch[0]), batch[1])).item())
@@ -36,7 +41,7 @@ class Classifier(lightning.LightningModule):
 x = normal(1, 64, 4)
 loader = DataLoader(TensorDataset(x, x[:, :3].argmax(1)), 32)
 with tempfile.TemporaryDirectory() as folder:
-    options = {"default_root_dir": folder, "gradient_clip_val": 1.0}
+    options = {"default_root_dir": folder, "gradient_clip_val": 1.0, "precision": sys.argv[1]}
     (trainer := lightning.Trainer(max_epochs=2, **options)).fit(Classifier(8), loader, loader)
     saved = trainer.checkpoint_callback.best_model_path
     model, trainer = (

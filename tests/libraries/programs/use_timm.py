@@ -1,18 +1,10 @@
 """Fine-tuning a model of timm's: `use_timm.py MODEL`."""
 
-import importlib.util
 import sys
-from unittest import mock
-
-import torch
-from common import descend, normal, report, seed_weights
-
-# PyPI's torchvision does not load beside PyTorch's CPU build, and these models call none of it.
-if not importlib.util.find_spec("torchvision"):
-    parts = "", ".datasets", ".ops", ".ops.misc", ".transforms", ".transforms.functional"
-    sys.modules.update({f"torchvision{part}": mock.MagicMock() for part in parts})
 
 import timm.optim
+import torch
+from common import descend, normal, report, seed_weights
 
 name = sys.argv[1]
 options = {"img_size": 64} if name.startswith("vit") else {}

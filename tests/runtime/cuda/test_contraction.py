@@ -241,3 +241,40 @@ def test_tuning_keeps_the_fastest_choice_and_times_it_once(monkeypatch, tmp_path
     monkeypatch.setattr(retape.backends.cudnn, "deterministic", True)
     convolve(8)
     assert not timed
+
+
+@needs_emulator
+@pytest.mark.parametrize("half", ["float16", pytest.param("bfloat16", marks=full)])
+@pytest.mark.parametrize(
+    "architecture", [pytest.param(x, marks=() if x == "sm_75" else full) for x in GPUS]
+)
+def test_half_precision_takes_the_tensor_cores_that_there_are(monkeypatch, architecture, half):
+    gpu, kind = GPUS[architecture], dtypes.BY_NAME[half]
+    monkeypatch.setattr(cuda_backend().driver, "properties", gpu)
+    has_them = half == "float16" or gpu.capability >= 80
+
+    def planner(plan, a, b, out):
+        plan.copy(a, a := plan.scratch(a.shape, kind))
+        plan.copy(b, b := plan.scratch(b.shape, kind))
+        planning.plan_tiled(plan, Contraction(a, b, Epilogue.storing(out), 0, 1), False)
+
+    a, b = whole(132, 101), whole(101, 136)
+    plan = run(planner, a, b, out := np.zeros_like(a @ b))
+    np.testing.assert_array_equal(out, a @ b)
+    (tiled,) = (x.variant for x in calls_of(plan) if hasattr(x.variant.kernel, "tile"))
+    assert tiled.kernel.tile.startswith(half if has_them else "float32")
+
+    a, b, out = (Buffer(i, (256, 16), (16, 1), dtypes.float32) for i in range(3))
+    stores = Epilogue.storing(out.retyped(kind).strided((256, 256), (256, 1)))
+    problem = Contraction(a, b.permute((1, 0)), stores, 0, 1)
+    for choice in planning._choices(problem, True, gpu, half) if has_them else ():
+        planning._launch(plan := Plan("test", cuda_backend(), 3), problem, choice)
+        (call,) = calls_of(plan)
+        report = assembly._report(call.variant, (architecture,))
+        assert architecture in report.usage and not report.faults()
+
+
+@full
+@pytest.mark.parametrize("half", dtypes.HALF_PRECISION, ids=str)
+def test_half_precision_passes_its_trial(half):
+    assert selftest.verdict(cuda_backend(), planning._trial(half))

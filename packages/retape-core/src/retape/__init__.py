@@ -76,6 +76,8 @@ from retape._api.functions.legacy import (
     ShortTensor as ShortTensor,
 )
 from retape.amp import autocast as autocast
+from retape.amp import get_autocast_dtype as get_autocast_dtype
+from retape.amp import is_autocast_enabled as is_autocast_enabled
 from retape.autograd._anomaly import is_anomaly_enabled as is_anomaly_enabled
 from retape.compiler import compile as compile
 from retape.func import vmap as vmap

@@ -1,74 +1,107 @@
-"""PyTorch's mixed-precision switches, for the many programs that carry them switched off."""
+"""Automatic mixed precision. `GradScaler` comes from a plugin."""
 
 from __future__ import annotations
 
-import contextlib
-from typing import Any, TypeVar
+import functools
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Self
 
 import retape
+from retape._api.autocasting import cast_floats
 from retape._core.origins import warn
+from retape._core.state import HalfTypes, autocasting, state
+from retape._runtime import dtypes
 
-__all__ = ["GradScaler", "autocast"]
+if TYPE_CHECKING:
+    from retape._exported.amp import *
 
-_T = TypeVar("_T")
+__all__ = ["autocast", "custom_bwd", "custom_fwd", "is_autocast_available"]
 
-
-def _refuse(name: str, device: str) -> None:
-    """As in PyTorch, a switch for a GPU that is not there turns itself off."""
-    if device == "cuda" and not retape.cuda.is_available():
-        warn(f"{name}: CUDA is not available, so this is switched off")
-        return
-    raise NotImplementedError(
-        f"{name}: arithmetic on float16 and bfloat16 is not supported; pass enabled=False"
-    )
+_DEFAULTS = {"cpu": dtypes.bfloat16, "cuda": dtypes.float16}
+_Function = Callable[..., Any]
 
 
-class autocast(contextlib.nullcontext[None], contextlib.ContextDecorator):
-    """Does nothing, and must not be `enabled`."""
+def is_autocast_available(device_type: str) -> bool:
+    return device_type in _DEFAULTS
+
+
+def is_autocast_enabled(device_type: str = "cuda") -> bool:
+    return is_autocast_available(device_type) and bool(getattr(state.autocast, device_type, None))
+
+
+def get_autocast_dtype(device_type: str) -> dtypes.dtype:
+    """The dtype that `autocast` lowers to on this kind of device, or would by default."""
+    if not isinstance(device_type, str) or not is_autocast_available(device_type):
+        raise RuntimeError(f"autocast: got device_type={device_type!r}; pass 'cpu' or 'cuda'")
+    return getattr(state.autocast, device_type, None) or _DEFAULTS[device_type]
+
+
+class autocast:
+    """Inside this block or function, products run in `dtype`, and what needs float32 in that."""
 
     def __init__(
         self, device_type: str, dtype: Any = None, enabled: bool = True, cache_enabled: Any = None
     ) -> None:
-        super().__init__()
-        if enabled:
-            _refuse("autocast", device_type)
+        default = get_autocast_dtype(device_type)
+        self.device, self.fast_dtype = device_type, default if dtype is None else dtype
+        if not isinstance(self.fast_dtype, dtypes.dtype):
+            raise TypeError(f"autocast: got dtype={dtype!r}; pass float16 or bfloat16")
+        if enabled and device_type == "cuda" and not retape.cuda.is_available():
+            enabled = False
+            warn("autocast: CUDA is not available, so this is switched off")
+        if enabled and self.fast_dtype not in dtypes.HALF_PRECISION:
+            enabled = False
+            warn(f"autocast: {self.fast_dtype.name} is not of half precision, so this is off")
+        self._enabled, self._outer = bool(enabled), list[HalfTypes | None]()
+
+    def _types(self) -> HalfTypes | None:
+        own = {self.device: self.fast_dtype if self._enabled else None}
+        types = (state.autocast or HalfTypes())._replace(**own)
+        return types if any(types) else None
+
+    def __enter__(self) -> Self:
+        self._outer.append(state.autocast)
+        state.autocast = self._types()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        state.autocast = self._outer.pop()
+
+    def __call__(self, function: _Function) -> _Function:
+        @functools.wraps(function)
+        def decorated(*args: Any, **kwargs: Any) -> Any:
+            with autocasting(self._types()):
+                return function(*args, **kwargs)
+
+        return decorated
 
 
-class GradScaler:
-    """Scales by 1, and must not be `enabled`."""
+def custom_fwd(fwd: _Function | None = None, *, device_type: str, cast_inputs: Any = None) -> Any:
+    """Decorates a `Function.forward`, which with `cast_inputs` gets that dtype and no autocast."""
+    if fwd is None:
+        return functools.partial(custom_fwd, device_type=device_type, cast_inputs=cast_inputs)
 
-    def __init__(
-        self,
-        device: str = "cuda",
-        init_scale: float = 65536.0,
-        growth_factor: float = 2.0,
-        backoff_factor: float = 0.5,
-        growth_interval: int = 2000,
-        enabled: bool = True,
-    ) -> None:
-        if enabled:
-            _refuse("GradScaler", device)
+    @functools.wraps(fwd)
+    def forward(ctx: Any, *args: Any) -> Any:
+        types = state.autocast
+        if cast_inputs is not None and is_autocast_enabled(device_type):
+            args = cast_floats(args, device_type, cast_inputs)
+            types = autocast(device_type, enabled=False)._types()
+        ctx._autocast = types
+        with autocasting(types):
+            return fwd(ctx, *args)
 
-    def is_enabled(self) -> bool:
-        return False
+    return forward
 
-    def get_scale(self) -> float:
-        return 1.0
 
-    def scale(self, outputs: _T) -> _T:
-        return outputs
+def custom_bwd(bwd: _Function | None = None, *, device_type: str) -> Any:
+    """Decorates a `Function.backward`, which then runs under the autocast of its `custom_fwd`."""
+    if bwd is None:
+        return functools.partial(custom_bwd, device_type=device_type)
 
-    def unscale_(self, optimizer: Any) -> None:
-        """The gradients were never scaled."""
+    @functools.wraps(bwd)
+    def backward(ctx: Any, *grads: Any) -> Any:
+        with autocasting(ctx._autocast):
+            return bwd(ctx, *grads)
 
-    def step(self, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
-        return optimizer.step(*args, **kwargs)
-
-    def update(self, new_scale: Any = None) -> None:
-        """The scale stays 1."""
-
-    def state_dict(self) -> dict[str, Any]:
-        return {}
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """As in PyTorch, a scaler that is off takes nothing from a saved one."""
+    return backward

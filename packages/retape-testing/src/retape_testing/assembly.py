@@ -77,7 +77,7 @@ def reports(
 ) -> list[Report]:
     """Call `work`, and assemble each kernel that it launches on device "cuda".
 
-    A kernel that uses TF32 is left out on sm_75, where planners must choose another.
+    A kernel that uses tensor cores for TF32 or bfloat16 is left out on sm_75, which lacks them.
     """
     variants: dict[calls.Variant, None] = {}
 
@@ -113,7 +113,7 @@ def _report(variant: calls.Variant, architectures: tuple[str, ...]) -> Report:
         source, logs = functools.cache(functools.partial(compiler.ptx, variant)), {}
         for architecture in architectures:
             generation = compiler.generation(GPUS[architecture].capability)
-            if generation >= 80 or ".tf32" not in source(90):
+            if generation >= 80 or not re.search(r"\.(tf32|bf16)", source(90)):
                 logs[architecture] = compiler.assemble(source(generation), architecture).log
         return json.dumps([source(90), logs]).encode()
 

@@ -12,7 +12,7 @@ _PACKAGES = """
     distributed.device_mesh distributed.elastic distributed.fsdp distributed.optim
     distributed.tensor distributions.relaxed_bernoulli distributions.wishart export futures fx
     nn.attention.flex_attention nn.utils.fusion nn.utils.prune onnx profiler quantization sparse
-    utils.flop_counter
+    utils._python_dispatch
 """
 PACKAGES = [f"torch.{path}" for path in _PACKAGES.split()]
 PACKAGES += "torchvision.io", "torchvision.transforms.v2"
@@ -20,7 +20,7 @@ PACKAGES += "torchvision.io", "torchvision.transforms.v2"
 
 NAMES = {
     "torch": "PyTorchFileReader layout sparse_coo sparse_csc sparse_csr sparse_coo_tensor "
-    "sparse_csr_tensor svd_lowrank SymBool SymFloat SymInt",
+    "sparse_csr_tensor svd_lowrank Event Stream SymBool SymFloat SymInt",
     "torch.cuda": "CUDAGraph Event Stream StreamContext graph get_device_properties "
     "max_memory_allocated",
     "torch.distributed": "ProcessGroup TCPStore all_to_all_single get_process_group_ranks "
@@ -96,18 +96,3 @@ class Partial:
 
 
 PLACEMENTS = {kind.__name__: kind for kind in (Replicate, Shard, Partial)}
-
-
-class FlopCounterMode:
-    """One that is never entered has counted nothing. Entering it raises."""
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        pass
-
-    def get_total_flops(self) -> int:
-        return 0
-
-    def get_flop_counts(self) -> dict[str, Any]:
-        return {}
-
-    __enter__ = __exit__ = absent("torch.utils.flop_counter.FlopCounterMode")

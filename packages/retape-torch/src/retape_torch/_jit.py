@@ -42,7 +42,7 @@ def save(*args: Any, **kwargs: Any) -> NoReturn:
 
 
 trace = export = interface = unused = script_if_tracing = _overload = _overload_method = script
-is_tracing, load = is_scripting, save
+_script_if_tracing, is_tracing, load = script, is_scripting, save
 
 NAMES: dict[str, Any] = {"Final": Final} | {
     name: x for name, x in globals().items() if getattr(x, "__module__", None) == __name__

@@ -11,7 +11,12 @@ from typing import Any
 from retape.autograd import Function
 from retape_torch._absent import Package
 
-ops = SimpleNamespace(aten=Package("torch.ops.aten"))
+
+def _load_library(path: str) -> None:
+    raise OSError(f"retape cannot load {path}, whose operators are compiled for PyTorch")
+
+
+ops = SimpleNamespace(aten=Package("torch.ops.aten"), load_library=_load_library)
 
 
 class _Operator:

@@ -20,6 +20,9 @@ from retape_torch import (
     _storages,
 )
 
+_OLD_INITIALISERS = """
+    constant kaiming_normal kaiming_uniform normal orthogonal uniform xavier_normal xavier_uniform
+"""
 _OF_TORCH = {
     **_dtypes.NAMES,
     **_internals.for_each(),
@@ -29,7 +32,9 @@ _OF_TORCH = {
     "ops": _library.ops,
     "ScriptModule": _jit.ScriptModule,
     "strided": _internals.STRIDED,
-    "is_autocast_enabled": _hints.never,
+    "is_autocast_cpu_enabled": lambda: retape.is_autocast_enabled("cpu"),
+    "get_autocast_cpu_dtype": lambda: retape.get_autocast_dtype("cpu"),
+    "get_autocast_gpu_dtype": lambda: retape.get_autocast_dtype("cuda"),
     "_cast_Long": lambda x, non_blocking=False: x.long(),
     "_assert": _hints.assert_,
     "_assert_async": _hints.assert_soon,
@@ -58,6 +63,7 @@ _OF_OTHERS: dict[Any, dict[str, Any]] = {
     retape.distributed: {"is_torchelastic_launched": _hints.never},
     nn: {"DataParallel": _processes.DataParallel},
     nn.init: {
+        **{name: getattr(nn.init, f"{name}_") for name in _OLD_INITIALISERS.split()},
         "_calculate_fan_in_and_fan_out": _internals.fans,
         "_calculate_correct_fan": lambda x, mode: nn.init._fans(x)[mode.lower()],
     },

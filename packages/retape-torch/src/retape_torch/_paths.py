@@ -19,6 +19,7 @@ from retape.nn import _losses, _normalization, _weighted
 from retape.nn._state_dict import IncompatibleKeys
 from retape_torch import (
     _absent,
+    _flops,
     _hints,
     _hub,
     _internals,
@@ -40,6 +41,7 @@ _DISTRIBUTION_FILES = (
     "mixture_same_family multinomial multivariate_normal normal one_hot_categorical poisson "
     "studentT transformed_distribution uniform weibull"
 )
+_BROADCASTING_LISTS = [f"BroadcastingList{count}" for count in (1, 2, 3)]
 _RANDOM = "manual_seed", "seed", "initial_seed", "get_rng_state", "set_rng_state"
 _BASES = {
     "_BatchNorm": _normalization._BatchNorm,
@@ -95,12 +97,15 @@ def _files() -> _Contents:
 _STAND_INS: _Contents = {
     "hub": _names(_hub),
     "jit": _jit.NAMES,
-    "jit.annotations": _names(typing),
+    "jit.annotations": _names(typing) | dict.fromkeys(_BROADCASTING_LISTS, list),
     "library": _names(_library),
     "multiprocessing": _processes.NAMES,
     "utils._pytree": _names(_pytree),
+    "utils.flop_counter": {"FlopCounterMode": _flops.FlopCounterMode},
     "utils.model_zoo": {"load_url": _hub.load_state_dict_from_url},
     "utils.tensorboard": {"SummaryWriter": _tensorboard.SummaryWriter},
+    "utils.tensorboard.writer": {"SummaryWriter": _tensorboard.SummaryWriter},
+    "utils.tensorboard.summary": {"hparams": _tensorboard.hparams},
 }
 _BUILD: _Contents = {
     "version": {"__version__": VERSION, "cuda": None, "hip": None, "xpu": None},
@@ -119,6 +124,7 @@ _PRIVATE: _Contents = {
         "DisableTorchFunctionSubclass": overrides.subclasses_disabled,
         "DisableTorchFunction": overrides.subclasses_disabled,
         "_log_api_usage_once": _hints.nothing,
+        "_get_tracing_state": _hints.nothing,
     },
     "_C._nn": {"_parse_to": _internals.parse_to},
     "_utils": {
@@ -149,9 +155,10 @@ _IN_ABSENT_PACKAGES: _Contents = {
     "distributed.tensor": _absent.PLACEMENTS,
     "distributed.tensor.placement_types": _absent.PLACEMENTS,
     "fx": {"wrap": _hints.unchanged},
-    "onnx": {"is_in_onnx_export": _hints.never},
+    "onnx": {"is_in_onnx_export": _hints.never, "register_custom_op_symbolic": _hints.nothing},
+    "onnx.symbolic_helper": {"parse_args": lambda *kinds: _hints.unchanged},
     "profiler": {"record_function": _hints.record_function, "kineto_available": _hints.never},
-    "utils.flop_counter": {"FlopCounterMode": _absent.FlopCounterMode},
+    "utils._python_dispatch": {"is_traceable_wrapper_subclass": _hints.never},
 }
 
 

@@ -128,3 +128,6 @@ def tree_map_only(kind: Any, /, func: Callable[[Any], Any], tree: Any) -> Any:
 
 def _dict_flatten_with_keys(mapping: Any) -> tuple[list[tuple[Any, Any]], Any]:
     return [*mapping.items()], [*mapping]
+
+
+_, _dict_flatten, _dict_unflatten = SUPPORTED_NODES[dict]

@@ -29,3 +29,8 @@ class SummaryWriter:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+def hparams(hparam_dict: Any = None, metric_dict: Any = None) -> Any:
+    """The three summaries that record an experiment's hyperparameters."""
+    return importlib.import_module("tensorboardX.summary").hparams(hparam_dict, metric_dict)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 
 from retape import Tensor
-from retape.plugin import check_tensors, export, integer
+from retape.plugin import check_tensors, compute_dtype, export, integer
 from retape_collectives import ops
 from retape_collectives.groups import check_group
 from retape_collectives.world import world
@@ -42,8 +42,14 @@ def reduction_of(name: str, op: ReduceOp, tensor: Tensor) -> str:
 def all_reduce(tensor: Tensor, op: ReduceOp = ReduceOp.SUM, group: object = None) -> Tensor:
     """All ranks' tensors, combined. A sum and an average have gradients."""
     check_tensor("all_reduce", tensor, group)
-    total: Tensor = ops.all_reduce(tensor, how=reduction_of("all_reduce", op, tensor))
-    return total / world.size if op is ReduceOp.AVG else total
+    return combined(tensor, op)
+
+
+def combined(tensor: Tensor, op: ReduceOp) -> Tensor:
+    how, averages = reduction_of("all_reduce", op, tensor), op is ReduceOp.AVG
+    terms = tensor.to(compute_dtype(tensor.dtype)) if averages else tensor  # lest the sum overflow
+    total: Tensor = ops.all_reduce(terms, how=how)
+    return (total / world.size).to(tensor.dtype) if averages else total
 
 
 @export("collectives")

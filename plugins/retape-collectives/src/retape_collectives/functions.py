@@ -9,7 +9,7 @@ import retape
 from retape import Tensor
 from retape.plugin import export, spec_of
 from retape_collectives import ops
-from retape_collectives.differentiable import ReduceOp, check_tensor, checked_rank, reduction_of
+from retape_collectives.differentiable import ReduceOp, check_tensor, checked_rank, combined
 from retape_collectives.groups import check_group
 from retape_collectives.world import world
 
@@ -35,8 +35,7 @@ def all_reduce(
 ) -> Work | None:
     """Combine all ranks' tensors, and give each rank the result."""
     check_tensor("all_reduce", tensor, group)
-    total = ops.all_reduce(tensor.detach(), how=reduction_of("all_reduce", op, tensor))
-    tensor.detach().copy_(total / world.size if op is ReduceOp.AVG else total)
+    tensor.detach().copy_(combined(tensor.detach(), op))
     return _work(async_op)
 
 

@@ -89,8 +89,9 @@ def abort(what_happened: str, last_act: Callable[[], object] | None = None) -> N
     finally:
         if mpi and mpi.Is_initialized() and not mpi.Is_finalized():
             time.sleep(0.2)  # the launcher drops whatever output it has not yet passed on
+            # The last act may hang, and so does Abort if the launcher is out of reach.
+            faulthandler.dump_traceback_later(_LAST_ACT_SECONDS, exit=True)
             if last_act:
-                faulthandler.dump_traceback_later(_LAST_ACT_SECONDS, exit=True)  # should it hang
                 last_act()
             mpi.COMM_WORLD.Abort(1)
         signal.raise_signal(signal.SIGKILL)  # before MPI starts, a launcher heeds only a signal

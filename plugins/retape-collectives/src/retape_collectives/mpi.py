@@ -11,7 +11,7 @@ import time
 import zlib
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,7 +22,7 @@ from retape_collectives import launch
 _PIECE_BYTES = 1 << 22  # of one reduction: what stays in the cache goes several times as fast
 _MOST_BYTES = 1 << 30  # of any message, since MPI counts in 32 bits
 _NOTICE_BYTES = 256
-_SPIN_SECONDS, _NAP_SECONDS = 0.02, 0.0002
+_SPIN_SECONDS, _NAP_SECONDS, _WATCH_SECONDS = 0.02, 0.0002, 1
 _LEAVING = "leaving the job"
 
 
@@ -57,6 +57,8 @@ class Job:
         self._reductions = {"sum": mpi.SUM, "product": mpi.PROD, "min": mpi.MIN, "max": mpi.MAX}
         self._notices = np.zeros(self.size, f"S{_NOTICE_BYTES}")
         self._process, self._lock, self._interrupted = os.getpid(), threading.Lock(), False
+        self._moving: tuple[str, float] | None = None  # what is under way, and since when
+        threading.Thread(target=self._watch, daemon=True).start()
         launch.end_job_on_exceptions()
         atexit.register(self._leave)
 
@@ -79,8 +81,19 @@ class Job:
             if disagreement := self._announce(doing, self.timeout):
                 self._interrupted = False
                 raise RuntimeError(disagreement)
-            yield
+            self._moving = doing, time.monotonic()
+            try:
+                yield
+            finally:
+                self._moving = None
             self._interrupted = False
+
+    def _watch(self) -> None:
+        """MPI would wait for ever on a link that is lost while data moves."""
+        while True:
+            time.sleep(_WATCH_SECONDS)
+            if (moving := self._moving) and time.monotonic() - moving[1] > self.timeout:
+                _give_up(moving[0], self.timeout)
 
     def _announce(self, doing: str, timeout: float) -> str | None:
         """Tell all ranks, and say how they differ if they do."""
@@ -89,10 +102,7 @@ class Job:
         request = self._world.Iallgather(self._mpi.IN_PLACE, notices.view(np.uint8))
         while not request.Test():
             if (waited := time.monotonic() - start) > timeout:
-                launch.abort(
-                    f"waited {timeout:g} s for the other ranks while {doing} (if they are merely "
-                    "slow, raise the timeout of init_process_group)"
-                )
+                _give_up(doing, timeout)
             if waited < _SPIN_SECONDS:
                 os.sched_yield()
             else:  # leave the core to a rank that is still working
@@ -137,6 +147,13 @@ class Job:
         else:
             for root, row in enumerate(target.reshape(self.size, -1)):
                 self.broadcast(source, row, root)
+
+
+def _give_up(doing: str, timeout: float) -> NoReturn:
+    launch.abort(
+        f"waited {timeout:g} s for the other ranks while {doing} (if they are merely slow, raise "
+        "the timeout of init_process_group)"
+    )
 
 
 def _pieces(array: NDArray[Any], nbytes: int) -> list[slice]:

@@ -10,7 +10,7 @@ from typing import Any
 
 import retape
 from retape import Tensor
-from retape.plugin import Effect, Spec, takes_complex
+from retape.plugin import Effect, Spec, takes_complex, takes_half
 from retape_collectives.world import world
 
 Orders = tuple[tuple[int, ...], ...]
@@ -44,10 +44,6 @@ def all_reduce(
 ) -> tuple[Spec, ...]:
     """Each tensor's "sum", "product", "min" or "max" over the ranks."""
     for x in tensors:
-        if x.dtype in (retape.float16, retape.bfloat16):
-            raise NotImplementedError(
-                f"all_reduce: arithmetic on {x.dtype.name} is unsupported; convert with .float()"
-            )
         if x.dtype.is_complex and how != "sum":
             raise NotImplementedError(f"all_reduce: {x.dtype.name} has no {how}; use the sum")
     return _results(tensors, orders)
@@ -86,3 +82,4 @@ def _(grad: Tensor, root: int) -> tuple[Tensor]:
 
 all_gather.gradients(x=lambda grad: all_reduce(grad, how="sum")[world.rank])
 takes_complex(all_reduce, broadcast, all_gather, by_parts=True)
+takes_half(broadcast, all_gather)

@@ -1,4 +1,4 @@
-"""Recurrent layers, as loops of ordinary ops: they can be differentiated to any order."""
+"""Recurrent layers and their cells, which can be differentiated to any order."""
 
 from __future__ import annotations
 
@@ -11,25 +11,31 @@ from retape import Tensor
 from retape.nn import Module, Parameter, init
 from retape.nn import functional as F
 from retape.plugin import check_tensors, export, integer, number
+from retape_composites.cells import GATES, advance
 from retape_composites.packing import PackedSequence, unsorted_indices
+from retape_composites.recurrence import gates_of, recurrence
 
 _MOST_LAYERS = 10_000
-_GATES = {"RNN_TANH": 1, "RNN_RELU": 1, "GRU": 3, "LSTM": 4}
+_MOST_STEPS = 64  # in one op, which needs a plan for each length, and a launch for each step
 _State = Sequence[Tensor]  # the hidden state, and an LSTM's cell
 
 
 def _advance(mode: str, driven: Tensor, fed_back: Tensor, state: _State) -> _State:
-    """The next state, from the gates' terms that come from the input and from the last state."""
-    if mode == "GRU":
-        (*gates, new), (*more, recalled) = driven.chunk(3, -1), fed_back.chunk(3, -1)
-        reset, update = ((x + y).sigmoid() for x, y in zip(gates, more))
-        return [retape.lerp((new + reset * recalled).tanh(), state[0], update)]
-    total = driven + fed_back
-    if mode != "LSTM":
-        return [total.tanh() if mode == "RNN_TANH" else total.relu()]
-    admit, keep, new, emit = total.chunk(4, -1)
-    cell = keep.sigmoid() * state[1] + admit.sigmoid() * new.tanh()
-    return [emit.sigmoid() * cell.tanh(), cell]
+    return advance(mode, gates_of(driven, mode), gates_of(fed_back, mode), state)
+
+
+def _in_stretches(
+    mode: str, driven: Tensor, state: _State, weight: Tensor, bias: Tensor | None
+) -> tuple[Tensor, _State]:
+    last, outputs = retape.stack(state), []
+    if retape.is_autocast_enabled(driven.device.type):
+        last, weight = last.to(driven.dtype), weight.to(driven.dtype)
+        bias = None if bias is None else bias.to(driven.dtype)
+    for stretch in driven.split(_MOST_STEPS):
+        states, _ = recurrence(stretch, last, weight, bias, mode=mode)
+        outputs.append(states[0, 1:])
+        last = states[:, -1]
+    return retape.cat(outputs), last.unbind()
 
 
 def _reordered(state: _State, order: Tensor | None) -> _State:
@@ -62,8 +68,8 @@ class RNNBase(Module):
     ) -> None:
         super().__init__()
         name = type(self).__name__
-        if mode not in _GATES:
-            raise ValueError(f"{name}: unknown mode {mode!r}; use one of {', '.join(_GATES)}")
+        if mode not in GATES:
+            raise ValueError(f"{name}: unknown mode {mode!r}; use one of {', '.join(GATES)}")
         input_size, hidden_size, num_layers, proj_size = (
             integer(name, size) for size in (input_size, hidden_size, num_layers, proj_size)
         )
@@ -95,7 +101,7 @@ class RNNBase(Module):
         return [f"_l{layer}", f"_l{layer}_reverse"][: 1 + self.bidirectional]
 
     def _shapes(self, layer: int) -> dict[str, tuple[int, ...]]:
-        gates, emitted = _GATES[self.mode] * self.hidden_size, self.proj_size or self.hidden_size
+        gates, emitted = GATES[self.mode] * self.hidden_size, self.proj_size or self.hidden_size
         taken = emitted * (1 + self.bidirectional) if layer else self.input_size
         shapes: dict[str, tuple[int, ...]]
         shapes = {"weight_ih": (gates, taken), "weight_hh": (gates, emitted)}
@@ -135,7 +141,7 @@ class RNNBase(Module):
         for layer in range(self.num_layers):
             x = F.dropout(x, self.dropout, self.training) if layer else x
             runs = [self._run(x, next(starts), suffix, counts) for suffix in self._suffixes(layer)]
-            x = retape.cat([outputs for outputs, _ in runs], -1)
+            x = retape.cat([outputs for outputs, _ in runs], -1) if runs[1:] else runs[0][0]
             ends += [state for _, state in runs]
         return x, [retape.stack(parts) for parts in zip(*ends)]
 
@@ -164,6 +170,8 @@ class RNNBase(Module):
             bias = getattr(self, f"bias_{kind}{suffix}", None)
             return F.linear(x, getattr(self, f"weight_{kind}{suffix}"), bias)
 
+        if counts is None and not self.proj_size and not x.is_complex():
+            return self._run_at_once(linear(x, "ih"), state, suffix)
         direction, outputs = -1 if suffix.endswith("reverse") else 1, []
         steps = linear(x, "ih").unbind() if counts is None else linear(x, "ih").split(counts)
         for driven in steps[::direction]:
@@ -174,6 +182,16 @@ class RNNBase(Module):
             state = [retape.cat([x, y[len(x) :]]) for x, y in zip(new, state)] if idle else new
             outputs.append(new[0])
         return (retape.stack if counts is None else retape.cat)(outputs[::direction]), state
+
+    def _run_at_once(self, driven: Tensor, state: _State, suffix: str) -> tuple[Tensor, _State]:
+        weights = getattr(self, f"weight_hh{suffix}"), getattr(self, f"bias_hh{suffix}", None)
+        if driven.ndim == 2:
+            x, state = self._run_at_once(driven[:, None], [part[None] for part in state], suffix)
+            return x[:, 0], [part[0] for part in state]
+        if not suffix.endswith("reverse"):
+            return _in_stretches(self.mode, driven, state, *weights)
+        x, state = _in_stretches(self.mode, driven.flip(0), state, *weights)
+        return x.flip(0), state
 
     def extra_repr(self) -> str:
         usual = {"proj_size": 0, "num_layers": 1, "bias": True, "batch_first": False}
@@ -240,7 +258,7 @@ class _Cell(Module):
             "bias_ih": [],
             "bias_hh": [],
         }
-        gates = _GATES[self._mode] * hidden_size
+        gates = GATES[self._mode] * hidden_size
         for name, rest in shapes.items():
             blank = retape.empty([gates, *rest], device=device, dtype=dtype)
             self.register_parameter(name, Parameter(blank) if rest or bias else None)

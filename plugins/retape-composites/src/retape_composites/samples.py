@@ -1,8 +1,10 @@
-"""Calls for the conformance kit. Only the shifts have a kernel, so the rest are for full runs."""
+"""Calls for the conformance kit. Those that are only composed of others are for full runs."""
 
 import numpy as np
 
 from retape.plugin import Sample, Values
+from retape_composites.cells import GATES
+from retape_composites.recurrence import recurrence
 
 _X, _IMAGES = Values(3, 4), Values(2, 4, 4, 6)
 _COUNTS = Values(3, 4, low=-2, high=70, dtype="int64")
@@ -32,7 +34,16 @@ _COMPOSED = [
     Sample("F.margin_ranking_loss", Values(3), Values(3), _SIGNS),
 ]
 
+
+def _recurrence(mode: str, steps: int, parts: int = 1) -> Sample:
+    gates = 2 * GATES[mode]
+    given = Values(steps, 2, gates), Values(parts, 2, 2), Values(gates, 2), Values(gates)
+    return Sample(recurrence, *given, mode=mode)
+
+
 SAMPLES = [
+    _recurrence("RNN_TANH", 2),
+    *(x.full_only() for x in (_recurrence("LSTM", 3, parts=2), _recurrence("GRU", 2))),
     Sample("bitwise_left_shift", Values(3, 4, low=-99, high=99, dtype="int64"), _COUNTS),
     Sample("bitwise_right_shift", Values(3, 4, low=-99, high=99, dtype="int64"), _COUNTS),
     *(sample.full_only() for sample in _COMPOSED),

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from retape import Tensor
-from retape.plugin import Spec, op
+from retape.plugin import Spec, op, takes_half
 
 _Sizes = tuple[int, ...]
 
@@ -79,3 +79,4 @@ convolution_weights.gradients(
     x=lambda grad, y, window: convolution_transposed(y, grad, None, window=window),
     y=lambda grad, x, window: convolution(x, grad, None, window=window),
 )
+takes_half(convolution, convolution_transposed, convolution_weights)

@@ -6,7 +6,7 @@ import math
 
 import retape
 from retape import Tensor
-from retape.plugin import Scalar, elementwise
+from retape.plugin import Scalar, elementwise, takes_half
 from retape.plugin import scalar as s
 from retape_elementwise import ops
 from retape_elementwise.series import by_precision
@@ -155,11 +155,12 @@ def nextafter(x: Scalar, y: Scalar) -> Scalar:
     """Floats of one sign are ordered as their bits are."""
     if not x.dtype.is_floating_point:
         raise NotImplementedError(f"nextafter: needs floats, got {x.dtype.name}; use .float()")
-    bits = abs(x).view(retape.int64 if x.dtype is retape.float64 else retape.int32)
+    bits = abs(x).view({2: retape.int16, 4: retape.int32, 8: retape.int64}[x.dtype.itemsize])
     outwards = (x == 0) | ((y > x) == (x > 0))
     size = s.where(outwards, bits + 1, bits - 1).view(x.dtype)
     stepped = s.where(x == y, y, s.copysign(size, s.where(x == 0, y, x)))
     return s.where(s.isnan(x) | s.isnan(y), math.nan, stepped)
 
 
-nextafter.gradients(x=lambda grad: grad, y=lambda: None)
+takes_half(nextafter)
+nextafter.gradients(x=lambda grad, x, y: grad.masked_fill(x == y, 0), y=lambda: None)

@@ -20,13 +20,14 @@ _REFUSED = {
     elementary_ops.frac: (retape.bool, *_INTEGERS),
     **dict.fromkeys(
         (ops.bitwise_and, ops.bitwise_or, ops.bitwise_xor, ops.bitwise_not),
-        (retape.float32, retape.float64),
+        (retape.float16, retape.bfloat16, retape.float32, retape.float64),
     ),
 }
 _PREDICATES = {
     *(ops.eq, ops.ne, ops.lt, ops.le, ops.gt, ops.ge),
     *(ops.logical_and, ops.logical_or, ops.logical_xor),
 }
+_UNROUNDED = {ops.mul, ops.sub, plugin.add}
 _MODULAR = {ops.mul, ops.bitwise_and, ops.bitwise_or, ops.bitwise_xor}
 
 
@@ -56,7 +57,7 @@ def _named(function: Any, name: str, doc: str, *places: str) -> Any:
 
 
 def _operands(op: Op, values: Sequence[Any], floating: bool) -> Sequence[Tensor]:
-    operands = promote(op.name, *values, floating=floating)
+    operands = promote(op.name, *values, floating=floating, unrounded=op in _UNROUNDED)
     if op in _REFUSED and operands[0].dtype in _REFUSED[op]:
         raise RuntimeError(
             f"{op.name}: not supported for {operands[0].dtype.name} tensors; use .to(dtype)"
@@ -181,7 +182,11 @@ def _scaled_sum(op: Op, x: Any, y: Any, alpha: Any) -> _BoundOp:
         return _BoundOp(op, operands)
     if operands[0].dtype is retape.bool and isinstance(alpha, int):
         alpha = bool(alpha)  # alpha does not widen the result
-    scaled = promote_or_refuse(op.name, *operands, -alpha if op is ops.sub else alpha)
+    factor = -alpha if op is ops.sub else alpha
+    if operands[0].is_floating_point():
+        scaled = promote(op.name, x, y, factor, unrounded=True)
+    else:
+        scaled = promote_or_refuse(op.name, *operands, factor)
     if scaled[0].is_complex() and not operands[0].is_complex():
         raise RuntimeError(f"{op.name}: alpha={alpha} must be real, unless an operand is complex")
     if not operands[0].is_floating_point() and scaled[0].is_floating_point():
@@ -218,7 +223,7 @@ def _division(x: Any, y: Any, rounding_mode: str | None) -> _BoundOp:
     if rounding_mode not in modes:
         raise RuntimeError(f"div: rounding_mode={rounding_mode!r} is not one of {list(modes)}")
     if rounding_mode is None:
-        return _BoundOp(ops.div, promote("div", x, y, floating=True))
+        return _BoundOp(ops.div, promote("div", x, y, floating=True, unrounded=True))
     return _pairwise(modes[rounding_mode], (x, y), promote("div", x, y))
 
 
@@ -277,21 +282,22 @@ def square_(input: Tensor) -> Tensor:
 @export("retape", "Tensor")
 def lerp(input: Tensor, end: Tensor, weight: TensorOrNumber) -> Tensor:
     """`input + weight * (end - input)`"""
-    start, end, share = promote("lerp", input, end, weight, floating=True)
+    start, end, share = promote("lerp", input, end, weight, floating=True, unrounded=True)
     return start + share * (end - start) if start.is_complex() else ops.lerp(start, end, share)
 
 
 @export("Tensor")
 def lerp_(self: Tensor, end: Tensor, weight: TensorOrNumber) -> Tensor:
     """`lerp`, in place."""
-    return _write(self, _BoundOp(ops.lerp, promote("lerp", self, end, weight, floating=True)))
+    operands = promote("lerp", self, end, weight, floating=True, unrounded=True)
+    return _write(self, _BoundOp(ops.lerp, operands))
 
 
 def _scaled_term(op: Op, x: Tensor, y: Tensor, z: Tensor, value: TensorOrNumber) -> _BoundOp:
     operands = promote(op.name, *(_tensor(op.name, operand) for operand in (x, y, z)))
     if op is ops.addcdiv and not any(t.is_floating_point() or t.is_complex() for t in (y, z)):
         raise RuntimeError("addcdiv: cannot divide two integer tensors; convert one with .float()")
-    like = plugin.spec_of(operands[0]).like(())
+    like = plugin.spec_of(operands[0]).like((), dtype=plugin.compute_dtype(operands[0].dtype))
     if isinstance(value, Tensor):
         return _BoundOp(op, [*operands, value.reshape(()).to(like.device, like.dtype)])
     factor = plugin.number(op.name, value, stored_as=like.dtype)
@@ -334,7 +340,7 @@ def _rounding(x: Tensor, decimals: int) -> _BoundOp:
     if not plugin.integer("round", decimals):
         return _BoundOp(ops.round, [_tensor("round", x)])
     plugin.check_floating("round", x)
-    if not -(most := 38 if x.dtype is retape.float32 else 308) <= int(decimals) <= most:
+    if not -(most := 308 if x.dtype is retape.float64 else 38) <= int(decimals) <= most:
         raise RuntimeError(
             f"round: {x.dtype.name} takes -{most} to {most} decimals, not {decimals}"
         )

@@ -31,7 +31,7 @@ def _operators(name: str, function: Any, in_place: Any) -> tuple[Any, ...]:
 
 def _plus(x: Any, y: Any) -> Tensor:
     """The most common op of all skips the handling of `alpha`."""
-    return add(*promote("add", x, y))
+    return add(*promote("add", x, y, unrounded=True))
 
 
 _add, _radd, _iadd = _operators("add", _plus, f.add_)

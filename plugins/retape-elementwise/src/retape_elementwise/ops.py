@@ -10,10 +10,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-import numpy as np
-
 import retape
-from retape.plugin import Op, Scalar, elementwise
+from retape.plugin import Op, Scalar, elementwise, takes_half
 from retape.plugin import scalar as s
 
 
@@ -230,7 +228,7 @@ def clamp(x: Scalar, low: Scalar | None, high: Scalar | None) -> Scalar:
 def nan_to_num(x: Scalar, *, nan: float, posinf: float | None, neginf: float | None) -> Scalar:
     if not x.dtype.is_floating_point:
         return x
-    largest = float(np.finfo(x.dtype.name).max)
+    largest = retape.finfo(x.dtype).max
     bounded = s.where(x == math.inf, largest if posinf is None else posinf, x)
     bounded = s.where(x == -math.inf, -largest if neginf is None else neginf, bounded)
     return s.where(s.isnan(x), nan, bounded)
@@ -241,6 +239,7 @@ def where(condition: Scalar, x: Scalar, y: Scalar) -> Scalar:
     return s.where(condition, x, y)
 
 
+takes_half(nan_to_num, where)
 where.gradients(
     x=lambda grad, condition: retape.where(condition, grad, 0),
     y=lambda grad, condition: retape.where(condition, 0, grad),
@@ -286,7 +285,7 @@ def log2(x: Scalar) -> Scalar:
     """Exact for a power of two, which has no bit of its fraction set."""
     rough = s.log(x) / math.log(2)
     bits = x.view(retape.int64 if x.dtype is retape.float64 else retape.int32)
-    fraction = s.literal(2 ** int(np.finfo(x.dtype.name).nmant) - 1, bits.dtype)
+    fraction = s.literal(int(1 / retape.finfo(x.dtype).eps) - 1, bits.dtype)
     return s.where((bits & fraction) == 0, s.rint(rough), rough)
 
 
@@ -295,9 +294,7 @@ def log10(x: Scalar) -> Scalar:
     """Exact for a power of ten, because a result within rounding of a whole number becomes it."""
     rough = s.log(x) / math.log(10)
     whole = s.rint(rough)
-    return s.where(
-        abs(rough - whole) <= abs(whole) * float(np.finfo(x.dtype.name).eps), whole, rough
-    )
+    return s.where(abs(rough - whole) <= abs(whole) * retape.finfo(x.dtype).eps, whole, rough)
 
 
 log2.gradients(x=lambda grad, x: grad / (x * math.log(2)))

@@ -68,7 +68,6 @@ SAMPLES = [
     Sample("remainder", _WHOLE, 0).raises(RuntimeError, "ZeroDivisionError"),
     Sample("pow", _WHOLE, -1).raises(RuntimeError, "integers cannot take the power -1"),
     Sample("where", _WHOLE, 1, 2).raises(RuntimeError, "where: expected a bool mask"),
-    Sample("exp", Values(2, dtype="float16")).raises(NotImplementedError, "exp: .* on float16"),
     Sample("Tensor.add_", _WHOLE, 0.5).raises(RuntimeError, "float32 can't be cast to .* int64"),
     Sample("Tensor.add_", _ROW, _ANY).raises(
         RuntimeError, r"cannot be written in place to shape \[20\]"

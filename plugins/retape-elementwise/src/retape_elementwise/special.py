@@ -7,9 +7,11 @@ import math
 import retape
 from retape import Tensor
 from retape.plugin import (
+    Op,
     TensorOrNumber,
     broadcast_shapes,
     check_tensors,
+    compute_dtype,
     export,
     integer,
     namespace,
@@ -42,6 +44,12 @@ def _overwrite(name: str, target: Tensor, result: Tensor) -> Tensor:
     return target.copy_(result)
 
 
+def _in_full_precision(op: Op, x: Tensor, **attributes: object) -> Tensor:
+    """For an op whose gradient rule would lose too much by rounding each step to half."""
+    result: Tensor = op(x.to(compute_dtype(x.dtype)), **attributes)
+    return result.to(x.dtype)
+
+
 @export("special")
 def erfcx(input: Tensor) -> Tensor:
     """`exp(input ** 2) * erfc(input)`, which does not underflow."""
@@ -51,7 +59,7 @@ def erfcx(input: Tensor) -> Tensor:
 @export("special")
 def ndtr(input: Tensor) -> Tensor:
     """The standard normal distribution function."""
-    return gaussian_ops.ndtr(_floating("ndtr", input))
+    return _in_full_precision(gaussian_ops.ndtr, _floating("ndtr", input))
 
 
 @export("special")
@@ -81,7 +89,7 @@ def i0_(input: Tensor) -> Tensor:
 @export("special")
 def i0e(input: Tensor) -> Tensor:
     """`exp(-abs(input)) * i0(input)`, which does not overflow."""
-    return bessel_ops.bessel_i(_floating("i0e", input), order=0, scaled=True)
+    return _in_full_precision(bessel_ops.bessel_i, _floating("i0e", input), order=0, scaled=True)
 
 
 @export("special")
@@ -93,7 +101,7 @@ def i1(input: Tensor) -> Tensor:
 @export("special")
 def i1e(input: Tensor) -> Tensor:
     """`exp(-abs(input)) * i1(input)`, which does not overflow."""
-    return bessel_ops.bessel_i(_floating("i1e", input), order=1, scaled=True)
+    return _in_full_precision(bessel_ops.bessel_i, _floating("i1e", input), order=1, scaled=True)
 
 
 @export("retape", "Tensor", "special")

@@ -3,7 +3,7 @@
 from importlib import import_module
 from types import ModuleType
 
-from retape.plugin import Sample, hookimpl, namespace
+from retape.plugin import Autocast, Sample, hookimpl, namespace
 
 namespace("fft", "Discrete Fourier transforms.")
 
@@ -18,6 +18,11 @@ def retape_modules() -> list[ModuleType]:
 def retape_kernels(device_type: str) -> None:
     if device_type in ("cpu", "cuda"):
         import_module(f"{__name__}.{device_type}")
+
+
+@hookimpl
+def retape_autocast(device_type: str) -> Autocast:
+    return Autocast(float32="*")
 
 
 @hookimpl

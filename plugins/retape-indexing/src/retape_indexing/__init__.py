@@ -3,7 +3,7 @@
 from importlib import import_module
 from types import ModuleType
 
-from retape.plugin import Sample, hookimpl
+from retape.plugin import Autocast, Sample, hookimpl
 
 _MODULES = (
     *("ops", "functions", "subscripts", "arranging", "padding", "embeddings"),
@@ -20,6 +20,13 @@ def retape_modules() -> list[ModuleType]:
 def retape_kernels(device_type: str) -> None:
     if device_type in ("cpu", "cuda"):
         import_module(f"{__name__}.{device_type}")
+
+
+@hookimpl
+def retape_autocast(device_type: str) -> Autocast:
+    if device_type == "cpu":
+        return Autocast(float32="grid_sample", widest="index_copy")
+    return Autocast(widest="grid_sample index_put scatter_add")
 
 
 @hookimpl

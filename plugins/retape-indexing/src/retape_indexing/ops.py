@@ -22,6 +22,7 @@ from retape.plugin import (
     reduction,
     spec_of,
     takes_complex,
+    takes_half,
 )
 from retape.plugin import scalar as s
 from retape_indexing.margins import plan_padding
@@ -79,8 +80,6 @@ def put(
 ) -> Spec:
     """A copy of `base` with `values` written or added where `take` would look."""
     lookup.check(base, values)
-    if adds and base.dtype in (retape.float16, retape.bfloat16):
-        raise NotImplementedError(f"{lookup.name}: cannot add in {base.dtype.name}; use .float()")
     return base.like(order=order)
 
 
@@ -206,3 +205,4 @@ def _(grad: Tensor, x_spec: Spec, geometry: tuple[Shape, Shape, int]) -> Tensor:
 
 takes_complex(concatenate, reverse)
 takes_complex(take, put, constant_pad, by_parts=True)
+takes_half(concatenate, reverse, take, put, constant_pad)

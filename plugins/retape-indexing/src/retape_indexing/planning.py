@@ -78,7 +78,8 @@ def plan_put(
 ) -> None:
     """Copy `base`, and then `launch(target, values)`."""
     if adds and out.dtype.itemsize < 4:  # these have no atomic sum, and bools must saturate
-        sums, terms = (plan.scratch(buffer.shape, retape.int32) for buffer in (out, values))
+        wide = retape.float32 if out.dtype.is_floating_point else retape.int32
+        sums, terms = (plan.scratch(buffer.shape, wide) for buffer in (out, values))
         plan.copy(values, terms)
         plan_put(plan, base, terms, sums, adds, launch)
         plan.copy(sums, out)

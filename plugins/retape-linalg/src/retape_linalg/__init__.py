@@ -3,7 +3,7 @@
 from importlib import import_module
 from types import ModuleType
 
-from retape.plugin import Sample, hookimpl
+from retape.plugin import Autocast, Sample, hookimpl
 
 _OPS = "errors", "ops", "gradients", "plans"
 _FUNCTIONS = (
@@ -22,6 +22,11 @@ _FUNCTIONS = (
 def retape_modules() -> list[ModuleType]:
     names = *_OPS, *_FUNCTIONS, "statistics", "legacy"
     return [import_module(f"{__name__}.{name}") for name in names]
+
+
+@hookimpl
+def retape_autocast(device_type: str) -> Autocast:
+    return Autocast(half="vecdot multi_dot", float32="*", widest="cross vdot")
 
 
 @hookimpl

@@ -10,13 +10,14 @@ as strides, which the kernels turn into offsets.
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from retape.plugin import Buffer, Epilogue, Over, Plan, Scalar
+from retape.plugin import scalar as s
 
 
 @dataclass(frozen=True)
@@ -88,6 +89,10 @@ class Contraction:
         batch, m, n = self.out_axes
         return batch.size, m.size, n.size, self.a_axes[2].size
 
+    def widened(self, plan: Plan) -> Contraction:
+        """The same results, from copies in float32 of operands that have half precision."""
+        return replace(self, a=plan.widened(self.a), b=plan.widened(self.b))
+
     def transposed(self) -> Contraction:
         """The same results, with the roles of M and N exchanged."""
         k_rank = len(self.a_axes[2].shape)
@@ -148,7 +153,8 @@ def plan_as_reduction(plan: Plan, problem: Contraction) -> None:
     epilogue = problem.epilogue.viewed(lambda x: x.strided(summed, x.strides + no_k))
 
     def products(over: Over, x: Scalar, y: Scalar, *operands: Scalar) -> Any:
-        return epilogue.function(x * y if over.size == 1 else over.sum(x * y), *operands)
+        term = s.widened(x) * s.widened(y)
+        return epilogue.function(term if over.size == 1 else over.sum(term), *operands)
 
     dims = range(problem.out.ndim, len(shape))
     plan.reduce(products, [a, b, *epilogue.operands], epilogue.outputs, dims=dims)

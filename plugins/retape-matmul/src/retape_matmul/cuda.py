@@ -7,14 +7,16 @@ import functools
 import itertools
 import warnings
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+import retape
 from retape.plugin import Buffer, Epilogue, Plan, ceil_div, cuda
 from retape_matmul.contraction import Axes, Contraction, sum_parts
 from retape_matmul.cuda_kernels import Tiling, kernel
+from retape_matmul.cuda_pairs import in_pairs
 from retape_matmul.cuda_panels import CHUNKS, THREADS, Panel
 from retape_matmul.cuda_statistics import summer
 
@@ -53,17 +55,27 @@ class _Choice(NamedTuple):
 
 
 def plan_tiled(plan: Plan, problem: Contraction, tf32: bool, tune: bool = False) -> None:
-    possible = problem.out.dtype.itemsize == 4 and cuda.properties(plan).capability >= 80
-    _plan(plan, problem, tf32 and possible and cuda.passes_trial(plan, _tensor_cores_work), tune)
+    kind, capability = problem.a.dtype, cuda.properties(plan).capability
+    if kind.itemsize == 2:
+        possible = kind is retape.float16 or capability >= 80
+        works = possible and cuda.passes_trial(plan, _trial(kind))
+        if works and (paired := in_pairs(plan, _in_order_of_the_larger(problem))):
+            _plan(plan, paired, True, tune, kind.name)
+            return
+        problem, tf32 = problem.widened(plan), True  # which holds either dtype exactly
+    tf32 = tf32 and problem.a.dtype is retape.float32 and capability >= 80
+    _plan(plan, problem, tf32 and cuda.passes_trial(plan, _trial(retape.float32)), tune)
 
 
-def _plan(plan: Plan, problem: Contraction, tensor_cores: bool, tune: bool = False) -> None:
+def _plan(
+    plan: Plan, problem: Contraction, tensor_cores: bool, tune: bool = False, pairs: str = ""
+) -> None:
     problem = _in_order_of_the_larger(problem)
     _, rows, columns = problem.out_axes
     if _sectors(rows, problem.out) < _sectors(columns, problem.out):
         problem = problem.transposed()
     problem = _with_a_packed(plan, _with_a_packed(plan, problem).transposed()).transposed()
-    choices = _choices(problem, tensor_cores, cuda.properties(plan))
+    choices = _choices(problem, tensor_cores, cuda.properties(plan), pairs)
     _launch(plan, problem, _fastest(plan, problem, choices) if tune else choices[0])
 
 
@@ -78,7 +90,7 @@ def _launch(plan: Plan, problem: Contraction, choice: _Choice) -> None:
 
     epilogue = problem.epilogue
     if splits > 1:
-        epilogue = Epilogue.storing(plan.scratch((splits, *problem.out.shape), problem.out.dtype))
+        epilogue = Epilogue.storing(plan.scratch((splits, *problem.out.shape), problem.a.dtype))
     finish, argument, lanes = cuda.epilogue_routine(plan, epilogue, n)
     sum_lines, statistics = (splits == 1 and summer(plan, problem, tiling)) or (None, ())
     plan.launch(
@@ -114,7 +126,7 @@ def _fastest(plan: Plan, problem: Contraction, choices: Sequence[_Choice]) -> _C
 def _stand_in(plan: Plan, buffer: Buffer) -> Buffer:
     """Scratch memory with the buffer's strides and alignment."""
     back = sum((size - 1) * max(-stride, 0) for size, stride in zip(buffer.shape, buffer.strides))
-    first = ceil_div(back, 4) * 4 + (not buffer.aligned)
+    first = ceil_div(back, 8) * 8 + (not buffer.aligned)
     memory = plan.scratch((first + buffer.extent,), buffer.dtype)
     return memory.strided(buffer.shape, buffer.strides, first)
 
@@ -166,9 +178,11 @@ def _with_a_packed(plan: Plan, problem: Contraction) -> Contraction:
     return dataclasses.replace(problem, a=packed)
 
 
-def _choices(problem: Contraction, tensor_cores: bool, gpu: cuda.DeviceProperties) -> list[_Choice]:
+def _choices(
+    problem: Contraction, tensor_cores: bool, gpu: cuda.DeviceProperties, pairs: str = ""
+) -> list[_Choice]:
     """Every tile that suits the GPU with every split of K, the one that should be fastest first."""
-    (batches, m, n, k), itemsize = problem.sizes, problem.out.dtype.itemsize
+    (batches, m, n, k), itemsize = problem.sizes, problem.a.dtype.itemsize
     reach = max(problem.a.extent, problem.b.extent, *problem.sizes)
     index = np.int32 if reach < _LARGEST_32_BIT else np.int64
     a, b = (_largest_panel(side, tensor_cores) for side in (problem, problem.transposed()))
@@ -191,7 +205,7 @@ def _choices(problem: Contraction, tensor_cores: bool, gpu: cuda.DevicePropertie
     tilings: dict[_Tile, Tiling] = {}
     for tile in _TILES[itemsize, tensor_cores]:
         panels = a._replace(size=tile.m), b._replace(size=tile.n)
-        deepest_first = (Tiling(*panels, tensor_cores, index, stages) for stages in _STAGES)
+        deepest_first = (Tiling(*panels, tensor_cores, index, stages, pairs) for stages in _STAGES)
         tiling = max(deepest_first, key=occupancy)
         suits = occupancy(tiling) == tiling.blocks_per_sm and tile.m <= a.size and tile.n <= b.size
         if suits or not tilings:  # the smallest must always do
@@ -212,11 +226,22 @@ def _largest_panel(problem: Contraction, tensor_cores: bool) -> Panel:
     return Panel(size, costs[0] <= costs[1], lanes, width, tensor_cores)
 
 
-def _tensor_cores_work(run: Callable[..., None]) -> bool:
-    """Small integers are exact in TF32, so the two kernels must agree to the last bit."""
+@functools.cache
+def _trial(kind: retape.dtype) -> Callable[..., bool]:
+    return functools.partial(_tensor_cores_work, kind=kind)
+
+
+def _tensor_cores_work(run: Callable[..., None], kind: retape.dtype = retape.float32) -> bool:
+    """Small integers are exact in any precision, so the two kernels must agree to the last bit."""
 
     def multiply(plan: Plan, a: Buffer, b: Buffer, out: Buffer, *, tensor_cores: bool) -> None:
-        _plan(plan, Contraction(a, b, Epilogue.storing(out), 0, 1), tensor_cores)
+        problem: Any = Contraction(a, b, Epilogue.storing(out), 0, 1)
+        pairs = kind.name if tensor_cores and kind.itemsize == 2 else ""
+        if pairs:
+            plan.copy(a, a := plan.scratch(a.shape, kind))
+            plan.copy(b, b := plan.scratch(b.shape, kind))
+            problem = in_pairs(plan, dataclasses.replace(problem, a=a, b=b))
+        _plan(plan, problem, tensor_cores, pairs=pairs)
 
     def product(tensor_cores: bool) -> NDArray[np.float32]:
         rng, shapes = np.random.default_rng(0), [(70, 88), (88, 75), (70, 75)]
@@ -227,8 +252,9 @@ def _tensor_cores_work(run: Callable[..., None]) -> bool:
     if np.array_equal(product(True), product(False)):
         return True
     warnings.warn(
-        "retape's TF32 kernel disagrees with its plain kernel on this GPU, so matmul and "
-        "convolution will run in full precision, which is slower; please report this",
+        f"retape's {'TF32' if kind.itemsize == 4 else kind.name} kernel disagrees with its plain "
+        "kernel on this GPU, so matmul and convolution will run in higher precision, which is "
+        "slower; please report this",
         RuntimeWarning,
         stacklevel=1,
     )

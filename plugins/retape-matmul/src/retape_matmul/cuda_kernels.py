@@ -26,6 +26,7 @@ class Tiling(NamedTuple):
     tensor_cores: bool
     index: Any  # np.int32 or np.int64
     stages: int  # steps that shared memory holds at once
+    pairs: str = ""  # the dtype of half precision, of which each operand's element holds two
 
     @property
     def pitch(self) -> int:
@@ -105,7 +106,7 @@ def kernel(tiling: Tiling, finish: Any, sum_lines: Any = None) -> Any:
             finish(epilogue, index, memory, (places[0], places[1], places[2], places[3]))
             row += 4 * apart
 
-    kind = "TF32" if tiling.tensor_cores else f"float{128 // tiling.a.lanes}"
+    kind = tiling.pairs or ("TF32" if tiling.tensor_cores else f"float{128 // tiling.a.lanes}")
     along = ("neither", "one", "both")[tiling.a.along_k + tiling.b.along_k]
     contract_tiles.tile = f"{kind}, {height} x {width}, {along} along K"  # for reports
     return contract_tiles
@@ -116,7 +117,7 @@ def _tile(tiling: Tiling) -> Any:
     """A helper that leaves a tile's sums in shared memory."""
     (find_a, copy_a), (find_b, copy_b), leave = copier(tiling.a), copier(tiling.b), _leaver(tiling)
     a_copies, b_copies, index = tiling.a.copies, tiling.b.copies, tiling.index
-    multiply = (_multiply_tf32 if tiling.tensor_cores else _multiply)(tiling)
+    multiply = (_multiply_on_tensor_cores if tiling.tensor_cores else _multiply)(tiling)
     count, step_k = tiling.a.size * tiling.b.size // THREADS, CHUNKS * tiling.a.lanes
     b_start, stage = tiling.a.elements, tiling.a.elements + tiling.b.elements
     lead, last_stage = (tiling.stages - 1) * step_k, (tiling.stages - 1) * stage
@@ -205,11 +206,11 @@ def _multiply(tiling: Tiling) -> Any:
     return multiply
 
 
-def _multiply_tf32(tiling: Tiling) -> Any:
+def _multiply_on_tensor_cores(tiling: Tiling) -> Any:
     """One step on tensor cores."""
     rows, columns = tiling.fragments
     read_a, read_b = matrix_reader(tiling.a, 16), matrix_reader(tiling.b, 8)
-    b_count = 4 * columns
+    b_count, mma = 4 * columns, getattr(cuda, f"mma_{tiling.pairs or 'tf32'}")
 
     @cuda.jit(device=True)
     def multiply(
@@ -231,7 +232,7 @@ def _multiply_tf32(tiling: Tiling) -> Any:
                 a = read_a(memory, a_at, row, 8 * i, 8 * half)
                 for j in range(columns):
                     at = 4 * j + 2 * half
-                    cuda.mma_tf32(sums, 2 * i * columns + 4 * j, a, (b[at], b[at + 1]))
+                    mma(sums, 2 * i * columns + 4 * j, a, (b[at], b[at + 1]))
                     cuda.unroll()
                 cuda.unroll()
             cuda.unroll()

@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 from typing import Any
 
+import retape
 from retape.plugin import Epilogue, Plan, Scalar, import_lazily
 from retape.plugin import scalar as s
 from retape_matmul.contraction import Contraction, plan_as_reduction
@@ -25,7 +26,10 @@ def contract(plan: Plan, problem: Contraction, *, tf32: bool = False, tune: bool
     floating = problem.out.dtype.is_floating_point
     flat = problem if m == 1 else problem.transposed()
     slides = flat.sizes[1] == 1 and k > 1 and flat.b.numel > flat.b.extent
-    if slides and floating and plan.device_type == "cpu":
+    is_half = floating and problem.out.dtype.itemsize == 2
+    if is_half and plan.device_type == "cpu" and (slides or not narrow):
+        _plan_in_float32(plan, problem)
+    elif slides and floating and plan.device_type == "cpu":
         import_lazily("retape_matmul.cpu").plan_sliding(plan, flat)
     elif narrow or not floating:
         plan_as_reduction(plan, problem)
@@ -33,6 +37,14 @@ def contract(plan: Plan, problem: Contraction, *, tf32: bool = False, tune: bool
         import_lazily("retape_matmul.cpu").plan_tiled(plan, problem)
     else:
         import_lazily("retape_matmul.cuda").plan_tiled(plan, problem, tf32, tune)
+
+
+def _plan_in_float32(plan: Plan, problem: Contraction) -> None:
+    """A CPU's tiles keep their partial sums in the output, where half precision would not do."""
+    epilogue, out = problem.epilogue, problem.out
+    sums = plan.scratch(out.shape, retape.float32, order=out.order)
+    contract(plan, dataclasses.replace(problem.widened(plan), epilogue=Epilogue.storing(sums)))
+    plan.map(epilogue.function, [sums, *epilogue.operands], epilogue.outputs)
 
 
 def _plan_by_parts(plan: Plan, problem: Contraction, tf32: bool) -> None:

@@ -10,7 +10,6 @@ from typing import Any
 
 from retape import Tensor
 from retape.plugin import check_tensors, dimensions, export, integer
-from retape_matmul.functions import matmul
 
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase
 _TERM = re.compile(r"([A-Za-z]*)(\.\.\.)?([A-Za-z]*)")
@@ -56,7 +55,7 @@ def _product(a: Tensor, b: Tensor, finished: Sequence[int]) -> Tensor:
         x = x.permute([*batch, *first, *second, *absent])
         return x.reshape(*x.shape[: len(batch)], *merged)
 
-    out = matmul(matrices(a, rows, summed, columns), matrices(b, summed, columns, rows))
+    out = matrices(a, rows, summed, columns) @ matrices(b, summed, columns, rows)
     sizes = [*(a.shape[dim] for dim in (*batch, *rows)), *(b.shape[dim] for dim in columns)]
     order = [*batch, *rows, *columns, *summed]
     return out.view([*sizes, *[1] * len(summed)]).permute([order.index(d) for d in range(a.ndim)])

@@ -14,9 +14,9 @@ from retape.plugin import (
     Plan,
     Spec,
     broadcast_shapes,
-    check_floating,
     op,
     takes_complex,
+    takes_half,
 )
 from retape_elementwise.ops import mul
 from retape_matmul.contraction import Contraction
@@ -60,8 +60,6 @@ def _check(name: str, a: Spec, b: Spec, k: int) -> None:
             f"{name}: expected numbers of the same dtype, got {a.dtype.name} and {b.dtype.name}; "
             "convert with .to(dtype)"
         )
-    if a.dtype.is_floating_point:
-        check_floating(name, a)
     if a.shape[-1] != k:
         raise RuntimeError(
             f"{name}: shapes {list(a.shape)} and {list(b.shape)} cannot be multiplied: "
@@ -84,6 +82,7 @@ linear.gradients(
     bias=lambda grad: grad,
 )
 takes_complex(matmul, linear)
+takes_half(matmul, linear)
 
 
 matmul.is_product_if(lambda a, b, batch, tf32: b.ndim == 2 and batch is None)

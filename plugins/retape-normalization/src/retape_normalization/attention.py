@@ -7,8 +7,18 @@ import math
 import retape
 from retape import Tensor
 from retape.nn import functional as F
-from retape.plugin import Over, Scalar, check_floating, check_tensors, export, number, reduction
+from retape.plugin import (
+    Over,
+    Scalar,
+    check_floating,
+    check_tensors,
+    compute_dtype,
+    export,
+    number,
+    reduction,
+)
 from retape.plugin import scalar as s
+from retape_matmul.ops import matmul
 from retape_normalization.ops import row_major
 from retape_reductions import ops as reductions
 
@@ -58,10 +68,18 @@ def _for_each_head(x: Tensor, heads: int) -> Tensor:
     return x.unsqueeze(-3).expand(*batch, groups, heads // groups, length, width).flatten(-4, -3)
 
 
-def _fitted(mask: Tensor, scores: Tensor) -> Tensor:
-    if mask.dtype not in (retape.bool, retape.float32, scores.dtype):
+def _scores(query: Tensor, key: Tensor, scale: float) -> Tensor:
+    """Half precision would blur or overflow them. TF32 holds its operands exactly."""
+    if query.dtype is compute_dtype(query.dtype):
+        return (query * scale) @ key.mT
+    products: Tensor = matmul(query.float(), key.float().mT, batch=None, tf32=query.is_cuda)
+    return products * scale
+
+
+def _fitted(mask: Tensor, scores: Tensor, dtype: retape.dtype) -> Tensor:
+    if mask.dtype not in (retape.bool, retape.float32, dtype):
         raise RuntimeError(
-            f"{_NAME}: attn_mask must be bool or {scores.dtype.name}, not {mask.dtype.name}"
+            f"{_NAME}: attn_mask must be bool or {dtype.name}, not {mask.dtype.name}"
         )
     sizes = zip(reversed(mask.shape), reversed(scores.shape))
     if mask.ndim > scores.ndim or any(given not in (1, wanted) for given, wanted in sizes):
@@ -91,8 +109,8 @@ def scaled_dot_product_attention(
     if enable_gqa:
         key, value = (_for_each_head(x, query.shape[-3]) for x in (key, value))
     scale = max(query.shape[-1], 1) ** -0.5 if scale is None else number(_NAME, scale)
-    scores = (query * scale) @ key.transpose(-2, -1)
-    mask = None if attn_mask is None else _fitted(attn_mask, scores)
+    scores = _scores(query, key, scale)
+    mask = None if attn_mask is None else _fitted(attn_mask, scores, query.dtype)
     last = retape.arange(query.shape[-2], device=query.device).unsqueeze(1) if is_causal else None
     weights = masked_softmax(scores, mask, last, dims=(scores.ndim - 1,))
-    return (F.dropout(weights, dropout_p) if dropout_p else weights) @ value
+    return (F.dropout(weights, dropout_p) if dropout_p else weights).to(value.dtype) @ value

@@ -5,13 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-import numpy as np
-
 import retape
 from retape import Tensor
 from retape.plugin import (
     broadcast_shapes,
     check_floating,
+    compute_dtype,
     dimension,
     dimensions,
     export,
@@ -33,7 +32,8 @@ def _check(name: str, input: Tensor, shape: tuple[int, ...], **operands: Tensor 
                 f"{name}: {role} has shape {list(x.shape)}, but an input of shape "
                 f"{list(input.shape)} needs {list(shape)}"
             )
-    check_floating(name, input, *operands.values())
+    wide = compute_dtype(input.dtype)  # as under autocast, where weights keep their precision
+    check_floating(name, input, *(x for x in operands.values() if x is None or x.dtype is not wide))
 
 
 def _epsilon(name: str, eps: float) -> float:
@@ -151,7 +151,7 @@ def rms_norm(
 ) -> Tensor:
     """Divide by the root mean square over the last dimensions. `eps` defaults to the dtype's."""
     dims = _last_dims("rms_norm", input, normalized_shape, weight=weight)
-    eps = float(np.finfo(input.dtype.name).eps) if eps is None else _epsilon("rms_norm", eps)
+    eps = retape.finfo(compute_dtype(input.dtype)).eps if eps is None else _epsilon("rms_norm", eps)
     return ops.rms_norm(input, weight, eps=eps, dims=dims)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import retape
 from retape import Tensor
-from retape.plugin import Over, Scalar, Spec, elementwise, reduction
+from retape.plugin import Over, Scalar, Spec, compute_dtype, elementwise, reduction
 from retape.plugin import scalar as s
 from retape_reductions.moments import moments, scaled_deviation
 
@@ -61,7 +61,7 @@ def batch_norm(
     scale = _scale(var, None, eps).to(x.dtype)
     gain = _affine(scale, weight, None)
     out = scaled_deviation(x, mean, gain, _shifted(-residue * gain, bias))
-    return out, mean, scale, var.to(x.dtype)
+    return out, s.widened(mean), s.widened(scale), var.to(compute_dtype(x.dtype))
 
 
 @batch_norm.gradient("x", "weight", "bias")
@@ -95,7 +95,7 @@ def batch_norm_backward(
     dweight, dbias = over.sum(g * unit), over.sum(g)
     offset = _shifted(-gain * dbias, g_mean) / over.size
     slope = -_shifted(gain * dweight, None if g_scale is None else g_scale * scale * scale)
-    return s.fma(g, gain, s.fma(unit, slope / over.size, offset)), dweight, dbias
+    return s.fma(g, gain, s.fma(unit, slope / over.size, offset)), *map(s.widened, (dweight, dbias))
 
 
 @elementwise(outputs=("new_mean", "new_var"))
@@ -121,6 +121,7 @@ def frozen_batch_norm(
 def frozen_batch_norm_affine_backward(
     over: Over, x: Scalar, mean: _Optional, var: Scalar, g: Scalar, *, eps: float
 ) -> tuple[Scalar, Scalar]:
+    x, g = s.widened(x), s.widened(g)
     return over.sum(g * (x if mean is None else x - mean)) * _scale(var, None, eps), over.sum(g)
 
 
@@ -158,7 +159,9 @@ def layer_norm_backward(
 ) -> tuple[Scalar, ...]:
     unit, mean, scale = _standardized(over, x, eps)
     g = _affine(g, weight, None)
-    return s.fma(unit, -over.mean(g * unit), g - over.mean(g)) * scale, mean, scale
+    return s.fma(unit, -over.mean(g * unit), g - over.mean(g)) * scale, *map(
+        s.widened, (mean, scale)
+    )
 
 
 @reduction(outputs=("dweight", "dbias"))
@@ -166,7 +169,7 @@ def layer_norm_affine_backward(
     over: Over, x: Scalar, mean: _Optional, scale: Scalar, g: Scalar
 ) -> tuple[Scalar, Scalar]:
     unit = x * scale if mean is None else scaled_deviation(x, mean, scale)
-    return over.sum(g * unit), over.sum(g)
+    return s.widened(over.sum(g * unit)), s.widened(over.sum(g))
 
 
 @layer_norm.gradient("x", "weight", "bias")
@@ -204,7 +207,7 @@ def rms_norm_backward(
 ) -> tuple[Scalar, Scalar]:
     scale = _rms_scale(over, x, eps)
     unit, g = x * scale, _affine(g, weight, None)
-    return s.fma(unit, -over.mean(g * unit), g) * scale, scale
+    return s.fma(unit, -over.mean(g * unit), g) * scale, s.widened(scale)
 
 
 @rms_norm.gradient("x", "weight")

@@ -9,7 +9,16 @@ from typing import Any
 
 import retape
 from retape import Tensor
-from retape.plugin import Batch, Over, Scalar, elementwise, reduction, shifted, shifted_order
+from retape.plugin import (
+    Batch,
+    Over,
+    Scalar,
+    elementwise,
+    reduction,
+    shifted,
+    shifted_order,
+    takes_half,
+)
 from retape.plugin import scalar as s
 from retape_random.philox import Words, fixed, high, low, philox
 
@@ -139,3 +148,4 @@ draw.gradients(like=lambda: None)
 bernoulli.gradients(probability=lambda: None, unit=lambda: None)
 normal.gradients(mean=lambda: None, std=lambda: None, noise=lambda: None)
 dropout.gradients(x=lambda grad, kept, scale: dropout(grad, kept, scale=scale))
+takes_half(draw)

@@ -3,7 +3,7 @@
 from importlib import import_module
 from types import ModuleType
 
-from retape.plugin import Sample, hookimpl
+from retape.plugin import Autocast, Sample, hookimpl
 
 _MODULES = ("ops", "products", "ordering", "functions", "choices")
 
@@ -17,6 +17,14 @@ def retape_modules() -> list[ModuleType]:
 def retape_kernels(device_type: str) -> None:
     if device_type in ("cpu", "cuda"):
         import_module(f"{__name__}.{device_type}")
+
+
+@hookimpl
+def retape_autocast(device_type: str) -> Autocast:
+    if device_type == "cpu":
+        return Autocast(float32="prod trace")
+    sums = "sum cumsum prod cumprod norm vector_norm softmax log_softmax logsumexp"
+    return Autocast(float32=sums)
 
 
 @hookimpl

@@ -26,6 +26,7 @@ from retape.plugin import (
     reshape,
     reshaped,
     takes_complex,
+    takes_half,
 )
 from retape.plugin import scalar as s
 from retape_reductions.moments import moments, scaled_deviation
@@ -78,6 +79,9 @@ mean_backward.gradients(g=lambda grad, count: mean_backward(grad, count=count))
 def total(x: Spec, *, averages: bool) -> Spec:
     """The 0-d sum or mean of all elements. Most losses end in it, and it saves them a reshape."""
     return x.like(())
+
+
+takes_half(total)
 
 
 @total.batching

@@ -75,8 +75,6 @@ _REFUSED = [
     Sample("sum", _ROWS, 0, 1).raises(TypeError, "keepdim must be a bool"),
     Sample("sum", _ROWS, dim=0, axis=1).raises(TypeError, "sum: got both axis and dim"),
     Sample("sum", [1, 2]).raises(TypeError, "sum: expected a Tensor, got list"),
-    Sample("sum", Values(2, dtype="float16")).raises(NotImplementedError, "sum: .* on float16"),
-    Sample("sort", Values(2, dtype="float16")).raises(NotImplementedError, "sort: .* on float16"),
     Sample("mean", _WHOLE).raises(RuntimeError, "mean: expected a floating-point dtype, got int64"),
     Sample("var", _WHOLE).raises(RuntimeError, "var: expected floating-point tensors"),
     Sample("var", _ROWS, 0, True, correction=0).raises(TypeError, "both unbiased and correction"),

@@ -142,8 +142,13 @@ def result_type(*operands: TensorOrNumber) -> dtype:
     return found
 
 
-def promote(name: str, *operands: Any, floating: bool = False) -> Sequence[Tensor]:
-    """Tensors and numbers as tensors of one dtype; with `floating`, integers become floats."""
+def promote(
+    name: str, *operands: Any, floating: bool = False, unrounded: bool = False
+) -> Sequence[Tensor]:
+    """Tensors and numbers as tensors of one dtype; with `floating`, integers become floats.
+
+    With `unrounded`, a number or a 0-d tensor beside half precision is float32, for a scalar op.
+    """
     first = operands[0] if isinstance(operands[0], Tensor) else operands[-1]
     if isinstance(first, Tensor) and (like := first._spec.single).dtype.is_floating_point:
         ready = []
@@ -158,26 +163,29 @@ def promote(name: str, *operands: Any, floating: bool = False) -> Sequence[Tenso
             ready.append(x)
         else:
             return ready
-    return _promote_mixed(name, operands, floating)
+    return _promote_mixed(name, operands, floating, unrounded)
 
 
-def _promote_mixed(name: str, operands: Sequence[Any], floating: bool) -> list[Tensor]:
+def _promote_mixed(
+    name: str, operands: Sequence[Any], floating: bool, unrounded: bool
+) -> list[Tensor]:
     values = [_operand(name, x) for x in operands]
     kind = result_type(*values)
     if floating and not kind._differentiable:
         kind = dtypes.get_default_dtype()
     place = next((x.device for x in values if isinstance(x, Tensor) and x.device is not CPU), CPU)
+    unrounded = unrounded and any(isinstance(x, Tensor) and x.dtype is kind for x in values)
+    single = dtypes.compute_dtype(kind) if unrounded else kind
 
     def converted(x: TensorOrNumber) -> Tensor:
         if not isinstance(x, Tensor):
-            dtypes.check_arithmetic(name, kind)
             try:
-                return host.constant(x, kind, place)
+                return host.constant(x, single, place)
             except OverflowError as error:
                 raise OverflowError(f"{name}: {error}") from None
         if x.ndim == 0 and x.device is CPU and place is not CPU:
             x = primitives.transfer(x, to=place)
-        return primitives.cast(x, kind)
+        return primitives.cast(x, kind if x.ndim or x.dtype is kind else single)
 
     return [converted(x) for x in values]
 
@@ -189,10 +197,9 @@ def _operand(name: str, x: Any) -> TensorOrNumber:
 
 
 def check_floating(name: str, *specs: Any) -> None:
-    """Check that tensors or specs are all float32 or all float64. None is skipped."""
+    """Check that tensors or specs all have one floating-point dtype. None is skipped."""
     kinds = list(dict.fromkeys(spec.dtype for spec in specs if spec is not None))
     for kind in kinds:
-        dtypes.check_arithmetic(name, kind)
         if kind.is_complex:
             raise RuntimeError(f"{name}: {kind.name} is not supported; work on .real and .imag")
     if len(kinds) > 1 or not kinds[0].is_floating_point:

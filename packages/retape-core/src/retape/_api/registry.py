@@ -17,7 +17,9 @@ from typing import Any, TypeVar
 import pluggy
 
 from retape._api import absent, conventions, namespaces
+from retape._api.autocasting import Autocast, with_casts
 from retape._core.op import Op
+from retape._core.state import HalfTypes
 from retape._core.tensor import Tensor
 from retape._exported.providers import PROVIDED
 from retape._runtime.locks import building
@@ -43,6 +45,10 @@ class _Hooks:
     @_hookspec
     def retape_kernels(self, device_type: str) -> None:
         """Import the planners for a device. Called when one of the plugin's ops first lacks one."""
+
+    @_hookspec
+    def retape_autocast(self, device_type: str) -> Any:
+        """An `Autocast` for the plugin's functions on a device, or None. Called at import."""
 
     @_hookspec
     def retape_samples(self) -> Any:
@@ -83,6 +89,7 @@ class Registry:
         self.ops: dict[str, tuple[Op, str]] = {}
         self.exports: dict[tuple[str, str], Export] = {}
         self.failures: dict[str, BaseException] = {}
+        self._autocasts: dict[str, dict[str, Autocast]] = defaultdict(dict)
         self._claims: dict[tuple[object, str], tuple[object, str]] = {}
 
     def load_entry_points(self) -> None:
@@ -132,6 +139,9 @@ class Registry:
         self.manager.register(plugin, name)
         self.manager.check_pending()
         itself = [plugin] if isinstance(plugin, ModuleType) else []
+        for kind in HalfTypes._fields:
+            for rules in self.call(name, "retape_autocast", device_type=kind):
+                self._autocasts[name][kind] = rules
         for modules in self.call(name, "retape_modules") or [itself]:
             self.install(name, modules)
 
@@ -171,6 +181,8 @@ class Registry:
         home = Tensor if namespace == "Tensor" else self._module(module, export.plugin)
         self._claim(home, name, value, export.plugin)
         self.exports[namespace, name] = export
+        if inspect.isfunction(value) and (by_device := self._autocasts.get(export.plugin)):
+            value = with_casts(value, **{kind: x._rule(name) for kind, x in by_device.items()})
         if inspect.isfunction(value) and home is Tensor:
             value = conventions.as_method(name, value)
         elif inspect.isfunction(value):

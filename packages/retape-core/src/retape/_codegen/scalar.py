@@ -5,7 +5,8 @@ So one function serves every device, composes with others by a plain call, and k
 a Python number takes the dtype of the scalar that it meets. Choices are made with `where`.
 
 Every operation is rounded as it is written, so a value has the same bits in whichever kernel it is
-computed. A product and a sum become one instruction only through `fma`.
+computed. A product and a sum become one instruction only through `fma`. Half precision is computed
+in float32 and then rounded, and may meet float32 operands, which count as its numbers do.
 """
 
 from __future__ import annotations
@@ -19,7 +20,6 @@ from retape._runtime.dtypes import Number, dtype
 from retape._runtime.faults import fault_code
 
 _COMPARISONS = ("lt", "le", "eq", "ne")
-_MOVES = ("cast", "bitcast", "where")
 _ONLY_REAL = {
     *("lt", "le", "and", "or", "xor", "shl", "shr", "floor", "ceil", "trunc", "rint"),
     *("erf", "atan2", "fmod", "copysign"),
@@ -63,7 +63,12 @@ class Scalar:
         return Scalar("literal" if value in _COMPILED_IN else "number", dtype, detail=value)
 
     def to(self, dtype: dtype) -> Scalar:
-        return self if dtype is self.dtype else Scalar("cast", dtype, (self,))
+        if dtype is self.dtype:
+            return self
+        is_widened = self._op == "cast" and self.dtype is dtypes.compute_dtype(dtype)
+        if is_widened and self._args[0].dtype is dtype:
+            return self._args[0]
+        return Scalar("cast", dtype, (self,))
 
     def view(self, dtype: dtype) -> Scalar:
         """The same bits as another dtype of the same size."""
@@ -99,33 +104,41 @@ class Scalar:
 Operand = Scalar | Number
 
 
-def _alike(name: str, operands: tuple[Operand, ...]) -> tuple[Scalar, ...]:
+def widened(x: Scalar) -> Scalar:
+    """`x`, in float32 if it has half precision."""
+    return x.to(dtypes.compute_dtype(x.dtype))
+
+
+def _alike(name: str, operands: tuple[Operand, ...]) -> tuple[tuple[Scalar, ...], dtype]:
+    """The operands as scalars of the dtype to compute in, and the dtype to round the result to."""
     found = {x.dtype for x in operands if isinstance(x, Scalar)}
+    if not found.isdisjoint(dtypes.HALF_PRECISION):
+        found.discard(dtypes.float32)
     if len(found) != 1:
         names = sorted(d.name for d in found)
         raise TypeError(f"{name}: needs scalars of one dtype, got {names}; cast with .to(dtype)")
     common = found.pop()
-    if name not in _MOVES:
-        dtypes.check_arithmetic(name, common)
     if common.is_complex and name in _ONLY_REAL:
         raise NotImplementedError(f"{name}: not supported for {common.name}; use its parts")
-    return tuple(Scalar.of(x, common) for x in operands)
+    return tuple(widened(Scalar.of(x, dtypes.compute_dtype(common))) for x in operands), common
 
 
 def apply(name: str, *operands: Operand) -> Scalar:
-    args = _alike(name, operands)
-    return Scalar(name, dtypes.bool if name in _COMPARISONS else args[0].dtype, args)
+    args, common = _alike(name, operands)
+    if name in _COMPARISONS:
+        return Scalar(name, dtypes.bool, args)
+    return Scalar(name, args[0].dtype, args).to(common)
 
 
 def where(condition: Scalar, chosen: Operand, otherwise: Operand) -> Scalar:
     """`chosen` where `condition` holds; at least one of the two is a Scalar."""
-    branches = _alike("where", (chosen, otherwise))
-    return Scalar("where", branches[0].dtype, (condition.to(dtypes.bool), *branches))
+    branches, common = _alike("where", (chosen, otherwise))
+    return Scalar("where", common, (condition.to(dtypes.bool), *(x.to(common) for x in branches)))
 
 
 def complex(real: Scalar, imag: Scalar) -> Scalar:
     """A complex scalar from its parts. It has no automatic derivative."""
-    return Scalar("complex", real.dtype.to_complex(), _alike("complex", (real, imag)))
+    return Scalar("complex", real.dtype.to_complex(), _alike("complex", (real, imag))[0])
 
 
 def literal(value: Number, dtype: dtype) -> Scalar:
@@ -234,14 +247,14 @@ class Over:
         self, x: Scalar, *, start: Number, combine: Callable[[Scalar, Scalar], Scalar]
     ) -> Scalar:
         """`combine` is associative and commutative, and `start` is its identity."""
-        dtypes.check_arithmetic("reduce", x.dtype)
-        return Scalar("reduce", x.dtype, (x,), (start, combine), varies=False)
+        terms = widened(x)
+        return Scalar("reduce", terms.dtype, (terms,), (start, combine), varies=False).to(x.dtype)
 
     def sum(self, x: Scalar) -> Scalar:
         return self.reduce(x, start=0, combine=add)
 
     def mean(self, x: Scalar) -> Scalar:
-        return self.sum(x) / self.size
+        return (self.sum(widened(x)) / self.size).to(x.dtype)
 
     def prod(self, x: Scalar) -> Scalar:
         return self.reduce(x, start=1, combine=_multiply)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from retape._compiler.arena import Arena
 from retape._compiler.ir import Graph
@@ -40,6 +41,9 @@ class Chunked:
     count: int
     name = "chunks"
     _is_product = _is_rowwise = None
+
+    def _add_to(self, plan: Plan, inputs: Any, outputs: Any, attributes: object) -> None:
+        self._plan(plan, *inputs, *outputs)
 
     def _planner_for(self, device_type: str) -> Callable[..., None]:
         return self._plan

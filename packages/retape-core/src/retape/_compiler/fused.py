@@ -37,8 +37,7 @@ class Fused:
         names = list(dict.fromkeys(call.op.name for call in self.members))
         return "+".join(names if len(names) <= 4 else [*names[:4], "..."])
 
-    def plan(self, plan: Plan, *buffers: Any) -> None:
-        inputs, outputs = buffers[: -len(self.results)], buffers[-len(self.results) :]
+    def _add_to(self, plan: Plan, inputs: Any, outputs: Any, attributes: object) -> None:
         head = self.head
         if head is None:
             plan.reduce(self._compose, inputs, outputs, dims=self.dims)
@@ -49,11 +48,11 @@ class Fused:
             return
 
         def finish(result: Scalar, *values: Scalar) -> tuple[Scalar, ...]:
-            return self._compose(loops.over((), ()), *values, result)
+            return self._compose(loops.over((), ()), *values, result.to(outputs[0].dtype))
 
         own, rest = inputs[: len(head.inputs)], inputs[len(head.inputs) :]
         operands: list[Buffer] = [buffer.expand(outputs[0].shape) for buffer in rest]
-        self._plan_head(plan, own, Epilogue(finish, tuple(operands), outputs))
+        self._plan_head(plan, own, Epilogue(finish, tuple(operands), tuple(outputs)))
 
     def _plan_head(self, plan: Plan, inputs: Sequence[Buffer], epilogue: Epilogue) -> None:
         head: Any = self.head

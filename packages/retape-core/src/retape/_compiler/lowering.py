@@ -175,9 +175,7 @@ class Lowering:
             if value not in self._buffers:
                 self._buffers[value] = self._room_for(value, call, dying)
         if any(value.spec.numel for value in call.outputs):
-            op = call.op
-            planner = op.plan if isinstance(op, Fused) else op._planner_for(self.plan.device_type)
-            planner(self.plan, *inputs, *map(self._buffer, call.outputs), **call.attributes)
+            call.op._add_to(self.plan, inputs, [*map(self._buffer, call.outputs)], call.attributes)
 
     def _room_for(self, value: Value, call: Call, dying: list[Value]) -> Buffer:
         """New memory, or better that of an operand read for the last time: it is in the cache."""

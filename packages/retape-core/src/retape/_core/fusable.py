@@ -9,11 +9,12 @@ from typing import Any, TypeGuard
 
 from retape._codegen import loops
 from retape._codegen.derivatives import pull_back
-from retape._codegen.scalar import Over, Scalar, as_tuple
+from retape._codegen.scalar import Over, Scalar, as_tuple, widened
 from retape._core.op import Attributes, Op
 from retape._core.rules import Rule, Source
 from retape._runtime import layout
 from retape._runtime.buffer import Buffer
+from retape._runtime.dtypes import any_half
 from retape._runtime.layout import Shape
 from retape._runtime.plan import Plan
 from retape._runtime.spec import Spec
@@ -47,9 +48,17 @@ class Fusable(Op):
     def _evaluate(self, over: Over, values: Sequence[Any], attributes: Attributes) -> Any:
         attributes = {name: value for name, value in attributes.items() if name != "dims"}
         try:
-            return as_tuple(self._function(over, *values, **attributes))
+            results = as_tuple(self._function(over, *values, **attributes))
         except (NotImplementedError, TypeError) as error:  # names a primitive, not this op
             raise type(error)(f"{self.name}: {str(error).split(': ', 1)[-1]}") from error
+        if self._takes_half or not any_half(values):
+            return results
+        # Those results round at each step, and serve only to tell the dtypes.
+        wide = self._function(over, *(x if x is None else widened(x) for x in values), **attributes)
+        return tuple(x.to(rounded.dtype) for x, rounded in zip(as_tuple(wide), results))
+
+    def _plans_half(self, device_type: str) -> bool:
+        return self._takes_half or self._planner_for(device_type) == self._plan
 
     def _output_specs(self, *specs: Spec | None, **attributes: Any) -> tuple[Spec, ...]:
         given = [spec for spec in specs if spec is not None]
@@ -115,6 +124,7 @@ class Fusable(Op):
                 reduces=self._reduces,
             )
             self._derivatives[count, positions]._takes_complex = self._takes_complex
+            self._derivatives[count, positions]._takes_half = True  # `_evaluate` widens for it
         return self._derivatives[count, positions]
 
 

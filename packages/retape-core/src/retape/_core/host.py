@@ -149,17 +149,25 @@ def constant(value: Number, kind: dtype, place: device) -> Tensor:
 
 @functools.lru_cache(maxsize=1024)
 def _constant(value: Number, signs_of_zero: object, kind: dtype, place: device) -> Tensor:
-    dtypes.check_arithmetic("a Python number", kind)
     if kind._kind is dtypes.Kind.INTEGER and not -(2**63) <= value < 2**63:
         raise OverflowError(f"the number {value} does not fit in {kind.name}; use a float dtype")
-    with np.errstate(over="ignore"):
-        exact = float(value) if kind.is_floating_point else value
-        array = np.array(complex(value) if kind.is_complex else exact).astype(kind._numpy)
+    exact = complex(value) if kind.is_complex else float(value) if kind.is_floating_point else value
+    array, value = _rounded(exact, kind)
     holder = upload(array, kind, place)
     storage = Constant(holder._storage.address, holder._storage, writable=False)
-    storage.value = value = array.item()
+    storage.value = value
     storage.name = repr(value) if value in (0, 1) else ""
     return wrap(holder._spec, storage)
+
+
+@np.errstate(over="ignore")
+def _rounded(value: Any, kind: dtype) -> tuple[NDArray[Any], Number]:
+    """A number as `kind` stores it, and the value that this has."""
+    if kind is not dtypes.bfloat16:
+        return (array := np.array(value).astype(kind._numpy)), array.item()
+    bits = int(np.float32(value).view(np.uint32))
+    upper = 0x7FC0 if math.isnan(value) else (bits + 0x7FFF + (bits >> 16 & 1)) >> 16
+    return np.array(upper, np.uint16), np.uint32(upper << 16).view(np.float32).item()
 
 
 def option(value: Number, like: Spec, name: Hashable) -> Tensor:

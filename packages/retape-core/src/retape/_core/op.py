@@ -9,16 +9,16 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from retape._codegen.scalar import as_tuple
 from retape._core.origins import is_library
-from retape._core.planners import DensePlanner, EpiloguePlanner, PartsPlanner
+from retape._core.planners import DensePlanner, EpiloguePlanner, PartsPlanner, plan_widened
 from retape._core.rules import BackwardSpec, Rule, VjpRules
-from retape._core.state import state
+from retape._core.state import autocasting, state
 from retape._core.tape import Node
 from retape._core.tensor import Edge, Tensor, ViewChain, ViewInfo, not_a_tensor, wrap
 from retape._runtime import debug, meta
 from retape._runtime.backend import Backend
 from retape._runtime.buffer import Buffer
 from retape._runtime.device import backend_of
-from retape._runtime.dtypes import dtype
+from retape._runtime.dtypes import any_half, dtype
 from retape._runtime.memory import Storage
 from retape._runtime.plan import Plan
 from retape._runtime.spec import ALIGNMENT, Spec
@@ -75,7 +75,7 @@ class Op:
 
     _updates_weights = False  # whether its targets are what every derivative so far has saved
     _has_pure_rules = True  # whether its gradient rules need to run only once for like arguments
-    _takes_complex = _by_parts = False
+    _takes_complex = _by_parts = _takes_half = False
 
     def __init__(
         self,
@@ -314,7 +314,8 @@ class Op:
                 "move its inputs to another device"
             )
         detached = [None if x is None else x.detach() for x in inputs]
-        return [x.detach() for x in as_tuple(self._definition(*detached, **attributes))]
+        with autocasting(None):
+            return [x.detach() for x in as_tuple(self._definition(*detached, **attributes))]
 
     def _infer(self, specs: Sequence[Spec | None], attributes: Attributes) -> tuple[Spec, ...]:
         devices = {spec.device for spec in specs if spec is not None}
@@ -348,10 +349,19 @@ class Op:
         if self._updates and inputs[0] is None:  # it is the target itself
             buffers[0] = buffers[-1]
         plan = Plan(self.name, backend, sum(spec is not None for spec in operands))
-        planner = self._planner_for(backend.device.type)
-        if planner and any(spec.numel for spec in outputs):
-            planner(plan, *buffers, **attributes)
+        if self._planner_for(plan.device_type) and any(spec.numel for spec in outputs):
+            self._add_to(plan, buffers[: len(inputs)], buffers[len(inputs) :], attributes)
         return plan
+
+    def _plans_half(self, device_type: str) -> bool:
+        return self._takes_half
+
+    def _add_to(self, plan: Plan, inputs: Any, outputs: Any, attributes: Attributes) -> None:
+        planner: Any = self._planner_for(plan.device_type)
+        if any_half([*inputs, *outputs]) and not self._plans_half(plan.device_type):
+            plan_widened(planner, plan, inputs, outputs, attributes)
+        else:
+            planner(plan, *inputs, *outputs, **attributes)
 
     def _link(
         self, inputs: Sequence[Spec | None], outputs: Sequence[Spec], attributes: Attributes
@@ -411,6 +421,14 @@ def takes_complex(*ops: Op, by_parts: bool = False) -> None:
     """
     for op in ops:
         op._takes_complex, op._by_parts = True, by_parts
+
+
+def takes_half(*ops: Op) -> None:
+    """Declare that these ops get float16 and bfloat16 as they are. Any other gets float32 in their
+    place, and its results are rounded once.
+    """
+    for op in ops:
+        op._takes_half = True
 
 
 class View(Op):

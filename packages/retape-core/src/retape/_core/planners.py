@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from retape._runtime.buffer import Buffer
+from retape._runtime.dtypes import HALF_PRECISION, float32
 from retape._runtime.plan import Epilogue, Plan
 
 if TYPE_CHECKING:
@@ -54,3 +55,20 @@ class PartsPlanner:
         pairs = [x.parts if x and x.dtype.is_complex else (x, x) for x in buffers]
         for operands in dict.fromkeys(zip(*pairs)):  # which are one and the same if all are real
             self.function(plan, *operands, **attributes)
+
+
+def plan_widened(
+    planner: Callable[..., None],
+    plan: Plan,
+    inputs: Sequence[Buffer | None],
+    outputs: Sequence[Buffer],
+    attributes: dict[str, Any],
+) -> None:
+    """Call a planner with float32 in place of each half-precision buffer."""
+    drafts = [
+        plan.scratch(x.shape, float32, order=x.order) if x.dtype in HALF_PRECISION else x
+        for x in outputs
+    ]
+    planner(plan, *(x and plan.widened(x) for x in inputs), *drafts, **attributes)
+    for draft, out in zip(drafts, outputs):
+        plan.copy(draft, out)

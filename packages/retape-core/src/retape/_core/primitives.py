@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from retape._codegen.scalar import Over, Scalar
 from retape._core import host
 from retape._core.fusable import elementwise, reduction
-from retape._core.op import Attributes, Op, View, op, takes_complex
+from retape._core.op import Attributes, Op, View, op, takes_complex, takes_half
 from retape._core.rules import VjpRules
 from retape._core.state import state
 from retape._core.tensor import Tensor
@@ -60,10 +60,7 @@ def filled(spec: Spec, value: dtypes.Number) -> Tensor:
     """A read-only tensor of one value that takes no memory, shaped like `spec`."""
     if hasattr(value, "item"):  # whatever `number` lets stand for a number
         value = value.item()
-    if spec.dtype in dtypes.HALF_PRECISION:
-        single = cast(host.constant(value, dtypes.float32, spec.device), spec.dtype)
-    else:
-        single = host.constant(value, spec.dtype, spec.device)
+    single = host.constant(value, spec.dtype, spec.device)
     return expand(single, shape=tuple(spec.shape)) if spec.shape else single.detach()
 
 
@@ -236,3 +233,4 @@ def transfer(x: Spec, *, to: device) -> Spec:
 
 transfer.gradients(x=lambda grad, x_spec: transfer(grad, to=x_spec.device))
 takes_complex(copy, assign, add, unbroadcast, slice_scatter, blank, transfer)
+takes_half(copy, assign, slice_scatter, blank)

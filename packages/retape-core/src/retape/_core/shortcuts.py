@@ -7,7 +7,7 @@ whose layout differs from the base's.
 from __future__ import annotations
 
 from retape._core import primitives
-from retape._core.op import Attributes, View, op, takes_complex
+from retape._core.op import Attributes, View, op, takes_complex, takes_half
 from retape._core.tensor import ViewChain
 from retape._runtime import layout
 from retape._runtime.buffer import Buffer
@@ -43,6 +43,7 @@ def _(plan: Plan, base: Buffer, part: Buffer, out: Buffer, *, geometry: Geometry
 
 
 takes_complex(strided_scatter)
+takes_half(strided_scatter)
 strided.inverse = strided_scatter
 strided.gradients(
     x=lambda grad, x_spec, geometry: strided_scatter(

@@ -8,12 +8,13 @@ import inspect
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Collection, Generator, Sequence
-from typing import TYPE_CHECKING, Any, ParamSpec, Self, TypeVar, overload
+from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, Self, TypeVar, overload
 
 if TYPE_CHECKING:
     from retape._core.op import Attributes, Inputs, Op
     from retape._core.tape import Node
     from retape._core.tensor import Edge, Tensor
+    from retape._runtime.dtypes import dtype
     from retape._runtime.memory import Storage
     from retape._transforms.active import Transforms
 
@@ -58,6 +59,13 @@ class Tracer:
         """This tensor's `.grad` is about to be read or set."""
 
 
+class HalfTypes(NamedTuple):
+    """The dtype that `autocast` lowers to on each kind of device, or None where it is off."""
+
+    cpu: dtype | None = None
+    cuda: dtype | None = None
+
+
 class _ThreadState(threading.local):
     new_tracer: Callable[[], Tracer] = Tracer
 
@@ -65,6 +73,7 @@ class _ThreadState(threading.local):
         self.grad_enabled = True
         self.tracer = _ThreadState.new_tracer()
         self.transform: Transforms | None = None  # `vmap` and forward mode, above autograd
+        self.autocast: HalfTypes | None = None
         self.differentiating = ""  # under detect_anomaly, the origin of the node being walked
 
 
@@ -136,6 +145,11 @@ def intercepted(tracer: Tracer) -> _Scope:
 def transformed(transform: Transforms | None) -> _Scope:
     """A `with` block whose calls go to `transform` first."""
     return _Scope("transform", transform)
+
+
+def autocasting(types: HalfTypes | None) -> _Scope:
+    """A `with` block that lowers to these dtypes, or with None to none."""
+    return _Scope("autocast", types)
 
 
 class GradMode(_Scope):

@@ -35,18 +35,18 @@ PROVIDED = {
         Tensor.not_equal_ Tensor.prelu Tensor.quantile Tensor.rad2deg Tensor.rad2deg_ Tensor.ravel
         Tensor.rot90 Tensor.select_scatter Tensor.signbit Tensor.slice_scatter
         Tensor.split_with_sizes Tensor.subtract Tensor.subtract_ Tensor.swapaxes Tensor.swapdims
-        Tensor.take Tensor.tensor_split Tensor.true_divide Tensor.true_divide_ nn.Bilinear nn.CELU
-        nn.ChannelShuffle nn.CosineEmbeddingLoss nn.EmbeddingBag nn.Fold nn.GLU nn.GRU nn.GRUCell
-        nn.GaussianNLLLoss nn.Hardshrink nn.Hardsigmoid nn.Hardswish nn.LSTM nn.LSTMCell
-        nn.LocalResponseNorm nn.MarginRankingLoss nn.MaxUnpool1d nn.MaxUnpool2d nn.MaxUnpool3d
-        nn.Mish nn.PReLU nn.PairwiseDistance nn.PixelShuffle nn.PixelUnshuffle nn.PoissonNLLLoss
-        nn.RNN nn.RNNBase nn.RNNCell nn.Softmin nn.Softshrink nn.Softsign nn.Tanhshrink nn.Threshold
-        nn.Transformer nn.TransformerDecoder nn.TransformerDecoderLayer nn.TransformerEncoder
-        nn.TransformerEncoderLayer nn.TripletMarginLoss nn.Unfold
-        nn.utils.parametrizations.spectral_norm nn.utils.parametrizations.weight_norm
-        nn.utils.parametrize.ParametrizationList nn.utils.parametrize.cached
-        nn.utils.parametrize.is_parametrized nn.utils.parametrize.register_parametrization
-        nn.utils.parametrize.remove_parametrizations
+        Tensor.take Tensor.tensor_split Tensor.true_divide Tensor.true_divide_ amp.GradScaler
+        cuda.amp.GradScaler nn.Bilinear nn.CELU nn.ChannelShuffle nn.CosineEmbeddingLoss
+        nn.EmbeddingBag nn.Fold nn.GLU nn.GRU nn.GRUCell nn.GaussianNLLLoss nn.Hardshrink
+        nn.Hardsigmoid nn.Hardswish nn.LSTM nn.LSTMCell nn.LocalResponseNorm nn.MarginRankingLoss
+        nn.MaxUnpool1d nn.MaxUnpool2d nn.MaxUnpool3d nn.Mish nn.PReLU nn.PairwiseDistance
+        nn.PixelShuffle nn.PixelUnshuffle nn.PoissonNLLLoss nn.RNN nn.RNNBase nn.RNNCell nn.Softmin
+        nn.Softshrink nn.Softsign nn.Tanhshrink nn.Threshold nn.Transformer nn.TransformerDecoder
+        nn.TransformerDecoderLayer nn.TransformerEncoder nn.TransformerEncoderLayer
+        nn.TripletMarginLoss nn.Unfold nn.utils.parametrizations.spectral_norm
+        nn.utils.parametrizations.weight_norm nn.utils.parametrize.ParametrizationList
+        nn.utils.parametrize.cached nn.utils.parametrize.is_parametrized
+        nn.utils.parametrize.register_parametrization nn.utils.parametrize.remove_parametrizations
         nn.utils.parametrize.type_before_parametrizations nn.utils.remove_spectral_norm
         nn.utils.remove_weight_norm nn.utils.rnn.PackedSequence nn.utils.rnn.pack_padded_sequence
         nn.utils.rnn.pack_sequence nn.utils.rnn.pad_packed_sequence nn.utils.rnn.pad_sequence
@@ -58,21 +58,21 @@ PROVIDED = {
         optim.lr_scheduler.SequentialLR optim.swa_utils.AveragedModel optim.swa_utils.SWALR
         optim.swa_utils.get_ema_avg_fn optim.swa_utils.get_ema_multi_avg_fn
         optim.swa_utils.get_swa_avg_fn optim.swa_utils.get_swa_multi_avg_fn
-        optim.swa_utils.update_bn retape.absolute retape.addmv retape.addmv_ retape.addr
-        retape.aminmax retape.arccos retape.arcsin retape.arctan retape.arctan2 retape.argwhere
-        retape.bilinear retape.bincount retape.bitwise_left_shift retape.bitwise_right_shift
-        retape.can_cast retape.celu retape.celu_ retape.channel_shuffle retape.concatenate
-        retape.count_nonzero retape.cummax retape.cummin retape.deg2rad retape.deg2rad_
-        retape.divide retape.fix retape.fliplr retape.flipud retape.fmax retape.fmin retape.greater
-        retape.greater_equal retape.hardshrink retape.heaviside retape.histc retape.index_fill
-        retape.isin retape.isneginf retape.isposinf retape.kthvalue retape.less retape.less_equal
-        retape.masked_scatter retape.moveaxis retape.multiply retape.nanmean retape.nanmedian
-        retape.nanquantile retape.nansum retape.negative retape.not_equal retape.pairwise_distance
-        retape.pixel_shuffle retape.pixel_unshuffle retape.prelu retape.quantile retape.rad2deg
-        retape.rad2deg_ retape.ravel retape.result_type retape.rot90 retape.rsub
-        retape.select_scatter retape.signbit retape.slice_scatter retape.split_with_sizes
-        retape.std_mean retape.subtract retape.swapaxes retape.swapdims retape.take
-        retape.tensor_split retape.threshold retape.threshold_ retape.true_divide
+        optim.swa_utils.update_bn retape.GradScaler retape.absolute retape.addmv retape.addmv_
+        retape.addr retape.aminmax retape.arccos retape.arcsin retape.arctan retape.arctan2
+        retape.argwhere retape.bilinear retape.bincount retape.bitwise_left_shift
+        retape.bitwise_right_shift retape.can_cast retape.celu retape.celu_ retape.channel_shuffle
+        retape.concatenate retape.count_nonzero retape.cummax retape.cummin retape.deg2rad
+        retape.deg2rad_ retape.divide retape.fix retape.fliplr retape.flipud retape.fmax retape.fmin
+        retape.greater retape.greater_equal retape.hardshrink retape.heaviside retape.histc
+        retape.index_fill retape.isin retape.isneginf retape.isposinf retape.kthvalue retape.less
+        retape.less_equal retape.masked_scatter retape.moveaxis retape.multiply retape.nanmean
+        retape.nanmedian retape.nanquantile retape.nansum retape.negative retape.not_equal
+        retape.pairwise_distance retape.pixel_shuffle retape.pixel_unshuffle retape.prelu
+        retape.quantile retape.rad2deg retape.rad2deg_ retape.ravel retape.result_type retape.rot90
+        retape.rsub retape.select_scatter retape.signbit retape.slice_scatter
+        retape.split_with_sizes retape.std_mean retape.subtract retape.swapaxes retape.swapdims
+        retape.take retape.tensor_split retape.threshold retape.threshold_ retape.true_divide
         retape.unravel_index testing.assert_close
     """,
     "conv": """

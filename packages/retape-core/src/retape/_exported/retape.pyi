@@ -24,6 +24,7 @@ from retape.return_types import mode as _return_types_mode
 from retape.return_types import nanmedian as _return_types_nanmedian
 from retape.return_types import sort as _return_types_sort
 from retape.return_types import topk as _return_types_topk
+from retape_composites.scaling import GradScaler as _scaling_GradScaler
 from retape_composites.statistics import Extremes
 from retape_linalg.results import LUResult
 from retape_linalg.results import LegacySVDResult
@@ -36,6 +37,7 @@ from typing import Literal
 from typing import overload
 
 Generator = _generators_Generator
+GradScaler = _scaling_GradScaler
 def abs(input: Tensor) -> Tensor:
     """`abs` of each element."""
 def abs_(input: Tensor) -> Tensor:

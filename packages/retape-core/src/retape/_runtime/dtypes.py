@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import builtins
+from collections.abc import Iterable
 from enum import IntEnum
+from typing import Any
 
 import numpy as np
 
@@ -76,8 +78,8 @@ def get_default_dtype() -> dtype:
 def set_default_dtype(d: dtype) -> None:
     """Make Python floats become `d`."""
     global _default
-    if d not in (float32, float64):
-        raise TypeError(f"set_default_dtype: got {d!r}; pass retape.float32 or retape.float64")
+    if d not in _FLOATS:
+        raise TypeError(f"set_default_dtype: got {d!r}; pass a floating-point dtype")
     _default = d
 
 
@@ -102,11 +104,14 @@ def promote_types(type1: dtype, type2: dtype) -> dtype:
     return max(type1, type2, key=lambda d: (d._kind, d.itemsize))
 
 
-def check_arithmetic(name: str, d: dtype) -> None:
-    if d in HALF_PRECISION:
-        raise NotImplementedError(
-            f"{name}: arithmetic on {d.name} is not supported; convert with .float() first"
-        )
+def compute_dtype(d: dtype) -> dtype:
+    """The dtype in which arithmetic on `d` is done: float32 for half precision, else `d`."""
+    return float32 if d in HALF_PRECISION else d
+
+
+def any_half(values: Iterable[Any]) -> builtins.bool:
+    """Whether any of these specs, buffers or scalars has half precision. None is skipped."""
+    return any(x is not None and x.dtype in HALF_PRECISION for x in values)
 
 
 class finfo:

@@ -29,7 +29,8 @@ class Epilogue:
     """Elementwise work that a heavy kernel does on each result before it leaves the cache.
 
     `function(result, *operands)` gives one scalar per output. The first output has the result's
-    dtype, and every operand and output has the result's shape.
+    dtype, and every operand and output has the result's shape. A result of half precision may be
+    given before it is rounded, in float32.
     """
 
     function: Callable[..., Scalar | tuple[Scalar, ...]]
@@ -40,6 +41,8 @@ class Epilogue:
     @staticmethod
     def storing(out: Buffer) -> Epilogue:
         """The epilogue that only stores the result."""
+        if out.dtype in dtypes.HALF_PRECISION:
+            return Epilogue(lambda x: x.to(out.dtype), (), (out,))
         return Epilogue(_unchanged, (), (out,))
 
     @property
@@ -163,6 +166,19 @@ class Plan:
         packed = self.scratch(buffer.shape, buffer.dtype, order=order)
         self.copy(buffer, packed)
         return packed
+
+    def widened(self, buffer: Buffer) -> Buffer:
+        """`buffer`, or a copy in float32 if it has half precision. Repeats are not spelt out."""
+        if buffer.dtype not in dtypes.HALF_PRECISION:
+            return buffer
+        sizes = [size if step else min(size, 1) for size, step in zip(buffer.shape, buffer.strides)]
+        distinct = buffer.strided(sizes, buffer.strides)
+        if distinct.numel <= buffer.extent:
+            self.copy(distinct, wide := self.scratch(sizes, dtypes.float32, order=distinct.order))
+            return wide.expand(buffer.shape)
+        back = buffer._offset - buffer._byte_span[0] // buffer.dtype.itemsize
+        span = self.widened(buffer.strided((buffer.extent,), (1,), -back))
+        return span.strided(buffer.shape, buffer.strides, back)
 
     def _new_buffer(
         self, shape: layout.Shape, dtype: dtypes.dtype, order: Sequence[int] | None = None

@@ -108,7 +108,7 @@ class PureCompiled(Compiled):
     def _call(self, args: Any, kwargs: Any) -> Any:
         items: list[Any] = []
         structure = pytree.flatten(args, items), pytree.flatten(kwargs, items) if kwargs else None
-        modes = state.grad_enabled, dtypes.get_default_dtype(), or_default(None)
+        modes = state.grad_enabled, state.autocast, dtypes.get_default_dtype(), or_default(None)
         switches = cudnn.allow_tf32, cudnn.benchmark, cudnn.deterministic, cuda.matmul.allow_tf32
         key = structure, *modes, *switches, *map(_comparable, items)
         kind = self._kinds.get(key) or _keep(self._kinds, key, _CallKind())

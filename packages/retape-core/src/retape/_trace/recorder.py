@@ -15,7 +15,7 @@ from typing import Any, NoReturn
 
 from retape._compiler.ir import Builder, Graph, Value, ancestry
 from retape._core.host import Constant
-from retape._core.op import Attributes, Inputs, Op, View, exact_items, op, takes_complex
+from retape._core.op import Attributes, Inputs, Op, View, exact_items, op, takes_complex, takes_half
 from retape._core.primitives import NoInverseError, expand, transfer
 from retape._core.state import GradMode, Tracer, intercepted
 from retape._core.tensor import Place, Tensor, ViewChain, place_of, wrap
@@ -82,6 +82,7 @@ def overlay(old: Spec, new: Spec, *, shift: int, strides: Any) -> Spec:
 
 
 takes_complex(overlay)
+takes_half(overlay)
 
 
 @overlay.planner()

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from retape._core import primitives
-from retape._core.state import state
+from retape._core.state import autocasting, state
 from retape._core.tape import Node
 from retape._core.tensor import Edge, Tensor
 from retape._runtime.spec import Spec
@@ -68,6 +68,9 @@ def walk(
     hooks: bool = True,
 ) -> dict[Edge, Tensor | Zero]:
     """`propagate`, which computes each step through `call`."""
+    if state.autocast:  # a gradient is computed in the dtypes that its op was
+        with autocasting(None):
+            return walk(seeds, nodes, goals, release=release, call=call, hooks=hooks)
     wanted: dict[Node, list[bool]] = {}
     for node in nodes:
         mask = [edge is not None and (edge in goals or edge[0] in wanted) for edge in node.edges]

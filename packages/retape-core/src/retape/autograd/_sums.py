@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 from retape._core import primitives
-from retape._core.op import op, takes_complex
+from retape._core.op import op, takes_complex, takes_half
 from retape._core.primitives import Slice, Window
 from retape._core.state import state
 from retape._core.tensor import Tensor
@@ -65,6 +65,7 @@ add_slices.gradients(
 
 
 takes_complex(add_slices)
+takes_half(add_slices)
 
 
 @add_slices.batching

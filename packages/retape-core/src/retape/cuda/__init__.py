@@ -48,8 +48,12 @@ def is_initialized() -> bool:
 
 
 def is_bf16_supported(including_emulation: bool = True) -> bool:
-    """False on every GPU, since arithmetic on bfloat16 is refused."""
-    return False
+    """Whether the GPU has tensor cores for bfloat16, or `including_emulation` computes in it."""
+    return is_available() and (including_emulation or get_device_capability() >= (8, 0))
+
+
+def get_device_capability(device: DeviceLike | None = None) -> tuple[int, int]:
+    return divmod(_backend(device).driver.properties.capability, 10)
 
 
 def current_device() -> int:

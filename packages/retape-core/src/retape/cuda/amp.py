@@ -2,11 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Any
+import functools
+from typing import TYPE_CHECKING, Any
 
 from retape import amp as _amp
 
-__all__ = ["GradScaler", "autocast"]
+if TYPE_CHECKING:
+    from retape._exported.cuda_amp import *
+
+__all__ = ["autocast", "custom_bwd", "custom_fwd"]
+
+custom_fwd = functools.partial(_amp.custom_fwd, device_type="cuda")
+custom_bwd = functools.partial(_amp.custom_bwd, device_type="cuda")
 
 
 class autocast(_amp.autocast):
@@ -14,10 +21,3 @@ class autocast(_amp.autocast):
 
     def __init__(self, enabled: bool = True, dtype: Any = None, cache_enabled: Any = True) -> None:
         super().__init__("cuda", dtype, enabled, cache_enabled)
-
-
-class GradScaler(_amp.GradScaler):
-    """`retape.amp.GradScaler` for CUDA."""
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__("cuda", *args, **kwargs)

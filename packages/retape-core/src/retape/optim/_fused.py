@@ -33,7 +33,9 @@ class Options:
 
     def __init__(self, group: dict[str, Any], like: Spec) -> None:
         self._group, self._count = group, itertools.count()
-        self._like = like.like(dtype=like.dtype.to_real()) if like.dtype.is_complex else like
+        self._like = like
+        if like.dtype.is_complex or like.dtype.itemsize < 4:
+            self._like = like.like(dtype=dtypes.compute_dtype(like.dtype.to_real()))
 
     def number(self, key: str, derive: Callable[[Any], float] = float) -> Tensor:
         group, like = self._group, self._like

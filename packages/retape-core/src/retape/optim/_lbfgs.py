@@ -11,6 +11,7 @@ import retape
 from retape._api.arguments import integer
 from retape._api.diagnosis import explained
 from retape._core import host
+from retape._core.state import autocasting
 from retape._core.tensor import Tensor
 from retape.optim._optimizer import Params, check_options
 from retape.optim._quasi_newton import Estimate, QuasiNewton, dot
@@ -67,7 +68,8 @@ class _History:
         shares = np.stack([of_steps, of_changes], axis=1).ravel()
         weights = host.upload(shares, gradient.dtype, gradient.device)
         pairs: Tensor = kept["pairs"]
-        return (weights @ pairs).sub_(gradient, alpha=scale)
+        with autocasting(None):
+            return (weights @ pairs).sub_(gradient, alpha=scale)
 
     def _products(self, vector: Tensor) -> NDArray[np.float64]:
         """Every s times `vector`, and every y."""
@@ -91,7 +93,8 @@ class _History:
 
 def _product(matrix: Tensor, vector: Tensor) -> NDArray[np.float64]:
     """`matrix @ vector`, with the same range as `dot`."""
-    found = host.as_array(matrix @ vector).astype(np.float64)
+    with autocasting(None):
+        found = host.as_array(matrix @ vector).astype(np.float64)
     return found if np.isfinite(found).all() else host.as_array(matrix.double() @ vector.double())
 
 

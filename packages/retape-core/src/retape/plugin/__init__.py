@@ -13,6 +13,7 @@ from retape._api.arguments import (
     promote,
     sizes,
 )
+from retape._api.autocasting import Autocast
 from retape._api.functions.windows import overlapping
 from retape._api.namespaces import namespace
 from retape._api.registry import export, hookimpl
@@ -20,13 +21,13 @@ from retape._api.samples import Sample, Values
 from retape._codegen.scalar import Over, Scalar
 from retape._core.effects import Effect
 from retape._core.fusable import elementwise, reduction
-from retape._core.op import Op, op, takes_complex
+from retape._core.op import Op, op, takes_complex, takes_half
 from retape._core.origins import warn
 from retape._core.primitives import add, filled, narrow, reshape, reshaped
 from retape._core.tensor import spec_of
 from retape._core.writes import in_place
 from retape._runtime.buffer import Buffer, Pointer
-from retape._runtime.dtypes import Number
+from retape._runtime.dtypes import Number, compute_dtype
 from retape._runtime.faults import fault_code
 from retape._runtime.layout import broadcast_shapes, ceil_div, coalesce
 from retape._runtime.locks import import_lazily
@@ -39,6 +40,7 @@ from retape._transforms.batching import Batch, batch_in_front, shifted, shifted_
 from retape.plugin import scalar
 
 __all__ = [
+    "Autocast",
     "Batch",
     "Buffer",
     "Effect",
@@ -63,6 +65,7 @@ __all__ = [
     "check_floating",
     "check_tensors",
     "coalesce",
+    "compute_dtype",
     "dimension",
     "dimensions",
     "elementwise",
@@ -90,5 +93,6 @@ __all__ = [
     "sizes",
     "spec_of",
     "takes_complex",
+    "takes_half",
     "warn",
 ]

@@ -54,6 +54,8 @@ from retape._runtime.cuda.toolchain.tiles import (
     copy_async,
     keep,
     load_matrices,
+    mma_bfloat16,
+    mma_float16,
     mma_tf32,
     wait_for_copies,
 )
@@ -78,6 +80,8 @@ __all__ = [
     "load_matrices",
     "load_vector",
     "local",
+    "mma_bfloat16",
+    "mma_float16",
     "mma_tf32",
     "offset_at",
     "passes_trial",

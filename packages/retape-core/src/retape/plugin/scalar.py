@@ -33,6 +33,7 @@ from retape._codegen.scalar import (
     tanh,
     trunc,
     where,
+    widened,
 )
 
 __all__ = [
@@ -68,4 +69,5 @@ __all__ = [
     "tanh",
     "trunc",
     "where",
+    "widened",
 ]

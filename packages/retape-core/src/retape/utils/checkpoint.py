@@ -10,7 +10,7 @@ from typing import Any
 
 import retape
 from retape._core.hooks import Hooks
-from retape._core.state import GradMode, state
+from retape._core.state import GradMode, autocasting, state
 from retape._core.tape import Node, next_sequence
 from retape._core.tensor import Tensor
 from retape._runtime.device import device, opened_backends
@@ -101,6 +101,7 @@ def checkpoint(
     if not state.grad_enabled or state.transform:
         return run()
     inputs = [(x, x._storage.version) for x in _tensors_in((args, kwargs))]
+    half_types = state.autocast
 
     def run_on_the_same() -> Any:
         if any(x._storage.version != version for x, version in inputs):
@@ -108,7 +109,8 @@ def checkpoint(
                 "checkpoint: an input has been modified by an inplace operation, so the function "
                 "cannot run again; pass a clone()"
             )
-        return run()
+        with autocasting(half_types):
+            return run()
 
     states = _random_states() if preserve_rng_state else {}
     result, nodes = _recorded(run)

@@ -18,6 +18,9 @@ _REQUESTS = {
     "bar.warp.sync": machine.SYNCWARP,
     "shfl.sync.i32": machine.SHUFFLE,
     "mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32": machine.MMA,
+    "mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32": machine.MMA_BFLOAT16,
+    "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32": machine.MMA_FLOAT16,
+    "mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32": machine.SHORT_MMA_FLOAT16,
     "ldmatrix.sync.aligned.m8n8.x4.shared.b16": machine.LDMATRIX,
 }
 COPIES = ("cp.async.ca.shared.global", "cp.async.cg.shared.global")

@@ -13,6 +13,7 @@ STACK_WORDS = 8192 + 40  # not a power of two, so that the stacks spread over th
 
 # What a thread waits for. The operations of a warp come last.
 READY, EXIT, BARRIER, SYNCWARP, SHUFFLE, MMA, LDMATRIX = range(7)
+MMA_BFLOAT16, MMA_FLOAT16, SHORT_MMA_FLOAT16 = range(7, 10)
 # Kinds of access.
 READ, WRITE, ATOMIC = range(3)
 ANY_REGION = -1

@@ -18,7 +18,9 @@ from retape_testing.emulator.machine import (
     LDMATRIX,
     MISALIGNED,
     MMA,
+    MMA_BFLOAT16,
     READY,
+    SHORT_MMA_FLOAT16,
     STACK_WORDS,
     SYNCWARP,
     WARP,
@@ -30,21 +32,37 @@ _TF32_BITS = -0x2000
 
 
 @compiled
-def _multiply(m: Any, first: int) -> None:
-    """mma.m16n8k8 with the TF32 fragment layouts of the PTX manual."""
+def _element(word: int, request: int, part: int) -> Any:
+    """The number in an operand's register, or the first or second of its pair."""
+    bits = word >> 16 * part & 0xFFFF
+    if request in (MMA, MMA_BFLOAT16):
+        return np.int32(word & _TF32_BITS if request == MMA else bits << 16).view(np.float32)
+    if bits & 0x7C00 == 0x7C00:
+        return np.int32(bits >> 15 << 31 | 0x7F800000 | bits & 0x3FF).view(np.float32)
+    exponent, fraction = bits >> 10 & 31, bits & 0x3FF
+    size = (fraction + 1024 << exponent - 1 if exponent else fraction) / (1 << 24)
+    return np.float32(-size if bits >> 15 else size)
+
+
+@compiled
+def _multiply(m: Any, first: int, request: int, part: int) -> None:
+    """mma with the fragment layouts of the PTX manual. Half precision takes a call for each part
+    of its pairs, whose k is 2 * `member` + `part`, and 8 more in the later registers.
+    """
     matrices, a, b, c = m.matrices, 0, 128, 192  # a[k, row], b[k, column] and c[column, row]
+    depth = 4 if request == SHORT_MMA_FLOAT16 else 8
     for lane in range(WARP):
         me, group, member = m.threads[np.uint64(first + lane)], lane >> 2, lane & 3
-        for i in range(4):
+        for i in range(depth // 2):
             at = a + (member + 4 * (i >> 1)) * 16 + group + 8 * (i & 1)
-            matrices[at] = np.int32(me.ints[i] & _TF32_BITS).view(np.float32)
-        for i in range(2):
+            matrices[at] = _element(np.int64(me.ints[i]), request, part)
+        for i in range(depth // 4):
             at = b + (member + 4 * i) * 8 + group
-            matrices[at] = np.int32(me.ints[4 + i] & _TF32_BITS).view(np.float32)
+            matrices[at] = _element(np.int64(me.ints[depth // 2 + i]), request, part)
     for column in range(8):
         for row in range(16):
             total = np.float32(0)
-            for k in range(8):
+            for k in range(depth):
                 total += matrices[a + k * 16 + row] * matrices[b + k * 8 + column]
             matrices[c + column * 16 + row] = total
     for lane in range(WARP):
@@ -70,10 +88,11 @@ def _deal_rows(m: Any, first: int) -> None:
 @compiled
 def _serve(m: Any, first: int, request: int, mask: int) -> None:
     """Answer a request that every lane in `mask` has made."""
-    if request == MMA:
-        _multiply(m, first)
-    elif request == LDMATRIX:
+    if request == LDMATRIX:
         _deal_rows(m, first)
+    elif request >= MMA:
+        for part in range(1 if request == MMA else 2):
+            _multiply(m, first, request, part)
     m.clock += request == SYNCWARP
     for lane in range(WARP):
         if not mask >> lane & 1:

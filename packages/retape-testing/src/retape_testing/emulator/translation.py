@@ -63,7 +63,8 @@ def _translate(variant: Variant, capability: int) -> bytes:
     parameters = list(module.get_function(symbol).arguments)
     text = str(module)
 
-    if capability < 80 and (newer := re.search(r"call .*@gpu\.(cp\.async|mma\S*tf32)", text)):
+    newer = re.search(r"call .*@gpu\.(cp\.async|mma\S*(tf32|k16))", text)
+    if capability < 80 and newer:
         raise NotImplementedError(f"{variant.name} uses {newer[1]}, which sm_{capability} lacks")
     text = _without_marks_of_rolled_loops(text)
     text, names, arrays, dynamic_start = _without_shared_arrays(text)

@@ -15,7 +15,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from retape_torch import _absent, _identity, _names, _paths
+from retape_torch import _absent, _identity, _names, _paths, _torchvision
 
 OURS = {"torch": "retape", "torchvision": "retape_vision"}
 
@@ -32,8 +32,11 @@ class _Submodules(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         ours = _ours(name)
         if path is None or not ours:
             return None
-        stands_in = name in _paths.modules() or _absent.is_absent(name)
-        return ModuleSpec(name, self) if stands_in or importlib.util.find_spec(ours) else None
+        if name in _paths.modules() or _absent.is_absent(name):
+            return ModuleSpec(name, self)
+        if not _torchvision.serves(name) and importlib.util.find_spec(ours):
+            return ModuleSpec(name, self)
+        return _torchvision.find_spec(name)
 
     def exec_module(self, module: ModuleType) -> None:
         replace(module.__name__)

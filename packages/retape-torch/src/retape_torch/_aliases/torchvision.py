@@ -1,5 +1,9 @@
 """`import torchvision`, in a script that `python -m retape run` has started."""
 
-from retape_torch._aliases import replace
+from retape_torch import _absent, _aliases, _torchvision
 
-replace(__name__)
+if _torchvision.installed():
+    _torchvision.become_package(globals())
+    _absent.add_names(__name__, globals())
+else:
+    _aliases.replace(__name__)

@@ -7,7 +7,7 @@ from retape._api.functions.creation import zeros
 from retape._api.functions.views import movedim, narrow
 from retape._api.registry import export
 from retape._core import primitives
-from retape._core.op import View, op, takes_complex
+from retape._core.op import View, op, takes_complex, takes_half
 from retape._core.tensor import Tensor
 from retape._runtime.buffer import Buffer
 from retape._runtime.device import DeviceLike
@@ -90,3 +90,4 @@ def eye(
 
 
 takes_complex(paste_diagonal)
+takes_half(paste_diagonal)

@@ -18,6 +18,7 @@ from retape._runtime import layout
 from retape._runtime.buffer import Buffer
 from retape._runtime.cuda.toolchain.intrinsics import load_lanes
 from retape._runtime.cuda.toolchain.language import emits, types
+from retape._runtime.dtypes import compute_dtype
 
 if TYPE_CHECKING:
     from retape._runtime.plan import Epilogue, Plan
@@ -39,7 +40,7 @@ class EpilogueFunction(NamedTuple):
 def epilogue_routine(plan: Plan, epilogue: Epilogue, run: int) -> EpilogueFunction:
     """`run` tells how many results lie side by side in the kernel; `lanes` will divide it."""
     out = epilogue.outputs[0]
-    results = Buffer(POSITION, out.shape, layout.dense_strides(out.shape), out.dtype)
+    results = Buffer(POSITION, out.shape, layout.dense_strides(out.shape), compute_dtype(out.dtype))
     values = [loops.element(buffer, out.ndim, ()) for buffer in (results, *epilogue.operands)]
     stores = list(zip(epilogue.outputs, as_tuple(epilogue.function(*values)), strict=True))
     loop = loops.make_loop(stores, out.shape, (), {}, reorder=False)

@@ -25,6 +25,7 @@ from retape._core.effects import Effect
 from retape._core.op import View
 from retape._runtime.buffer import Buffer
 from retape._runtime.device import CPU, backend_of
+from retape._runtime.dtypes import any_half
 from retape._runtime.layout import Shape, ceil_div
 from retape._runtime.spec import Spec
 
@@ -56,7 +57,9 @@ def _with_one_region(graph: Graph) -> Graph:
     if region.products < len(products) and any(map(pastes_rows, graph.calls)):
         widened = _Region(widen_windows(graph, rows), rows)
         region = widened if widened.products > region.products else region
-    if region.products < _FEWEST_PRODUCTS:
+    # Each chunk would round its share of a sum.
+    has_half = any_half(x.spec for call in region.splits for x in call.outputs)
+    if region.products < _FEWEST_PRODUCTS or has_half:
         return graph
     op = region.for_threads() if region.device is CPU else region.for_blocks()
     return region.replaced(op) if op else graph

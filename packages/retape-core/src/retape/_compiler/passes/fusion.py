@@ -18,6 +18,7 @@ from retape._core.op import View
 from retape._core.planners import EpiloguePlanner
 from retape._runtime import layout
 from retape._runtime.device import CPU
+from retape._runtime.dtypes import any_half
 
 _MOST_CALLS, _MOST_OPERANDS = 48, 16  # beyond these, registers spill and compiling is slow
 # On small values in a CPU's cache, a spill costs less than one more kernel's loads and stores.
@@ -74,9 +75,13 @@ def loop_shape(call: Call) -> layout.Shape | None:
 
 def _takes_epilogue(call: Call) -> bool:
     device_type = call.outputs[0].spec.device.type
-    return not isinstance(call.op, View) and isinstance(
-        call.op._planner_for(device_type), EpiloguePlanner
-    )
+    if isinstance(call.op, View) or (_has_half(call) and not call.op._plans_half(device_type)):
+        return False
+    return isinstance(call.op._planner_for(device_type), EpiloguePlanner)
+
+
+def _has_half(call: Call) -> bool:
+    return any_half(x.spec for x in (*call._operands, *call.outputs))
 
 
 class _Fusing:
@@ -168,7 +173,7 @@ class _Fusing:
         possible = dims and kernel.head is None and spec.shape == kernel.shape
         if not possible or spec.device is CPU or self._in_a_block or not _takes_epilogue(call):
             return False
-        if math.prod(spec.shape[dim] for dim in dims) < _LONG_ROW:
+        if math.prod(spec.shape[dim] for dim in dims) < _LONG_ROW or _has_half(call):
             return False
         over, result = loops.over(spec.shape, dims), loops.element(spec, spec.ndim, dims)
         for reader in (x for x in kernel.body if call.outputs[0] in x.inputs and x.op._reduces):

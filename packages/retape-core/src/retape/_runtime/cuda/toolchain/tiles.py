@@ -1,7 +1,8 @@
-"""Intrinsics for tiled products: asynchronous copies to shared memory, and TF32 tensor cores."""
+"""Intrinsics for tiled products: asynchronous copies to shared memory, and tensor cores."""
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -149,7 +150,11 @@ def _floats(count: int) -> Any:
     return types.UniTuple(types.float32, count)
 
 
-@emits(lambda sums, at, a, b: types.void(sums, types.int64, _floats(4), _floats(2)))
+def _mma_signature(sums: Any, at: Any, a: Any, b: Any) -> Any:
+    return types.void(sums, types.int64, _floats(4), _floats(2))
+
+
+@emits(_mma_signature)
 def mma_tf32(builder: ir.IRBuilder, sums: ir.Value, at: ir.Value, a: Values, b: Values) -> None:
     """A whole warp adds a 16x8 by 8x8 product to `sums[at:at + 4]`, rounding operands to TF32.
 
@@ -157,14 +162,38 @@ def mma_tf32(builder: ir.IRBuilder, sums: ir.Value, at: ir.Value, a: Values, b: 
     in `a`; B[m, g], B[m + 4, g] in `b`; and the sums [g, 2m], [g, 2m + 1], [g + 8, 2m],
     [g + 8, 2m + 1].
     """
-    rounded = _nearest_tf32(builder, (*a, *b))
+    words = _nearest_tf32(builder, (*a, *b))
+    _mma(builder, "m16n8k8", "tf32", sums, at, words[:4], words[4:])
+
+
+@emits(_mma_signature)
+def mma_bfloat16(builder: ir.IRBuilder, sums: ir.Value, at: ir.Value, a: Values, b: Values) -> None:
+    """As `mma_tf32`, where each operand's 32 bits hold two neighbours along K in bfloat16."""
+    _mma(builder, "m16n8k16", "bf16", sums, at, a, b)
+
+
+@emits(_mma_signature)
+def mma_float16(builder: ir.IRBuilder, sums: ir.Value, at: ir.Value, a: Values, b: Values) -> None:
+    """As `mma_bfloat16`, for float16. On sm_75 it takes two instructions."""
+    with builder.if_else(builder.icmp_signed(">=", capability(builder), I32(80))) as (new, old):
+        with new:
+            _mma(builder, "m16n8k16", "f16", sums, at, a, b)
+        with old:
+            _mma(builder, "m16n8k8", "f16", sums, at, a[:2], b[:1])
+            _mma(builder, "m16n8k8", "f16", sums, at, a[2:], b[1:])
+
+
+def _mma(
+    builder: ir.IRBuilder, shape: str, kind: str, sums: ir.Value, at: ir.Value, a: Any, b: Any
+) -> None:
     places = [builder.gep(sums, [builder.add(at, I64(index))]) for index in range(4)]
+    words, numbers = [builder.bitcast(x, I32) for x in (*a, *b)], itertools.count()
+    groups = (",".join(f"${next(numbers)}" for _ in group) for group in (places, a, b, places))
     result = _ptx(
         builder,
-        "mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 "
-        "{$0,$1,$2,$3}, {$4,$5,$6,$7}, {$8,$9}, {$10,$11,$12,$13};",
-        "=f,=f,=f,=f,r,r,r,r,r,r,f,f,f,f",
-        [*rounded, *map(builder.load, places)],
+        f"mma.sync.aligned.{shape}.row.col.f32.{kind}.{kind}.f32 {{{'}, {'.join(groups)}}};",
+        f"=f,=f,=f,=f,{'r,' * len(words)}f,f,f,f",
+        [*words, *map(builder.load, places)],
         ir.LiteralStructType([_FLOAT] * 4),
     )
     for index, place in enumerate(places):

@@ -1,0 +1,6 @@
+# Written by tools/stubs.py; do not edit.
+# mypy: disable-error-code="misc, override, overload-overlap"
+
+from retape_composites.scaling import CudaGradScaler
+
+GradScaler = CudaGradScaler
