@@ -227,3 +227,10 @@ def test_a_parameter_dict_follows_torch():
         yield table.copy()["a"] is table.a, list(table.copy()), len({table})
 
     assert list(history(retape)) == list(history(torch))
+
+
+def test_a_parameters_dict_holds_only_what_was_attached():
+    weight = retape.nn.Parameter(retape.ones(2))
+    weight.sum().backward()
+    weight.note = "mine"
+    assert vars(weight) == {"note": "mine"}

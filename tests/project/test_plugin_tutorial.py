@@ -106,7 +106,7 @@ def test_the_scripts_of_the_reference_print_what_they_say(capsys):
     assert capsys.readouterr().out.splitlines() == promised_by(script) != []
 
 
-@pytest.mark.parametrize("module", ["", ".scalar", ".cpu", ".cuda"])
+@pytest.mark.parametrize("module", ["", ".scalar", ".cpu", ".cuda", ".bases"])
 def test_the_reference_has_every_public_name(module):
     quoted = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", REFERENCE))))
     assert set(importlib.import_module(f"retape.plugin{module}").__all__) <= quoted

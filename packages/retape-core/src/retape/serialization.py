@@ -3,12 +3,19 @@
 from __future__ import annotations
 
 import contextlib
+import contextvars
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from retape._checkpoints.torch_values import allowed_here, always_allowed
-
 __all__ = ["add_safe_globals", "clear_safe_globals", "get_safe_globals", "safe_globals"]
+
+
+_always_allowed: dict[str, Any] = {}
+_allowed_here = contextvars.ContextVar[dict[str, Any]]("allowed_here")
+
+
+def _allowed() -> dict[str, Any]:
+    return _always_allowed | _allowed_here.get({})
 
 
 def _by_name(given: Iterable[Any]) -> dict[str, Any]:
@@ -18,24 +25,24 @@ def _by_name(given: Iterable[Any]) -> dict[str, Any]:
 
 def add_safe_globals(safe_globals: Iterable[Any]) -> None:
     """Let files call these classes and functions. A pair gives one and its name in the file."""
-    always_allowed.update(_by_name(safe_globals))
+    _always_allowed.update(_by_name(safe_globals))
 
 
 @contextlib.contextmanager
 def safe_globals(safe_globals: Iterable[Any]) -> Iterator[None]:
     """As `add_safe_globals`, inside a `with` block."""
-    token = allowed_here.set({**allowed_here.get({}), **_by_name(safe_globals)})
+    token = _allowed_here.set({**_allowed_here.get({}), **_by_name(safe_globals)})
     try:
         yield
     finally:
-        allowed_here.reset(token)
+        _allowed_here.reset(token)
 
 
 def get_safe_globals() -> list[Any]:
     """What the program has allowed."""
-    return list({**always_allowed, **allowed_here.get({})}.values())
+    return list(_allowed().values())
 
 
 def clear_safe_globals() -> None:
     """Undo every `add_safe_globals`."""
-    always_allowed.clear()
+    _always_allowed.clear()

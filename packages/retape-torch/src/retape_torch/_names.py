@@ -16,9 +16,16 @@ from retape_torch import (
     _jit,
     _library,
     _processes,
-    _saving,
     _storages,
 )
+from retape_torch._files import saving
+
+
+def _device_module(device: Any = None) -> Any:
+    """`torch.cpu`, `torch.cuda` or their like. The default is the best that there is."""
+    best = "cuda" if retape.cuda.is_available() else "cpu"
+    return getattr(sys.modules["torch"], best if device is None else retape.device(device).type)
+
 
 _OLD_INITIALISERS = """
     constant kaiming_normal kaiming_uniform normal orthogonal uniform xavier_normal xavier_uniform
@@ -28,13 +35,14 @@ _OF_TORCH = {
     **_internals.for_each(),
     **{name: x for name, x in vars(_hints).items() if "deterministic" in name},
     **{x.__name__: x for x in (_storages.UntypedStorage, _storages.asarray, _storages.frombuffer)},
-    "save": _saving.save,
+    "save": saving.save,
     "ops": _library.ops,
     "ScriptModule": _jit.ScriptModule,
     "strided": _internals.STRIDED,
     "is_autocast_cpu_enabled": lambda: retape.is_autocast_enabled("cpu"),
     "get_autocast_cpu_dtype": lambda: retape.get_autocast_dtype("cpu"),
     "get_autocast_gpu_dtype": lambda: retape.get_autocast_dtype("cuda"),
+    "get_device_module": _device_module,
     "_cast_Long": lambda x, non_blocking=False: x.long(),
     "_assert": _hints.assert_,
     "_assert_async": _hints.assert_soon,

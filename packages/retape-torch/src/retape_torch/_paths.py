@@ -59,6 +59,10 @@ def _ntuple(n: int, name: str = "") -> Callable[[Any], tuple[Any, ...]]:
     return lambda x: tuple(x if isinstance(x, Iterable) else itertools.repeat(x, n))
 
 
+def _synchronize(device: object = None) -> None:
+    state.tracer.settle(None)
+
+
 def _classes(module: ModuleType) -> dict[str, type]:
     return {name: x for name, x in vars(module).items() if isinstance(x, type)}
 
@@ -110,6 +114,7 @@ _STAND_INS: _Contents = {
 _BUILD: _Contents = {
     "version": {"__version__": VERSION, "cuda": None, "hip": None, "xpu": None},
     "__config__": {"show": lambda: f"retape {retape.__version__}, with USE_MKL=OFF"},
+    "cpu": {"is_available": lambda: True, "device_count": lambda: 1, "synchronize": _synchronize},
     "xpu": {"is_available": _hints.never, "device_count": lambda: 0},
     "mps": {"is_available": _hints.never, "device_count": lambda: 0},
     "backends.mkl": {"is_available": _hints.never},

@@ -9,7 +9,7 @@ from retape.plugin import Sample, hookimpl
 @hookimpl
 def retape_modules() -> list[ModuleType]:
     import_module(f"{__name__}.launch").adopt_environment()
-    names = "ops", "plans", "groups", "functions", "differentiable", "objects"
+    names = "ops", "plans", "groups", "functions", "differentiable", "objects", "sync_batch_norm"
     return [import_module(f"{__name__}.{name}") for name in names]
 
 

@@ -1,4 +1,4 @@
-"""Functions and layers that are made up of other plugins' ops and kernels."""
+"""Functions, layers and optimizers that are made up of other plugins' ops and kernels."""
 
 from importlib import import_module
 from types import ModuleType
@@ -9,7 +9,7 @@ _MODULES = (
     *("aliases", "elements", "statistics", "arranging", "products"),
     *("activations", "images", "losses", "bags", "layers"),
     *("packing", "recurrence", "recurrent", "transformer", "parametrize", "weight_norms"),
-    *("schedules", "averaging", "scaling", "testing"),
+    *("optimizers", "classic_optimizers", "schedules", "averaging", "scaling", "testing"),
 )
 
 

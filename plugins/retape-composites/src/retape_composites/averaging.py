@@ -13,6 +13,7 @@ from retape import Tensor, nn
 from retape.optim import Optimizer
 from retape.optim.lr_scheduler import LRScheduler
 from retape.plugin import export, namespace
+from retape.plugin.bases import BatchNorm
 
 namespace("optim.swa_utils", __doc__)
 public = export("optim.swa_utils")
@@ -106,8 +107,7 @@ class AveragedModel(nn.Module):
 @public
 def update_bn(loader: Iterable[Any], model: nn.Module, device: Any = None) -> None:
     """Take the running statistics of each batch norm afresh, as plain means over `loader`."""
-    kinds = nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm
-    momenta = {x: x.momentum for x in model.modules() if isinstance(x, kinds)}
+    momenta = {x: x.momentum for x in model.modules() if isinstance(x, BatchNorm)}
     was_training = model.training
     try:
         for norm in momenta:

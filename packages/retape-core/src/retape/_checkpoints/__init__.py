@@ -4,22 +4,25 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import importlib.util
 import json
 import os
+import pickle
 from collections.abc import Callable, Iterator, Mapping
 from typing import IO, Any
 
-from retape._checkpoints import container, torch_files, tree
-from retape._checkpoints.unpickling import RefusedError
+from retape._checkpoints import container, tree
 from retape._core.tensor import Tensor
 from retape._runtime.cuda.driver import Unavailable
 from retape._runtime.device import DeviceLike, device, resolve
+from retape._runtime.locks import import_lazily
 from retape._runtime.memory import OutOfMemoryError
 
 MapLocation = DeviceLike | Mapping[Any, DeviceLike] | Callable[[Tensor, str], Tensor | None] | None
+_LEGACY_MAGIC = pickle.encode_long(0x1950A86A20F9469CFC6C)
 
 
-class _Misplaced(Exception):
+class MisplacedError(Exception):
     """Carries an error of `map_location` past the handler for damaged files."""
 
 
@@ -54,28 +57,43 @@ def load(
     place = functools.partial(_placed, _mover(map_location))
     with open(source, "rb") if is_path else contextlib.nullcontext(source) as stream:
         try:
-            if (kind := torch_files.reader_for(stream)) is None:
+            if (kind := _pytorch_format(stream)) is None:
                 return _load_safetensors(stream, label, place)
-            with _explaining_pickles(label):
-                return kind(stream, place, modules=weights_only is False).read()
-        except _Misplaced as carrier:
+            if importlib.util.find_spec("retape_torch") is None:
+                raise RuntimeError(f"load: {label} is a file of PyTorch's; install retape-torch")
+            read = import_lazily("retape_torch._files").load
+            return read(stream, label, place, zipped=kind == "zip", modules=weights_only is False)
+        except MisplacedError as carrier:
             raise carrier.args[0] from None
+
+
+def _pytorch_format(stream: IO[bytes]) -> str | None:
+    """Which of PyTorch's formats it has, by the stream's first bytes, which are left unread."""
+    if not getattr(stream, "seekable", bool)():
+        return None
+    head = stream.read(512)
+    stream.seek(-len(head), os.SEEK_CUR)
+    if head[8:9] == b"{":  # the header of a safetensors file
+        return None
+    if head.startswith(b"PK\x03\x04") and (b"/data.pkl" in head or b".npy" not in head):
+        return "zip"
+    return "legacy" if head.startswith(b"\x80") and _LEGACY_MAGIC in head[:24] else None
 
 
 def _load_safetensors(stream: IO[bytes], label: str, place: Callable[..., Tensor]) -> Any:
     reader = container.Reader(stream, label)
     root = _root(reader, label)
-    with _explaining_failures(label):
+    with explaining_failures(label):
         decoder = tree.Decoder(root, label, place)
-    reader.read_values(_explaining_failures(label)(decoder.allocate))
-    with _explaining_failures(label):
+    reader.read_values(explaining_failures(label)(decoder.allocate))
+    with explaining_failures(label):
         return decoder.decode(root)
 
 
 def _root(reader: container.Reader, label: str) -> Any:
     if reader.document is None:  # another tool's file
         return {"dict": [[x.name, {"tensor": {"entry": x.name}}] for x in reader.entries()]}
-    with _explaining_failures(label):
+    with explaining_failures(label):
         document = json.loads(reader.document)
         if (version := document["version"]) > tree.VERSION:
             raise RuntimeError(
@@ -88,7 +106,7 @@ def _root(reader: container.Reader, label: str) -> Any:
 
 
 @contextlib.contextmanager
-def _explaining_failures(label: str) -> Iterator[None]:
+def explaining_failures(label: str) -> Iterator[None]:
     """For work on the nesting, which trusts the file and so may fail in any way."""
     try:
         yield
@@ -98,21 +116,6 @@ def _explaining_failures(label: str) -> Iterator[None]:
         ) from error
     except (ValueError, LookupError, TypeError, RecursionError) as error:
         raise container.damaged(label, f"its nesting is unreadable: {error!r}") from None
-
-
-@contextlib.contextmanager
-def _explaining_pickles(label: str) -> Iterator[None]:
-    try:
-        with _explaining_failures(label):
-            yield
-    except RefusedError as error:
-        raise RefusedError(f"load: {label} holds {error}") from None
-    except (_Misplaced, Unavailable, MemoryError):
-        raise
-    except Exception as error:
-        if str(error).startswith("load: "):
-            raise
-        raise container.damaged(label, repr(error)) from error
 
 
 def _mover(location: MapLocation) -> Callable[[Tensor, str], Tensor | None]:
@@ -135,4 +138,4 @@ def _placed(move: Callable[[Tensor, str], Tensor | None], x: Tensor, saved: str)
         message = f"load: cannot place a tensor saved on {saved}; pass map_location='cpu'. {error}"
         raise Unavailable(message) from None
     except Exception as error:
-        raise _Misplaced(error) from None
+        raise MisplacedError(error) from None

@@ -75,14 +75,19 @@ class Tensor(_Methods):
     __module__ = "retape"
     __array_priority__ = 1000
 
+    # Libraries take `__dict__` for what a user has attached, as it is in PyTorch.
+    __slots__ = (
+        *("_spec", "_storage", "_offset", "_requires_grad", "_edge", "_view_info", "_grad"),
+        *("_hooks", "__dict__", "__weakref__"),
+    )
     _spec: Spec
     _storage: Storage
     _offset: int  # in bytes
-    _requires_grad = False
-    _edge: Edge | None = None
-    _view_info: ViewInfo | None = None
-    _grad: Tensor | None = None
-    _hooks: dict[int, Hooks] | None = None  # a leaf's; any other tensor's are on its node
+    _requires_grad: bool
+    _edge: Edge | None
+    _view_info: ViewInfo | None
+    _grad: Tensor | None
+    _hooks: dict[int, Hooks] | None  # a leaf's; any other tensor's are on its node
     _retains_grad = False
     is_sparse = is_mps = is_xpu = False
     _loans: tuple[Any, ...] = ()
@@ -291,7 +296,7 @@ class Tensor(_Methods):
             raise RuntimeError(
                 f"data: a tensor that requires grad must stay floating point, not {value.dtype}"
             )
-        if "_spec" in vars(self):
+        if hasattr(self, "_spec"):
             rebinding.count += self._spec is not value._spec or self._offset != value._offset
         self._spec, self._offset, self._view_info = value._spec, value._offset, None
         if not hasattr(self, "_storage"):  # a constructor's call, which acts as `detach`
@@ -345,8 +350,18 @@ class Tensor(_Methods):
 _new: Callable[[type[Tensor]], Any] = object.__new__
 
 
+def unfilled(cls: type[Tensor] = Tensor) -> Any:
+    """A tensor with no history, which has yet to get its spec and memory."""
+    tensor = _new(cls)
+    tensor._edge = tensor._view_info = tensor._grad = tensor._hooks = None
+    tensor._requires_grad = False
+    return tensor
+
+
 def wrap(spec: Spec, storage: Storage, offset: int = 0) -> Tensor:
-    tensor: Tensor = _new(Tensor)
+    tensor: Tensor = _new(Tensor)  # every result is made here, so `unfilled` is spelt out
+    tensor._edge = tensor._view_info = tensor._grad = tensor._hooks = None
+    tensor._requires_grad = False
     tensor._spec = spec
     tensor._storage = storage
     tensor._offset = offset

@@ -1,6 +1,7 @@
 # Written by tools/stubs.py; do not edit.
 # mypy: disable-error-code="misc, override, overload-overlap"
 
+from retape_collectives.sync_batch_norm import SyncBatchNorm as _sync_batch_norm_SyncBatchNorm
 from retape_composites.layers import Bilinear as _layers_Bilinear
 from retape_composites.layers import CELU as _layers_CELU
 from retape_composites.layers import ChannelShuffle as _layers_ChannelShuffle
@@ -75,6 +76,7 @@ RNNCell = _recurrent_RNNCell
 Softmin = _layers_Softmin
 Softshrink = _layers_Softshrink
 Softsign = _layers_Softsign
+SyncBatchNorm = _sync_batch_norm_SyncBatchNorm
 Tanhshrink = _layers_Tanhshrink
 Threshold = _layers_Threshold
 Transformer = _transformer_Transformer

@@ -10,7 +10,7 @@ PROVIDED = {
         distributed.gather_object distributed.get_backend distributed.get_rank
         distributed.get_world_size distributed.group distributed.init_process_group
         distributed.is_available distributed.is_initialized distributed.reduce
-        distributed.scatter_object_list
+        distributed.scatter_object_list nn.SyncBatchNorm
     """,
     "composites": """
         F.bilinear F.celu F.celu_ F.channel_shuffle F.cosine_embedding_loss F.embedding_bag F.fold
@@ -51,9 +51,10 @@ PROVIDED = {
         nn.utils.remove_weight_norm nn.utils.rnn.PackedSequence nn.utils.rnn.pack_padded_sequence
         nn.utils.rnn.pack_sequence nn.utils.rnn.pad_packed_sequence nn.utils.rnn.pad_sequence
         nn.utils.rnn.unpack_sequence nn.utils.rnn.unpad_sequence nn.utils.spectral_norm
-        nn.utils.weight_norm optim.lr_scheduler.ChainedScheduler optim.lr_scheduler.ConstantLR
-        optim.lr_scheduler.CosineAnnealingWarmRestarts optim.lr_scheduler.CyclicLR
-        optim.lr_scheduler.LinearLR optim.lr_scheduler.MultiplicativeLR
+        nn.utils.weight_norm optim.ASGD optim.Adafactor optim.Adagrad optim.Adamax optim.Muon
+        optim.NAdam optim.RAdam optim.Rprop optim.lr_scheduler.ChainedScheduler
+        optim.lr_scheduler.ConstantLR optim.lr_scheduler.CosineAnnealingWarmRestarts
+        optim.lr_scheduler.CyclicLR optim.lr_scheduler.LinearLR optim.lr_scheduler.MultiplicativeLR
         optim.lr_scheduler.OneCycleLR optim.lr_scheduler.PolynomialLR
         optim.lr_scheduler.SequentialLR optim.swa_utils.AveragedModel optim.swa_utils.SWALR
         optim.swa_utils.get_ema_avg_fn optim.swa_utils.get_ema_multi_avg_fn

@@ -17,7 +17,7 @@ from retape._compiler.interpreter import interpret
 from retape._core.op import Attributes, exact, exact_items
 from retape._core.state import intercepted, state
 from retape._core.tape import Node, Saved
-from retape._core.tensor import Edge, Tensor
+from retape._core.tensor import Edge, Tensor, unfilled
 from retape._trace.deferred_pass import DeferredPass, PassArguments, Seed, edge_of, expand
 from retape._trace.recorder import Recorder, UntraceableError, uncollected
 from retape._transforms.batched import Levels, batch, unbatch
@@ -106,7 +106,7 @@ class Tape:
     def copy(self, recorder: Recorder) -> tuple[list[Any], list[Seed]]:
         """`owners` and `seeds` again, with the recorder's inputs in place of the operands."""
         twins: list[Any] = [*map(copy.copy, self.nodes)]
-        twins += [object.__new__(Tensor) for _ in self.owners[len(twins) :]]
+        twins += [unfilled() for _ in self.owners[len(twins) :]]
 
         def moved(edge: Edge | None) -> Any:
             return edge and (twins[self._positions[edge[0]]], edge[1])

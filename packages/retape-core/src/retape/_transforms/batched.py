@@ -66,6 +66,8 @@ class Batched(Tensor):
 
     _value: Tensor
     _levels: Levels
+    _requires_grad = False
+    _edge = _view_info = _grad = _hooks = None
     __torch_function__ = disabled_function
 
     backward, register_hook, retain_grad = map(_refusal, ("backward", "a hook", "retain_grad"))

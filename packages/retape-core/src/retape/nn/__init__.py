@@ -86,7 +86,6 @@ from retape.nn._stateless import (
     Unflatten,
     Upsample,
 )
-from retape.nn._sync_batch_norm import SyncBatchNorm
 from retape.nn._weighted import (
     Conv1d,
     Conv2d,
@@ -179,7 +178,6 @@ __all__ = [
     "SmoothL1Loss",
     "Softmax",
     "Softplus",
-    "SyncBatchNorm",
     "Tanh",
     "Unflatten",
     "Upsample",

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 from retape._api.functions.creation import full, zeros_like
@@ -176,9 +177,13 @@ class FusedOptimizer(Optimizer):
             _update_all(update, targets, grads)
 
 
+def at_once() -> AbstractContextManager[None]:
+    """A block for making new state, which keeps the first step's trace like the others."""
+    return intercepted(EAGER)
+
+
 def _add_state(kept: dict[str, Any], x: Tensor, names: Sequence[str]) -> None:
-    """It is made at once, so that the first step's trace is like the others."""
-    with intercepted(EAGER):
+    with at_once():
         for name in sorted(names, key=lambda name: name != "step"):
             if kept.get(name) is None:
                 kept[name] = counter(x) if name == "step" else zeros_like(x)

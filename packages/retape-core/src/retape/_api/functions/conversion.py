@@ -199,8 +199,7 @@ as_subclass = export("Tensor")(overrides.as_subclass)
 
 def attached(x: Tensor) -> dict[str, Any]:
     """What a user or a subclass has attached to a tensor."""
-    own = ("_spec", "_storage", "_offset")
-    return {k: v for k, v in vars(x).items() if k not in own and not hasattr(Tensor, k)}
+    return {name: value for name, value in vars(x).items() if not hasattr(Tensor, name)}
 
 
 def _posing_as(x: Tensor, values: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from retape._api.functions import creation, defaults
 from retape._api.registry import export
 from retape._core import primitives
 from retape._core.origins import warn
-from retape._core.tensor import Tensor
+from retape._core.tensor import Tensor, unfilled
 from retape._runtime import device as devices
 from retape._runtime import dtypes
 from retape._runtime.device import CPU, DeviceLike, resolve
@@ -52,7 +52,7 @@ def _construct(
 
 def _allocate(cls: Any, *args: Any, **options: Any) -> Any:
     """As in PyTorch, a subclass's own `__new__` may hand its data to this one."""
-    self = object.__new__(cls)
+    self = unfilled(cls)
     if args and cls.__new__ is not _allocate:
         _initialise(self, *args, **options)
     return self

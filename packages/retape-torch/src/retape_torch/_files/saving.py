@@ -16,10 +16,10 @@ import retape
 from retape import Tensor, nn
 from retape._api.functions.conversion import attached
 from retape._checkpoints import atomic, container
-from retape._checkpoints.torch_values import STORAGE_NAMES
 from retape._core import host
 from retape._core.tensor import place_of
 from retape._runtime import layout
+from retape_torch._files.values import STORAGE_NAMES
 
 _ALIGNMENT = 64  # of records, which PyTorch may map into memory
 _HEADER_BYTES = 30 + 20 + 4  # a record's own, that of its 64-bit sizes, and the padding's

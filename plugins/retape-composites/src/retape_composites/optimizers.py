@@ -10,14 +10,19 @@ from types import SimpleNamespace
 from typing import Any
 
 import retape
-from retape._api.arguments import integer, number
-from retape._api.diagnosis import explained
-from retape._core.complexes import in_parts
-from retape._core.state import EAGER, intercepted
-from retape._core.tensor import Tensor
-from retape.optim._adam import _rate
-from retape.optim._fused import FusedOptimizer, Options, counter
-from retape.optim._optimizer import Params, check_betas, check_not_negative, check_options
+from retape import Tensor
+from retape.plugin import export, integer, number
+from retape.plugin.bases import (
+    FusedOptimizer,
+    Options,
+    Params,
+    at_once,
+    check_betas,
+    check_not_negative,
+    check_options,
+    counter,
+    explained,
+)
 
 _State = dict[str, Any]
 
@@ -41,9 +46,9 @@ class _Composed(FusedOptimizer):
     def _apply(self, update: Any, parameters: Sequence[Tensor]) -> None:
         for x in parameters:
             if not (kept := self.state[x]):
-                with intercepted(EAGER):  # so that the first step's trace is like the others
+                with at_once():
                     kept.update(self._new_state(x))
-            self._move(x, x._grad, kept, update)  # type: ignore[arg-type]
+            self._move(x, x.grad, kept, update)  # type: ignore[arg-type]
 
 
 class _WithMoments(_Composed):
@@ -67,7 +72,7 @@ class _WithMoments(_Composed):
         }
 
     def _move(self, x: Tensor, grad: Tensor, kept: _State, given: Any) -> None:
-        x, grad, mean, square = map(in_parts, (x, grad, kept["exp_avg"], kept["exp_avg_sq"]))
+        x, grad, mean, square = map(_in_parts, (x, grad, kept["exp_avg"], kept["exp_avg_sq"]))
         grad = -grad if given.maximize else grad
         if given.decay is not None and given.decoupled_weight_decay:
             x.mul_(1 - given.lr * given.decay)
@@ -80,11 +85,20 @@ class _WithMoments(_Composed):
         x.sub_(given.lr * self._direction(mean, square, grad, step, kept, given))
 
 
+def _rate(index: int, betas: Sequence[float]) -> float:
+    return 1 - float(betas[index])
+
+
+def _in_parts(x: Tensor) -> Tensor:
+    return retape.view_as_real(x) if x.is_complex() else x
+
+
 def _bias(rate: Tensor, step: Tensor) -> Tensor:
     """`1 - beta ** step`, from `1 - beta`."""
     return -(step * (-rate.double()).log1p()).expm1()
 
 
+@export("optim")
 class NAdam(_WithMoments):
     """Adam with Nesterov's momentum (Dozat, 2016)."""
 
@@ -135,6 +149,7 @@ class NAdam(_WithMoments):
         return direction
 
 
+@export("optim")
 class RAdam(_WithMoments):
     """Adam that takes plain momentum steps until its variance can be trusted (Liu et al., 2020)."""
 
@@ -170,6 +185,7 @@ class RAdam(_WithMoments):
         return mean / bias1.to(mean.dtype) * retape.where(length > 5, adaptive, 1)
 
 
+@export("optim")
 class Adafactor(_Composed):
     """Keeps a matrix's mean squares by row and by column alone (Shazeer and Stern, 2018)."""
 
@@ -239,6 +255,7 @@ def _check_real(name: str, x: Tensor) -> None:
         raise RuntimeError(f"{name}: {x.dtype.name} parameters are not supported; use Adam")
 
 
+@export("optim")
 class Muon(_Composed):
     """Matrices' momentum, made nearly orthogonal by Newton-Schulz steps (Jordan et al., 2024)."""
 

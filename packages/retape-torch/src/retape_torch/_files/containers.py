@@ -4,37 +4,22 @@ from __future__ import annotations
 
 import io
 import os
-import pickle
 import zipfile
 from collections.abc import Callable
 from typing import IO, Any
 
 import numpy as np
 
-from retape._checkpoints.torch_values import Storage, StorageType, TorchPolicy
-from retape._checkpoints.unpickling import RefusedError, expect, unpickle
 from retape._core import host
 from retape._core.tensor import Tensor, allocate
 from retape._runtime import dtypes
 from retape._runtime.device import CPU
 from retape._runtime.spec import Spec
+from retape_torch._files.unpickling import RefusedError, expect, unpickle
+from retape_torch._files.values import Storage, StorageType, TorchPolicy
 
 _Place = Callable[[Tensor, str], Tensor]
-_LEGACY_MAGIC = pickle.encode_long(0x1950A86A20F9469CFC6C)
 _PIECE_BYTES, _LONGEST_PICKLE = 1 << 20, 1 << 31
-
-
-def reader_for(stream: IO[bytes]) -> type[_Reader] | None:
-    """By the stream's first bytes, which are left unread."""
-    if not getattr(stream, "seekable", bool)():
-        return None
-    head = stream.read(512)
-    stream.seek(-len(head), os.SEEK_CUR)
-    if head[8:9] == b"{":  # the header of a safetensors file
-        return None
-    if head.startswith(b"PK\x03\x04") and (b"/data.pkl" in head or b".npy" not in head):
-        return _ZipReader
-    return _LegacyReader if head.startswith(b"\x80") and _LEGACY_MAGIC in head[:24] else None
 
 
 class _Reader:
@@ -98,7 +83,7 @@ def _filled(stream: IO[bytes], flat: Tensor, *, big_endian: bool = False) -> Ten
     return flat
 
 
-class _ZipReader(_Reader):
+class ZipReader(_Reader):
     def _read(self) -> Any:
         with zipfile.ZipFile(self._stream) as self._archive:
             entries = self._archive.infolist()
@@ -141,7 +126,7 @@ class _Bounded:
         return self._stream.read(min(count, self._size))
 
 
-class _LegacyReader(_Reader):
+class LegacyReader(_Reader):
     """Five pickles, and then the storages. So tensors are made first, and filled at the end."""
 
     def _read(self) -> Any:

@@ -4,14 +4,20 @@ from __future__ import annotations
 
 import operator
 
-from retape._api.arguments import number
-from retape._api.diagnosis import explained
-from retape._codegen import scalar
-from retape._codegen.scalar import Scalar
-from retape._core.fusable import elementwise
-from retape._core.tensor import Tensor
-from retape.optim._fused import FusedOptimizer, Options, Update, moving_average, slope
-from retape.optim._optimizer import Params, check_betas, check_not_negative, check_options
+from retape import Tensor
+from retape.plugin import Scalar, elementwise, export, number, scalar
+from retape.plugin.bases import (
+    FusedOptimizer,
+    Options,
+    Params,
+    Update,
+    check_betas,
+    check_not_negative,
+    check_options,
+    explained,
+    moving_average,
+    slope,
+)
 
 
 def _both(options: Options, key: str) -> list[Tensor]:
@@ -37,6 +43,7 @@ def adagrad_step(
     return weight - rate * (gradient / (scalar.sqrt(total) + eps)), total
 
 
+@export("optim")
 class Adagrad(FusedOptimizer):
     """Steps divided by the root of the sum of all squared gradients so far."""
 
@@ -76,6 +83,7 @@ def adamax_step(
     return weight - lr / bias * (mean / peak), mean, peak
 
 
+@export("optim")
 class Adamax(FusedOptimizer):
     """Adam, with a decaying maximum of the gradient's size in place of its root mean square."""
 
@@ -119,6 +127,7 @@ def rprop_step(
     return weight - change, gradient, size
 
 
+@export("optim")
 class Rprop(FusedOptimizer):
     """Each weight has a step size, which grows while its gradient keeps its sign."""
 
@@ -159,6 +168,7 @@ def asgd_step(
     return weight, average, lr * scalar.exp(-alpha * scalar.log1p(lambd * lr * step))
 
 
+@export("optim")
 class ASGD(FusedOptimizer):
     """SGD at a decaying rate, which keeps the weights' average from step `t0` on, as `ax`."""
 

@@ -5,17 +5,15 @@ from __future__ import annotations
 from typing import Any
 
 import retape
-from retape import distributed
-from retape._core.tensor import Tensor
-from retape.nn._module import Module
-from retape.nn._normalization import _BatchNorm
+from retape import Tensor, distributed
+from retape.nn import Module
+from retape.plugin import export
+from retape.plugin.bases import BatchNorm
+from retape_collectives.differentiable import all_reduce
 
 
-def _sum_over_ranks(x: Tensor) -> Tensor:
-    return distributed.nn.functional.all_reduce(x)
-
-
-class SyncBatchNorm(_BatchNorm):
+@export("nn")
+class SyncBatchNorm(BatchNorm):
     """In training, it takes each channel's statistics from all ranks, whose batches may differ."""
 
     _ranks = tuple(range(2, 17))
@@ -51,9 +49,9 @@ class SyncBatchNorm(_BatchNorm):
         dims, column = (0, *range(2, input.ndim)), (-1, *[1] * (input.ndim - 2))
         sums = input.sum(dims, dtype=retape.float64)
         own_count = sums.new_full((1,), input.numel() // self.num_features)
-        sums, count = _sum_over_ranks(retape.cat([sums, own_count])).split(self.num_features)
+        sums, count = all_reduce(retape.cat([sums, own_count])).split(self.num_features)
         centered = (input - (mean := sums / count).view(column)).to(input.dtype)
-        squares = _sum_over_ranks(centered.double().square().sum(dims))
+        squares = all_reduce(centered.double().square().sum(dims))
         self._track(mean.detach(), (squares / (count - 1)).detach())
         out = centered * (squares / count + self.eps).rsqrt().to(input.dtype).view(column)
         out = out if self.weight is None else out * self.weight.view(column)
@@ -72,7 +70,7 @@ class SyncBatchNorm(_BatchNorm):
     def convert_sync_batchnorm(cls, module: Module, process_group: object = None) -> Module:
         """The module, with each batch norm replaced by one of these that has the same tensors."""
         made: Module = module
-        if isinstance(module, _BatchNorm):
+        if isinstance(module, BatchNorm):
             options = module.eps, module.momentum, module.affine, module.track_running_stats
             made = cls(module.num_features, *options, process_group).train(module.training)
             for name, tensor in (module._parameters | module._buffers).items():

@@ -4,24 +4,24 @@ from __future__ import annotations
 
 import argparse
 import collections
-import contextvars
 import dataclasses
 import pathlib
 import re
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
 
+from retape import serialization
 from retape._api.functions import conversion
-from retape._checkpoints.unpickling import RefusedError, expect, hashable
 from retape._core.tensor import Tensor, wrap
 from retape._runtime import dtypes, layout
 from retape._runtime.device import device
 from retape._runtime.spec import ALIGNMENT, Spec
 from retape.nn._module import Module
 from retape.nn.parameter import Buffer, Parameter
+from retape_torch._files.unpickling import RefusedError, expect, hashable
 
 _T = TypeVar("_T")
 STORAGE_NAMES = {
@@ -38,8 +38,6 @@ STORAGE_NAMES = {
     "complex64": "ComplexFloat",
     "complex128": "ComplexDouble",
 }
-always_allowed: dict[str, Any] = {}
-allowed_here = contextvars.ContextVar[Mapping[str, Any]]("allowed_here")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -225,7 +223,7 @@ class TorchPolicy:
 
     def __init__(self, storage: Callable[[Any], Storage], *, modules: bool) -> None:
         self._storage, self._modules, self._built = storage, modules, list[Any]()
-        self._allowed = {**always_allowed, **allowed_here.get({})}
+        self._allowed = serialization._allowed()
         self._callable = {id(x) for x in (*_MAKERS.values(), *self._allowed.values())}
         self._classes = {
             argparse.Namespace,
