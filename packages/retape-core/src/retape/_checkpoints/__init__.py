@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import IO, Any
 
 from retape._checkpoints import container, tree
+from retape._checkpoints.errors import MisplacedError, explaining_failures
 from retape._core.tensor import Tensor
 from retape._runtime.cuda.driver import Unavailable
 from retape._runtime.device import DeviceLike, device, resolve
@@ -20,10 +21,6 @@ from retape._runtime.memory import OutOfMemoryError
 
 MapLocation = DeviceLike | Mapping[Any, DeviceLike] | Callable[[Tensor, str], Tensor | None] | None
 _LEGACY_MAGIC = pickle.encode_long(0x1950A86A20F9469CFC6C)
-
-
-class MisplacedError(Exception):
-    """Carries an error of `map_location` past the handler for damaged files."""
 
 
 def save(obj: Any, f: container.File) -> None:
@@ -103,19 +100,6 @@ def _root(reader: container.Reader, label: str) -> Any:
         if version > 1 and reader.checksum is None:
             raise container.damaged(label, "its checksum is missing")
         return document["tree"]
-
-
-@contextlib.contextmanager
-def explaining_failures(label: str) -> Iterator[None]:
-    """For work on the nesting, which trusts the file and so may fail in any way."""
-    try:
-        yield
-    except OutOfMemoryError as error:
-        raise MemoryError(
-            f"load: {label} does not fit in memory; free as much as the file's size"
-        ) from error
-    except (ValueError, LookupError, TypeError, RecursionError) as error:
-        raise container.damaged(label, f"its nesting is unreadable: {error!r}") from None
 
 
 def _mover(location: MapLocation) -> Callable[[Tensor, str], Tensor | None]:

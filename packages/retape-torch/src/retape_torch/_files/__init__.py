@@ -6,7 +6,8 @@ from collections.abc import Callable
 from typing import IO, Any
 
 from retape import Tensor
-from retape._checkpoints import MisplacedError, container, explaining_failures
+from retape._checkpoints import container
+from retape._checkpoints.errors import MisplacedError, explaining_failures
 from retape._runtime.cuda.driver import Unavailable
 from retape_torch._files.containers import LegacyReader, ZipReader
 from retape_torch._files.unpickling import RefusedError
