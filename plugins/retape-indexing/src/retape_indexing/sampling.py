@@ -9,7 +9,7 @@ from typing import Any
 
 import retape
 from retape import Tensor
-from retape.plugin import check_floating, check_tensors, export, integers
+from retape.plugin import check_floating, check_tensors, compute_dtype, export, integers
 from retape_indexing import ops
 from retape_indexing.ops import Lookup
 
@@ -63,6 +63,9 @@ def grid_sample(
 ) -> Tensor:
     """The images or volumes at the points of `grid`, whose x, y and z run from -1 to 1."""
     _check(input, grid, mode, padding_mode)
+    if input.dtype is not compute_dtype(input.dtype):  # half precision cannot tell pixels apart
+        wide = grid_sample(input.float(), grid.float(), mode, padding_mode, align_corners)
+        return wide.to(input.dtype)
     sizes, points = input.shape[2:], grid.flatten(1, -2).unsqueeze(1).unbind(-1)[::-1]
     axes = [_taps(*axis, mode, padding_mode, bool(align_corners)) for axis in zip(points, sizes)]
     pixels, shape = input.flatten(2), (*input.shape[:2], points[0].shape[-1])

@@ -8,7 +8,7 @@ import importlib.util
 import json
 import os
 import pickle
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import IO, Any
 
 from retape._checkpoints import container, tree
@@ -17,7 +17,6 @@ from retape._core.tensor import Tensor
 from retape._runtime.cuda.driver import Unavailable
 from retape._runtime.device import DeviceLike, device, resolve
 from retape._runtime.locks import import_lazily
-from retape._runtime.memory import OutOfMemoryError
 
 MapLocation = DeviceLike | Mapping[Any, DeviceLike] | Callable[[Tensor, str], Tensor | None] | None
 _LEGACY_MAGIC = pickle.encode_long(0x1950A86A20F9469CFC6C)
