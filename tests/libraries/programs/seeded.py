@@ -73,6 +73,13 @@ def draw_again(weights):
             weight.is_seeded = True
 
 
+@replace(torch.nn.Module, "__call__")
+def _(call, self, *args, **kwargs):
+    """Some scripts have no optimizer."""
+    draw_again(self.parameters())
+    return call(self, *args, **kwargs)
+
+
 @replace(torch.optim.Optimizer, "add_param_group")
 def _(add, self, group):
     add(self, group)
