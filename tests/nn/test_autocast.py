@@ -30,6 +30,13 @@ def test_each_device_has_its_own_switch_and_lists():
     assert (on_gpu @ on_gpu).dtype is float32
 
 
+def test_a_switch_for_another_device_may_be_present_if_it_is_off():
+    with retape.autocast("cpu"), retape.autocast("mps", enabled=False):
+        assert retape.is_autocast_enabled("cpu")
+    with pytest.raises(RuntimeError, match="got device_type='mps'"):
+        retape.autocast("mps")
+
+
 def test_a_backward_pass_keeps_the_dtypes_of_its_forward_pass():
     x = (normal(retape, 3, 3) + 3 * retape.eye(3)).requires_grad_()
     (expected,) = retape.autograd.grad(retape.linalg.inv(x).sum(), x)

@@ -42,9 +42,11 @@ class autocast:
     def __init__(
         self, device_type: str, dtype: Any = None, enabled: bool = True, cache_enabled: Any = None
     ) -> None:
-        default = get_autocast_dtype(device_type)
-        self.device, self.fast_dtype = device_type, default if dtype is None else dtype
-        if not isinstance(self.fast_dtype, dtypes.dtype):
+        is_idle = not enabled and isinstance(device_type, str)  # then any device will do
+        default = _DEFAULTS.get(device_type) if is_idle else get_autocast_dtype(device_type)
+        self.device = device_type
+        self.fast_dtype: Any = default if dtype is None else dtype
+        if enabled and not isinstance(self.fast_dtype, dtypes.dtype):
             raise TypeError(f"autocast: got dtype={dtype!r}; pass float16 or bfloat16")
         if enabled and device_type == "cuda" and not retape.cuda.is_available():
             enabled = False
@@ -55,6 +57,8 @@ class autocast:
         self._enabled, self._outer = bool(enabled), list[HalfTypes | None]()
 
     def _types(self) -> HalfTypes | None:
+        if not is_autocast_available(self.device):
+            return state.autocast
         own = {self.device: self.fast_dtype if self._enabled else None}
         types = (state.autocast or HalfTypes())._replace(**own)
         return types if any(types) else None

@@ -152,7 +152,8 @@ def _constant(value: Number, signs_of_zero: object, kind: dtype, place: device) 
     if kind._kind is dtypes.Kind.INTEGER and not -(2**63) <= value < 2**63:
         raise OverflowError(f"the number {value} does not fit in {kind.name}; use a float dtype")
     exact = complex(value) if kind.is_complex else float(value) if kind.is_floating_point else value
-    array, value = _rounded(exact, kind)
+    with np.errstate(over="ignore"):
+        array, value = _rounded(exact, kind)
     holder = upload(array, kind, place)
     storage = Constant(holder._storage.address, holder._storage, writable=False)
     storage.value = value
@@ -160,7 +161,6 @@ def _constant(value: Number, signs_of_zero: object, kind: dtype, place: device) 
     return wrap(holder._spec, storage)
 
 
-@np.errstate(over="ignore")
 def _rounded(value: Any, kind: dtype) -> tuple[NDArray[Any], Number]:
     """A number as `kind` stores it, and the value that this has."""
     if kind is not dtypes.bfloat16:
