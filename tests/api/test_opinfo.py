@@ -87,7 +87,9 @@ def prepared(framework, path, sample):
     """A function that gives the sample's results, and the leaves among its arguments."""
     leaves = []
     args, kwargs = copied([[sample.input, *sample.args], sample.kwargs], framework, leaves)
-    if path.endswith(("embedding", "einsum")):  # their samples lead with the second argument
+    if path.endswith(
+        ("embedding", "embedding_bag", "einsum")
+    ):  # their samples lead with the second argument
         args[:2] = args[1::-1]
 
     def run():
@@ -100,14 +102,14 @@ def prepared(framework, path, sample):
     return run, leaves
 
 
-def outcome(framework, path, sample):
-    """The results and the first two derivatives as arrays, or the exception."""
+def outcome(framework, path, sample, orders=2):
+    """The results and the first derivatives as arrays, or the exception."""
     run, leaves = prepared(framework, path, sample)
     try:
         latest = results = run()
     except Exception as error:
         return error
-    for _ in range(2):
+    for _ in range(orders):
         weighted = [(y * weights(framework, y)).real.sum() for y in latest if y.requires_grad]
         if not leaves:
             break
@@ -139,9 +141,9 @@ def picks_the_same(sample, ours, theirs):
     return False
 
 
-def disagreement(path, sample):
+def disagreement(path, sample, orders=2):
     with sdpa_kernel(SDPBackend.MATH):  # the only one with a second derivative
-        expected, found = (outcome(framework, path, sample) for framework in (torch, retape))
+        expected, found = (outcome(fw, path, sample, orders) for fw in (torch, retape))
     if isinstance(expected, Exception):
         kind = RuntimeError if type(expected) is NotImplementedError else type(expected)
         got = repr(found) if isinstance(found, Exception) else "a result"

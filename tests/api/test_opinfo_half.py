@@ -37,7 +37,7 @@ def outcome(framework, path, sample, change=lambda kind: kind, *, grads=True):
     """The dtype's name and the values, of each result and then of each gradient."""
     given, leaves = [[sample.input, *sample.args], sample.kwargs], []
     args, kwargs = converted(given, framework, change, leaves)
-    if path.endswith(("embedding", "einsum", "where", "polygamma")):
+    if path.endswith(("embedding", "embedding_bag", "einsum", "where", "polygamma")):
         args[:2] = args[1::-1]
     result = opinfo.find(framework, path)(*args, **kwargs)
     results = [*map(framework.as_tensor, result if isinstance(result, tuple | list) else [result])]

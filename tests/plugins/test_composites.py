@@ -29,13 +29,18 @@ FUNCTIONAL = """
     bilinear celu channel_shuffle cosine_embedding_loss gaussian_nll_loss glu
     hardshrink hardswish local_response_norm margin_ranking_loss max_unpool1d
     max_unpool2d mish pairwise_distance pixel_shuffle pixel_unshuffle poisson_nll_loss prelu softmin
-    softshrink softsign tanhshrink threshold triplet_margin_loss unfold
+    embedding_bag hardsigmoid selu softshrink softsign tanhshrink threshold triplet_margin_loss
+    unfold
 """
 NAMES = FUNCTIONS.split() + [f"nn.functional.{name}" for name in FUNCTIONAL.split()]
 DIFFERENCES = {"kthvalue": "among ties", "nanmedian": "among ties"} | {
     "addr": "got bool and bool",
+    # PyTorch's slope is 1/6 in float32, so only six digits agree.
+    "nn.functional.hardsigmoid": r"1 differs: \[?(0\.\d{6}).*not \[?\1",
     "nn.functional.local_response_norm": "got int64",  # as in PyTorch on CUDA
 }
+
+FIRST_ORDER_ONLY = "nn.functional.embedding_bag", "nn.functional.hardsigmoid"  # in PyTorch
 
 
 @pytest.mark.full
@@ -47,10 +52,11 @@ def test_samples_and_errors_agree(name):
     samples = samples[:: len(samples) // 100 + 1]
     assert any(isinstance(outcome(retape, name, sample), list) for sample in samples)
     deliberate = "|".join([_NUMBER_FOR_TENSOR, *filter(None, [DIFFERENCES.get(name)])])
+    orders = 1 if name in FIRST_ORDER_ONLY else 2
     found = {
         problem: sample.summary()
         for sample in samples
-        if (problem := disagreement(name, sample)) and not re.search(deliberate, problem)
+        if (problem := disagreement(name, sample, orders)) and not re.search(deliberate, problem)
     }
     assert not found, "\n".join([f"{p}\n    for {sample}" for p, sample in found.items()][:4])
 
@@ -107,3 +113,8 @@ def test_bags_and_their_gradients(mode):
 
     for ours, theirs in zip(results(retape), results(torch)):
         np.testing.assert_allclose(ours, theirs)
+
+
+def test_shapes_broadcast_as_in_pytorch():
+    shapes = (2, 1, 1), (3, 1), 4, ()
+    assert retape.broadcast_shapes(*shapes) == tuple(torch.broadcast_shapes(*shapes))
