@@ -53,7 +53,7 @@ class autocast:
             warn("autocast: CUDA is not available, so this is switched off")
         if enabled and self.fast_dtype not in dtypes.HALF_PRECISION:
             enabled = False
-            warn(f"autocast: {self.fast_dtype.name} is not of half precision, so this is off")
+            warn(f"autocast: {self.fast_dtype} is not of half precision, so this is off")
         self._enabled, self._outer = bool(enabled), list[HalfTypes | None]()
 
     def _types(self) -> HalfTypes | None:

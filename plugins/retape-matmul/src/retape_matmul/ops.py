@@ -100,7 +100,7 @@ def _padded(shape: Sequence[int], rank: int) -> tuple[int, ...]:
 
 
 @matmul.planner(epilogue=True)
-def _plan_matmul(
+def plan_matmul(
     plan: Plan, a: Buffer, b: Buffer, epilogue: Epilogue, *, batch: object = None, tf32: bool
 ) -> None:
     """Each leading axis joins the batch, M, N or K."""
@@ -130,4 +130,4 @@ def _plan_linear(
     plan: Plan, x: Buffer, weight: Buffer, bias: Buffer | None, epilogue: Epilogue, *, tf32: bool
 ) -> None:
     biased = epilogue if bias is None else epilogue.after(operator.add, bias)
-    _plan_matmul(plan, x, weight.permute((1, 0)), biased, tf32=tf32)
+    plan_matmul(plan, x, weight.permute((1, 0)), biased, tf32=tf32)

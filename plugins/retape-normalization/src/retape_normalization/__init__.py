@@ -8,7 +8,7 @@ from retape.plugin import Autocast, Sample, hookimpl
 
 @hookimpl
 def retape_modules() -> list[ModuleType]:
-    names = ("ops", "functions", "loss_ops", "losses", "attention")
+    names = ("ops", "functions", "loss_ops", "losses", "attention_ops", "attention")
     return [import_module(f"{__name__}.{name}") for name in names]
 
 

@@ -1,49 +1,23 @@
-"""Attention, as two products around one fused softmax, so that it has every derivative."""
+"""`scaled_dot_product_attention`"""
 
 from __future__ import annotations
 
-import math
+from typing import Any
 
 import retape
 from retape import Tensor
 from retape.nn import functional as F
 from retape.plugin import (
-    Over,
-    Scalar,
+    broadcast_shapes,
     check_floating,
     check_tensors,
     compute_dtype,
     export,
     number,
-    reduction,
 )
-from retape.plugin import scalar as s
-from retape_matmul.ops import matmul
-from retape_normalization.ops import row_major
-from retape_reductions import ops as reductions
+from retape_normalization.attention_ops import QUERIES, attention, weights_of
 
 _NAME = "scaled_dot_product_attention"
-
-
-@reduction(order=row_major)
-def masked_softmax(over: Over, scores: Scalar, mask: Scalar | None, last: Scalar | None) -> Scalar:
-    """A bool mask picks keys and any other is added. Keys after `last` are left out too.
-
-    A query that is left with no key gets zeros.
-    """
-    if mask is not None:
-        scores = s.where(mask, scores, -math.inf) if mask.dtype is retape.bool else scores + mask
-    if last is not None:
-        scores = s.where(over.position <= last.to(over.position.dtype), scores, -math.inf)
-    peak = over.max(scores)
-    blind = peak == -math.inf
-    weight = s.exp(scores - s.where(blind, 0, peak))
-    return weight * s.where(blind, 0, 1 / over.sum(weight))
-
-
-@masked_softmax.gradient("scores", "mask")
-def _(grad: Tensor, out: Tensor, dims: tuple[int, ...]) -> tuple[Tensor, ...]:
-    return (reductions.softmax_backward(grad, out, dims=dims),) * 2
 
 
 def _check(query: Tensor, key: Tensor, value: Tensor, least_rank: int) -> None:
@@ -55,6 +29,9 @@ def _check(query: Tensor, key: Tensor, value: Tensor, least_rank: int) -> None:
             f"{_NAME}: expected a query (..., L, E), a key (..., S, E) and a value (..., S, V) "
             f"of at least {least_rank} dimensions, got shapes {q}, {k} and {v}"
         )
+    if not query.dtype is key.dtype is value.dtype:
+        names = ", ".join(x.dtype.name for x in (query, key, value))
+        raise RuntimeError(f"{_NAME}: expected one dtype, got {names}; convert with .to(dtype)")
 
 
 def _for_each_head(x: Tensor, heads: int) -> Tensor:
@@ -68,26 +45,19 @@ def _for_each_head(x: Tensor, heads: int) -> Tensor:
     return x.unsqueeze(-3).expand(*batch, groups, heads // groups, length, width).flatten(-4, -3)
 
 
-def _scores(query: Tensor, key: Tensor, scale: float) -> Tensor:
-    """Half precision would blur or overflow them. TF32 holds its operands exactly."""
-    if query.dtype is compute_dtype(query.dtype):
-        return (query * scale) @ key.mT
-    products: Tensor = matmul(query.float(), key.float().mT, batch=None, tf32=query.is_cuda)
-    return products * scale
-
-
-def _fitted(mask: Tensor, scores: Tensor, dtype: retape.dtype) -> Tensor:
+def _fitted(mask: Tensor, scores: tuple[int, ...], dtype: retape.dtype) -> Tensor:
     if mask.dtype not in (retape.bool, retape.float32, dtype):
         raise RuntimeError(
             f"{_NAME}: attn_mask must be bool or {dtype.name}, not {mask.dtype.name}"
         )
-    sizes = zip(reversed(mask.shape), reversed(scores.shape))
-    if mask.ndim > scores.ndim or any(given not in (1, wanted) for given, wanted in sizes):
+    sizes = zip(reversed(mask.shape), reversed(scores))
+    if mask.ndim > len(scores) or any(given not in (1, wanted) for given, wanted in sizes):
         raise RuntimeError(
             f"{_NAME}: attn_mask has shape {list(mask.shape)}, which does not broadcast to "
-            f"(..., queries, keys) = {list(scores.shape)}"
+            f"(..., queries, keys) = {list(scores)}"
         )
-    return mask if mask.dtype is retape.bool else mask.to(scores.dtype)
+    fitted = mask if mask.dtype is retape.bool else mask.to(compute_dtype(dtype))
+    return fitted[(None,) * (len(scores) - mask.ndim)]
 
 
 @export("F")
@@ -109,8 +79,22 @@ def scaled_dot_product_attention(
     if enable_gqa:
         key, value = (_for_each_head(x, query.shape[-3]) for x in (key, value))
     scale = max(query.shape[-1], 1) ** -0.5 if scale is None else number(_NAME, scale)
-    scores = _scores(query, key, scale)
-    mask = None if attn_mask is None else _fitted(attn_mask, scores, query.dtype)
-    last = retape.arange(query.shape[-2], device=query.device).unsqueeze(1) if is_causal else None
-    weights = masked_softmax(scores, mask, last, dims=(scores.ndim - 1,))
-    return (F.dropout(weights, dropout_p) if dropout_p else weights).to(value.dtype) @ value
+    batch = broadcast_shapes(_NAME, [query.shape[:-2], key.shape[:-2]])
+    shape, dtype = (*batch, query.shape[-2], key.shape[-2]), query.dtype
+    mask = None if attn_mask is None else _fitted(attn_mask, shape, dtype)
+    # Half precision would blur or overflow the scores. TF32 holds its operands exactly.
+    query, key = (x.to(compute_dtype(dtype)) for x in (query, key))
+    tf32 = query.is_cuda and (query.dtype is not dtype or retape.backends.cuda.matmul.allow_tf32)
+    options: dict[str, Any] = {"causal": bool(is_causal), "scale": float(scale), "tf32": tf32}
+    is_long = (
+        shape[-2] > QUERIES.get(query.device.type, shape[-2]) and key.numel() and value.numel()
+    )
+    if dropout_p or not is_long or (mask is not None and mask.requires_grad):
+        weights = weights_of(query, key, mask, **options)
+        return (F.dropout(weights, dropout_p) if dropout_p else weights).to(dtype) @ value
+    batch = broadcast_shapes(_NAME, [batch, value.shape[:-2]])
+    inputs = query, key, value.to(query.dtype), mask
+    out, _, _ = attention(
+        *(x if x is None else x.expand(*batch, -1, -1) for x in inputs), **options
+    )
+    return out.to(dtype)

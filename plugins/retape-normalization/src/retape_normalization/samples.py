@@ -85,7 +85,9 @@ _LOSSES = [
 ]
 
 _HEADS = Values(2, 3, 5, 4)
+_LONG, _KEYS = Values(1, 2, 66, 2), Values(1, 2, 3, 2)
 _ATTENTION = [
+    Sample("F.scaled_dot_product_attention", _LONG, _KEYS, _KEYS, is_causal=True).full_only(),
     Sample("F.scaled_dot_product_attention", _HEADS, _HEADS, _HEADS, is_causal=True).full_only(),
     Sample("F.scaled_dot_product_attention", _HEADS, _HEADS, _HEADS, _ROWS).raises(
         RuntimeError, r"attn_mask has shape \[6, 3\]"

@@ -15,7 +15,7 @@ import itertools
 import pickle
 import struct
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +42,7 @@ _OPS_OF_PASSES = add, copy, expand, masked, permute, reshape, scale, slice_scatt
 # Read at import, since an edit or an upgrade after that does not change what runs.
 _FILES = [
     file
-    for folder in ("_compiler", "_core")
+    for folder in ("_compiler", "_core", "_trace/forward")
     for file in sorted(Path(__file__).parents[1].joinpath(folder).rglob("*.py"))
 ]
 _SOURCE = hashlib.sha256(b"".join(map(Path.read_bytes, _FILES))).hexdigest()
@@ -58,13 +58,23 @@ def optimized(name: str, graph: Graph, place: device) -> Graph:
         return passes.optimize(graph)
     try:
         traced = _Traced(graph, place)
-        key = _SOURCE, _settings(), place.type, backend_of(place).traits, traced.description
         entry = cached(
-            f"the graph of {name}", key, lambda: _dump(passes.optimize(graph), traced.objects)
+            f"the graph of {name}",
+            traced.key,
+            lambda: _dump(passes.optimize(graph), traced.objects),
         )
     except _UncacheableError:
         return passes.optimize(graph)
     return _load(entry, traced.objects)
+
+
+def decided(question: str, graph: Graph, decide: Callable[[], bool]) -> bool:
+    """`decide()`, from disk if the same question was asked of the same graph before."""
+    try:
+        key = question, _Traced(graph, graph.calls[0].outputs[0].spec.device).key
+    except _UncacheableError:
+        return decide()
+    return any(cached(question, key, lambda: bytes([decide()])))
 
 
 # Keys
@@ -79,14 +89,14 @@ class _Numbering(dict[Any, int]):
 
 
 class _Traced:
-    """A graph's `description`, and its `objects` in an order that follows from that."""
+    """A graph's `key`, and its `objects` in an order that follows from that."""
 
     def __init__(self, graph: Graph, place: device) -> None:
         self._values, self._attributes, specs = _Numbering(), _Numbering(), _Numbering()
         self._ops = _Numbering(zip(_OPS_OF_PASSES, itertools.count()))
         self._origins = _Numbering({"": 0})
         self._formulas: dict[object, str] = {}
-        self.description = [
+        description = [
             self._numbers(graph.inputs),
             [*map(self._describe, graph.calls)],
             [(self._values[value], specs[spec]) for value, spec in graph.outputs],
@@ -96,6 +106,7 @@ class _Traced:
             [(x.shape, x.strides, x.dtype, x.aligned, x.device is place) for x in specs],
             [*_describe_ops(self._ops, place.type)],
         ]
+        self.key = _SOURCE, _settings(), place.type, backend_of(place).traits, description
         self.objects = [place, *self._values, *self._ops]
         for call in graph.calls:
             self.objects += call, call.origin, call.attributes, *call.attributes.values()

@@ -21,15 +21,13 @@ from retape._runtime.plan import Plan
 
 
 class GraphPlan(Plan):
-    """Its scratch memory lies in an arena, and lasts for one kernel. Equal tables are shared."""
+    """Its scratch memory lies in an arena, and lasts for one kernel."""
 
     def __init__(self, backend: Backend, operands: int) -> None:
         super().__init__("graph", backend, operands)
         self.arena, self._arena_slot = Arena(), self._new_buffer((), dtypes.uint8)._slot
-        self._temporary: list[Buffer] = []
         # Kernels that share memory cannot overlap, so what is given back rests for a while.
         self._resting = deque(list[int]() for _ in range(backend.overlap + 1))
-        self._known_tables: dict[object, Buffer] = {}
         self._done = 0
 
     def take(
@@ -45,18 +43,14 @@ class GraphPlan(Plan):
     def give_back(self, buffer: Buffer) -> None:
         self._resting[-1].append(buffer._offset * buffer.dtype.itemsize)
 
-    def scratch(
-        self, shape: Sequence[int], dtype: dtypes.dtype, *, order: Sequence[int] | None = None
-    ) -> Buffer:
-        self._temporary.append(self.take(shape, dtype, order))
-        return self._temporary[-1]
+    _take = take
+
+    def _give_back(self, buffer: Buffer) -> None:
+        self.arena.give_back(buffer._offset * buffer.dtype.itemsize)
 
     def table(self, values: NDArray[Any]) -> Buffer:
-        key = values.dtype, values.shape, values.tobytes()
-        if key not in self._known_tables:
-            self._known_tables[key] = super().table(values)
-        self._kernel_tables.append(self._known_tables[key]._slot)
-        return self._known_tables[key]
+        self._kernel_tables.append((buffer := super().table(values))._slot)
+        return buffer
 
     def begin_kernel(self, name: str) -> None:
         self._name, self._done = name, len(self._launches)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -81,7 +82,10 @@ class Plan:
         self._operands = self._slots = operands  # slots below this number come from the caller
         self._launches: list[Launch] = []
         self._scratch: dict[int, int] = {}  # bytes, by slot
+        self._temporary: list[Buffer] = []  # the scratch memory in use
+        self._spare: list[int] = []  # the slots of what no longer is
         self._tables: dict[int, NDArray[Any]] = {}
+        self._known_tables: dict[object, Buffer] = {}
         self._faults: Buffer | None = None
         self._suspects: faults.Suspects | None = None
         self._may_alias = True  # whether an operand that is written may share memory with another
@@ -122,15 +126,37 @@ class Plan:
         self, shape: Sequence[int], dtype: dtypes.dtype, *, order: Sequence[int] | None = None
     ) -> Buffer:
         """Uninitialised memory that lasts for one run of the plan."""
+        self._temporary.append(self._take(shape, dtype, order))
+        return self._temporary[-1]
+
+    @contextlib.contextmanager
+    def reusing_scratch(self) -> Iterator[None]:
+        """Scratch memory that is taken in this block lasts only for the block's launches."""
+        count = len(self._temporary)
+        yield
+        while len(self._temporary) > count:
+            self._give_back(self._temporary.pop())
+
+    def _take(
+        self, shape: Sequence[int], dtype: dtypes.dtype, order: Sequence[int] | None = None
+    ) -> Buffer:
         buffer = self._new_buffer(tuple(shape), dtype, order)
-        self._scratch[buffer._slot] = buffer.numel * dtype.itemsize
+        if self._spare:
+            buffer, self._slots = replace(buffer, _slot=self._spare.pop()), self._slots - 1
+        nbytes = buffer.numel * dtype.itemsize
+        self._scratch[buffer._slot] = max(self._scratch.get(buffer._slot, 0), nbytes)
         return buffer
 
+    def _give_back(self, buffer: Buffer) -> None:
+        self._spare.append(buffer._slot)
+
     def table(self, values: NDArray[Any]) -> Buffer:
-        """Constants that stay on the device for as long as the plan does."""
-        buffer = self._new_buffer(values.shape, dtypes.BY_NAME[values.dtype.name])
-        self._tables[buffer._slot] = np.array(values, order="C")
-        return buffer._for_reading()
+        """Constants that stay on the device for as long as the plan does. Equal ones are shared."""
+        if (key := (values.dtype, values.shape, values.tobytes())) not in self._known_tables:
+            buffer = self._new_buffer(values.shape, dtypes.BY_NAME[values.dtype.name])
+            self._tables[buffer._slot] = np.array(values, order="C")
+            self._known_tables[key] = buffer._for_reading()
+        return self._known_tables[key]
 
     def map(
         self, function: Callable[..., Any], inputs: Sequence[Buffer], outputs: Sequence[Buffer]

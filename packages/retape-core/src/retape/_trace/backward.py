@@ -19,6 +19,7 @@ from retape._core.state import intercepted, state
 from retape._core.tape import Node, Saved
 from retape._core.tensor import Edge, Tensor, unfilled
 from retape._trace.deferred_pass import DeferredPass, PassArguments, Seed, edge_of, expand
+from retape._trace.forward.tapes import graph_of
 from retape._trace.recorder import Recorder, UntraceableError, uncollected
 from retape._transforms.batched import Levels, batch, unbatch
 from retape.autograd._engine import toposort, walk
@@ -166,11 +167,15 @@ class BackwardPass:
         self.leaves_history = any(has_history for _, _, has_history in self._results)
         self._released = [at for at, node in enumerate(owners) if node in ran]
         self._spent = _spent_passes(owners, ran, tape)
+        results = [(tape.owners[at], i) for (at, i), is_tensor, _ in self._results if is_tensor]
+        self.tape_graph = graph_of(tape, results)
 
     def _run(self, inputs: Any, attributes: Attributes, targets: Any = ()) -> Sequence[Tensor]:
-        if isinstance(state.tracer, Recorder):
-            return state.tracer.inline(self.graph, inputs)
-        return interpret(self.graph, inputs)
+        if not isinstance(recorder := state.tracer, Recorder):
+            return interpret(self.graph, inputs)
+        if self.tape_graph and recorder.keeps_passes:
+            return recorder.emit(self.tape_graph, inputs, {}, [x for _, x in self.graph.outputs])
+        return recorder.inline(self.graph, inputs)
 
     def finish(self, tape: Tape, outputs: Sequence[Tensor]) -> dict[Any, Tensor | Zero]:
         """Do to the tape what the pass does, and give the gradient at each goal that it reaches."""

@@ -18,6 +18,8 @@ from retape._core.state import intercepted
 from retape._core.tensor import Tensor, owner_of
 from retape._runtime import debug
 from retape._runtime.background import Footprint
+from retape._trace.backward import BackwardPass
+from retape._trace.forward.choice import choose_mode
 from retape._trace.recorder import Recorder, UntraceableError, uncollected
 from retape._trace.trace import Trace, abandon
 from retape._trace.tree import Ending, Step
@@ -92,7 +94,7 @@ class Flush:
         span = f"{len(steps) - 1} calls from {steps[1].origin} to {steps[-1].origin}"
         debug.log(debug.COMPILES, f"{tree.name}: compiling {span}")
         try:
-            tree.keep(ending, Executable(tree.name, self._functionalize(ending)))
+            tree.keep(ending, Executable(tree.name, self._in_best_mode()))
         except UntraceableError as reason:
             ending.untraceable = True
             debug.log(debug.COMPILES, f"{tree.name}: they run one by one, since {reason}")
@@ -100,13 +102,18 @@ class Flush:
             ending.untraceable = True
             warn(f"retape cannot compile {span}, so they run one by one: {error!r}", RuntimeWarning)
 
-    def _functionalize(self, ending: Ending) -> Graph:
-        recorder, places = Recorder(), {at: (first, gap) for at, first, gap in self._overlaps}
+    def _in_best_mode(self) -> Graph:
+        graph = self._functionalize(Recorder())
+        tapes = [x.op.tape_graph for x in self.trace.steps if isinstance(x.op, BackwardPass)]
+        return choose_mode(graph, tapes, lambda: self._functionalize(Recorder(keeps_passes=True)))
+
+    def _functionalize(self, recorder: Recorder) -> Graph:
+        places = {at: (first, gap) for at, first, gap in self._overlaps}
         inputs = [
             recorder.input(x._spec, *places.get(at, (at, 0)))
             for at, x in enumerate(self.trace.inputs)
         ]
-        for at in ending.numbers:
+        for at in self.ending.numbers:
             inputs[at] = self.trace.inputs[at].tensor()
         values: list[Tensor] = []
         with uncollected(), intercepted(recorder):

@@ -97,12 +97,15 @@ def _(plan: Plan, old: Buffer, new: Buffer, out: Buffer, *, shift: int, strides:
 
 
 class Recorder(Tracer):
-    """Builds a graph from the calls that it intercepts. It runs no kernel."""
+    """Builds a graph from the calls that it intercepts. It runs no kernel.
+
+    If it `keeps_passes`, a backward pass that forward propagation may replace stays one call.
+    """
 
     builds_graph = True
 
-    def __init__(self) -> None:
-        self.builder = Builder()
+    def __init__(self, *, keeps_passes: bool = False) -> None:
+        self.builder, self.keeps_passes = Builder(), keeps_passes
         self._inputs: list[tuple[Value, _Cell]] = []
         self._places: dict[Place, _Place] = {}
         self._groups: dict[object, list[_Cell]] = defaultdict(list)
@@ -161,11 +164,16 @@ class Recorder(Tracer):
         specs = self._infer(op, inputs, attributes)
         if op is not transfer and not op._planner_for(specs[0].device.type):
             return op._run_definition(inputs, attributes, specs)
+        outputs = self.emit(op, inputs, attributes, specs)
+        for target, output in zip(targets, outputs):
+            self._write(target, self._read(output))
+        return targets or outputs
+
+    def emit(
+        self, op: Any, inputs: Inputs, attributes: Attributes, specs: Sequence[Spec]
+    ) -> list[Tensor]:
         operands = [None if x is None else self._read(x) for x in inputs]
-        values = self.builder.emit(op, operands, attributes, specs)
-        for target, value in zip(targets, values):
-            self._write(target, value)
-        return targets or [self._tensor(value, value.spec) for value in values]
+        return [self._tensor(x, x.spec) for x in self.builder.emit(op, operands, attributes, specs)]
 
     def _tensor(self, value: Value, spec: Spec) -> Tensor:
         self._hold(tensor := wrap(spec, _Traced()), value)

@@ -13,12 +13,15 @@ from retape._compiler.passes.layouts import choose_layouts
 from retape._compiler.passes.proportions import share_proportional_products
 from retape._compiler.passes.rematerialization import rematerialize
 
-PASSES: tuple[Callable[[Graph], Graph], ...] = (
+SIMPLIFYING: tuple[Callable[[Graph], Graph], ...] = (
     eliminate_dead_code,
     simplify,
     share_proportional_products,
     eliminate_common_subexpressions,
     eliminate_dead_code,
+)
+PASSES = (
+    *SIMPLIFYING,
     choose_layouts,
     inline_cheap_ops,
     eliminate_dead_code,

@@ -52,6 +52,9 @@ def scale(x: Scalar, by: Scalar) -> Scalar:
     return x * by
 
 
+scale.gradients(x=lambda grad, by: scale(grad, by), by=lambda grad, x: scale(grad, x))
+
+
 def share_proportional_products(graph: Graph) -> Graph:
     return _Scaling().rebuild(graph)
 

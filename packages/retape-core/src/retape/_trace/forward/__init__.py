@@ -1,0 +1,1 @@
+"""Forward propagation of derivatives, in place of nested backward passes where it costs less."""
