@@ -70,7 +70,7 @@ def deferred(session: nox.Session) -> None:
 @nox.session
 def full(session: nox.Session) -> None:
     """Run both tiers: every dtype, sample and whole model."""
-    install(session, "-e", ".[test]", "jax")
+    install(session, "-e", ".[test]", "jax", "folx")
     session.run("pytest", "--numprocesses=auto", "--full", *session.posargs)
 
 
@@ -156,5 +156,5 @@ def asv_quick(session: nox.Session) -> None:
     """Run each kind of benchmark once, on the small workloads, to show that it still works."""
     install(session, "-e", ".", "asv")
     session.run("asv", "machine", "--yes", silent=True)
-    chosen = r"^(?!.*(resnet50|penalty|burgers|cold|cuda)).*(\)|import|backward)$"
+    chosen = r"^(?!.*(resnet50|penalty|burgers|stokes|poisson|field|gpt|cold|cuda)).*(\)|import|backward)$"
     session.run("asv", "run", "--python=same", "--quick", "--show-stderr", f"--bench={chosen}")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import importlib
+import importlib.util
 import os
 import resource
 import sys
@@ -28,7 +29,7 @@ class Contender(NamedTuple):
 
 
 def peers_in(task: str, device: str) -> list[Contender]:
-    if task not in tasks.WORKLOADS:
+    if task not in tasks.WORKLOADS or task in tasks.CHANGING_TASKS:
         return [Contender("PyTorch")]
     names = ["PyTorch"]
     if task not in PARALLEL_TASKS:
@@ -37,6 +38,8 @@ def peers_in(task: str, device: str) -> list[Contender]:
     found = [Contender(name, variant) for name in names for variant in formats]
     if task in tasks.JAX_TASKS - PARALLEL_TASKS.keys():
         found += [Contender("JAX", x) for x in (("",) if task in IMAGE_TASKS else _DIRECTIONS)]
+    if task in tasks.LAPLACIAN_TASKS and importlib.util.find_spec("folx"):
+        found.append(Contender("JAX", "folx"))
     return found
 
 

@@ -10,7 +10,11 @@ import retape
 from benchmarks import operations, tasks
 
 _DEVICES = ("cpu", "cuda")
-_WORKLOADS = ("resnet50_batch1", "resnet50_batch16", "gradient_penalty", "burgers", "beam")
+_CALLS = ("add", "mul", "sum", "index")
+_WORKLOADS = (
+    *("resnet50_batch1", "resnet50_batch16", "gradient_penalty", "burgers", "beam"),
+    *("navier_stokes", "poisson", "force_field", "changing_force_field", "gpt"),
+)
 
 
 class _OnDevice:
@@ -25,9 +29,9 @@ class _OnDevice:
 
 
 class Steps(_OnDevice):
-    """A one-element add, which is the fixed cost of a call, and each workload's training step."""
+    """Ops on one element, which show the fixed cost of a call, and each workload's training step."""
 
-    params = (("add", *_WORKLOADS), tasks.MODES, _DEVICES)
+    params = ((*_CALLS, *_WORKLOADS), tasks.MODES, _DEVICES)
     param_names = ("task", "mode", "device")
 
     def setup(self, task: str, mode: str, device: str) -> None:

@@ -34,6 +34,7 @@ WORKLOADS: dict[str, Callable[..., workloads.Workload]] = {
     "navier_stokes": workloads.navier_stokes,
     "poisson": workloads.poisson,
     "force_field": workloads.force_field,
+    "changing_force_field": workloads.changing_force_field,
     "gpt": workloads.gpt,
     "lstm": workloads.lstm,
     "transformer": workloads.transformer,
@@ -42,14 +43,29 @@ WORKLOADS: dict[str, Callable[..., workloads.Workload]] = {
     **PARALLEL_TASKS,
 }
 IMAGE_TASKS = {task for task in WORKLOADS if "resnet" in task or task == "gradient_penalty"}
-JAX_TASKS = IMAGE_TASKS | {task for task in WORKLOADS if task.endswith(("burgers", "beam"))}
-TASKS = ["add", *WORKLOADS]
+LAPLACIAN_TASKS = {"navier_stokes", "poisson"}
+JAX_TASKS = (
+    IMAGE_TASKS | LAPLACIAN_TASKS | {x for x in WORKLOADS if x.endswith(("burgers", "beam"))}
+)
+CHANGING_TASKS = {"changing_force_field"}
+"""Their Python differs from step to step, so they cannot be captured or be pure."""
+_CALLS: dict[str, Callable[[Any, Any], Any]] = {
+    "mul": operator.mul,
+    "sum": lambda x, y: x.sum(),
+    "index": lambda x, y: x[0],
+}
+"""The fixed cost of calls that record a gradient."""
+
+TASKS = ["add", *_CALLS, *WORKLOADS]
 
 
 def step_of(task: str, fw: ModuleType, device: str, mode: str) -> Step:
     function: Callable[..., Any]
     if task == "add":
         function, batch = operator.add, tuple(fw.tensor([x], device=device) for x in (1.5, 2.25))
+    elif task in _CALLS:
+        operands = (fw.tensor([x], device=device, requires_grad=True) for x in (1.5, 2.25))
+        function, batch = _CALLS[task], tuple(operands)
     else:
         workload = WORKLOADS[task](fw, device)
         function, batch = workload.step, workload.batch
@@ -59,5 +75,9 @@ def step_of(task: str, fw: ModuleType, device: str, mode: str) -> Step:
 
 
 def modes_of(task: str) -> tuple[str, ...]:
-    """A loop would drop the sums of `add`, which nothing reads."""
-    return MODES if task in WORKLOADS else MODES[len(LOOP_MODES) :]
+    """A loop would drop the results of single calls, which nothing reads."""
+    if task in CHANGING_TASKS:
+        return tuple(mode for mode in MODES if mode != "pure")
+    return (
+        MODES if task in WORKLOADS else ("eager",) if task in _CALLS else MODES[len(LOOP_MODES) :]
+    )

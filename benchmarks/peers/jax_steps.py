@@ -98,6 +98,29 @@ def _beam(direction: str, w: Weights, x: Any) -> Any:
     return jnp.square(u(x) + 1).mean()
 
 
+def _second_order(direction: str, w: Weights, x: Any) -> Any:
+    """For each point: the outputs, their slopes by input and output, and their Laplacians."""
+    model = partial(_mlp, w)
+    if direction == "folx":
+        found = jax.vmap(import_module("folx").forward_laplacian(model))(x)
+        return found.x, found.jacobian.dense_array, found.laplacian
+    jacobian = jax.jacfwd if direction == "forward" else jax.jacrev
+    hessians = jax.vmap(jax.jacfwd(jacobian(model)))(x)
+    return model(x), jax.vmap(jacobian(model))(x).mT, jnp.trace(hessians, axis1=2, axis2=3)
+
+
+def _navier_stokes(direction: str, w: Weights, x: Any, wall: Any) -> Any:
+    out, slopes, laplacians = _second_order(direction, w, x)
+    dx, dy = slopes[:, 0], slopes[:, 1]
+    flow = out[:, :1] * dx + out[:, 1:2] * dy - laplacians / 20
+    terms = flow[:, 0] + dx[:, 2], flow[:, 1] + dy[:, 2], dx[:, 0] + dy[:, 1]
+    return sum(jnp.square(term).mean() for term in (*terms, _mlp(w, wall)[:, :2] - 1))
+
+
+def _poisson(direction: str, w: Weights, x: Any) -> Any:
+    return jnp.square(_second_order(direction, w, x)[2][:, 0] + jnp.sin(x).sum(1)).mean()
+
+
 def _update(options: dict[str, Any], count: Any, state: Any, gradient: Any) -> Any:
     """SGD with momentum, or Adam, on one weight and its moments."""
     if "betas" not in options:
@@ -118,6 +141,8 @@ def step_of(task: str, device: str, contender: Contender) -> tasks.Step:
     loss: Any = {
         "burgers": partial(_burgers, contender.variant),
         "beam": partial(_beam, contender.variant),
+        "stokes": partial(_navier_stokes, contender.variant),
+        "poisson": partial(_poisson, contender.variant),
         "penalty": _gradient_penalty,
     }.get(task.rpartition("_")[2], _resnet50)
 

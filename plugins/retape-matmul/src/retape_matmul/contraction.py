@@ -81,7 +81,10 @@ class Contraction:
 
     @property
     def out_axes(self) -> tuple[Axes, Axes, Axes]:
-        return _split(self.out, self.batch_rank, self.row_rank)
+        return self.axes_of_result(self.out)
+
+    def axes_of_result(self, result: Buffer) -> tuple[Axes, Axes, Axes]:
+        return _split(result, self.batch_rank, self.row_rank)
 
     @property
     def sizes(self) -> tuple[int, int, int, int]:

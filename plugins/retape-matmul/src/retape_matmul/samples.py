@@ -14,6 +14,8 @@ SAMPLES = [
     _matmul((2, 1, 3, 4), (3, 4, 5)),
     _matmul((3, 5, 4), (4,)),
     _matmul((2, 5, 4), (2, 4, 3)).full_only(),
+    _matmul((8, 5, 2), (8, 2, 4)),
+    _matmul((3, 3, 3, 7), (3, 3, 7, 7)).full_only(),
     _matmul((2, 3, 4), (4, 5)).full_only(),
     _matmul((4,), (2, 4, 3)).full_only(),
     _matmul((7,), (7,)).full_only(),

@@ -123,6 +123,11 @@ class Builder:
         self, op: Op, inputs: Sequence[Any], attributes: Attributes, specs: Sequence[Spec] = ()
     ) -> tuple[Value, ...]:
         """A view's strides follow from its input's; other outputs keep `specs`, if given."""
+        if op is primitives.select:
+            window = primitives.Window(attributes["dim"], attributes["index"], 1, 1)
+            shape = op._shape_rule(inputs[0].spec, **attributes)[0]
+            single = self.call(primitives.narrow, inputs[0], **window._asdict())
+            return self.emit(primitives.reshape, [single], {"shape": shape})
         if isinstance(op, View):
             inputs = [self._viewable(op, inputs[0], attributes)]
             specs = [op._geometry(inputs[0].spec, attributes)[1]]

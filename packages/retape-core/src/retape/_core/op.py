@@ -29,6 +29,7 @@ _F = TypeVar("_F", bound=Callable[..., Any])
 
 _EXACT = frozenset([int, bool, str, type(None), dtype])  # types that are their own cache keys
 _CACHED_PLANS = 512  # per op
+_new = tuple.__new__  # a named tuple's own is written in Python
 _LONG_PATH = 16  # views of views. A path that cannot be shortened is tried again at twice that
 
 
@@ -445,15 +446,15 @@ class View(Op):
 
     def __call__(self, *inputs: Any, **attributes: Any) -> Tensor:
         (parent,) = inputs
-        view: Tensor = super().__call__(parent, **attributes)
+        view: Tensor = Op.__call__(self, parent, **attributes)
         if view._storage is parent._storage:
             recorded = state.grad_enabled
             if (above := parent._view_info) is None:
-                base, path = parent, ViewChain(None, self, attributes, parent._spec)
+                base, path = parent, _new(ViewChain, (None, self, attributes, parent._spec, 1))
             else:
                 base, path = above.base, self._after(above.path, attributes)
                 recorded = recorded and above.recorded
-            view._view_info = ViewInfo(base, path, base._edge, recorded)
+            view._view_info = _new(ViewInfo, (base, path, base._edge, recorded))
         return view
 
     def _after(self, path: ViewChain, attributes: Attributes) -> ViewChain:

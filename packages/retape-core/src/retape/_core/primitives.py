@@ -129,6 +129,15 @@ def narrow(x: Spec, *, dim: int, start: int, length: int, step: int) -> _Geometr
     return part.shape, part.strides, part._offset
 
 
+@View
+def select(x: Spec, *, dim: int, index: int) -> _Geometry:
+    """`narrow` and `reshape` in one call, which a graph spells out."""
+    shape, strides = list(x.shape), list(x.strides)
+    del shape[dim]
+    offset = strides.pop(dim) * index
+    return tuple(shape), tuple(strides), offset
+
+
 @op(updates=True)
 def slice_scatter(base: Spec, part: Spec, *, dim: int, start: int, length: int, step: int) -> Spec:
     """A copy of `base` with `part` where `narrow` would look."""
@@ -163,12 +172,21 @@ def inverted(order: Sequence[int]) -> Shape:
     return tuple(sorted(range(len(order)), key=order.__getitem__))
 
 
+def _unsqueezed(x: Tensor, dim: int) -> Tensor:
+    return reshape(x, shape=(*x.shape[:dim], 1, *x.shape[dim:]))
+
+
 reshape.gradients(x=lambda grad, x_spec: reshape(grad, shape=tuple(x_spec.shape)))
 permute.gradients(x=lambda grad, order: permute(grad, order=inverted(order)))
 expand.gradients(x=lambda grad: grad)
 narrow.gradients(
     x=lambda grad, x_spec, dim, start, length, step: Slice(
         grad, Window(dim, start, length, step), x_spec
+    )
+)
+select.gradients(
+    x=lambda grad, x_spec, dim, index: Slice(
+        _unsqueezed(grad, dim), Window(dim, index, 1, 1), x_spec
     )
 )
 slice_scatter.gradients(
@@ -198,6 +216,9 @@ reshape.inverse = lambda parent, value, shape: reshape(value, shape=tuple(parent
 permute.inverse = lambda parent, value, order: permute(value, order=inverted(order))
 expand.inverse = _unexpand
 narrow.inverse = slice_scatter
+select.inverse = lambda parent, value, dim, index: slice_scatter(
+    parent, _unsqueezed(value, dim), dim=dim, start=index, length=1, step=1
+)
 
 
 # Fresh memory and other devices

@@ -62,7 +62,8 @@ class Buffer:
 
     def _for_reading(self) -> Buffer:
         """A promise that no kernel writes through this view, or through any view of it."""
-        return replace(self, _only_read=True)
+        geometry = self.shape, self.strides, self.dtype, self._offset
+        return Buffer(self._slot, *geometry, self._slot_aligned, True)
 
     @property
     def aligned(self) -> bool:

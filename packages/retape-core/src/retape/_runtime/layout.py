@@ -54,6 +54,9 @@ def extent(shape: Shape, strides: Shape) -> int:
 def broadcast_shapes(name: str, shapes: Iterable[Shape]) -> Shape:
     result: Shape = ()
     for shape in shapes:
+        if not result or shape == result:
+            result = tuple(shape)
+            continue
         rank = max(len(result), len(shape))
         pairs = list(zip(*((1,) * (rank - len(s)) + tuple(s) for s in (result, shape))))
         for dim, (a, b) in enumerate(pairs):
@@ -67,6 +70,8 @@ def broadcast_shapes(name: str, shapes: Iterable[Shape]) -> Shape:
 
 
 def broadcast_strides(shape: Shape, strides: Shape, target: Shape) -> Shape:
+    if shape == target:
+        return strides
     extra = len(target) - len(shape)
     return (0,) * extra + tuple(s * (n == t) for n, s, t in zip(shape, strides, target[extra:]))
 

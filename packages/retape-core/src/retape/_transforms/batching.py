@@ -124,7 +124,7 @@ def _one_by_one(op: Op, batch: Batch, inputs: Sequence[Any], attributes: Attribu
 # The core's own ops
 
 batch_in_front(primitives.copy, primitives.blank, primitives.permute, order=shifted_order)
-batch_in_front(primitives.narrow, primitives.slice_scatter, dim=shifted)
+batch_in_front(primitives.narrow, primitives.select, primitives.slice_scatter, dim=shifted)
 batch_in_front(primitives.transfer, main_diagonal, paste_diagonal)
 batch_in_front(shortcuts.strided, shortcuts.strided_scatter, overlapping)
 batch_in_front(complexes.as_real)

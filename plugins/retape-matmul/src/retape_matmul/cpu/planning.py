@@ -12,6 +12,7 @@ from retape.plugin import Buffer, Epilogue, Plan, ceil_div, cpu
 from retape_matmul.contraction import Axes, Contraction, sum_parts
 from retape_matmul.cpu import kernel
 from retape_matmul.cpu.microkernels import TILE_ROWS, TILE_VECTORS
+from retape_matmul.cpu.small import is_small, plan_small
 
 _MOST_COLUMNS = 512  # keeps a group of result rows in the cache for the epilogue
 _HALF_L1_BYTES = 16 << 10
@@ -32,6 +33,9 @@ class _Schedule(NamedTuple):
 
 
 def plan_tiled(plan: Plan, problem: Contraction) -> None:
+    if is_small(problem):
+        plan_small(plan, problem)
+        return
     candidates = [
         schedule
         for oriented in (problem, problem.transposed())
@@ -52,8 +56,8 @@ def _launch(plan: Plan, schedule: _Schedule, out: Buffer) -> None:
     problem, sizes = schedule.problem, schedule.problem.sizes
 
     def operand(buffer: Buffer, batch: Axes, lines: Axes, terms: Axes) -> tuple[Any, ...]:
-        tables = (np.pad(x.offsets(), (0, kernel.PADDING), "edge") for x in (batch, lines, terms))
-        return buffer, *map(plan.table, tables), lines.run, terms.run
+        tables = [plan.table(_padded_offsets(x)) for x in (batch, lines, terms)]
+        return buffer, *tables, lines.run, terms.run
 
     (b_batch, b_terms, b_columns), (batch, rows, columns) = problem.b_axes, problem.out_axes
     batch = Axes((schedule.parts, *batch.shape), (problem.out.numel, *batch.strides))
@@ -79,6 +83,11 @@ def _launch(plan: Plan, schedule: _Schedule, out: Buffer) -> None:
         cpu.epilogue_routine(plan, problem.epilogue, problem.out),
         count=batch.size * schedule.row_blocks * schedule.column_blocks,
     )
+
+
+def _padded_offsets(axes: Axes) -> Any:
+    offsets = axes.offsets()
+    return np.concatenate([offsets, offsets[-1:].repeat(kernel.PADDING)])
 
 
 def _streams(problem: Contraction, schedule: _Schedule, block_k: int) -> tuple[Any, ...]:
@@ -122,6 +131,7 @@ def _most_terms(problem: Contraction) -> int:
 
 def _schedules(problem: Contraction, workers: int) -> list[_Schedule]:
     (batches, rows, columns, terms), lanes = problem.sizes, _lanes(problem)
+    numel, itemsize = problem.out.numel, problem.out.dtype.itemsize
     (_, a_rows, a_terms), (_, b_terms, b_columns) = problem.a_axes, problem.b_axes
     width, out_run = TILE_VECTORS * lanes, problem.out_axes[2].run
     row_tiles, panels = ceil_div(rows, TILE_ROWS), ceil_div(columns, width)
@@ -140,7 +150,7 @@ def _schedules(problem: Contraction, workers: int) -> list[_Schedule]:
         block_k = ceil_div(terms, parts * blocks)
         if row_blocks > row_tiles or (parts > 1 and block_k < 32):
             continue
-        most = min(_MOST_COLUMNS, kernel.BLOCK_BYTES // (block_k * problem.out.dtype.itemsize))
+        most = min(_MOST_COLUMNS, kernel.BLOCK_BYTES // (block_k * itemsize))
         fewest = ceil_div(panels, most // width)
         for column_blocks in {min(ceil_div(fewest, count) * count, panels) for count in counts}:
             tasks = parts * batches * row_blocks * column_blocks
@@ -154,7 +164,7 @@ def _schedules(problem: Contraction, workers: int) -> list[_Schedule]:
                 cycles = task * (ceil_div(tasks, workers) + 0.1 * (min(tasks, workers) > 1))
                 cycles += _SHARING_CYCLES * (tasks > 1)
                 if staged:
-                    summing = problem.out.numel * (parts / 2 + 2 * (out_run < lanes) + transposing)
+                    summing = numel * (parts / 2 + 2 * (out_run < lanes) + transposing)
                     cycles += summing / workers + _LAUNCH_CYCLES
                 cuts = parts, blocks, row_blocks, column_blocks
                 schedules.append(_Schedule(cycles, problem, staged, *cuts))

@@ -72,7 +72,7 @@ def _offsets(x: Buffer, dims: Sequence[int]) -> NDArray[np.int64]:
     return Axes(tuple(x.shape[d] for d in dims), tuple(x.strides[d] for d in dims)).offsets()
 
 
-def _in_tiles(offsets: NDArray[np.int64], run: int, lines: int) -> NDArray[np.int64]:
+def in_tiles(offsets: NDArray[np.int64], run: int, lines: int) -> NDArray[np.int64]:
     """Each `run` of lines as whole tiles, the last of which overlaps the one before."""
     firsts = np.maximum(np.minimum(np.arange(0, run, lines), run - lines), 0)
     chosen = np.minimum(np.add.outer(firsts, np.arange(lines)).ravel(), run - 1)
@@ -119,7 +119,7 @@ def plan_sliding(plan: Plan, problem: Contraction) -> None:
     def line_table(x: Buffer, shift: int) -> Buffer:
         offsets = _offsets(x, [dim + shift for dim in columns])
         run = len(offsets) if line_axis < 0 else b.shape[line_axis]
-        return plan.table(_in_tiles(offsets, run, window.lines))
+        return plan.table(in_tiles(offsets, run, window.lines))
 
     batch_tables = [
         plan.table(_offsets(x, [dim + shift for dim in batch]))

@@ -208,13 +208,14 @@ def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
 @export("retape", "Tensor")
 def select(input: Tensor, dim: int, index: int) -> Tensor:
     """The slice at `index` along `dim`, without that dimension."""
-    dim, size = dimension("select", dim, input.ndim), input.size(dim)
+    shape = input._spec.shape
+    dim = dimension("select", dim, len(shape))
+    size = shape[dim] if shape else input.size(dim)
     if not -size <= (index := integer("select", index)) < size:
         raise IndexError(
             f"select: index {index} is out of bounds for dimension {dim} with size {size}"
         )
-    single = primitives.narrow(input, dim=dim, start=index % size, length=1, step=1)
-    return primitives.reshape(single, shape=(*input.shape[:dim], *input.shape[dim + 1 :]))
+    return primitives.select(input, dim=dim, index=index % size)
 
 
 @export("retape", "Tensor")
