@@ -156,5 +156,6 @@ def asv_quick(session: nox.Session) -> None:
     """Run each kind of benchmark once, on the small workloads, to show that it still works."""
     install(session, "-e", ".", "asv")
     session.run("asv", "machine", "--yes", silent=True)
-    chosen = r"^(?!.*(resnet50|penalty|burgers|stokes|poisson|field|gpt|cold|cuda)).*(\)|import|backward)$"
+    large = "resnet50|penalty|burgers|stokes|poisson|field|gpt|cold|cuda"
+    chosen = rf"^(?!.*({large})).*(\)|import|backward)$"
     session.run("asv", "run", "--python=same", "--quick", "--show-stderr", f"--bench={chosen}")

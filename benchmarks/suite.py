@@ -29,7 +29,7 @@ class _OnDevice:
 
 
 class Steps(_OnDevice):
-    """Ops on one element, which show the fixed cost of a call, and each workload's training step."""
+    """Ops on one element, for the fixed cost of a call, and each workload's training step."""
 
     params = ((*_CALLS, *_WORKLOADS), tasks.MODES, _DEVICES)
     param_names = ("task", "mode", "device")
