@@ -61,6 +61,18 @@ def skips(n, x):
     return n.last(n.c(h).sigmoid() * h - h)
 
 
+def in_place(n, x):
+    h = n.a(x).tanh_() * 2
+    h += x[:, :1]
+    h[:, 2] = h[:, 0].clone().sin()
+    return n.last(n.b(h).sigmoid_())
+
+
+def rearranged(n, x):
+    pairs = n.a(x).view(-1, 2, WIDTH // 2).permute(2, 0, 1).softmax(2)
+    return n.last(n.b(pairs.transpose(0, 1).flatten(1)).tanh())
+
+
 tanh = chain(retape.tanh)
 NETWORKS = {
     "tanh": tanh,
@@ -75,6 +87,13 @@ NETWORKS = {
     "radial": lambda n, x: tanh(n, x) * (-x.square().sum(1, keepdim=True)).exp(),
     "detached": lambda n, x: tanh(n, x) * tanh(n, x).detach() + tanh(n, x.detach()),
     "infinite_slopes": lambda n, x: tanh(n, x) + x[:, 1:2].clamp(min=0).sqrt(),
+    "in_place": in_place,
+    "rearranged": rearranged,
+    "choices": lambda n, x: retape.where(x[:, :1] > 0, tanh(n, x), tanh(n, -x).abs()).clamp(
+        max=0.3
+    ),
+    "quotient": lambda n, x: tanh(n, x) / (1 + x.norm(dim=1, keepdim=True)) ** 1.5,
+    "transposed": lambda n, x: (n.last.weight @ (n.b.weight @ n.a(x).T.tanh()).tanh()).T,
     "centred": lambda n, x: tanh(n, x - x.mean(0)),
     "batch_norm": lambda n, x: n.last(n.b(F.batch_norm(n.a(x), None, None, training=True)).tanh()),
     "reversed_rows": lambda n, x: n.last(n.b(n.a(x).tanh().flip(0)).tanh()),
@@ -142,6 +161,16 @@ def test_networks_with_residuals(always_forward, seed):
     choose = random.Random(seed).choice
     network = choose([name for name in NETWORKS if name != "infinite_slopes"])
     assert not (solve(network, choose(list(RESIDUALS))) and network in STANDS_ASIDE)
+
+
+def test_sums_with_factors_are_one_tangent(always_forward):
+    model, x = Network("tanh"), retape.randn(ROWS, 2, requires_grad=True)
+    counts = {}
+    for name in "wave", "burgers":
+        compiled = retape.compile(lambda name: RESIDUALS[name](model(x), x).detach())
+        compiled(name)
+        counts[name] = products(compiled)
+    assert counts == {"wave": 2 * 3 + 2, "burgers": 2 * 3}
 
 
 def test_a_read_before_backward(always_forward):

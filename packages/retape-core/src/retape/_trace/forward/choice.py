@@ -29,7 +29,7 @@ def choose_mode(
     def forward() -> Graph | None:
         try:
             return propagate_forward(with_tapes(), _MOST_GROWTH * len(graph.calls))
-        except (UntraceableError, RecursionError) as reason:
+        except (UntraceableError, RuntimeError) as reason:  # such as a rule with no derivative
             debug.log(debug.COMPILES, f"derivatives cannot be carried forward, since {reason}")
             return None
 

@@ -54,7 +54,7 @@ def graph_of(tape: Tape, goals: Sequence[Edge]) -> TapeGraph | None:
         return None
     try:
         return _Reader(tape).read(goals)
-    except UntraceableError:
+    except (UntraceableError, RuntimeError):
         return None
 
 
