@@ -206,6 +206,17 @@ def test_a_weight_that_changes_between_two_uses(always_forward):
     assert not compare(model, loss_of, retape.randn(ROWS, 2, dtype=retape.float64))
 
 
+def test_a_derivative_that_is_written_through_data(always_forward):
+    model = Network("tanh", inputs=1).double()
+
+    def loss_of(x):
+        u = model(x)
+        (slope := d(u, x)).data.mul_(3)
+        return (slope.square() + d(d(u.sin(), x), x)).square().mean()
+
+    assert compare(model, loss_of, retape.randn(ROWS, 1, dtype=retape.float64))
+
+
 def products(compiled):
     (graph,) = retape.compiler.graphs(compiled)
     return graph.text(optimized=False).count(f": float32[{ROWS}, {WIDTH}] = matmul(")

@@ -72,7 +72,11 @@ def scaled_dot_product_attention(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Tensor:
-    """`softmax(scale * query @ key.T + attn_mask) @ value`; a bool mask is True to attend."""
+    """`softmax(scale * query @ key.T + attn_mask) @ value`; a bool mask is True to attend.
+
+    Memory grows linearly with the sequence, except with dropout, a mask that requires grad, or
+    derivatives of higher order.
+    """
     _check(query, key, value, 3 if enable_gqa else 2)
     if not 0 <= number(_NAME, dropout_p) <= 1:
         raise RuntimeError(f"{_NAME}: dropout_p must be between 0 and 1, got {dropout_p}")
@@ -86,15 +90,13 @@ def scaled_dot_product_attention(
     query, key = (x.to(compute_dtype(dtype)) for x in (query, key))
     tf32 = query.is_cuda and (query.dtype is not dtype or retape.backends.cuda.matmul.allow_tf32)
     options: dict[str, Any] = {"causal": bool(is_causal), "scale": float(scale), "tf32": tf32}
-    is_long = (
-        shape[-2] > QUERIES.get(query.device.type, shape[-2]) and key.numel() and value.numel()
-    )
-    if dropout_p or not is_long or (mask is not None and mask.requires_grad):
+    is_short = shape[-2] <= QUERIES.get(query.device.type, shape[-2])
+    is_empty, learns_mask = 0 in (*key.shape, *value.shape), mask is not None and mask.requires_grad
+    if dropout_p or is_short or is_empty or learns_mask:
         weights = weights_of(query, key, mask, **options)
         return (F.dropout(weights, dropout_p) if dropout_p else weights).to(dtype) @ value
     batch = broadcast_shapes(_NAME, [batch, value.shape[:-2]])
     inputs = query, key, value.to(query.dtype), mask
-    out, _, _ = attention(
-        *(x if x is None else x.expand(*batch, -1, -1) for x in inputs), **options
-    )
+    expanded = [None if x is None else x.expand(*batch, -1, -1) for x in inputs]
+    out: Tensor = attention(*expanded, **options)[0]
     return out.to(dtype)

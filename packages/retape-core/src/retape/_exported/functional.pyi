@@ -167,7 +167,10 @@ def relu_(input: Tensor, *args: float, **kwargs: float) -> Tensor:
 def rms_norm(input: Tensor, normalized_shape: Sequence[int], weight: Tensor | None = None, eps: float | None = None) -> Tensor:
     """Divide by the root mean square over the last dimensions. `eps` defaults to the dtype's."""
 def scaled_dot_product_attention(query: Tensor, key: Tensor, value: Tensor, attn_mask: Tensor | None = None, dropout_p: float = 0.0, is_causal: bool = False, *, scale: float | None = None, enable_gqa: bool = False) -> Tensor:
-    """`softmax(scale * query @ key.T + attn_mask) @ value`; a bool mask is True to attend."""
+    """`softmax(scale * query @ key.T + attn_mask) @ value`; a bool mask is True to attend.
+
+    Memory grows linearly with the sequence, except with dropout, a mask that requires grad, or
+    derivatives of higher order."""
 def selu(input: Tensor, inplace: bool = False) -> Tensor:
     """`elu`, with the `alpha` and the scale that keep a network's activations standardised."""
 def sigmoid(input: Tensor) -> Tensor:

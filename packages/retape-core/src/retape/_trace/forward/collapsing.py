@@ -45,6 +45,8 @@ def collapse_sums(graph: Graph) -> Graph:
 
 def _terms_of(call: Call) -> _Terms:
     """The call's result as a sum of its inputs times numbers, if it is one."""
+    if call.op is primitives.reshape and call.inputs[0].spec.shape == call.outputs[0].spec.shape:
+        return ((1.0, call.inputs[0]),)
     if not is_elementwise(call.op) or len(call.outputs) > 1:
         return ()
     scalars = [x and Scalar("input", x.spec.dtype, detail=x) for x in call.inputs]

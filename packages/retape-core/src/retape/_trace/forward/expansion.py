@@ -7,7 +7,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from retape._compiler.ir import Call, Graph, Value, ancestry
+from retape._compiler.ir import Builder, Call, Graph, Value, ancestry
 from retape._core import primitives
 from retape._trace.forward.collapsing import collapse_sums
 from retape._trace.forward.rules import TANGENT, Differentiator
@@ -41,7 +41,7 @@ class _Expander(Differentiator):
             elif isinstance(call.op, Pass | TapeGraph):
                 inputs = [*map(self._whole, call.inputs)]
                 expand = self._expand_pass if isinstance(call.op, Pass) else self._expand_tape
-                for output, gradient in zip(call.outputs, expand(call.op, inputs, TANGENT)):
+                for output, gradient in zip(call.outputs, expand(call.op, inputs)):
                     (self._columns if callable(gradient) else self._made)[output] = gradient
             else:
                 for x in call._operands:
@@ -65,9 +65,10 @@ class _Expander(Differentiator):
         columns = [*map(self._columns[gradient], window)]
         if len(self.calls) > self._most_calls:
             raise UntraceableError("it would take too many tangents")
-        if len(columns) == 1:
-            return columns[0]
         self.backward = TANGENT
+        if len(columns) == 1:  # a value of its own, as the user may write to it through `.data`
+            shape = {"shape": tuple(columns[0].spec.shape)}
+            return Builder.emit(self, primitives.reshape, columns, shape)[0]
         joined = self.filled(gradient.spec.like((gradient.spec.shape[0], len(columns))), 0.0)
         for at, x in enumerate(columns):
             place = primitives.Window(1, at, 1, 1)._asdict()
@@ -76,7 +77,7 @@ class _Expander(Differentiator):
 
     # Inside a tape
 
-    def _expand_pass(self, op: Any, inputs: Sequence[Value], number: int) -> list[Any]:
+    def _expand_pass(self, op: Any, inputs: Sequence[Value], number: int = TANGENT) -> list[Any]:
         """Each goal's gradient, or its `_Columns`. `number` is for `Call.backward`."""
         self.backward, seeds, goals = number, dict[Value, Value](), inputs[2 * op.roots :]
         for root, seed in zip(inputs[: op.roots], inputs[op.roots :]):
@@ -92,35 +93,33 @@ class _Expander(Differentiator):
 
     # Outside
 
-    def _expand_tape(self, op: Any, operands: Sequence[Value], number: int) -> list[Any]:
+    def _expand_tape(self, op: Any, operands: Sequence[Value]) -> list[Any]:
         """Expand a tape by itself, where each edge has its own value, and copy what is needed."""
-        graph, known = op.graph, dict[Value, Value]()
-        for (x, _), operand in zip(graph.outputs, operands):
-            if known.setdefault(x, operand) is not operand:
+        leaves, (*calls, last), saved = op.graph.inputs, op.graph.calls, dict[Value, Value]()
+        for (x, _), operand in zip(op.graph.outputs, operands):
+            if saved.setdefault(x, operand) is not operand:
                 raise UntraceableError("a tensor was saved with two values")
-        *calls, last = graph.calls
-        wanted = [(x, x.spec) for x in (*known, *last.inputs)]
-        inner = _Expander(self.pullbacks, self._most_calls, graph.inputs)
-        numbers = {x: y for x, y in known.items() if y.number is not None}
-        inner._made.update(
-            (x, y) for x, y in numbers.items() if x not in graph.inputs and not x.call
-        )
-        expanded = inner.expand(Graph(graph.inputs, calls, wanted))
+        inner = _Expander(self.pullbacks, self._most_calls, leaves)
+        for x, operand in saved.items():
+            if operand.number is not None and not x.call and x not in leaves:
+                inner._made[x] = operand  # so that sums can be collapsed with their factors
+        graph = inner.expand(Graph(leaves, calls, [(x, x.spec) for x in (*saved, *last.inputs)]))
+        number = TANGENT
         if not last.op.by_points:
-            expanded = collapse_sums(expanded)
-            number = max([call.backward for call in self.calls], default=0) + 1
-        values = [x for x, _ in expanded.outputs]
-        made = dict(zip(values, known.values()))
+            graph, number = collapse_sums(graph), max([0, *(x.backward for x in self.calls)]) + 1
+        values = [x for x, _ in graph.outputs]
+        gradients = inner._expand_pass(last.op, values[len(saved) :], number)
+        copied = functools.partial(self._copied, dict(zip(values, saved.values())))
+        return [copied(gradient) for gradient in gradients]
 
-        def copied(gradient: Any) -> Any:
-            if callable(gradient):
-                return lambda column: copied(gradient(column))
-            calls, sources = ancestry([gradient], made)
-            if any(x not in made and x.constant is None for x in sources):
-                raise UntraceableError("a rule needs a tensor that was not saved")
-            for call in calls:
-                self.backward = call.backward or TANGENT
-                self.copy_calls([call], made)
-            return made.get(gradient, gradient)
-
-        return [*map(copied, inner._expand_pass(last.op, values[len(known) :], number))]
+    def _copied(self, made: dict[Value, Value], gradient: Any) -> Any:
+        """A tape's gradient or `_Columns`, given what some of the tape's values are `made` into."""
+        if callable(gradient):
+            return lambda column: self._copied(made, gradient(column))
+        calls, sources = ancestry([gradient], made)
+        if any(x not in made and x.constant is None for x in sources):
+            raise UntraceableError("a rule needs a tensor that was not saved")
+        for call in calls:
+            self.backward = call.backward or TANGENT
+            self.copy_calls([call], made)
+        return made.get(gradient, gradient)
