@@ -226,3 +226,34 @@ def test_a_large_cheap_value_is_made_again_and_not_kept(monkeypatch):
     keeping = compiled(function, x).arena_bytes
     monkeypatch.setattr(rematerialization, "_LEAST_BYTES", 4 * x.numel())
     assert compiled(function, x).arena_bytes < 0.75 * keeping
+
+
+MESSAGES = {
+    "filters": lambda sent, filters: sent * filters,
+    "two factors": lambda sent, filters: filters[:, :1] * (sent * filters),
+    "strided factors": lambda sent, filters: (filters.t().contiguous().t() * sent) * 0.3,
+}
+
+
+@pytest.mark.parametrize("case", MESSAGES)
+@pytest.mark.parametrize("width", [5, pytest.param(300, marks=pytest.mark.full)])
+def test_messages_are_gathered_scaled_and_summed_at_once(case, width, device):
+    def step(x, filters, senders, receivers):
+        return [x.index_add(0, receivers, MESSAGES[case](x[senders], filters))]
+
+    ends = (retape.tensor(x) for x in ([0, -1, 2, 2, 1, 3, 0], [1, 1, 0, 3, 1, 0, 3]))
+    inputs = [x.to(device) for x in (noise(4, width), noise(7, width), *ends)]
+    names = kernels(compiled(step, *inputs))
+    assert "pass_messages" in names
+    assert not {"take", "put", "mul"} & set(names)
+
+
+@pytest.mark.parametrize("bad", [0, 1])
+def test_a_pure_step_reports_a_message_that_has_no_node(bad):
+    step = retape.compile(lambda x, ends: x.index_add(0, ends[1], x[ends[0]] * 2), pure=True)
+    x, ends = noise(4, 5), retape.tensor([[0, 1], [2, 3]])
+    for _ in range(4):
+        step(x, ends)
+    ends[bad, 1] = 4
+    with pytest.raises(IndexError, match="index 4 is out of bounds"):
+        step(x, ends).tolist()

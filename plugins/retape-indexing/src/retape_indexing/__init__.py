@@ -6,7 +6,7 @@ from types import ModuleType
 from retape.plugin import Autocast, Sample, hookimpl
 
 _MODULES = (
-    *("ops", "functions", "subscripts", "arranging", "padding", "embeddings"),
+    *("ops", "functions", "subscripts", "arranging", "padding", "embeddings", "messages"),
     *("stacking", "grids", "searching", "segments", "calculus", "sampling", "batching"),
 )
 

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
 import numpy as np
 
 from retape.plugin import Buffer, Plan, Pointer, ceil_div, cpu, fault_code
-from retape_indexing import ops, planning
+from retape_indexing import messages, ops, planning
 from retape_indexing.ops import Lookup, OutOfBoundsError, Shape
 from retape_indexing.words import as_words
 
 _GRAIN = 16384
+_COLUMNS = 128  # of the messages that one thread adds up
 
 Steps = tuple[int, int, int]
 
@@ -149,6 +151,46 @@ def _(
         plan.launch(kernel, *walk, task, 0, count=values.numel // task, grain=grain)
 
     planning.plan_put(plan, base, values, out, adds, launch)
+
+
+@cpu.inline
+def _along(operand: Any, row: int, start: int, known_step: int) -> tuple[Pointer, int]:
+    step = operand[2] if known_step < 0 else known_step
+    return operand[0] + (row + start * step), step
+
+
+@functools.cache
+def _passing(x_step: int, out_step: int, first_step: int, second_step: int | None = None) -> Any:
+    """The kernel for these steps along a row, where -1 stands for any. A task is a column."""
+    has_two, last_step = second_step is not None, second_step or 0
+
+    def pass_messages(
+        start: int, stop: int, x: Any, out: Any, first: Any, second: Any, edges: int
+    ) -> None:
+        """An operand is a pointer, its rows' offsets or stride, and its step."""
+        for edge in range(edges):
+            if x[1][edge] >= 0 and out[1][edge] >= 0:
+                source, i = _along(x, x[1][edge], start, x_step)
+                target, j = _along(out, out[1][edge], start, out_step)
+                a, m = _along(first, edge * first[1], start, first_step)
+                b, n = _along(second, edge * second[1], start, last_step)
+                for at in range(stop - start):
+                    term = source[at * i] * a[at * m]
+                    target[at * j] += term * b[at * n] if has_two else term
+
+    return cpu.kernel(pass_messages)
+
+
+@messages.pass_messages.planner("cpu")
+def _(plan: Plan, *buffers: Buffer, lookups: Any, order: Shape | None) -> None:
+    def launch(x: Buffer, sent: Buffer, out: Buffer, received: Buffer, factors: Any) -> None:
+        steps = tuple(y.strides[1] if y.strides[1] in (0, 1) else -1 for y in (x, out, *factors))
+        first, second = ((y, *y.strides) for y in (factors[0], factors[-1]))
+        ends = (x, sent, x.strides[1]), (out, received, out.strides[1])
+        width = out.shape[1]
+        plan.launch(_passing(*steps), *ends, first, second, sent.numel, count=width, grain=_COLUMNS)
+
+    messages.plan_messages(plan, buffers, lookups, launch)
 
 
 @cpu.kernel

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from retape.plugin import Buffer, Plan, Pointer, ceil_div, cuda
-from retape_indexing import ops, planning
+from retape_indexing import messages, ops, planning
 from retape_indexing.ops import Lookup, Shape
 from retape_indexing.words import as_words
 
@@ -88,6 +88,39 @@ def _(
         _launch(plan, put_add if adds else put, walk)
 
     planning.plan_put(plan, base, values, out, adds, launch)
+
+
+@cuda.jit
+def pass_messages(x: Any, out: Any, first: Any, second: Any, sizes: Any) -> None:
+    """An operand is a pointer, its rows' offsets or stride, and its step."""
+    (count, width, has_two), position = sizes, cuda.global_index()
+    if position < count:
+        edge, at = divmod(position, width)
+        sent, received = x[1][edge], out[1][edge]
+        if sent >= 0 and received >= 0:
+            term = x[0][sent + at * x[2]] * first[0][edge * first[1] + at * first[2]]
+            if has_two:
+                term *= second[0][edge * second[1] + at * second[2]]
+            cuda.atomic_add(out[0], received + at * out[2], term)
+
+
+@messages.pass_messages.planner("cuda")
+def _(plan: Plan, *buffers: Buffer, lookups: Any, order: Shape | None) -> None:
+    def launch(x: Buffer, sent: Buffer, out: Buffer, received: Buffer, factors: Any) -> None:
+        first, second = ((y, *y.strides) for y in (factors[0], factors[-1]))
+        ends = (x, sent, x.strides[1]), (out, received, out.strides[1])
+        sizes = factors[0].numel, out.shape[1], len(factors) - 1
+        plan.launch(
+            pass_messages,
+            *ends,
+            first,
+            second,
+            sizes,
+            grid=ceil_div(sizes[0], _BLOCK),
+            block=_BLOCK,
+        )
+
+    messages.plan_messages(plan, buffers, lookups, launch)
 
 
 @cuda.jit(device=True)

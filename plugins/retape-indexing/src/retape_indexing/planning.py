@@ -37,7 +37,7 @@ def walk(
     order: Sequence[int],
 ) -> Walk:
     """Visit the axes of `selection` in `order`, outermost first."""
-    return walk_by(plan, x, selection, _offsets(plan, x, indices, lookup), lookup, order)
+    return walk_by(plan, x, selection, offsets_of(plan, x, indices, lookup), lookup, order)
 
 
 def walk_by(
@@ -56,7 +56,9 @@ def walk_by(
     return Walk(x, offsets, selection, plan.table(table), len(sizes))
 
 
-def _offsets(plan: Plan, x: Buffer, indices: Sequence[Buffer], lookup: Lookup) -> Buffer:
+def offsets_of(plan: Plan, x: Buffer, indices: Sequence[Buffer], lookup: Lookup) -> Buffer:
+    """Where in `x` the indices lead, or -1 with a fault."""
+
     def offset(*values: Scalar) -> Scalar:
         total, valid = Scalar.of(0, retape.int64), Scalar.of(True, retape.bool)
         for dim, value in zip(lookup.indexed, values):
