@@ -161,3 +161,23 @@ def test_a_graph_rounds_where_eager_calls_do(half, device):
     for found, expected in zip(retape.compile(step)(*given), step(*given)):
         limit = retape.finfo(half).eps * expected.abs().max().item()  # sums may take other orders
         np.testing.assert_allclose(found.tolist(), expected.tolist(), atol=limit)
+
+
+ROUNDED_ONCE = {
+    "prod": lambda fw, x: x.prod(1),
+    "polygamma": lambda fw, x: x.polygamma(3),
+    "matrix_exp": lambda fw, x: fw.linalg.matrix_exp(x),
+    "hardswish": lambda fw, x: fw.nn.functional.hardswish(x),
+    "hardsigmoid": lambda fw, x: fw.nn.functional.hardsigmoid(x),
+    "mish": lambda fw, x: fw.nn.functional.mish(x),
+    "celu": lambda fw, x: fw.nn.functional.celu(-x, 0.7),
+}
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("name", ROUNDED_ONCE)
+def test_a_function_of_many_steps_is_rounded_once(name):
+    values = np.random.default_rng(0).uniform(0.3, 1, (2, 5, 5)).astype(np.float16)
+    exact = ROUNDED_ONCE[name](torch, torch.tensor(values).double()).numpy()
+    found = ROUNDED_ONCE[name](retape, retape.tensor(values)).numpy()
+    np.testing.assert_array_equal(found, exact.astype(np.float16))

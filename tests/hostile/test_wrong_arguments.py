@@ -70,6 +70,7 @@ NOT_COMPARED = {
     r"(pinv|lstsq|solve|inv|det|rank|qr).*(of -?\d| expanded)": "rounding decides a singular one",
     r"(eigh|svd)\(": "vectors are unique only up to sign",
     r"lstsq.*rcond=": "PyTorch's default driver keeps one singular value",
+    r"(prod|polygamma_?|matrix_exp)\(<float16": "PyTorch rounds at each step, and we only once",
     r"^optim\.Muon": "PyTorch orthogonalises in bfloat16",
     r"^optim\.SGD.*momentum=(inf|1e\+300)": "the first velocity is momentum * 0 + gradient",
 }

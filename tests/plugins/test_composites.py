@@ -36,7 +36,7 @@ NAMES = FUNCTIONS.split() + [f"nn.functional.{name}" for name in FUNCTIONAL.spli
 DIFFERENCES = {"kthvalue": "among ties", "nanmedian": "among ties"} | {
     "addr": "got bool and bool",
     # PyTorch's slope is 1/6 in float32, so only six digits agree.
-    "nn.functional.hardsigmoid": r"1 differs: \[?(0\.\d{6}).*not \[?\1",
+    "nn.functional.hardsigmoid": r"1 differs: \[?(?P<digits>0\.\d{6}).*not \[?(?P=digits)",
     "nn.functional.local_response_norm": "got int64",  # as in PyTorch on CUDA
 }
 

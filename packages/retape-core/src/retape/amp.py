@@ -22,7 +22,7 @@ _Function = Callable[..., Any]
 
 
 def is_autocast_available(device_type: str) -> bool:
-    return device_type in _DEFAULTS
+    return isinstance(device_type, str) and device_type in _DEFAULTS
 
 
 def is_autocast_enabled(device_type: str = "cuda") -> bool:
@@ -31,7 +31,7 @@ def is_autocast_enabled(device_type: str = "cuda") -> bool:
 
 def get_autocast_dtype(device_type: str) -> dtypes.dtype:
     """The dtype that `autocast` lowers to on this kind of device, or would by default."""
-    if not isinstance(device_type, str) or not is_autocast_available(device_type):
+    if not is_autocast_available(device_type):
         raise RuntimeError(f"autocast: got device_type={device_type!r}; pass 'cpu' or 'cuda'")
     return getattr(state.autocast, device_type, None) or _DEFAULTS[device_type]
 

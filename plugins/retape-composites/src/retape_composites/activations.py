@@ -7,14 +7,19 @@ from collections.abc import Callable
 import retape
 from retape import Tensor
 from retape.nn import functional as F
-from retape.plugin import check_floating, check_tensors, dimension, export, number
+from retape.plugin import check_floating, check_tensors, compute_dtype, dimension, export, number
 from retape_composites.elements import in_place
 
 
 def _applied(name: str, x: Tensor, inplace: bool, formula: Callable[[Tensor], Tensor]) -> Tensor:
     check_tensors(name, x)
     check_floating(name, x)
-    return x.copy_(formula(x.clone())) if inplace else formula(x)
+    return x.copy_(_rounded_once(formula, x.clone())) if inplace else _rounded_once(formula, x)
+
+
+def _rounded_once(formula: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    wide = compute_dtype(x.dtype)
+    return formula(x) if wide is x.dtype else formula(x.to(wide)).to(x.dtype)
 
 
 def _linear_piece(x: Tensor) -> Tensor:
