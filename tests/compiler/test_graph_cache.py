@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import retape
+from benchmarks.workloads import WORKLOADS
 from retape import nn, plugin
 from retape._compiler import graph_cache, passes, printing
 from retape._compiler.ir import Builder, Graph, Value
@@ -77,6 +78,14 @@ def test_a_step_is_loaded_as_the_passes_left_it(runs, device):
     for graph in traced:
         loaded = graph_cache.optimized("test", graph, graph.inputs[0].spec.device)
         assert printing.text(loaded) == printing.text(passes.optimize(graph))
+
+
+@pytest.mark.parametrize(("name", "batch"), [("force_field", 1), ("navier_stokes", 64)])
+def test_rewrites_and_forward_propagation_are_cached(runs, name, batch):
+    for _ in range(2):
+        workload = WORKLOADS[name](retape, "cpu", batch=batch)
+        retape.compile(workload.step)(*workload.batch)
+    assert len(runs) == 1
 
 
 def test_a_second_process_does_not_run_the_passes(python):

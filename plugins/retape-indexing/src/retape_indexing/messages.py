@@ -11,7 +11,7 @@ from retape_elementwise.ops import mul
 from retape_indexing import ops, planning
 from retape_indexing.ops import Lookup, Shape
 
-_BY_ROW = (None, 1)
+_BY_ROW, _DTYPES = (None, 1), (retape.float32, retape.float64)
 
 
 @op(updates=True)
@@ -42,7 +42,7 @@ def _gathered(value: Any, depth: int = 2) -> tuple[Any, list[Any]] | None:
 
 @ops.put.rewrite
 def _(graph: Any, base: Any, values: Any, *indices: Any, lookup: Lookup, **options: Any) -> Any:
-    is_sum = options["adds"] and values.spec.dtype in (retape.float32, retape.float64)
+    is_sum = options["adds"] and values.spec.dtype in _DTYPES
     found = _gathered(values) if is_sum and lookup.axes == _BY_ROW else None
     if not found or not found[1] or not values.spec.numel:
         return None
