@@ -63,7 +63,8 @@ def plan_messages(
 ) -> None:
     """`launch(x, sent, out, received, factors)`, with each edge's offsets, which are -1 if bad."""
     base, x, senders, receivers, *factors, out = buffers
-    sent = planning.offsets_of(plan, x, [senders], lookups[0])
-    received = planning.offsets_of(plan, out, [receivers], lookups[1])
+    sent, received = (plan.scratch(senders.shape, retape.int64) for _ in lookups)
+    source, target = map(planning.offset_in, (x, out), lookups)
+    plan.map(lambda i, j: (source(i), target(j)), [senders, receivers], [sent, received])
     plan.copy(base, out)
     launch(x, sent, out, received, [y.expand((sent.numel, out.shape[1])) for y in factors])

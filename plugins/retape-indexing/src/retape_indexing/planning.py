@@ -37,7 +37,7 @@ def walk(
     order: Sequence[int],
 ) -> Walk:
     """Visit the axes of `selection` in `order`, outermost first."""
-    return walk_by(plan, x, selection, offsets_of(plan, x, indices, lookup), lookup, order)
+    return walk_by(plan, x, selection, _offsets(plan, x, indices, lookup), lookup, order)
 
 
 def walk_by(
@@ -56,8 +56,8 @@ def walk_by(
     return Walk(x, offsets, selection, plan.table(table), len(sizes))
 
 
-def offsets_of(plan: Plan, x: Buffer, indices: Sequence[Buffer], lookup: Lookup) -> Buffer:
-    """Where in `x` the indices lead, or -1 with a fault."""
+def offset_in(x: Buffer, lookup: Lookup) -> Callable[..., Scalar]:
+    """The scalar function that tells where in `x` indices lead, or gives -1 and a fault."""
 
     def offset(*values: Scalar) -> Scalar:
         total, valid = Scalar.of(0, retape.int64), Scalar.of(True, retape.bool)
@@ -70,8 +70,12 @@ def offsets_of(plan: Plan, x: Buffer, indices: Sequence[Buffer], lookup: Lookup)
             valid &= inside
         return s.where(valid, total, -1)
 
+    return offset
+
+
+def _offsets(plan: Plan, x: Buffer, indices: Sequence[Buffer], lookup: Lookup) -> Buffer:
     offsets = plan.scratch(np.broadcast_shapes(*(index.shape for index in indices)), retape.int64)
-    plan.map(offset, indices, [offsets])
+    plan.map(offset_in(x, lookup), indices, [offsets])
     return offsets
 
 
