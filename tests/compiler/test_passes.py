@@ -12,6 +12,8 @@ from retape._compiler.arena import Arena
 from retape._compiler.passes import rematerialization
 from retape._core.op import View
 from retape._runtime.device import CPU, backend_of
+from retape_indexing.messages import pass_messages
+from retape_indexing.ops import Lookup
 
 
 def compiled(function, *inputs):
@@ -257,3 +259,10 @@ def test_a_pure_step_reports_a_message_that_has_no_node(bad):
     ends[bad, 1] = 4
     with pytest.raises(IndexError, match="index 4 is out of bounds"):
         step(x, ends).tolist()
+
+
+def test_the_kernel_for_messages_agrees_with_its_definition():
+    ends, lookup = retape.tensor([[[0], [3], [3]], [[1], [1], [2]]]), Lookup("test", (None, 1))
+    inputs = noise(4, 5), noise(4, 5).cos(), *ends, noise(3, 5), noise(3, 1)
+    options = {"lookups": (lookup, lookup), "order": None}
+    assert pass_messages(*inputs, **options).equal(pass_messages._definition(*inputs, **options))

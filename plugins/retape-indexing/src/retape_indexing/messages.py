@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -26,6 +27,15 @@ def pass_messages(
 ) -> Spec:
     """`base`, with `x[senders]` times one or two factors added to its rows `receivers`."""
     return base.like(order=order)
+
+
+@pass_messages.definition
+def _(
+    base: Any, x: Any, senders: Any, receivers: Any, *factors: Any, lookups: Any, order: Any
+) -> Any:
+    sent = ops.take(x, senders, lookup=lookups[0], shape=(len(senders), x.shape[1]))
+    values = functools.reduce(mul, factors, sent)
+    return ops.put(base, values, receivers, lookup=lookups[1], adds=True, order=order)
 
 
 def _gathered(value: Any, depth: int = 2) -> tuple[Any, list[Any]] | None:
