@@ -49,6 +49,16 @@ EXAMPLES = {
     "reinforcement_learning reinforce": (20, "reinforce.py"),
     "reinforcement_learning actor_critic": (20, "actor_critic.py"),
     "imagenet": (0, "main.py ../colours -a resnet18 -b 8 -j 1 --epochs 2 --lr 0.001"),
+    "language_translation": (
+        0,
+        "main.py --epochs 2 --batch 8 --embed_size 32 --dim_feedforward 32 --enc_layers 2 "
+        "--dec_layers 2 --dropout 0 --lr 0.003",
+    ),
+    "legacy/snli": (
+        0,
+        "train.py --epochs 2 --batch_size 8 --word_vectors= --dp_ratio 0 --dev_every 2 "
+        "--save_every 3 --log_every 1 --train_embed",
+    ),
 }
 _VGG = """
 import common, torch, torchvision, pathlib
@@ -94,6 +104,7 @@ def test_pytorchs_examples(request, checkout, name):
     folder, home = root / name.split()[0], str(root / "torch_home")
     for place in root / "data", folder / "data":
         data.mnist(place)
+    shutil.copy(PROGRAMS / "made_up_torchtext.py", folder / "torchtext.py")
     data.words(root / "words")
     for part in "train/a", "train/bb", "val/a", "val/bb":
         data.pictures(root / "photos" / part)

@@ -90,6 +90,13 @@ def test_stubs_are_up_to_date():
     assert not stale, "run python tools/stubs.py"
 
 
+def test_type_checkers_reach_every_stub():
+    files = [*stubs.FOLDER.glob("*.pyi"), *stubs.FOLDER.parent.rglob("*.py")]
+    imports = r"from retape\._exported(?:\.| import )(\w+)"
+    imported = {name for path in files for name in re.findall(imports, path.read_text())}
+    assert {path.stem for path in stubs.FOLDER.glob("*.pyi")} <= imported
+
+
 def needed_by(member):
     direct = [name for name in map(name_of, MEMBERS[member]["dependencies"]) if name in MEMBERS]
     return {member}.union(*map(needed_by, direct))

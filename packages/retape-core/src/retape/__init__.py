@@ -18,7 +18,6 @@ from retape import (
     overrides as overrides,
     plugin as plugin,
     return_types as return_types,
-    serialization as serialization,
     utils as utils,
 )
 from retape._checkpoints import load as load, save as save

@@ -9,6 +9,7 @@ _MODULES = (
     *("aliases", "elements", "statistics", "arranging", "products"),
     *("activations", "images", "losses", "bags", "layers"),
     *("packing", "recurrence", "recurrent", "transformer", "parametrize", "weight_norms"),
+    "parameters",
     *("optimizers", "classic_optimizers", "schedules", "averaging", "scaling", "testing"),
 )
 

@@ -43,18 +43,20 @@ PROVIDED = {
         nn.PixelShuffle nn.PixelUnshuffle nn.PoissonNLLLoss nn.RNN nn.RNNBase nn.RNNCell nn.Softmin
         nn.Softshrink nn.Softsign nn.Tanhshrink nn.Threshold nn.Transformer nn.TransformerDecoder
         nn.TransformerDecoderLayer nn.TransformerEncoder nn.TransformerEncoderLayer
-        nn.TripletMarginLoss nn.Unfold nn.utils.parametrizations.spectral_norm
-        nn.utils.parametrizations.weight_norm nn.utils.parametrize.ParametrizationList
-        nn.utils.parametrize.cached nn.utils.parametrize.is_parametrized
-        nn.utils.parametrize.register_parametrization nn.utils.parametrize.remove_parametrizations
+        nn.TripletMarginLoss nn.Unfold nn.init.sparse_ nn.utils.parameters_to_vector
+        nn.utils.parametrizations.spectral_norm nn.utils.parametrizations.weight_norm
+        nn.utils.parametrize.ParametrizationList nn.utils.parametrize.cached
+        nn.utils.parametrize.is_parametrized nn.utils.parametrize.register_parametrization
+        nn.utils.parametrize.remove_parametrizations
         nn.utils.parametrize.type_before_parametrizations nn.utils.remove_spectral_norm
         nn.utils.remove_weight_norm nn.utils.rnn.PackedSequence nn.utils.rnn.pack_padded_sequence
         nn.utils.rnn.pack_sequence nn.utils.rnn.pad_packed_sequence nn.utils.rnn.pad_sequence
         nn.utils.rnn.unpack_sequence nn.utils.rnn.unpad_sequence nn.utils.spectral_norm
-        nn.utils.weight_norm optim.ASGD optim.Adafactor optim.Adagrad optim.Adamax optim.Muon
-        optim.NAdam optim.RAdam optim.Rprop optim.lr_scheduler.ChainedScheduler
-        optim.lr_scheduler.ConstantLR optim.lr_scheduler.CosineAnnealingWarmRestarts
-        optim.lr_scheduler.CyclicLR optim.lr_scheduler.LinearLR optim.lr_scheduler.MultiplicativeLR
+        nn.utils.vector_to_parameters nn.utils.weight_norm optim.ASGD optim.Adafactor optim.Adagrad
+        optim.Adamax optim.Muon optim.NAdam optim.RAdam optim.Rprop
+        optim.lr_scheduler.ChainedScheduler optim.lr_scheduler.ConstantLR
+        optim.lr_scheduler.CosineAnnealingWarmRestarts optim.lr_scheduler.CyclicLR
+        optim.lr_scheduler.LinearLR optim.lr_scheduler.MultiplicativeLR
         optim.lr_scheduler.OneCycleLR optim.lr_scheduler.PolynomialLR
         optim.lr_scheduler.SequentialLR optim.swa_utils.AveragedModel optim.swa_utils.SWALR
         optim.swa_utils.get_ema_avg_fn optim.swa_utils.get_ema_multi_avg_fn
@@ -265,5 +267,9 @@ PROVIDED = {
         retape.max retape.mean retape.median retape.min retape.mode retape.norm retape.prod
         retape.softmax retape.sort retape.std retape.sum retape.topk retape.trace retape.var
         retape.var_mean special.log_softmax special.logsumexp special.softmax
+    """,
+    "torch": """
+        serialization.add_safe_globals serialization.clear_safe_globals
+        serialization.get_safe_globals serialization.safe_globals
     """,
 }

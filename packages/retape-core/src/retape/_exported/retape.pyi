@@ -9,6 +9,7 @@ from retape._api.functions.legacy import TensorType
 from retape._exported import distributions as _distributions
 from retape._exported import fft as _fft
 from retape._exported import quasirandom as _quasirandom
+from retape._exported import serialization as _serialization
 from retape._exported import special as _special
 from retape._exported import testing as _testing
 from retape._runtime.device import device
@@ -723,6 +724,7 @@ def select_scatter(input: Tensor, src: Tensor, dim: int, index: int) -> Tensor:
     """`input`, with `src` where `select` would look."""
 def selu(input: Tensor, inplace: bool = False) -> Tensor:
     """`elu`, with the `alpha` and the scale that keep a network's activations standardised."""
+serialization = _serialization
 def set_default_device(device: device | str | int | None) -> None:
     """Make this thread's new tensors on `device` unless they name another; None undoes it."""
 def set_default_tensor_type(t: TensorType | str) -> None:

@@ -1,5 +1,7 @@
 """Layers and losses."""
 
+from typing import TYPE_CHECKING
+
 from retape.nn import functional, init, parallel, utils
 from retape.nn._activations import (
     ELU,
@@ -96,6 +98,9 @@ from retape.nn._weighted import (
     Linear,
 )
 from retape.nn.parameter import Buffer, Parameter
+
+if TYPE_CHECKING:
+    from retape._exported.nn import *
 
 __all__ = [
     "ELU",

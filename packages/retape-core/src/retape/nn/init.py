@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from retape._api.diagnosis import explained
 from retape._core.state import no_grad
 from retape._core.tensor import Tensor
 from retape._runtime.dtypes import float64
+
+if TYPE_CHECKING:
+    from retape._exported.nn_init import *
 
 _NEGLIGIBLE = 30  # minus the logarithm of a density, relative to the highest
 _GAINS = {
@@ -171,21 +174,6 @@ def kaiming_normal_(
     """Normal values whose variance is the nonlinearity's gain² over "fan_in" or "fan_out"."""
     std = _kaiming_std(tensor, mode, calculate_gain(nonlinearity, a))
     return normal_(tensor, 0, std, generator)
-
-
-@explained
-@no_grad()
-def sparse_(tensor: Tensor, sparsity: float, std: float = 0.01, generator: Any = None) -> Tensor:
-    """Normal values, with zeros in the part `sparsity` of each column, at random."""
-    if tensor.ndim != 2 or not 0 <= sparsity <= 1:
-        raise ValueError(
-            f"sparse_: got shape {list(tensor.shape)} and sparsity {sparsity}; pass a matrix, and "
-            "a part from 0 to 1"
-        )
-    rows = tensor.new_empty(tensor.shape).uniform_(generator=generator).argsort(0)
-    return normal_(tensor, 0, std, generator).scatter_(
-        0, rows[: math.ceil(sparsity * len(rows))], 0
-    )
 
 
 def _fans(weight: Tensor) -> dict[str, int]:

@@ -1,13 +1,16 @@
-"""Gradient clipping, and parameters as one vector."""
+"""Gradient clipping."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 import retape
-from retape._api.arguments import check_tensors
 from retape._core.state import no_grad
 from retape._core.tensor import Tensor
+
+if TYPE_CHECKING:
+    from retape._exported.nn_utils import *
 
 
 def _listed(tensors: Tensor | Iterable[Tensor]) -> list[Tensor]:
@@ -81,21 +84,3 @@ def clip_grad_value_(
     """Clamp every element of the gradients to within `clip_value` of zero."""
     for grad in _gradients(parameters):
         grad.clamp_(-clip_value, clip_value)
-
-
-def parameters_to_vector(parameters: Iterable[Tensor]) -> Tensor:
-    """All the parameters' elements, one after another."""
-    return retape.cat([x.reshape(-1) for x in parameters])
-
-
-def vector_to_parameters(vec: Tensor, parameters: Iterable[Tensor]) -> None:
-    """Make each parameter's `data` its part of `vec`, whose memory it then shares."""
-    check_tensors("vector_to_parameters", vec)
-    listed, start = list(parameters), 0
-    if vec.ndim != 1 or len(vec) < sum(x.numel() for x in listed):
-        raise RuntimeError(
-            f"vector_to_parameters: got shape {list(vec.shape)}; pass a vector with the "
-            f"parameters' {sum(x.numel() for x in listed)} elements"
-        )
-    for x in listed:
-        x.data = vec.detach()[start : (start := start + x.numel())].view_as(x)

@@ -6,10 +6,13 @@ import inspect
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, SupportsFloat
+from typing import TYPE_CHECKING, Any, SupportsFloat
 
 from retape._core.tensor import Tensor
 from retape.optim._optimizer import Optimizer, check_optimizer, check_options
+
+if TYPE_CHECKING:
+    from retape._exported.optim_lr_scheduler import *
 
 __all__ = [
     "CosineAnnealingLR",

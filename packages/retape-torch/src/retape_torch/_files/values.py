@@ -13,7 +13,6 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from retape import serialization
 from retape._api.functions import conversion
 from retape._core.tensor import Tensor, wrap
 from retape._runtime import dtypes, layout
@@ -21,6 +20,7 @@ from retape._runtime.device import device
 from retape._runtime.spec import ALIGNMENT, Spec
 from retape.nn._module import Module
 from retape.nn.parameter import Buffer, Parameter
+from retape_torch import _safe_globals
 from retape_torch._files.unpickling import RefusedError, expect, hashable
 
 _T = TypeVar("_T")
@@ -223,7 +223,7 @@ class TorchPolicy:
 
     def __init__(self, storage: Callable[[Any], Storage], *, modules: bool) -> None:
         self._storage, self._modules, self._built = storage, modules, list[Any]()
-        self._allowed = serialization._allowed()
+        self._allowed = _safe_globals.allowed()
         self._callable = {id(x) for x in (*_MAKERS.values(), *self._allowed.values())}
         self._classes = {
             argparse.Namespace,

@@ -7,14 +7,16 @@ import contextvars
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-__all__ = ["add_safe_globals", "clear_safe_globals", "get_safe_globals", "safe_globals"]
+from retape.plugin import export, namespace
 
+namespace("serialization", __doc__)
+public = export("serialization")
 
 _always_allowed: dict[str, Any] = {}
 _allowed_here = contextvars.ContextVar[dict[str, Any]]("allowed_here")
 
 
-def _allowed() -> dict[str, Any]:
+def allowed() -> dict[str, Any]:
     return _always_allowed | _allowed_here.get({})
 
 
@@ -23,11 +25,13 @@ def _by_name(given: Iterable[Any]) -> dict[str, Any]:
     return {name: value for value, name in pairs}
 
 
+@public
 def add_safe_globals(safe_globals: Iterable[Any]) -> None:
     """Let files call these classes and functions. A pair gives one and its name in the file."""
     _always_allowed.update(_by_name(safe_globals))
 
 
+@public
 @contextlib.contextmanager
 def safe_globals(safe_globals: Iterable[Any]) -> Iterator[None]:
     """As `add_safe_globals`, inside a `with` block."""
@@ -38,11 +42,13 @@ def safe_globals(safe_globals: Iterable[Any]) -> Iterator[None]:
         _allowed_here.reset(token)
 
 
+@public
 def get_safe_globals() -> list[Any]:
     """What the program has allowed."""
-    return list(_allowed().values())
+    return list(allowed().values())
 
 
+@public
 def clear_safe_globals() -> None:
     """Undo every `add_safe_globals`."""
     _always_allowed.clear()
