@@ -8,36 +8,39 @@ from typing import Any
 import numpy as np
 
 from retape import Tensor
-from retape.plugin import TensorOrNumber, add, export, promote
+from retape.plugin import Op, TensorOrNumber, add, export, promote
 from retape_elementwise import functions as f
+from retape_elementwise import ops
 
 _OPERANDS = (Tensor, int, float, complex, np.generic, np.ndarray)
 
 
-def _operator(name: str, function: Callable[[Any, Any], Tensor], *, swapped: bool = False) -> Any:
-    def method(self: Tensor, other: TensorOrNumber) -> Tensor:
+def _operator(
+    name: str, function: Callable[[Any, Any], Tensor], op: Op | None = None, swapped: bool = False
+) -> Any:
+    """With floats `function` comes down to `op`, so the commonest calls go straight there."""
+
+    def method(self: Tensor, other: TensorOrNumber) -> Any:
         if not isinstance(other, _OPERANDS):
             return NotImplemented
-        return function(other, self) if swapped else function(self, other)
+        x, y = (other, self) if swapped else (self, other)
+        if op and self.dtype.is_floating_point:
+            return op(*promote(op.name, x, y, unrounded=True))
+        return function(x, y)
 
     method.__name__ = method.__qualname__ = f"__{name}__"
     return export("Tensor")(method)
 
 
-def _operators(name: str, function: Any, in_place: Any) -> tuple[Any, ...]:
-    reflected = _operator(f"r{name}", function, swapped=True)
-    return _operator(name, function), reflected, _operator(f"i{name}", in_place)
+def _operators(name: str, function: Any, in_place: Any, op: Op | None = None) -> tuple[Any, ...]:
+    reflected = _operator(f"r{name}", function, op, swapped=True)
+    return _operator(name, function, op), reflected, _operator(f"i{name}", in_place)
 
 
-def _plus(x: Any, y: Any) -> Tensor:
-    """The most common op of all skips the handling of `alpha`."""
-    return add(*promote("add", x, y, unrounded=True))
-
-
-_add, _radd, _iadd = _operators("add", _plus, f.add_)
-_sub, _rsub, _isub = _operators("sub", f.sub, f.sub_)
-_mul, _rmul, _imul = _operators("mul", f.mul, f.mul_)
-_truediv, _rtruediv, _itruediv = _operators("truediv", f.div, f.div_)
+_add, _radd, _iadd = _operators("add", f.add, f.add_, add)
+_sub, _rsub, _isub = _operators("sub", f.sub, f.sub_, ops.sub)
+_mul, _rmul, _imul = _operators("mul", f.mul, f.mul_, ops.mul)
+_truediv, _rtruediv, _itruediv = _operators("truediv", f.div, f.div_, ops.div)
 _floordiv, _rfloordiv, _ifloordiv = _operators("floordiv", f.floor_divide, f.floor_divide_)
 _mod, _rmod, _imod = _operators("mod", f.remainder, f.remainder_)
 _pow, _rpow, _ipow = _operators("pow", f.pow, f.pow_)

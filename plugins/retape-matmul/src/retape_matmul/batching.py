@@ -6,7 +6,7 @@ from typing import Any
 
 from retape import Tensor
 from retape.plugin import Batch
-from retape_matmul.ops import linear, matmul
+from retape_matmul.ops import linear, matmul, stacked_linear
 
 
 @matmul.batching
@@ -24,5 +24,12 @@ def _(batch: Batch, x: Tensor, weight: Tensor, bias: Tensor | None, *, tf32: boo
     if weight not in batch and bias not in batch:
         return linear(x, weight, bias, tf32=tf32)
     ndim = batch.ndim(x)
+    if ndim == 2 and weight in batch and bias in batch and _is_plain(bias, weight):
+        return stacked_linear(batch.expand(x), weight, bias, tf32=tf32)  # one call, and not four
     product = matmul(x, batch.align(weight, ndim).mT, batch=None, tf32=tf32)
     return product if bias is None else product + batch.align(bias, ndim)
+
+
+def _is_plain(bias: Any, weight: Tensor) -> bool:
+    """Whether the bias needs neither broadcasting nor a cast."""
+    return bias.dtype is weight.dtype and bias.shape == weight.shape[:2]

@@ -54,6 +54,18 @@ def linear(x: Spec, weight: Spec, bias: Spec | None, *, tf32: bool) -> Spec:
     return x.like(shape)
 
 
+@op()
+def stacked_linear(x: Spec, weight: Spec, bias: Spec, *, tf32: bool) -> Spec:
+    """A `linear` of a matrix for each index along the first dimension of all three."""
+    _check("linear", x, weight, weight.shape[2])
+    return x.like((*x.shape[:2], weight.shape[1]))
+
+
+@stacked_linear.definition
+def _(x: Tensor, weight: Tensor, bias: Tensor, *, tf32: bool) -> Any:
+    return matmul(x, weight.mT, batch=None, tf32=tf32) + bias.unsqueeze(1)
+
+
 def _check(name: str, a: Spec, b: Spec, k: int) -> None:
     if a.dtype is not b.dtype or a.dtype is retape.bool:
         raise RuntimeError(
@@ -81,8 +93,13 @@ linear.gradients(
     weight=lambda grad, x, weight_spec, tf32: _product(grad.mT, x, weight_spec, tf32),
     bias=lambda grad: grad,
 )
-takes_complex(matmul, linear)
-takes_half(matmul, linear)
+stacked_linear.gradients(
+    x=lambda grad, weight, tf32: matmul(grad, weight, batch=None, tf32=tf32),
+    weight=lambda grad, x, tf32: matmul(grad.mT, x, batch=None, tf32=tf32),
+    bias=lambda grad: grad.sum(1),
+)
+takes_complex(matmul, linear, stacked_linear)
+takes_half(matmul, linear, stacked_linear)
 
 
 matmul.is_product_if(lambda a, b, batch, tf32: b.ndim == 2 and batch is None)
@@ -131,3 +148,11 @@ def _plan_linear(
 ) -> None:
     biased = epilogue if bias is None else epilogue.after(operator.add, bias)
     plan_matmul(plan, x, weight.permute((1, 0)), biased, tf32=tf32)
+
+
+@stacked_linear.planner(epilogue=True)
+def _plan_stacked_linear(
+    plan: Plan, x: Buffer, weight: Buffer, bias: Buffer, epilogue: Epilogue, *, tf32: bool
+) -> None:
+    biased = epilogue.after(operator.add, bias.reshape((bias.shape[0], 1, bias.shape[1])))
+    plan_matmul(plan, x, weight.permute((0, 2, 1)), biased, tf32=tf32)

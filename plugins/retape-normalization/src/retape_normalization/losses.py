@@ -191,7 +191,11 @@ def _label_loss(
         smoothing=smoothing,
         dims=(dim,),
     )
-    return reduced(name, losses.squeeze(dim), reduction, shares.detach())
+    return (
+        losses.squeeze(dim)
+        if reduction == "none"
+        else reduced(name, losses, reduction, shares.detach())
+    )
 
 
 @export("F")

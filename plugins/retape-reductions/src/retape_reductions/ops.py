@@ -24,7 +24,6 @@ from retape.plugin import (
     op,
     reduction,
     reshape,
-    reshaped,
     takes_complex,
     takes_half,
 )
@@ -76,36 +75,40 @@ mean_backward.gradients(g=lambda grad, count: mean_backward(grad, count=count))
 
 
 @op()
-def total(x: Spec, *, averages: bool) -> Spec:
-    """The 0-d sum or mean of all elements. Most losses end in it, and it saves them a reshape."""
-    return x.like(())
+def total(x: Spec, *, averages: bool, kept: int = 0) -> Spec:
+    """The sum or mean along all but the first `kept` dimensions, which are those of `vmap`.
+
+    Most losses end in it, and it saves them a reshape.
+    """
+    return x.like(x.shape[:kept])
 
 
 takes_half(total)
 
 
 @total.batching
-def _(batch: Batch, x: Tensor, *, averages: bool) -> Tensor:
-    totals = (mean if averages else sum)(x, dims=tuple(range(1, x.ndim)), dtype=x.dtype)
-    return reshaped(totals, (batch.size,))
+def _(batch: Batch, x: Tensor, *, averages: bool, kept: int = 0) -> Any:
+    return total(x, averages=averages, kept=kept + 1)
 
 
 @total.rewrite
-def _(graph: Any, x: Any, *, averages: bool) -> Any:
-    dims = tuple(range(x.spec.ndim))
+def _(graph: Any, x: Any, *, averages: bool, kept: int = 0) -> Any:
+    dims = tuple(range(kept, x.spec.ndim))
     reduced = graph.call(mean if averages else sum, x, dims=dims, dtype=x.spec.dtype)
-    return graph.call(reshape, reduced, shape=())
+    return graph.call(reshape, reduced, shape=tuple(x.spec.shape[:kept]))
 
 
 @total.planner()
-def _(plan: Plan, x: Buffer, out: Buffer, *, averages: bool) -> None:
-    function = Over.mean if averages else Over.sum
-    plan.reduce(function, [x], [out.reshape([1] * x.ndim)], dims=range(x.ndim))
+def _(plan: Plan, x: Buffer, out: Buffer, *, averages: bool, kept: int = 0) -> None:
+    function, dims = Over.mean if averages else Over.sum, range(kept, x.ndim)
+    plan.reduce(function, [x], [out.reshape([*out.shape, *[1] * len(dims)])], dims=dims)
 
 
 @total.gradient("x")
-def _(grad: Tensor, x_spec: Spec, averages: bool) -> Any:
-    return mean_backward(grad, count=x_spec.numel) if averages else grad
+def _(grad: Tensor, x_spec: Spec, averages: bool, kept: int) -> Any:
+    rest = x_spec.shape[kept:]
+    grad = grad.reshape(*grad.shape, *[1] * len(rest)) if kept else grad
+    return mean_backward(grad, count=math.prod(rest)) if averages else grad
 
 
 @reduction()

@@ -12,7 +12,7 @@ from retape._core.origins import is_library
 from retape._core.planners import DensePlanner, EpiloguePlanner, PartsPlanner, plan_widened
 from retape._core.rules import BackwardSpec, Rule, VjpRules
 from retape._core.state import autocasting, state
-from retape._core.tape import Node
+from retape._core.tape import Node, backward_spec_of
 from retape._core.tensor import Edge, Tensor, ViewChain, ViewInfo, not_a_tensor, wrap
 from retape._runtime import debug, meta
 from retape._runtime.backend import Backend
@@ -136,6 +136,7 @@ class Op:
         def declare(rule: _F) -> _F:
             self._rules.add(inputs, rule, zeros=zeros, depends_on=depends_on)
             self._backward_specs.clear()
+            backward_spec_of.cache_clear()
             self._has_pure_rules &= is_library(getattr(rule, "func", rule).__module__)
             return rule
 
@@ -376,12 +377,13 @@ class Op:
     # Differentiating
 
     def _backward_spec(self, needed: tuple[bool, ...]) -> BackwardSpec:
-        rules = self._rules.for_inputs(len(needed))
-        if lacking := self._rules.lacking(needed):
-            rules.append(self._default_rule(lacking))
-        backward_spec = BackwardSpec.of(rules, needed, len(self._outputs))
-        _remember(self._backward_specs, needed, backward_spec)
-        return backward_spec
+        if (found := self._backward_specs.get(needed)) is None:
+            rules = self._rules.for_inputs(len(needed))
+            if lacking := self._rules.lacking(needed):
+                rules.append(self._default_rule(lacking))
+            found = BackwardSpec.of(rules, needed, len(self._outputs))
+            _remember(self._backward_specs, needed, found)
+        return found
 
     def _default_rule(self, positions: tuple[int, ...]) -> Rule:
         def refuse() -> None:
@@ -445,10 +447,16 @@ class View(Op):
     shortened: ClassVar[Callable[[ViewChain], ViewChain]]  # set by `shortcuts`, which uses views
 
     def __call__(self, *inputs: Any, **attributes: Any) -> Tensor:
-        (parent,) = inputs
-        view: Tensor = Op.__call__(self, parent, **attributes)
+        if (
+            state.transform
+            and (found := state.transform.call(self, inputs, attributes)) is not None
+        ):
+            return found  # type: ignore[no-any-return]
+        edges = self._edges(inputs) if (recorded := state.grad_enabled) else None
+        (parent,), (view,) = inputs, self._run(inputs, attributes)
+        if edges and view._spec.dtype._differentiable:
+            Node(self, inputs, attributes, edges).attach([view])
         if view._storage is parent._storage:
-            recorded = state.grad_enabled
             if (above := parent._view_info) is None:
                 base, path = parent, _new(ViewChain, (None, self, attributes, parent._spec, 1))
             else:

@@ -86,7 +86,7 @@ class _Reshape(View):
         """A view if the strides allow one, otherwise a view of a copy."""
         (x,) = inputs
         if _can_view(x._spec, attributes["shape"]):
-            return super().__call__(x, **attributes)
+            return View.__call__(self, x, **attributes)
         return reshaped(x, attributes["shape"])
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import inspect
 from collections.abc import Callable, Sequence
 from enum import Enum, auto
@@ -44,13 +45,18 @@ class Rule(NamedTuple):
         return _positions([range(count)[at] for s, at in self.parameters if s is source])
 
 
-class BackwardSpec(NamedTuple):
-    """The rules for one choice of inputs that need gradients, and what those rules read."""
+@dataclasses.dataclass(frozen=True, eq=False, slots=True)
+class BackwardSpec:
+    """The rules for one choice of inputs that need gradients, and what those rules read.
+
+    The nodes that share one with `input_specs` differ only in their attributes, tensors and edges.
+    """
 
     rules: tuple[Rule, ...]
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
     tied: bool
+    input_specs: tuple[Spec | None, ...] = ()
 
     @staticmethod
     def of(rules: Sequence[Rule], needed: Sequence[bool], outputs: int) -> BackwardSpec:
@@ -73,6 +79,7 @@ class VjpRules:
     def __init__(self, op: Op) -> None:
         self._op = op
         self._rules: list[tuple[Sequence[str], Callable[..., Any], _Parameters, Sequence[str]]] = []
+        self._uncovered: dict[int, list[int]] = {}  # by the number of inputs
 
     def add(
         self,
@@ -89,6 +96,7 @@ class VjpRules:
         if zeros:
             rule, parameters = self._given_zeros(rule, parameters)
         self._rules.append((inputs, rule, parameters, depends_on))
+        self._uncovered.clear()
 
     def for_inputs(self, count: int) -> list[Rule]:
         rules = []
@@ -101,8 +109,10 @@ class VjpRules:
 
     def lacking(self, needed: Sequence[object]) -> tuple[int, ...]:
         """The positions of the inputs that need a gradient, and have no rule."""
-        covered = {position for rule in self.for_inputs(len(needed)) for position in rule.positions}
-        return tuple(i for i, need in enumerate(needed) if need and i not in covered)
+        if (uncovered := self._uncovered.get(count := len(needed))) is None:
+            covered = {position for rule in self.for_inputs(count) for position in rule.positions}
+            uncovered = self._uncovered[count] = sorted(set(range(count)) - covered)
+        return tuple(filter(needed.__getitem__, uncovered))
 
     def _source(self, name: str) -> tuple[Source, Any]:
         op = self._op

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import dataclasses
+import functools
 import itertools
 from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from retape._core.origins import user_line
-from retape._core.rules import Source
+from retape._core.rules import BackwardSpec, Source
 from retape._core.state import anomaly, state
 from retape._core.tensor import Edge, Tensor, wrap
 
@@ -60,6 +62,12 @@ def _origin() -> str:
     return f"{line}, in the gradient of {forward}" if forward else line
 
 
+@functools.lru_cache(maxsize=1 << 14)
+def backward_spec_of(op: Op, *key: Any) -> BackwardSpec:
+    """`key` has each input's spec, followed by whether it needs a gradient."""
+    return dataclasses.replace(op._backward_spec(key[1::2]), input_specs=key[::2])
+
+
 class Node:
     """One recorded call of an op. `saved` has input `i` under `i`, and output `i` under `~i`."""
 
@@ -73,9 +81,11 @@ class Node:
     def __init__(
         self, op: Op, inputs: Inputs, attributes: Attributes, edges: Sequence[Edge | None]
     ) -> None:
-        self._begin(edges, [None if x is None else x._spec for x in inputs])
-        needed = tuple(map(bool, edges))
-        spec = self.backward_spec = op._backward_specs.get(needed) or op._backward_spec(needed)
+        key: list[Any] = [op]
+        for x, edge in zip(inputs, edges):
+            key += None if x is None else x._spec, edge is not None
+        spec = self.backward_spec = backward_spec_of(*key)
+        self._begin(edges, spec.input_specs)
         self.op, self.attributes, self.tied = op, attributes, spec.tied
         for position in spec.inputs:
             if (x := inputs[position]) is not None:
@@ -100,7 +110,7 @@ class Node:
             self.saved[~index] = Saved(outputs[index])
 
     def release(self) -> None:
-        self.saved, self.signature = _RELEASED, None
+        self.saved = _RELEASED
 
     @property
     def released(self) -> bool:

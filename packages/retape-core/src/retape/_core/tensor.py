@@ -41,7 +41,7 @@ class ViewChain(NamedTuple):
     length: int = 1
 
     def then(self, op: View, attributes: Attributes) -> ViewChain:
-        return ViewChain(self, op, attributes, self.source, self.length + 1)
+        return tuple.__new__(ViewChain, (self, op, attributes, self.source, self.length + 1))
 
     def steps(self) -> list[ViewChain]:
         steps = [self]

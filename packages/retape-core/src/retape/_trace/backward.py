@@ -36,15 +36,14 @@ def _signature(node: Node) -> object:
 
     It is None if the node runs Python or a collective that every pass has to run.
     """
-    traits: Any = node.output_count, *map(bool, node.edges)
     if type(node) is Node:
         if node.op._has_pure_rules:
-            attributes = exact_items(node.attributes) if node.attributes else ()
-            node.signature = _token(node.op, traits, *node.input_specs, *attributes)
-    elif isinstance(node, DeferredPass):
-        node.signature = traits, node.expanded, node.arguments and _signs(node.arguments.seeds)
+            spec, attributes = node.backward_spec, node.attributes
+            node.signature = _token(spec, *exact_items(attributes)) if attributes else spec
     elif not node.custom:
-        node.signature = traits
+        node.signature = traits = node.output_count, *map(bool, node.edges)
+        if isinstance(node, DeferredPass):
+            node.signature = traits, node.expanded, node.arguments and _signs(node.arguments.seeds)
     return node.signature
 
 
@@ -76,7 +75,8 @@ class Tape:
     ) -> None:
         self.seeds, self.nodes, self.retains, self.levels = seeds, nodes, retains, levels
         self.earlier = [(x, x.arguments) for x in nodes if type(x) is DeferredPass]
-        edges, given = [*_flat(map(_edges_of, nodes))], list[Tensor]()
+        edges = [*_flat(map(_edges_of, nodes))]
+        given: list[Tensor] = []
         for _, arguments in self.earlier:
             if arguments:
                 edges += arguments.goals

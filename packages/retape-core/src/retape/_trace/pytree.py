@@ -26,9 +26,14 @@ def leaves(nest: Any) -> list[Any]:
     return found
 
 
+def count(structure: Structure) -> int:
+    """The number of leaves."""
+    return 1 if structure is None else sum(map(count, structure[2]))
+
+
 def unflatten(structure: Structure, leaves: Iterator[Any]) -> Any:
     if structure is None:
         return next(leaves)
     kind, keys, structures = structure
-    items = [unflatten(inner, leaves) for inner in structures]
+    items = [unflatten(inner, leaves) if inner else next(leaves) for inner in structures]
     return getattr(kind, "_make", kind)(items if keys is None else zip(keys, items))

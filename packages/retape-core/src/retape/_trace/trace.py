@@ -94,34 +94,30 @@ class Trace:
 
         The new ones become inputs, until `advance` or `retreat`.
         """
-        try:
-            described: list[Any] = [*map(self.values.get, map(place_of, operands))]
-        except AttributeError:
-            described = [ABSENT if x is None else self.values.get(place_of(x)) for x in operands]
-        if None in described:
-            self._add_inputs(operands, described)
+        described: list[Any] = []
+        values = self.values
+        for x in operands:
+            if x is None:
+                described.append(ABSENT)
+            elif (number := values.get(place := (x._storage.owner, x._offset, x._spec))) is None:
+                described.append(self._add_input(x, place))
+            else:
+                described.append(number)
         return described
 
-    def _add_inputs(self, operands: Sequence[Any], described: list[Any]) -> None:
-        values, inputs, last = self.values, self.inputs, self.steps[-1]
-        result_count = last.value_count - last.input_count
-        at = -1
-        for _ in range(described.count(None)):
-            x = operands[at := described.index(None, at + 1)]
-            storage, spec = x._storage, x._spec
-            if (place := (storage.owner, x._offset, spec)) in values:  # it has come twice
-                described[at] = values[place]
-                continue
-            _ = storage.address  # raises if a failed call has left it with no values
-            described[at] = spec
-            if type(storage) is host.Constant:
-                described[at] = spec, storage.name
-            elif (storage.exposed or storage.owner in host.lent) and self.copies_exposed:
-                self.exposed.append(len(inputs))
-            else:
-                values[place] = result_count + len(inputs)
-                self.touched.add(storage.owner)
+    def _add_input(self, x: Tensor | Saved, place: Place) -> Hashable:
+        storage, inputs, last = x._storage, self.inputs, self.steps[-1]
+        if type(storage) is host.Constant:
             inputs.append(self._hold(x))
+            return x._spec, storage.name
+        _ = storage.address  # raises if a failed call has left it with no values
+        if (storage.exposed or storage.owner in host.lent) and self.copies_exposed:
+            self.exposed.append(len(inputs))
+        else:
+            self.values[place] = last.value_count - last.input_count + len(inputs)
+            self.touched.add(storage.owner)
+        inputs.append(self._hold(x))
+        return x._spec
 
     def copy_exposed(self, step: Step) -> bool:
         """Replace the call's inputs that others can write to by copies, if that is cheap enough."""

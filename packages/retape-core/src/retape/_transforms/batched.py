@@ -28,7 +28,7 @@ class Level:
 
 
 Levels = tuple[Level, ...]  # the outermost first
-_number = operator.attrgetter("number")
+_number, _batch_size = map(operator.attrgetter, ("number", "batch_size"))
 
 
 class _NoMemory:
@@ -64,6 +64,7 @@ def _in_place(name: str) -> Any:
 class Batched(Tensor):
     """`_value` has a dimension for each of `_levels`, and then those of an example."""
 
+    __slots__ = ("_levels", "_value")
     _value: Tensor
     _levels: Levels
     _requires_grad = False
@@ -137,27 +138,27 @@ def physical(x: Any) -> Any:
 
 def levels_of(*values: object) -> Levels:
     """Those at which any of the values is batched."""
-    found = [x._levels for x in values if type(x) is Batched]
-    if not found:
-        return ()
-    if found.count(found[0]) == len(found):
-        return found[0]
-    return tuple(sorted(set().union(*found), key=_number))
+    found: Levels = ()
+    for x in values:
+        if type(x) is Batched and x._levels != found:
+            found = tuple(sorted({*found, *x._levels}, key=_number)) if found else x._levels
+    return found
 
 
 def _rearranged(value: Tensor, present: Levels, wanted: Levels) -> Tensor:
     """The first dimensions stand for `wanted`, which include all that they stood for."""
     if present == wanted:
         return value
+    if not present:
+        return primitives.expand(value, shape=(*map(_batch_size, wanted), *value._spec.shape))
     rest = value.shape[len(present) :]
     order = [present.index(level) for level in wanted if level in present]
     if order != sorted(order):
         value = primitives.permute(value, order=(*order, *range(len(order), value.ndim)))
     if len(wanted) > len(present):
         sizes = [level.batch_size if level in present else 1 for level in wanted]
-        if present:
-            value = primitives.reshape(value, shape=(*sizes, *rest))
-        value = primitives.expand(value, shape=(*(level.batch_size for level in wanted), *rest))
+        value = primitives.reshape(value, shape=(*sizes, *rest))
+        value = primitives.expand(value, shape=(*map(_batch_size, wanted), *rest))
     return value
 
 
@@ -172,11 +173,12 @@ def batch(x: Tensor, levels: Levels) -> Tensor:
 
 def unbatch(x: Tensor, levels: Levels) -> Tensor:
     """`x` with a first dimension for each level, along which it repeats if it was not batched."""
-    present = levels_of(x)
-    if present == levels:
-        return physical(x)  # type: ignore[no-any-return]
-    others = tuple([level for level in present if level not in levels])
-    return _batched(_rearranged(physical(x), present, (*others, *levels)), others)
+    if type(x) is not Batched:
+        return _rearranged(x, (), levels)
+    if x._levels == levels:
+        return x._value
+    others = tuple([level for level in x._levels if level not in levels])
+    return _batched(_rearranged(x._value, x._levels, (*others, *levels)), others)
 
 
 def broadcast(x: Tensor, levels: Iterable[Level]) -> Tensor:

@@ -32,11 +32,11 @@ class Batch:
 
     def ndim(self, x: Tensor) -> int:
         """That of one example."""
-        return x.ndim - (x in self)
+        return len(x._spec.shape) - (id(x) in self._members)
 
     def align(self, x: Tensor, ndim: int) -> Tensor:
         """The input, such that it broadcasts against a batch of `ndim`-d examples."""
-        if x not in self or x.ndim > ndim:
+        if len(x._spec.shape) > ndim or id(x) not in self._members:
             return x
         return primitives.reshape(x, shape=(self.size, *[1] * (ndim + 1 - x.ndim), *x.shape[1:]))
 
@@ -80,10 +80,10 @@ def call(op: Op, level: Level, inputs: Inputs, attributes: Attributes) -> Any:
     """The op's results. The call that makes them meets the next level that is left."""
     if op._batching is None and op._definition is not None:
         return op._definition(*inputs, **attributes)
-    operands, members = list(inputs), []
+    operands, members, levels = list(inputs), [], (level,)
     for at, x in enumerate(inputs):
         if type(x) is Batched and level in x._levels:
-            members.append(member := unbatch(x, (level,)))
+            members.append(member := unbatch(x, levels))
             operands[at] = member
     these = Batch(level.batch_size, members)
     try:
@@ -97,8 +97,8 @@ def call(op: Op, level: Level, inputs: Inputs, attributes: Attributes) -> Any:
         op._infer([None if x is None else x._spec for x in inputs], attributes)  # says it better
         raise
     if isinstance(results, Tensor):
-        return batch(results, (level,))
-    return tuple([batch(y, (level,)) for y in results])
+        return batch(results, levels)
+    return tuple([batch(y, levels) for y in results])
 
 
 def _broadcasting(op: Fusable, batch: Batch, inputs: Sequence[Any], attributes: Attributes) -> Any:

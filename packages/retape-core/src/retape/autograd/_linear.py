@@ -66,7 +66,10 @@ class Linearization:
             return [False] * len(values)
         own: set[Node | Tensor] = set()
         for node in toposort(_edges(values), since=self._since)[0]:
-            if all(edge is None or edge[0] in own for edge in node.edges):
+            for edge in node.edges:
+                if edge and edge[0] not in own:
+                    break
+            else:
                 own.add(node)
         return [any(owner not in own for owner, _ in _edges([x])) for x in values]
 

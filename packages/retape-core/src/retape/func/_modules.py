@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -27,15 +26,21 @@ def functional_call(
     A tensor that `forward` assigns to one of these names is handed back through a single dict.
     """
     given = _merged(parameter_and_buffer_dicts)
-    own = dict(module.named_parameters(remove_duplicate=False))
-    members: dict[str, Tensor] = {**own, **dict(module.named_buffers(remove_duplicate=False))}
+    homes: dict[str, tuple[dict[str, Any], str]] = {
+        f"{path}.{key}" if path else key: (table, key)
+        for path, owner in module.named_modules(remove_duplicate=False)
+        for table in (owner._parameters, owner._buffers)
+        for key, member in table.items()
+        if member is not None
+    }
+    members: dict[str, Any] = {name: table[key] for name, (table, key) in homes.items()}
     stand_ins = _with_ties(given, members) if tie_weights else given
     if strict and stand_ins.keys() != members.keys():
         raise RuntimeError(
             f"functional_call: Unexpected key(s): {sorted(stand_ins.keys() - members)}. "
             f"Missing key(s): {sorted(members.keys() - stand_ins)}. strict=False allows both"
         )
-    places = {name: _place(module, name) for name in stand_ins}
+    places = {name: homes.get(name) or _place(module, name) for name in stand_ins}
     before = [(table, key, table.get(key), key in table) for table, key in places.values()]
     try:
         for name, (table, key) in places.items():
@@ -78,18 +83,20 @@ def _merged(given: _Named | Sequence[_Named]) -> dict[str, Tensor | None]:
             "functional_call: expected a dict of tensors by name, or a list of such dicts, got "
             f"{type(given).__name__}; use dict(module.named_parameters())"
         )
-    counts = Counter(name for part in parts for name in part)
-    if repeated := [name for name, count in counts.items() if count > 1]:
-        raise ValueError(f"functional_call: {repeated} appeared in multiple dicts; give each once")
     merged = {name: x for part in parts for name, x in part.items()}
+    if len(merged) < sum(map(len, parts)):
+        repeated = [name for name in merged if sum(name in part for part in parts) > 1]
+        raise ValueError(f"functional_call: {repeated} appeared in multiple dicts; give each once")
     for name, x in merged.items():
-        if not isinstance(x, Tensor | None):
+        if x is not None and not isinstance(x, Tensor):
             raise TypeError(f"functional_call: {name} is a {type(x).__name__}; pass a Tensor")
     return merged
 
 
-def _with_ties(given: _Named, members: Mapping[str, Tensor]) -> dict[str, Tensor | None]:
+def _with_ties(given: _Named, members: Mapping[str, Tensor]) -> _Named:
     """`given`, and the same stand-ins under the other names of tied tensors."""
+    if len(set(map(id, members.values()))) == len(members):
+        return given
     chosen: dict[int, str] = {}
     for name in filter(members.__contains__, given):
         if given[first := chosen.setdefault(id(members[name]), name)] is not given[name]:

@@ -46,7 +46,9 @@ def vmap(
         def run(start: int, length: int) -> tuple[pytree.Structure, list[Any]]:
             levels = (Level(length, randomness),)
             given = (
-                x if dim is None else batch(x.narrow(0, start, length), levels)
+                x
+                if dim is None
+                else batch(x.narrow(0, start, length) if length < size else x, levels)
                 for x, dim in zip(leaves, dims)
             )
             with inside(levels):
@@ -87,9 +89,7 @@ def _unwrapped(dims: Any, structure: pytree.Structure) -> Any:
 def _spread(name: str, dims: Any, structure: pytree.Structure) -> list[int | None]:
     """A dimension for each leaf, from a nest of them that may stop short."""
     if dims is None or isinstance(dims, int):
-        if structure is None:
-            return [dims]
-        return [dim for inner in structure[2] for dim in _spread(name, dims, inner)]
+        return [dims] * pytree.count(structure)
     _, keys, inners = structure or (None, None, None)
     if keys is not None and isinstance(dims, dict) and dims.keys() == set(keys):
         dims = [dims[key] for key in keys]

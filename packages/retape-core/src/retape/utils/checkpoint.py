@@ -65,7 +65,7 @@ class _Recomputation:
         self._nodes, self._states = list(map(weakref.ref, nodes)), states
         self._versions = [[(x._spec, x.version) for x in node.saved.values()] for node in nodes]
         for node in nodes:
-            node.saved, node.signature = {}, None
+            node.saved = {}
 
     def __call__(self, grad: Tensor) -> None:
         if self._run is None:

@@ -115,8 +115,9 @@ def squeeze(input: Tensor, dim: int | Sequence[int] | None = None) -> Tensor:
 @export("retape", "Tensor")
 def unsqueeze(input: Tensor, dim: int) -> Tensor:
     """Insert a dimension of size 1."""
-    dim = dimension("unsqueeze", dim, input.ndim + 1)
-    return primitives.reshape(input, shape=(*input.shape[:dim], 1, *input.shape[dim:]))
+    shape = [*input.shape]
+    shape.insert(dimension("unsqueeze", dim, len(shape) + 1), 1)
+    return primitives.reshape(input, shape=tuple(shape))
 
 
 @export("retape", "Tensor")
