@@ -296,3 +296,25 @@ def test_a_function_keeps_its_own_derivatives(names, own_rule):
         return y, fw.autograd.grad(y.sum(), scale)
 
     agree(program)
+
+
+@pytest.mark.parametrize("in_dims", [(0, 0, 0), (None, 0, 0), (0, None, 0), (0, 0, None)])
+@pytest.mark.parametrize("bias_shape", [(2,), (1,), (4, 2)])
+def test_ensembles_of_layers_and_their_means(in_dims, bias_shape, device):
+    def program(fw):
+        def loss(x, weight, bias):
+            return fw.nn.functional.linear(x, weight, bias).sin().mean()
+
+        shapes = zip([(4, 2), (2, 2), bias_shape], in_dims)
+        inputs = [
+            noise(fw, seed, *(() if dim is None else (3, 2)), *shape, device=device)
+            for seed, (shape, dim) in enumerate(shapes)
+        ]
+        inputs = [x.requires_grad_() for x in inputs]
+        inner = fw.vmap(loss, in_dims)
+        first = inner(*(x if dim is None else x[0] for x, dim in zip(inputs, in_dims)))
+        losses = fw.vmap(inner, in_dims)(*inputs) * first
+        slopes = fw.autograd.grad(losses.sum(), inputs, create_graph=True)
+        return losses, slopes, fw.autograd.grad(sum(x.square().sum() for x in slopes), inputs)
+
+    agree(program)

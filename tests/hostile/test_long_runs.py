@@ -52,7 +52,7 @@ def test_ever_changing_shapes_fill_the_caches_and_then_take_no_more(python, comp
         import gc, os, random, sys
         sys.path.append("tests")
         from hostile.training import Training
-        from retape._core import op
+        from retape._core import op, tape
         from retape._runtime.spec import Spec
         from retape._trace import steps, tree
         from retape.autograd import _gradients
@@ -63,6 +63,7 @@ def test_ever_changing_shapes_fill_the_caches_and_then_take_no_more(python, comp
                 training.optimizer.param_groups[0]["lr"] = 1e-9 * len(sizes)
                 training.step(training.batch(sizes.pop()))
             _gradients._is_laid_out_as.cache_clear(), steps._reports_faults.cache_clear()  # bounded
+            tape.backward_spec_of.cache_clear()
             gc.collect()
             pages = int(open("/proc/self/statm").read().split()[1])
             print(len(Spec._interned), pages * os.sysconf("SC_PAGE_SIZE"))

@@ -20,7 +20,7 @@ def _operator(
 ) -> Any:
     """With floats `function` comes down to `op`, so the commonest calls go straight there."""
 
-    def method(self: Tensor, other: TensorOrNumber) -> Any:
+    def method(self: Tensor, other: TensorOrNumber) -> Tensor:
         if not isinstance(other, _OPERANDS):
             return NotImplemented
         x, y = (other, self) if swapped else (self, other)

@@ -183,12 +183,11 @@ def _passing(x_step: int, out_step: int, first_step: int, second_step: int | Non
 
 @messages.pass_messages.planner("cpu")
 def _(plan: Plan, *buffers: Buffer, lookups: Any, order: Shape | None) -> None:
-    def launch(x: Buffer, sent: Buffer, out: Buffer, received: Buffer, factors: Any) -> None:
-        steps = tuple(y.strides[1] if y.strides[1] in (0, 1) else -1 for y in (x, out, *factors))
-        first, second = ((y, *y.strides) for y in (factors[0], factors[-1]))
-        ends = (x, sent, x.strides[1]), (out, received, out.strides[1])
-        width = out.shape[1]
-        plan.launch(_passing(*steps), *ends, first, second, sent.numel, count=width, grain=_COLUMNS)
+    def launch(source: Any, target: Any, factors: Any) -> None:
+        steps = [step if step in (0, 1) else -1 for *_, step in (source, target, *factors)]
+        edges, width = factors[0][0].shape
+        arguments = source, target, factors[0], factors[-1], edges
+        plan.launch(_passing(*steps), *arguments, count=width, grain=_COLUMNS)
 
     messages.plan_messages(plan, buffers, lookups, launch)
 

@@ -106,19 +106,11 @@ def pass_messages(x: Any, out: Any, first: Any, second: Any, sizes: Any) -> None
 
 @messages.pass_messages.planner("cuda")
 def _(plan: Plan, *buffers: Buffer, lookups: Any, order: Shape | None) -> None:
-    def launch(x: Buffer, sent: Buffer, out: Buffer, received: Buffer, factors: Any) -> None:
-        first, second = ((y, *y.strides) for y in (factors[0], factors[-1]))
-        ends = (x, sent, x.strides[1]), (out, received, out.strides[1])
-        sizes = factors[0].numel, out.shape[1], len(factors) - 1
-        plan.launch(
-            pass_messages,
-            *ends,
-            first,
-            second,
-            sizes,
-            grid=ceil_div(sizes[0], _BLOCK),
-            block=_BLOCK,
-        )
+    def launch(source: Any, target: Any, factors: Any) -> None:
+        edges, width = factors[0][0].shape
+        sizes = edges * width, width, len(factors) - 1
+        arguments = source, target, factors[0], factors[-1], sizes
+        plan.launch(pass_messages, *arguments, grid=ceil_div(sizes[0], _BLOCK), block=_BLOCK)
 
     messages.plan_messages(plan, buffers, lookups, launch)
 

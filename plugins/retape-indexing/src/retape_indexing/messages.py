@@ -71,10 +71,16 @@ def _(graph: Any, base: Any, values: Any, *indices: Any, lookup: Lookup, **optio
 def plan_messages(
     plan: Plan, buffers: tuple[Buffer, ...], lookups: Any, launch: Callable[..., None]
 ) -> None:
-    """`launch(x, sent, out, received, factors)`, with each edge's offsets, which are -1 if bad."""
+    """`launch(source, target, factors)`.
+
+    The first two are a buffer, each edge's offset there or -1, and the stride of its columns. A
+    factor is a buffer with a row for each edge, and its two strides.
+    """
     base, x, senders, receivers, *factors, out = buffers
     sent, received = (plan.scratch(senders.shape, retape.int64) for _ in lookups)
     source, target = map(planning.offset_in, (x, out), lookups)
     plan.map(lambda i, j: (source(i), target(j)), [senders, receivers], [sent, received])
     plan.copy(base, out)
-    launch(x, sent, out, received, [y.expand((sent.numel, out.shape[1])) for y in factors])
+    spread = [y.expand((sent.numel, out.shape[1])) for y in factors]
+    ends = (x, sent, x.strides[1]), (out, received, out.strides[1])
+    launch(*ends, [(y, *y.strides) for y in spread])

@@ -9,9 +9,10 @@ as strides, which the kernels turn into offsets.
 
 from __future__ import annotations
 
+import functools
 import math
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,9 +20,10 @@ from numpy.typing import NDArray
 from retape.plugin import Buffer, Epilogue, Over, Plan, Scalar
 from retape.plugin import scalar as s
 
+_Shape = tuple[int, ...]
 
-@dataclass(frozen=True)
-class Axes:
+
+class Axes(NamedTuple):
     """A group of axes of one buffer, walked in row-major order."""
 
     shape: tuple[int, ...]
@@ -47,10 +49,8 @@ class Axes:
         return next((abs(s) for n, s in zip(self.shape[::-1], self.strides[::-1]) if n != 1), 0)
 
     def offsets(self) -> NDArray[np.int64]:
-        table = np.zeros(1, np.int64)
-        for size, stride in zip(self.shape, self.strides):
-            table = np.add.outer(table, np.arange(size) * stride).ravel()
-        return table
+        steps = [np.arange(size) * stride for size, stride in zip(*self) if size != 1]
+        return functools.reduce(np.add.outer, steps).ravel() if steps else np.zeros(1, np.int64)
 
 
 @dataclass(frozen=True)
@@ -73,18 +73,18 @@ class Contraction:
 
     @property
     def a_axes(self) -> tuple[Axes, Axes, Axes]:
-        return _split(self.a, self.batch_rank, self.row_rank)
+        return _split(self.a.shape, self.a.strides, self.batch_rank, self.row_rank)
 
     @property
     def b_axes(self) -> tuple[Axes, Axes, Axes]:
-        return _split(self.b, self.batch_rank, len(self.a_axes[2].shape))
+        return _split(self.b.shape, self.b.strides, self.batch_rank, len(self.a_axes[2].shape))
 
     @property
     def out_axes(self) -> tuple[Axes, Axes, Axes]:
         return self.axes_of_result(self.out)
 
     def axes_of_result(self, result: Buffer) -> tuple[Axes, Axes, Axes]:
-        return _split(result, self.batch_rank, self.row_rank)
+        return _split(result.shape, result.strides, self.batch_rank, self.row_rank)
 
     @property
     def sizes(self) -> tuple[int, int, int, int]:
@@ -114,7 +114,7 @@ class Contraction:
             return sorted(range(len(axes.shape)), key=lambda axis: -abs(axes.strides[axis]))
 
         m, k, n = map(sorted_axes, (self.a_axes[1], *self.b_axes[1:]))
-        return self.reordered(m, n, k)
+        return self.reordered(m, n, k) if max(map(len, (m, n, k))) > 1 else self
 
     def reordered(self, m: list[int], n: list[int], k: list[int]) -> Contraction:
         """The same results, with the axes of each group in another order."""
@@ -133,11 +133,10 @@ class Contraction:
         )
 
 
-def _split(buffer: Buffer, first: int, second: int) -> tuple[Axes, Axes, Axes]:
-    def axes(start: int, stop: int | None) -> Axes:
-        return Axes(buffer.shape[start:stop], buffer.strides[start:stop])
-
-    return axes(0, first), axes(first, first + second), axes(first + second, None)
+@functools.lru_cache(maxsize=64)
+def _split(shape: _Shape, strides: _Shape, first: int, second: int) -> tuple[Axes, Axes, Axes]:
+    a, b, c = slice(first), slice(first, first + second), slice(first + second, None)
+    return Axes(shape[a], strides[a]), Axes(shape[b], strides[b]), Axes(shape[c], strides[c])
 
 
 def _swap(buffer: Buffer, first: int, second: int) -> Buffer:

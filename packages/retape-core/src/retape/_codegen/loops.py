@@ -98,12 +98,27 @@ def make_loop(
             raise TypeError(f"a scalar function gave {value.dtype} for a {buffer.dtype} output")
     program, inputs, numbers = linearize(tuple(value for _, value in stores), known)
     inputs = [view(buffer) if view else buffer for buffer in inputs]
-    buffers = [buffer.expand(shape) for buffer in (*inputs, *(buffer for buffer, _ in stores))]
+    outputs = [buffer for buffer, _ in stores]
+    return loop_of(program, numbers, inputs, outputs, shape, dims, reorder=reorder)
 
+
+def loop_of(
+    program: Program,
+    numbers: Sequence[Number],
+    inputs: Sequence[Buffer],
+    outputs: Sequence[Buffer],
+    shape: Shape,
+    dims: Shape = (),
+    *,
+    reorder: bool = True,
+) -> Loop:
+    """`make_loop`, for a function that is a program already."""
+    buffers = [buffer.expand(shape) for buffer in (*inputs, *outputs)]
     order = _walk_order(shape, buffers[len(inputs) :] + buffers[: len(inputs)], reorder)
     kept, kept_strides = _coalesced(shape, buffers, [d for d in order if d not in dims])
-    reduced, strides = _coalesced(shape, buffers, [d for d in order if d in dims])
-    if not dims:
+    if dims:
+        reduced, strides = _coalesced(shape, buffers, [d for d in order if d in dims])
+    else:
         reduced, strides = (), [()] * len(buffers)
     buffers = [
         buffer.strided(kept + reduced, outer + inner)
@@ -115,16 +130,18 @@ def make_loop(
 
 
 def _walk_order(shape: Shape, buffers: list[Buffer], reorder: bool) -> Shape:
-    real = [buffer for buffer in buffers if reorder and buffer._slot != POSITION]
-    real.sort(key=lambda buffer: sum(n > 1 and s == 0 for n, s in zip(shape, buffer.strides)))
     wide = [dim for dim, size in enumerate(shape) if size != 1]
-    strides = [tuple(buffer.strides[dim] for dim in wide) for buffer in real]
-    return tuple(wide[i] for i in layout.memory_order(tuple(shape[d] for d in wide), strides))
+    strides = [_picked(x.strides, wide) for x in buffers if reorder and x._slot != POSITION]
+    strides.sort(key=lambda steps: steps.count(0))
+    return tuple([wide[i] for i in layout.memory_order(_picked(shape, wide), strides)])
 
 
 def _coalesced(shape: Shape, buffers: list[Buffer], axes: list[int]) -> tuple[Shape, list[Shape]]:
-    strides = [tuple(buffer.strides[axis] for axis in axes) for buffer in buffers]
-    return layout.coalesce(tuple(shape[axis] for axis in axes), strides)
+    return layout.coalesce(_picked(shape, axes), [_picked(x.strides, axes) for x in buffers])
+
+
+def _picked(values: Shape, axes: list[int]) -> Shape:
+    return tuple(map(values.__getitem__, axes))
 
 
 def _collapsed(shape: Shape, dims: Shape) -> Shape:

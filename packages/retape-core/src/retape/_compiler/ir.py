@@ -107,6 +107,10 @@ def _starts_its_memory(value: Value) -> bool:
     return True
 
 
+def _own_spec(value: Value) -> Spec:
+    return value.spec
+
+
 class Builder:
     """Appends calls. Subclasses override `emit` to put something better in a call's place."""
 
@@ -147,20 +151,26 @@ class Builder:
             return x
         return Builder.emit(self, primitives.copy, [x], {"dtype": x.spec.dtype, "order": None})[0]
 
+    def copy_call(
+        self, call: Call, made: dict[Any, Any], spec_of: Callable[[Value], Spec] = _own_spec
+    ) -> None:
+        """Emit a call on the values that its inputs are `made` into, and add its outputs there."""
+        inputs = [made.get(x, x) for x in call.inputs]
+        outputs = self.emit(call.op, inputs, call.attributes, [*map(spec_of, call.outputs)])
+        for old, new in zip(call.outputs, outputs):
+            made.setdefault(old, new)
+
     def rebuild(
         self,
         graph: Graph,
         replaced: dict[Value, Value] | None = None,
-        spec_of: Callable[[Value], Spec] = lambda value: value.spec,
+        spec_of: Callable[[Value], Spec] = _own_spec,
     ) -> Graph:
         """`graph`, with each of its calls emitted here and some values `replaced`."""
         made: dict[Any, Any] = dict(replaced or {})
         for call in graph.calls:
             self.origin, self.backward = call.origin, call.backward
-            inputs = [made.get(x, x) for x in call.inputs]
-            outputs = self.emit(call.op, inputs, call.attributes, [*map(spec_of, call.outputs)])
-            for old, new in zip(call.outputs, outputs):
-                made.setdefault(old, new)
+            self.copy_call(call, made, spec_of)
         return Graph(
             [made.get(x, x) for x in graph.inputs],
             self.calls,

@@ -40,7 +40,8 @@ class GraphPlan(Plan):
     def holds(self, buffer: Buffer) -> bool:
         return buffer._slot == self._arena_slot
 
-    def give_back(self, buffer: Buffer) -> None:
+    def retire(self, buffer: Buffer) -> None:
+        """Give its memory back, once it has rested."""
         self._resting[-1].append(buffer._offset * buffer.dtype.itemsize)
 
     _take = take
@@ -62,7 +63,7 @@ class GraphPlan(Plan):
     def end_kernel(self) -> Plan:
         """The kernel by itself, as a plan that takes the arena as one more operand."""
         while self._temporary:
-            self.give_back(self._temporary.pop())
+            self.retire(self._temporary.pop())
         alone = self._plain()
         alone._launches = self._launches[self._done :]
         alone._tables = {slot: self._tables[slot] for slot in self._kernel_tables}
@@ -158,7 +159,7 @@ class Lowering:
             yield self.plan.end_kernel()
             for value in dying.pop(time):
                 if self.plan.holds(self._buffers[value]):
-                    self.plan.give_back(self._buffers[value])
+                    self.plan.retire(self._buffers[value])
         self.plan.begin_kernel("results")
         self._plan_copies()
         yield self.plan.end_kernel()

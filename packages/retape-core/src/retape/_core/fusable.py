@@ -5,21 +5,31 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any, TypeGuard
+from typing import Any, NamedTuple, TypeGuard
 
 from retape._codegen import loops
 from retape._codegen.derivatives import pull_back
-from retape._codegen.scalar import Over, Scalar, as_tuple, widened
-from retape._core.op import Attributes, Op
+from retape._codegen.program import Program, linearize
+from retape._codegen.scalar import Over, Scalar, as_tuple, topological, widened
+from retape._core.op import Attributes, Op, exact_items, remember
 from retape._core.rules import Rule, Source
 from retape._runtime import layout
 from retape._runtime.buffer import Buffer
-from retape._runtime.dtypes import any_half
+from retape._runtime.dtypes import Number, any_half
 from retape._runtime.layout import Shape
 from retape._runtime.plan import Plan
 from retape._runtime.spec import Spec
 
 _Order = Callable[..., Sequence[int] | None]
+
+
+class _Traced(NamedTuple):
+    """An elementwise function's results, and what `linearize` makes of them if they are real."""
+
+    results: tuple[Scalar, ...]
+    program: Program | None = None
+    positions: Sequence[int] = ()
+    numbers: Sequence[Number] = ()
 
 
 class Fusable(Op):
@@ -43,6 +53,7 @@ class Fusable(Op):
         self.name, self.__doc__, self.__module__ = name, function.__doc__, function.__module__
         self._function, self._reduces, self._order = function, reduces, order
         self._derivatives: dict[tuple[int, tuple[int, ...]], Fusable] = {}
+        self._programs: dict[tuple[Any, ...], _Traced] = {}
         self.planner()(self._plan)
 
     def _evaluate(self, over: Over, values: Sequence[Any], attributes: Attributes) -> Any:
@@ -64,8 +75,11 @@ class Fusable(Op):
         given = [spec for spec in specs if spec is not None]
         shape = layout.broadcast_shapes(self.name, [spec.shape for spec in given])
         dims = attributes.get("dims", ())
-        values = [spec and loops.element(spec, len(shape), dims) for spec in specs]
-        results = self._evaluate(loops.over(shape, dims), values, attributes)
+        if self._reduces:
+            values = [spec and loops.element(spec, len(shape), dims) for spec in specs]
+            results = self._evaluate(loops.over(shape, dims), values, attributes)
+        else:
+            results = self._traced(specs, attributes).results
         order = self._order(*specs, **attributes) if self._order else _inherited_order(shape, given)
         collapsed = tuple(1 if dim in dims else size for dim, size in enumerate(shape))
         return tuple(
@@ -77,12 +91,31 @@ class Fusable(Op):
 
     def _plan(self, plan: Plan, *buffers: Buffer, **attributes: Any) -> None:
         inputs, outputs = buffers[: -len(self._outputs)], buffers[-len(self._outputs) :]
+        if not self._reduces and _are_distinct(inputs):
+            _, program, positions, numbers = self._traced(inputs, attributes)
+            if program and outputs[0].numel:
+                used = [inputs[at] for at in positions]
+                loop = loops.loop_of(program, numbers, used, outputs, outputs[0].shape)
+                plan._backend.launch_loop(plan, loop)
+                return
         plan.reduce(
             lambda over, *values: self._evaluate(over, values, attributes),
             inputs,
             outputs,
             dims=attributes.get("dims", ()),
         )
+
+    def _traced(self, inputs: Sequence[Spec | Buffer | None], attributes: Attributes) -> _Traced:
+        """An elementwise function, which is the same for all shapes."""
+        kinds = [x and x.dtype for x in inputs]
+        if (found := self._programs.get(key := (*kinds, *exact_items(attributes)))) is None:
+            values = [x and Scalar("input", x, detail=at) for at, x in enumerate(kinds)]
+            results = self._evaluate(loops.over((), ()), values, attributes)
+            found = _Traced(results)
+            if not any(x.dtype.is_complex for x in topological(results)):
+                found = _Traced(results, *linearize(results, {}))
+            remember(self._programs, key, found)
+        return found
 
     def _default_rule(self, positions: tuple[int, ...]) -> Rule:
         def rule(inputs: Any, grads: Any, wanted: Any, attributes: Attributes) -> list[Any]:
@@ -130,6 +163,12 @@ class Fusable(Op):
 
 def is_elementwise(op: object) -> TypeGuard[Fusable]:
     return isinstance(op, Fusable) and not op._reduces
+
+
+def _are_distinct(inputs: Sequence[Buffer | None]) -> bool:
+    """Otherwise a kernel of their own reads the same ones only once."""
+    slots = [x._slot for x in inputs if x]
+    return len(set(slots)) == len(slots)
 
 
 def _inherited_order(shape: Shape, specs: Sequence[Spec]) -> Shape | None:

@@ -59,7 +59,8 @@ def exact_items(attributes: Attributes) -> list[Any]:
     return key
 
 
-def _remember(cache: dict[Any, Any], key: Any, value: Any) -> Any:
+def remember(cache: dict[Any, Any], key: Any, value: Any) -> Any:
+    """Add to a cache, which loses its oldest entries when it is full."""
     if len(cache) >= _CACHED_PLANS:
         for oldest in list(cache)[: _CACHED_PLANS // 4]:
             cache.pop(oldest, None)
@@ -295,7 +296,7 @@ class Op:
                 return self._run_definition(inputs, attributes, made)
             for spec in () if targets else made:  # a result too large to hold is slow to plan
                 backend_of(spec.device).supplier(spec.nbytes)()
-            step = _remember(self._steps, key, self._link(specs, made, attributes))
+            step = remember(self._steps, key, self._link(specs, made, attributes))
         if targets:
             step.run(*addresses)
             return targets
@@ -382,7 +383,7 @@ class Op:
             if lacking := self._rules.lacking(needed):
                 rules.append(self._default_rule(lacking))
             found = BackwardSpec.of(rules, needed, len(self._outputs))
-            _remember(self._backward_specs, needed, found)
+            remember(self._backward_specs, needed, found)
         return found
 
     def _default_rule(self, positions: tuple[int, ...]) -> Rule:
@@ -479,7 +480,7 @@ class View(Op):
             kind = self.retyped(spec.dtype) if self.retyped else spec.dtype
             specs = [Spec(shape, strides, kind, spec.device, on) for on in (False, True)]
             shift = 0 if 0 in shape else offset * kind.itemsize
-            found = _remember(self._steps, key, (*specs, shift))
+            found = remember(self._steps, key, (*specs, shift))
         return found
 
     def _run(

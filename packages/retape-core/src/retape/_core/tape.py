@@ -62,7 +62,7 @@ def _origin() -> str:
     return f"{line}, in the gradient of {forward}" if forward else line
 
 
-@functools.lru_cache(maxsize=1 << 14)
+@functools.lru_cache(maxsize=4096)
 def backward_spec_of(op: Op, *key: Any) -> BackwardSpec:
     """`key` has each input's spec, followed by whether it needs a gradient."""
     return dataclasses.replace(op._backward_spec(key[1::2]), input_specs=key[::2])

@@ -21,7 +21,7 @@ class Pointer(Protocol):
     def __add__(self, count: Any) -> Pointer: ...
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)  # never changed, but a frozen one is slow to make
 class Buffer:
     """A strided view of an operand, scratch memory or a table. A kernel gets its first address.
 
@@ -80,8 +80,8 @@ class Buffer:
 
     def strided(self, shape: Sequence[int], strides: Sequence[int], offset: int = 0) -> Buffer:
         """Any view of the same memory, `offset` elements on; strides may be negative."""
-        geometry = tuple(shape), tuple(strides), self.dtype, self._offset + offset
-        return Buffer(self._slot, *geometry, self._slot_aligned, self._only_read)
+        start, aligned, only_read = self._offset + offset, self._slot_aligned, self._only_read
+        return Buffer(self._slot, (*shape,), (*strides,), self.dtype, start, aligned, only_read)
 
     def retyped(self, dtype: dtypes.dtype) -> Buffer:
         """The same first address with another dtype, for `strided` to make a view from."""
@@ -99,6 +99,8 @@ class Buffer:
         return self.strided([self.shape[d] for d in order], [self.strides[d] for d in order])
 
     def expand(self, shape: Sequence[int]) -> Buffer:
+        if shape == self.shape:
+            return self
         return self.strided(shape, layout.broadcast_strides(self.shape, self.strides, tuple(shape)))
 
     def narrow(self, dim: int, start: int, length: int, step: int = 1) -> Buffer:

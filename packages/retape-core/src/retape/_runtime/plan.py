@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -69,6 +70,11 @@ class Epilogue:
 
 def _unchanged(x: Scalar) -> Scalar:
     return x
+
+
+@functools.cache
+def _dtype_of(kind: np.dtype[Any]) -> dtypes.dtype:
+    return dtypes.BY_NAME[kind.name]  # which NumPy is slow to give
 
 
 class Plan:
@@ -152,9 +158,10 @@ class Plan:
 
     def table(self, values: NDArray[Any]) -> Buffer:
         """Constants that stay on the device for as long as the plan does. Equal ones are shared."""
-        if (key := (values.dtype, values.shape, values.tobytes())) not in self._known_tables:
-            buffer = self._new_buffer(values.shape, dtypes.BY_NAME[values.dtype.name])
-            self._tables[buffer._slot] = np.array(values, order="C")
+        data = values.tobytes()
+        if (key := (values.dtype, values.shape, data)) not in self._known_tables:
+            buffer = self._new_buffer(values.shape, _dtype_of(values.dtype))
+            self._tables[buffer._slot] = np.frombuffer(data, values.dtype).reshape(values.shape)
             self._known_tables[key] = buffer._for_reading()
         return self._known_tables[key]
 

@@ -151,8 +151,7 @@ class Recorder(Tracer):
         for call in graph.calls:
             builder.backward = call.backward + (earlier if call.backward > 0 else -earlier)
             self._backward_passes = max(self._backward_passes, abs(builder.backward))
-            operands, specs = [made.get(x, x) for x in call.inputs], [x.spec for x in call.outputs]
-            made.update(zip(call.outputs, builder.emit(call.op, operands, call.attributes, specs)))
+            builder.copy_call(call, made)
         builder.backward = 0
         return [self._tensor(made.get(value, value), spec) for value, spec in graph.outputs]
 

@@ -82,9 +82,9 @@ class _Table:
         if isinstance(argument, Nested):
             self._owned.append(table := _Table(argument.plan, self._pool_address))
             places = encode((len(argument.places), argument.places), self._locate)
-            return table.address, self._own(np.fromiter(places, np.int64))
+            return table.address, self._own(np.array(places, np.int64))
         if isinstance(argument, Routine):
-            words = np.array(list(encode(argument.arguments, self._locate)), np.int64)
+            words = np.array(encode(argument.arguments, self._locate), np.int64)
             return argument.kernel.address(kind_of(argument.arguments)), self._own(words)
         offset = argument._offset * argument.dtype.itemsize
         if argument._slot in self._constants:
@@ -97,10 +97,11 @@ def _range(count: int, grain: int = 1) -> tuple[int, int]:
 
 
 class CpuBackend:
-    compilers, overlap = 1, 0
+    overlap = 0
 
     def __init__(self, place: device) -> None:
-        self.device, self.workers = place, pool.thread_count()
+        self.device = place
+        self.workers = self.compilers = pool.thread_count()
         self.allocator = Allocator("the CPU", self._reserve)
         self._budget, self._available = settings.megabytes("RETAPE_MEMORY_MB"), AvailableMemory()
         self._pool = pool.Pool(self.workers)
@@ -126,7 +127,7 @@ class CpuBackend:
             raise RuntimeError(f"set_num_threads: got {count}; use 1 to {pool.MOST_THREADS}")
         background.wait()
         self._pool.resize(count)
-        self.workers = count
+        self.workers = self.compilers = count
 
     @property
     def traits(self) -> object:

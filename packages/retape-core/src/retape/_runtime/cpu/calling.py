@@ -7,7 +7,7 @@ that only `bases` changes from call to call.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -55,7 +55,12 @@ class Nested:
     places: tuple[tuple[Buffer, int, int], ...]
 
 
+_LOCATED = Buffer, Routine, Nested
+
+
 def kind_of(argument: Any) -> Kind:
+    if type(argument) is int:
+        return "int64"
     if isinstance(argument, tuple):
         return tuple(map(kind_of, argument))
     if isinstance(argument, Buffer):
@@ -69,17 +74,19 @@ def kind_of(argument: Any) -> Kind:
     raise TypeError(f"a kernel takes buffers, numbers and tuples, not {type(argument).__name__}")
 
 
-def encode(argument: Any, locate: Callable[[Any], tuple[int, int]]) -> Iterator[int]:
-    """The argument's words. `locate` gives the two of a buffer or a routine."""
-    if isinstance(argument, tuple):
-        for item in argument:
-            yield from encode(item, locate)
-    elif isinstance(argument, Buffer | Routine | Nested):
-        yield from locate(argument)
-    elif isinstance(argument, float | np.floating):
-        yield int(np.float64(argument).view(np.int64))
-    else:
-        yield (int(argument) + 2**63) % 2**64 - 2**63
+def encode(arguments: tuple[Any, ...], locate: Callable[[Any], tuple[int, int]]) -> list[int]:
+    """The arguments' words. `locate` gives the two of a buffer or a routine."""
+    words: list[int] = []
+    for x in arguments:
+        if isinstance(x, (int, np.integer, np.bool_)):
+            words.append((int(x) + 2**63) % 2**64 - 2**63)
+        elif isinstance(x, tuple):
+            words += encode(x, locate)
+        elif isinstance(x, _LOCATED):
+            words += locate(x)
+        else:
+            words.append(int(np.float64(x).view(np.int64)))
+    return words
 
 
 def begin(kinds: Kind) -> tuple[ir.IRBuilder, Any, ir.Value, ir.Value]:

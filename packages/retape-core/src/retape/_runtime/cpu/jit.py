@@ -46,8 +46,12 @@ class kernel:
         self.name, self.__doc__, self.__wrapped__ = function.__name__, function.__doc__, function
         # Not a cached_property, whose lock a fork could inherit in Python 3.11.
         self._fingerprint = functools.cache(lambda: fingerprint(function))
+        self._addresses: dict[Kind, int] = {}
 
     def address(self, kinds: Kind) -> int:
+        return self._addresses.get(kinds) or self._addresses.setdefault(kinds, self._load(kinds))
+
+    def _load(self, kinds: Kind) -> int:
         key = (self._fingerprint(), kinds, numba.__version__)
         return target.load(self.name, key, lambda: modules(self.__wrapped__, kinds))
 

@@ -39,7 +39,7 @@ def collapse_sums(graph: Graph) -> Graph:
             builder.backward = TANGENT
             builder.made[result] = builder.expanded(builder.total(terms), result.spec.shape)
         else:
-            builder.copy_calls([call], builder.made)
+            builder.copy_call(call, builder.made)
     return eliminate_dead_code(builder.rebuild(dataclasses.replace(graph, calls=()), builder.made))
 
 

@@ -47,7 +47,7 @@ class _Expander(Differentiator):
                 for x in call._operands:
                     self._whole(x)
                 self.backward = call.backward
-                self.copy_calls([call], self._made)
+                self.copy_call(call, self._made)
         for x in graph.needed:
             self._whole(x)
         return self.rebuild(dataclasses.replace(graph, calls=()), self._made)
@@ -121,5 +121,5 @@ class _Expander(Differentiator):
             raise UntraceableError("a rule needs a tensor that was not saved")
         for call in calls:
             self.backward = call.backward or TANGENT
-            self.copy_calls([call], made)
+            self.copy_call(call, made)
         return made.get(gradient, gradient)

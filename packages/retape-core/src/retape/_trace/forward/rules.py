@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Sequence
 from typing import Any, NamedTuple
 
 from retape._codegen import scalar as s
@@ -125,12 +125,6 @@ class Differentiator(CseBuilder):
         """A sum in which None is zero."""
         return self.call(primitives.add, x, y) if x and y else x or y
 
-    def copy_calls(self, calls: Iterable[Call], made: dict[Any, Any]) -> None:
-        """Emit these calls on the values that theirs are `made` into, and add their outputs."""
-        for call in calls:
-            inputs, specs = [made.get(x, x) for x in call.inputs], [x.spec for x in call.outputs]
-            made.update(zip(call.outputs, self.emit(call.op, inputs, call.attributes, specs)))
-
     # Reverse mode
 
     def pull(
@@ -145,7 +139,8 @@ class Differentiator(CseBuilder):
         if graph.writes or (detaches and self.backward == TANGENT):
             raise UntraceableError(f"the gradient rule of {call.op.name} is not plain calls")
         made = dict(zip(graph.inputs, filter(None, operands)))
-        self.copy_calls(graph.calls, made)
+        for inner in graph.calls:
+            self.copy_call(inner, made)
         return {at: made.get(x, x) for at, (x, _) in zip(reached, graph.outputs)}
 
     def pull_into(self, totals: dict[Value, Value], call: Call, active: Container[Any]) -> None:
