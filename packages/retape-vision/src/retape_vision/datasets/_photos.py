@@ -45,7 +45,7 @@ def _as_seen(image: Image.Image, white: float | None) -> Image.Image:
         image = _scaled_grey(image, white)
     elif has_16_bits and image.mode == "RGB":
         _check_deep_colour(image, white)
-    if image.mode in ("LA", "PA", "RGBA") or "transparency" in image.info:
+    if image.has_transparency_data:
         image = _on_a_ground(image if image.mode == "RGBA" else image.convert("RGBA"))
     return image if image.mode == "RGB" else image.convert("RGB")
 
