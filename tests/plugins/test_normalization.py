@@ -99,6 +99,12 @@ def test_a_target_that_broadcasts_gets_a_warning():
         assert F.mse_loss(retape.ones(3, 1), retape.zeros(3), reduction="sum").item() == 9
 
 
+def test_the_mean_squared_error_has_a_gradient_wherever_that_fits(device):
+    x = retape.tensor([3e38, -3e38, 1.5], device=device, requires_grad=True)
+    F.mse_loss(x, retape.zeros_like(x)).backward()
+    assert x.grad.tolist() == pytest.approx([2e38, -2e38, 1])
+
+
 @pytest.mark.parametrize("name", ["mse_loss", "l1_loss"])
 def test_a_weighted_mean_follows_torch(name):
     def loss(fw):

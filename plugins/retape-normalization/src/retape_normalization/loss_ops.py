@@ -175,6 +175,11 @@ probability_loss.gradients(p=lambda grad, p, target: probability_loss_backward(g
 
 
 @elementwise()
+def squared_error(x: Scalar, target: Scalar) -> Scalar:
+    return (error := x - target) * error
+
+
+@elementwise()
 def robust_loss(error: Scalar, *, bend: float, slope: float) -> Scalar:
     """A parabola, which `bend` away from zero has reached `slope` and goes on straight."""
     near = abs(error) < bend

@@ -19,13 +19,18 @@ def reduced(name: str, losses: Tensor, reduction: str, shares: Tensor | None = N
     return losses.sum() if reduction == "sum" else losses
 
 
-def _errors(name: str, input: Tensor, target: Tensor) -> Tensor:
+def _compared(name: str, input: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
     input, target = promote(name, input, target)
     if input.shape != target.shape:
         warn(
             f"{name}: the target's shape {list(target.shape)} differs from the input's "
             f"{list(input.shape)}, and broadcasting them is likely a mistake; make them equal"
         )
+    return input, target
+
+
+def _errors(name: str, input: Tensor, target: Tensor) -> Tensor:
+    input, target = _compared(name, input, target)
     return input - target
 
 
@@ -34,8 +39,10 @@ def mse_loss(
     input: Tensor, target: Tensor, *, reduction: str = "mean", weight: Tensor | None = None
 ) -> Tensor:
     """The squared error."""
-    losses = _weighted("mse_loss", _errors("mse_loss", input, target).square(), weight)
-    return reduced("mse_loss", losses, reduction, weight)
+    input, target = _compared(name := "mse_loss", input, target)
+    check_floating(name, input)
+    losses = _weighted(name, loss_ops.squared_error(input, target), weight)
+    return reduced(name, losses, reduction, weight)
 
 
 @export("F")

@@ -63,7 +63,7 @@ _LOSSES = [
     Sample("F.cross_entropy", _ROWS, _CHANCES, _POSITIVE, label_smoothing=0.1),
     Sample("F.cross_entropy", _PER_CHANNEL, np.array(2), reduction="none").full_only(),
     Sample("F.nll_loss", _ROWS, _LABELS, ignore_index=0, reduction="sum").full_only(),
-    Sample("F.mse_loss", _ROWS, _CHANCES).full_only(),
+    Sample("F.mse_loss", _ROWS, _CHANCES),
     Sample("F.l1_loss", _ROWS, _CHANCES, reduction="sum").full_only(),
     Sample("F.binary_cross_entropy_with_logits", _ROWS, _CHANCES, pos_weight=_POSITIVE),
     Sample("F.binary_cross_entropy", _UNSURE, _CHANCES).full_only(),
