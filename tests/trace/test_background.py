@@ -66,6 +66,15 @@ def test_a_read_waits_for_the_step(how):
         assert READS[how](training.weight) == pytest.approx(-training.steps, rel=1e-4)
 
 
+def test_gradients_accumulate_while_python_goes_on():
+    weight = retape.zeros(400, 400, requires_grad=True)
+    weight.sum().item()  # a boundary, from which passes are counted
+    for _ in range(16):
+        (weight @ retape.eye(400)).sum().backward()
+    assert background.job
+    assert (weight.grad.numpy() == 16).all()
+
+
 def test_other_memory_is_read_without_waiting():
     other, training = retape.ones(3), Training()
     other.tolist()

@@ -27,7 +27,6 @@ from retape.autograd._zeros import ZERO, Zero
 
 _Link = tuple[int, int]  # an edge, with a position in `Tape.owners` in place of its node or leaf
 _edges_of, _saved_of, _hooks_of = map(operator.attrgetter, ("edges", "saved", "_hooks"))
-_version_then, _version_now = map(operator.attrgetter, ("version", "_storage.version"))
 _flat = itertools.chain.from_iterable
 
 
@@ -85,15 +84,14 @@ class Tape:
         self.given, given = own, given + own
         self.roots: list[Any] = [edge for edge, _, _ in seeds]
         self.roots += [x._edge for x in own]
-        links = [*filter(None, edges + self.roots)]
-        ends, indices = [end for end, _ in links], tuple([index for _, index in links])
+        ends, indices = zip(*filter(None, edges + self.roots))
         self.owners: list[Any] = [*dict.fromkeys((*nodes, *ends))]  # and where else edges lead
         self._positions = positions = dict(zip(self.owners, itertools.count()))
         self.goals = sorted([(positions[x], i) for x, i in goals if x in positions])
 
         self.saved = [*map(_saved_of, nodes)]
         saved = [*_flat(map(dict.values, self.saved))]
-        current = bytes(map(operator.eq, map(_version_then, saved), map(_version_now, saved)))
+        current = bytes([x.version == x._storage.version for x in saved])
         self.operands: list[Any] = [*itertools.compress(saved, current), *given]
 
         signatures = [node.signature or _signature(node) for node in nodes]

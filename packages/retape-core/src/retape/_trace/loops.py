@@ -58,7 +58,8 @@ class LoopDeferrer(Deferrer):
         found = super().differentiate(seeds, nodes, goals, retain_graph=retain_graph)
         self._passes += not retain_graph
         if self._passes > 1:
-            self.flush("a second backward pass has ended with no optimizer's step")
+            reason = "a second backward pass has ended with no optimizer's step"
+            self._flush(reason, in_background=True)
             self._restart()
         return found
 

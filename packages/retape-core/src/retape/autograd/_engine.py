@@ -29,13 +29,13 @@ def toposort(roots: Sequence[Edge], *, since: float = 0) -> tuple[list[Node], li
     """
     nodes: set[Node] = set()
     leaves: list[Edge] = []
-    pending = [*roots]
-    for edge in pending:
+    pending: list[Edge | None] = [*roots]
+    for edge in filter(None, pending):
         if not isinstance(target := edge[0], Node):
             leaves.append(edge)
         elif target not in nodes and target.sequence >= since:
             nodes.add(target)
-            pending += filter(None, target.edges)
+            pending += target.edges
     return sorted(nodes, key=_sequence), leaves
 
 
