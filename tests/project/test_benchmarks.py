@@ -40,6 +40,19 @@ def test_transforms_are_timed_once_they_agree(python):
     assert [line.split(" | ")[0] for line in printed.splitlines()[2:]] == ["| hessians_256"]
 
 
+@pytest.mark.full
+def test_both_modes_are_timed_once_they_agree(python):
+    printed = python("-m", "benchmarks.modes", "beam", "--rounds=1").stdout
+    (row,) = printed.splitlines()[2:]
+    assert row.startswith("| beam |") and row.endswith("| reverse |")
+
+
+@pytest.mark.full
+def test_attention_is_timed_once_it_agrees(python):
+    printed = python("-m", "benchmarks.attention", "--tokens=64", "--rounds=1").stdout
+    assert [line.split(" | ")[0] for line in printed.splitlines()[2:]] == ["| retape", "| PyTorch"]
+
+
 def test_a_peer_is_shown_at_its_best():
     times = [("compiled", 1), ("PyTorch", 9), ("PyTorch", 6), ("JAX", 4), ("JAX", 2)]
     contenders = [{"name": name, "seconds": [x]} for name, x in [*times, ("torch.compile", 3)]]
