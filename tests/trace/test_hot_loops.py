@@ -3,6 +3,7 @@
 import copy
 import gc
 import io
+import math
 import multiprocessing
 import pickle
 import weakref
@@ -253,6 +254,27 @@ def test_a_hot_loop_gives_back_the_memory_of_its_eager_passes():
         loop.plain(i)
         held.append(allocator.reserved)
     assert held[-1] < held[10]
+
+
+def test_a_pass_that_is_not_yet_compiled_holds_each_gradient_once(counts):
+    counts(MISSES_TO_LEARN=3, RUNS_TO_COMPILE=100, LEAST_GAIN=-math.inf)
+    weight, x = retape.zeros(1000, 1000, requires_grad=True), retape.ones(1, 1000)
+    allocator, held = backend_of(CPU).allocator, []
+    allocator.release()
+    for _ in range(8):
+        assert retape.autograd.grad((x @ weight).sum(), weight)[0].numpy().min() == 1
+        held.append(allocator.reserved)
+    assert held[-1] - held[0] < weight.numel()
+
+
+def test_such_a_pass_gives_equal_gradients_memory_of_their_own(counts):
+    counts(MISSES_TO_LEARN=1, RUNS_TO_COMPILE=100, LEAST_GAIN=-math.inf)
+    a, b = (retape.ones(3, requires_grad=True) for _ in range(2))
+    for _ in range(5):
+        a.grad = b.grad = None
+        (a + b).square().sum().backward()
+        assert b.grad.tolist() == [4, 4, 4]
+        assert a.grad.data_ptr() != b.grad.data_ptr()
 
 
 def test_results_that_are_never_read_do_not_pile_up():

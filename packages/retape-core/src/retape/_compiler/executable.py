@@ -29,7 +29,9 @@ class Segment:
     """A graph on one device. A call of it is one native call, or one launch of a CUDA graph."""
 
     def __init__(self, name: str, graph: Graph, place: device) -> None:
-        self.graph, backend = graph_cache.optimized(name, graph, place), backend_of(place)
+        backend = backend_of(place)
+        backend.allocator.release()  # compiling, and then the arena, take the place of its cache
+        self.graph = graph_cache.optimized(name, graph, place)
         if not chunked_on_gpu.is_trusted(self.graph, place):
             self.graph = passes.optimize(graph, chunks=False)
         if debug.LEVEL >= debug.SOURCE:
@@ -48,7 +50,6 @@ class Segment:
             positions[x] if x.constant is None else next(extra) for x in lowering.sources
         ]
         self._suppliers = [backend.supplier(spec.nbytes) for _, spec in graph.outputs]
-        backend.allocator.release()  # the arena takes the place of what eager passes have cached
         if debug.LEVEL < debug.TIMINGS:
             whole._suspects = functools.partial(_lines_that_check, graph)
             self._run = backend.link_graph(whole)

@@ -6,6 +6,7 @@ from typing import Any
 
 from retape._compiler.ir import Graph
 from retape._core import primitives
+from retape._core.op import View
 from retape._core.tensor import Tensor
 
 
@@ -25,9 +26,13 @@ def interpret(graph: Graph, inputs: list[Tensor]) -> list[Tensor]:
         for x in call._operands:
             if last_use.get(x) is call:
                 known.pop(x, None)
-    return [
-        primitives.copy._run(
-            [known.get(x, x.constant)], {"dtype": spec.dtype, "order": spec.order}
-        )[0]
-        for x, spec in graph.outputs
-    ]
+    unclaimed = {x for x in known if x.call and not isinstance(x.call.op, View)}
+    outputs = []
+    for x, spec in graph.outputs:  # each needs memory of its own
+        if x in unclaimed and known[x]._spec is spec:
+            unclaimed.remove(x)
+            outputs.append(known[x])
+        else:
+            layout = {"dtype": spec.dtype, "order": spec.order}
+            outputs += primitives.copy._run([known.get(x, x.constant)], layout)
+    return outputs
