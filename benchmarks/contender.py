@@ -32,7 +32,8 @@ def peers_in(task: str, device: str) -> list[Contender]:
     if task not in tasks.WORKLOADS or task in tasks.CHANGING_TASKS:
         return [Contender("PyTorch")]
     names = ["PyTorch"]
-    if task not in PARALLEL_TASKS:
+    # The code that torch.compile 2.13 makes for an LSTM on the CPU raises a TypeError.
+    if task not in PARALLEL_TASKS and (task, device) != ("lstm", "cpu"):
         names += ["torch.compile", *(["CUDA graphs"] if device != "cpu" else [])]
     formats = ("contiguous_format", "channels_last") if task in IMAGE_TASKS else ("",)
     found = [Contender(name, variant) for name in names for variant in formats]
