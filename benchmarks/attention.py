@@ -41,8 +41,7 @@ def seconds(duration: float) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.attention", description=__doc__)
     parser.add_argument("--tokens", type=int, default=4096)
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--seconds", type=float, default=0.3, help="the least that a turn lasts")
+    processes.add_turn_options(parser)
     options = parser.parse_args()
     # Under its real name, the module's functions can be sent to other processes.
     module = importlib.import_module("benchmarks.attention")

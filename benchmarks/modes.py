@@ -33,8 +33,7 @@ def prepare(mode: str, task: str) -> tuple[list[float], bool]:
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.modes", description=__doc__)
     parser.add_argument("start", nargs="?", default="", help="chooses rows by their first letters")
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--seconds", type=float, default=0.3, help="the least that a turn lasts")
+    processes.add_turn_options(parser)
     options = parser.parse_args()
     # Under its real name, the module's functions can be sent to other processes.
     module = importlib.import_module("benchmarks.modes")

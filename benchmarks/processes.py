@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import contextlib
 import os
 import subprocess
@@ -56,6 +57,14 @@ def start(ranks: int = 1, python: str = sys.executable, **settings: str) -> Iter
 
 def _rank(answer: tuple[int, Any]) -> int:
     return answer[0]
+
+
+def add_turn_options(
+    parser: argparse.ArgumentParser, *, rounds: int = 5, seconds: float = 0.3
+) -> None:
+    add = parser.add_argument
+    add("--rounds", type=int, default=rounds)
+    add("--seconds", type=float, default=seconds, help="the least that a turn lasts")
 
 
 def take_turns(

@@ -23,8 +23,7 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.sweep", description=__doc__)
     parser.add_argument("pattern", nargs="?", default="", type=re.compile, help="chooses rows")
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--seconds", type=float, default=0.05, help="the least that a turn lasts")
+    processes.add_turn_options(parser, rounds=3, seconds=0.05)
     options = parser.parse_args()
     # Under its real name, the function can be sent to other processes.
     timer = importlib.import_module("benchmarks.sweep").seconds

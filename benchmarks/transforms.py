@@ -93,13 +93,11 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.transforms", description=__doc__)
     parser.add_argument("start", nargs="?", default="", help="chooses rows by their first letters")
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--seconds", type=float, default=0.3, help="the least that a turn lasts")
+    processes.add_turn_options(parser)
     options = parser.parse_args()
     # Under its real name, the module's functions can be sent to other processes.
     module = importlib.import_module("benchmarks.transforms")
-    print(tables.line("Task", "`torch.func`", "Undecorated", "Ratio", "`pure=True`", "Ratio"))
-    print(tables.line("---", *["---:"] * 5))
+    print(tables.head("Task", "`torch.func`", "Undecorated", "Ratio", "`pure=True`", "Ratio"))
     for task in (name for name in TASKS if name.startswith(options.start)):
         with contextlib.ExitStack() as stack:
             runs = {name: stack.enter_context(processes.start()) for name in _CONTENDERS}
