@@ -6,7 +6,6 @@ from typing import Any
 
 from retape._compiler.ir import Graph
 from retape._core import primitives
-from retape._core.op import View
 from retape._core.tensor import Tensor
 
 
@@ -26,7 +25,7 @@ def interpret(graph: Graph, inputs: list[Tensor]) -> list[Tensor]:
         for x in call._operands:
             if last_use.get(x) is call:
                 known.pop(x, None)
-    unclaimed = {x for x in known if x.call and not isinstance(x.call.op, View)}
+    unclaimed = {x for x in known if x.call and x._root is x}
     outputs = []
     for x, spec in graph.outputs:  # each needs memory of its own
         if x in unclaimed and known[x]._spec is spec:
