@@ -57,6 +57,7 @@ def test_ever_changing_shapes_fill_the_caches_and_then_take_no_more(python, comp
         from retape._trace import steps, tree
         from retape.autograd import _gradients
         op._CACHED_PLANS, tree._MOST_GRAPHS, tree._MOST_MISSES = 8, 4, 8  # so that they fill soon
+        tree._CHANGING = 99  # as if they could not be padded
         training, sizes = Training(compiled={compiled}), random.Random(0).sample(range(99, 299), 96)
         for _ in range(4):
             for _ in range(24):

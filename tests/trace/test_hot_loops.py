@@ -311,10 +311,10 @@ def test_a_cheap_evaluation_does_not_keep_the_step_that_begins_like_it_eager():
     assert waited
 
 
-def test_ever_changing_shapes_are_never_learnt(compiles):
+def test_ever_changing_shapes_do_not_fill_the_tree(compiles):
     loop = Loop()
     for rows in range(1, 300):
         loop.other.zero_grad()
         loop.model[0].bias.expand(rows, 3).sum().backward()
         loop.other.step()
-    assert not compiles and TREE._step_count == 0 and len(TREE._misses) <= 256
+    assert not compiles and TREE._step_count < 20 and len(TREE._misses) <= 256

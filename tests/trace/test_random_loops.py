@@ -15,6 +15,7 @@ NEVER = 10**9
 MODES = {  # the passes after which a loop is deferred and then compiled, and its decorator
     "interpreted": (0, NEVER, eager),
     "getting hot": (1, 1, eager),
+    "padded": (1, 1, eager),  # every size, as if it changed
     "compiled": (NEVER, NEVER, retape.compile),
     "pure": (NEVER, NEVER, pure),
 }
@@ -23,6 +24,8 @@ MODES = {  # the passes after which a loop is deferred and then compiled, and it
 def check(counts, mode, seed, length, choices=ANY):
     def observations(learn, compile, jit):
         counts(MISSES_TO_LEARN=learn, RUNS_TO_COMPILE=compile, LEAST_GAIN=-math.inf)
+        if mode == "padded":
+            counts(_CHANGING=1)
         return snapshot(Machine(loop, all_require_grad=choices is NESTED).run(jit))
 
     loop = make_loop(seed, length, PURE if mode == "pure" else choices)
@@ -40,19 +43,25 @@ def cases(first, **quick):
     ]
 
 
-@pytest.mark.parametrize(("mode", "seed"), cases(0, interpreted=40, hot=8, compiled=8, pure=8))
+@pytest.mark.parametrize(
+    ("mode", "seed"), cases(0, interpreted=40, hot=8, padded=8, compiled=8, pure=8)
+)
 def test_with_no_passes(counts, monkeypatch, mode, seed):
     """Then no graph needs a new kernel, so that many loops can be tried."""
     monkeypatch.setattr(passes, "PASSES", ())
     check(counts, mode, seed, length=10 + seed % 20)
 
 
-@pytest.mark.parametrize(("mode", "seed"), cases(1000, interpreted=0, hot=2, compiled=2, pure=2))
+@pytest.mark.parametrize(
+    ("mode", "seed"), cases(1000, interpreted=0, hot=2, padded=1, compiled=2, pure=2)
+)
 def test_with_all_passes(counts, mode, seed):
     check(counts, mode, seed, length=16)
 
 
-@pytest.mark.parametrize(("mode", "seed"), cases(2000, interpreted=20, hot=2, compiled=2, pure=0))
+@pytest.mark.parametrize(
+    ("mode", "seed"), cases(2000, interpreted=20, hot=2, padded=2, compiled=2, pure=0)
+)
 def test_gradients_of_gradients(counts, monkeypatch, mode, seed):
     monkeypatch.setattr(passes, "PASSES", ())
     check(counts, mode, seed, length=9, choices=NESTED)

@@ -7,7 +7,7 @@ from retape.plugin import Autocast, Sample, hookimpl
 
 _MODULES = (
     *("ops", "functions", "subscripts", "arranging", "padding", "embeddings", "messages"),
-    *("stacking", "grids", "searching", "segments", "calculus", "sampling", "batching"),
+    *("stacking", "grids", "searching", "segments", "calculus", "sampling", "batching", "masking"),
 )
 
 

@@ -28,6 +28,7 @@ from retape.plugin import scalar as s
 from retape_indexing.margins import plan_padding
 
 Shape = tuple[int, ...]
+SKIPPED = -(2**63)
 
 
 class OutOfBoundsError(IndexError, RuntimeError):
@@ -45,6 +46,7 @@ class Lookup(NamedTuple):
     axes: tuple[int | None, ...]
     wraps: bool = False  # whether a negative index counts from the end
     trusted: bool = False  # whether the caller has made all indices valid
+    skips: bool = False  # whether `put` leaves out the positions where an index is `SKIPPED`
 
     @property
     def indexed(self) -> list[int]:

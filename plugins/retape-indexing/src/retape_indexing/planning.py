@@ -10,7 +10,7 @@ import numpy as np
 import retape
 from retape.plugin import Buffer, Plan, Scalar, ceil_div, coalesce
 from retape.plugin import scalar as s
-from retape_indexing.ops import Lookup, OutOfBoundsError
+from retape_indexing.ops import SKIPPED, Lookup, OutOfBoundsError
 from retape_indexing.words import as_words
 
 
@@ -64,8 +64,9 @@ def offset_in(x: Buffer, lookup: Lookup) -> Callable[..., Scalar]:
         for dim, value in zip(lookup.indexed, values):
             index, size = value.to(retape.int64), x.shape[dim]
             inside = (index >= (-size if lookup.wraps else 0)) & (index < size)
+            ok = inside | (index == SKIPPED) if lookup.skips else inside
             message = lookup.out_of_bounds(dim)
-            index = s.checked(index, inside, error=OutOfBoundsError, message=message, limit=size)
+            index = s.checked(index, ok, error=OutOfBoundsError, message=message, limit=size)
             total += s.where(index < 0, index + size, index) * x.strides[dim]
             valid &= inside
         return s.where(valid, total, -1)

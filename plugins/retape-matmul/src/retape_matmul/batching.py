@@ -15,7 +15,7 @@ def _(examples: Batch, a: Tensor, b: Tensor, /, *, batch: Any, tf32: bool) -> An
     a, b = examples.align(a, ndim), examples.align(b, ndim)
     if batch is None:
         return matmul(a, b, batch=None, tf32=tf32)
-    summed = matmul(a, b, batch=(examples.size, *[1] * (ndim - 2 - len(batch)), *batch), tf32=tf32)
+    summed = matmul(a, b, batch=(True, *[False] * (ndim - 2 - len(batch)), *batch), tf32=tf32)
     return summed.reshape(examples.size, *summed.shape[-2 - len(batch) :])
 
 

@@ -11,6 +11,7 @@ from retape import Tensor
 from retape.plugin import (
     Buffer,
     Epilogue,
+    Padding,
     Plan,
     Spec,
     broadcast_shapes,
@@ -24,17 +25,17 @@ from retape_matmul.dispatch import contract
 
 
 @op()
-def matmul(a: Spec, b: Spec, *, batch: tuple[int, ...] | None, tf32: bool) -> Spec:
+def matmul(a: Spec, b: Spec, *, batch: tuple[bool, ...] | None, tf32: bool) -> Spec:
     """The product of the last two axes.
 
-    The other axes broadcast, and are then summed to the shape `batch`, if one is given. So the
-    gradient of a broadcast operand is a single product.
+    The other axes broadcast. If `batch` is given, only so many of them stay, and one that is
+    false there is summed to size 1. So the gradient of a broadcast operand is a single product.
     """
     _check("matmul", a, b, b.shape[-2])
     shape = broadcast_shapes("matmul", [a.shape[:-2], b.shape[:-2]])
     if batch is not None:
         kept = zip(reversed(batch), reversed(_padded(shape, len(batch))))
-        shape = tuple(1 if wanted == 1 else size for wanted, size in kept)[::-1]
+        shape = tuple(size if whole else 1 for whole, size in kept)[::-1]
     return a.like((*shape, a.shape[-2], b.shape[-1]))
 
 
@@ -81,7 +82,8 @@ def _check(name: str, a: Spec, b: Spec, k: int) -> None:
 
 def _product(a: Tensor, b: Tensor, like: Spec, tf32: bool) -> Tensor:
     summed = a.ndim > 2 or b.ndim > 2
-    return matmul(a, b, batch=tuple(like.shape[:-2]) if summed else None, tf32=tf32)
+    batch = tuple([size != 1 for size in like.shape[:-2]]) if summed else None
+    return matmul(a, b, batch=batch, tf32=tf32)
 
 
 matmul.gradients(
@@ -104,6 +106,23 @@ takes_half(matmul, linear, stacked_linear)
 
 matmul.is_product_if(lambda a, b, batch, tf32: b.ndim == 2 and batch is None)
 linear.is_rowwise_if(lambda x, weight, bias, tf32: x.ndim > 1 and (not bias or bias.ndim < x.ndim))
+
+
+@matmul.padding
+def _(padding: Padding, a: Tensor, b: Tensor, *, batch: Any, tf32: bool) -> Any:
+    """Both operands are cleared, since zero times NaN is NaN."""
+    shape = broadcast_shapes("matmul", [a.shape[:-2], b.shape[:-2]])
+    kept = [True] * len(shape) if batch is None else [False] * len(shape) + list(batch)
+    summed = [1 if kept[dim] else shape[dim] for dim in range(-len(shape), 0)]
+    k = a.shape[-1]
+    a, b = padding.fill(a, 0, (*summed, 1, k)), padding.fill(b, 0, (*summed, k, 1))
+    return matmul(a, b, batch=batch, tf32=tf32)
+
+
+@linear.padding
+def _(padding: Padding, x: Tensor, weight: Tensor, bias: Tensor | None, *, tf32: bool) -> Any:
+    x, weight = (padding.fill(y, 0, x.shape[-1:]) for y in (x, weight))
+    return linear(x, weight, bias, tf32=tf32)
 
 
 @matmul.rewrite

@@ -11,7 +11,7 @@ from typing import Any
 
 import retape
 from retape import Tensor
-from retape.plugin import Over, Scalar, Spec, elementwise, reduction
+from retape.plugin import Over, Padding, Scalar, Spec, elementwise, reduction
 from retape.plugin import scalar as s
 
 
@@ -99,6 +99,22 @@ def label_loss_backward(
         slope = odds * (mass / total) - target
     dx = s.where(label != ignore_index, g * slope, 0)
     return dx + odds * g_total if from_logits and g_total is not None else dx
+
+
+@label_loss.padding
+def _(padding: Padding, x: Tensor, label: Tensor, weight: Tensor | None, **options: Any) -> Any:
+    if any(x.shape[dim] in padding for dim in options["dims"]):
+        return None
+    return label_loss(x, padding.fill(label, 0), weight, **options)
+
+
+@label_loss_backward.padding
+def _(
+    padding: Padding, g: Any, g_total: Any, x: Any, label: Any, *rest: Any, **options: Any
+) -> Any:
+    if any(x.shape[dim] in padding for dim in options["dims"]):
+        return None
+    return label_loss_backward(g, g_total, x, padding.fill(label, 0), *rest, **options)
 
 
 @label_loss.valid_indices

@@ -16,6 +16,7 @@ from retape.plugin import (
     Batch,
     Buffer,
     Over,
+    Padding,
     Plan,
     Scalar,
     Spec,
@@ -62,16 +63,22 @@ def mean(over: Over, x: Scalar, *, dtype: retape.dtype) -> Scalar:
 
 
 @elementwise()
-def mean_backward(g: Scalar, *, count: int) -> Scalar:
-    return g / count
+def mean_backward(g: Scalar, *, shape: Dims) -> Scalar:
+    """`shape` has the sizes that were averaged."""
+    return g / math.prod(shape)
+
+
+@mean_backward.padding
+def _(padding: Padding, g: Tensor, *, shape: Dims) -> Any:
+    return g / padding.count(shape)
 
 
 @mean.gradient("x")
 def _(grad: Tensor, x_spec: Spec, dims: Dims) -> Any:
-    return mean_backward(grad, count=math.prod(x_spec.shape[dim] for dim in dims))
+    return mean_backward(grad, shape=tuple([x_spec.shape[dim] for dim in dims]))
 
 
-mean_backward.gradients(g=lambda grad, count: mean_backward(grad, count=count))
+mean_backward.gradients(g=lambda grad, shape: mean_backward(grad, shape=shape))
 
 
 @op()
@@ -98,6 +105,12 @@ def _(graph: Any, x: Any, *, averages: bool, kept: int = 0) -> Any:
     return graph.call(reshape, reduced, shape=tuple(x.spec.shape[:kept]))
 
 
+@total.padding
+def _(padding: Padding, x: Tensor, *, averages: bool, kept: int = 0) -> Any:
+    reduced = (mean if averages else sum)(x, dims=tuple(range(kept, x.ndim)), dtype=x.dtype)
+    return reshape(reduced, shape=tuple(x.shape[:kept]))
+
+
 @total.planner()
 def _(plan: Plan, x: Buffer, out: Buffer, *, averages: bool, kept: int = 0) -> None:
     function, dims = Over.mean if averages else Over.sum, range(kept, x.ndim)
@@ -108,7 +121,7 @@ def _(plan: Plan, x: Buffer, out: Buffer, *, averages: bool, kept: int = 0) -> N
 def _(grad: Tensor, x_spec: Spec, averages: bool, kept: int) -> Any:
     rest = x_spec.shape[kept:]
     grad = grad.reshape(*grad.shape, *[1] * len(rest)) if kept else grad
-    return mean_backward(grad, count=math.prod(rest)) if averages else grad
+    return mean_backward(grad, shape=tuple(rest)) if averages else grad
 
 
 @reduction()

@@ -101,6 +101,7 @@ class Op:
         self._rules = VjpRules(self)
         self._definition: Callable[..., Any] | None = None
         self._batching: Callable[..., Any] | None = None
+        self._padding: Callable[..., Any] | None = None
         self._rewrites: list[Callable[..., Any]] = []
         self._is_product: Callable[..., bool] | None = None
         self._is_rowwise: Callable[..., bool] | None = None
@@ -160,6 +161,15 @@ class Op:
         output. Without a rule, `vmap` uses the op's definition, or else loops over the examples.
         """
         self._batching = rule
+        return rule
+
+    def padding(self, rule: _F) -> _F:
+        """Declare `rule(padding, *inputs, **attributes)`, for graphs whose sizes change.
+
+        A dimension whose size is in the `Padding` ends in elements that may hold anything. The rule
+        gives outputs whose real elements do not depend on those, or None if it cannot.
+        """
+        self._padding = rule
         return rule
 
     def rewrite(self, rule: _F) -> _F:

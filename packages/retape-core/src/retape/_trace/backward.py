@@ -18,6 +18,7 @@ from retape._core.op import Attributes, exact, exact_items
 from retape._core.state import intercepted, state
 from retape._core.tape import Node, Saved
 from retape._core.tensor import Edge, Tensor, unfilled
+from retape._runtime.spec import Spec
 from retape._trace.deferred_pass import DeferredPass, PassArguments, Seed, edge_of, expand
 from retape._trace.forward.tapes import graph_of
 from retape._trace.recorder import Recorder, UntraceableError, uncollected
@@ -96,11 +97,16 @@ class Tape:
 
         signatures = [node.signature or _signature(node) for node in nodes]
         self.meets_user = None in signatures or any(map(_hooks_of, self.owners))
-        self.key = (
+        self.structure = (
             tuple([level.batch_size for level in levels]),
-            *(retains, state.grad_enabled, _signs(seeds), current, tuple(map(len, self.saved))),
-            *(tuple(map(positions.__getitem__, ends)), indices, *signatures, *self.goals),
+            *(retains, state.grad_enabled, current, tuple(map(len, self.saved))),
+            *(tuple(map(positions.__getitem__, ends)), indices, *self.goals),
         )
+        self.signs = _signs(seeds)
+        self.key = *self.structure, self.signs, *signatures
+
+    def _input(self, recorder: Recorder, spec: Spec) -> Tensor:
+        return recorder.input(spec)
 
     def copy(self, recorder: Recorder) -> tuple[list[Any], list[Seed]]:
         """`owners` and `seeds` again, with the recorder's inputs in place of the operands."""
@@ -113,12 +119,12 @@ class Tape:
         def resaved(saved: Saved) -> Saved:
             """One that has been overwritten stays, to raise its error."""
             is_current = saved.version == saved._storage.version
-            return Saved(recorder.input(saved._spec)) if is_current else saved
+            return Saved(self._input(recorder, saved._spec)) if is_current else saved
 
         def reseeded(seed: Seed) -> Seed:
             edge, spec, x = seed
             if isinstance(x, Tensor):
-                x = Saved(recorder.input(x._spec)).tensor(moved(x._edge))
+                x = Saved(self._input(recorder, x._spec)).tensor(moved(x._edge))
             return Seed(moved(edge), spec, x)
 
         nodes = twins[: len(self.nodes)]

@@ -24,6 +24,13 @@ from retape._trace import steps
 from retape._trace.backward import BackwardPass, Tape
 from retape._trace.deferred_pass import DeferredPass, Seed, expand, expand_readers, unexpanded
 from retape._trace.flush import Flush
+from retape._trace.padding.flush import PaddedFlush
+from retape._trace.padding.steps import (
+    CoincidenceError,
+    padded_call,
+    padded_step,
+    with_changing_sizes,
+)
 from retape._trace.recorder import UntraceableError
 from retape._trace.trace import Trace
 from retape._trace.tree import Step, Tree
@@ -99,12 +106,15 @@ class Deferrer(Tracer):
             try:
                 self._busy = True
                 described = trace.describe((*inputs, *targets) if targets else inputs)
-                step = trace.steps[-1].children.get(key := (key, *described), _UNKNOWN)
-                if step is _UNKNOWN:
+                if trace.sizes:
+                    key = padded_call(trace.sizes, what, attributes, len(targets), described)
+                else:
+                    key = key, *described
+                if (step := trace.steps[-1].children.get(key, _UNKNOWN)) is _UNKNOWN:
                     step = self._learn(trace, key, what, inputs, attributes, targets, described)
                 if not step or (
                     (step.reports_faults or trace.exposed)
-                    and not self._may_wait(trace, step, inputs)
+                    and not self._may_wait(trace, step, inputs, attributes)
                 ):
                     trace.retreat()
                     return None
@@ -122,27 +132,49 @@ class Deferrer(Tracer):
             return step.op.finish(what, outputs) if type(what) is Tape else outputs
 
     def _learn(self, trace: Trace, key: Hashable, what: Op | Tape, *call: Any) -> Step | None:
-        """A new edge for a call that has none, if it has come often enough."""
-        last = trace.steps[-1]
-        if not (self._learning or self.tree.learns(last, key)):
-            self.flush("this call differs from those that came here before")
-            self.cold = True
+        """The step for a call that has no edge: a padded one, or a new one if it is time."""
+        last, tree, (_, attributes, targets, described) = trace.steps[-1], self.tree, call
+        if key and trace.pads and (sizes := with_changing_sizes(trace, what, attributes)):
+            padded = padded_call(sizes, what, attributes, len(targets), described)
+            # Where padding fails, sizes that come back may still get graphs of their own.
+            if padded and tree.has_failed(last, padded) and tree.learns(last, key):
+                self._learning = True
+            elif padded:
+                trace.sizes, key = sizes, padded
+                if step := last.children.get(key):
+                    return step
+        if not (key and (self._learning or tree.learns(last, key))):
+            self._leave("this call differs from those that came here before")
             return None
         self._learning, step = True, None
         with uninterrupted(), intercepted(EAGER):
             if trace is not self._trace:
                 return None
             try:
-                op = BackwardPass(what) if isinstance(what, Tape) else what
-                step = steps.new_step(trace, op, *call)
+                if trace.sizes:
+                    step = padded_step(trace, what, *call)
+                else:
+                    op = BackwardPass(what) if isinstance(what, Tape) else what
+                    step = steps.new_step(trace, op, *call)
+            except CoincidenceError:
+                pass
             except UntraceableError as reason:
                 self._explain(f"a call is not deferred as a whole, since {reason}")
-            self.tree.grow(last, key, step)
-        return step
+                if trace.sizes:
+                    tree.refuse(trace.steps, key)
+            if step or not trace.sizes:
+                tree.grow(last, key, step)
+                return step
+        self._leave("this call cannot be padded")
+        return None
 
-    def _may_wait(self, trace: Trace, step: Step, inputs: Inputs) -> bool:
+    def _leave(self, reason: str) -> None:
+        self.flush(reason)
+        self.cold = True
+
+    def _may_wait(self, trace: Trace, step: Step, inputs: Inputs, attributes: Attributes) -> bool:
         """A kernel's fault is raised at its call, and others' writes come after its reads."""
-        sound = not step.reports_faults or steps.cannot_fail(step, inputs, trace)
+        sound = not step.reports_faults or steps.cannot_fail(step.op, inputs, attributes, trace)
         if sound and trace.copy_exposed(step):
             return True
         self.flush(f"{step.op.name} cannot wait")
@@ -246,7 +278,7 @@ class Deferrer(Tracer):
                 (trace := self._trace).retreat()
                 if trace.flushed_steps or len(trace.steps) == 1:
                     return None
-                flush = Flush(trace)
+                flush = PaddedFlush(trace, trace.sizes) if trace.sizes else Flush(trace)
                 if flush.is_due(may_compile=may_compile and self.tree.is_worth_it(trace.steps)):
                     with signals.allowing_ctrl_c():
                         flush.compile()

@@ -15,9 +15,11 @@ from retape._core import host
 from retape._core.op import exact
 from retape._core.origins import warn
 from retape._core.state import intercepted
-from retape._core.tensor import Tensor, owner_of
+from retape._core.tensor import Tensor, owner_of, wrap
 from retape._runtime import debug
 from retape._runtime.background import Footprint
+from retape._runtime.memory import Storage
+from retape._runtime.spec import Spec
 from retape._trace.backward import BackwardPass
 from retape._trace.forward.choice import choose_mode
 from retape._trace.recorder import Recorder, UntraceableError, uncollected
@@ -94,7 +96,7 @@ class Flush:
         span = f"{len(steps) - 1} calls from {steps[1].origin} to {steps[-1].origin}"
         debug.log(debug.COMPILES, f"{tree.name}: compiling {span}")
         try:
-            tree.keep(ending, Executable(tree.name, self._in_best_mode()))
+            tree.keep(ending, Executable(tree.name, self._graph()))
         except UntraceableError as reason:
             ending.untraceable = True
             debug.log(debug.COMPILES, f"{tree.name}: they run one by one, since {reason}")
@@ -102,19 +104,21 @@ class Flush:
             ending.untraceable = True
             warn(f"retape cannot compile {span}, so they run one by one: {error!r}", RuntimeWarning)
 
-    def _in_best_mode(self) -> Graph:
+    def _graph(self) -> Graph:
         graph = self._functionalize(Recorder())
         tapes = [x.op.tape_graph for x in self.trace.steps if isinstance(x.op, BackwardPass)]
         return choose_mode(graph, tapes, lambda: self._functionalize(Recorder(keeps_passes=True)))
 
+    def _input_specs(self) -> list[Spec]:
+        pairs = itertools.pairwise(self.trace.steps)
+        return [x for old, new in pairs for x in new.specs[: new.input_count - old.input_count]]
+
     def _functionalize(self, recorder: Recorder) -> Graph:
         places = {at: (first, gap) for at, first, gap in self._overlaps}
-        inputs = [
-            recorder.input(x._spec, *places.get(at, (at, 0)))
-            for at, x in enumerate(self.trace.inputs)
-        ]
+        specs = self._input_specs()
+        inputs = [recorder.input(spec, *places.get(at, (at, 0))) for at, spec in enumerate(specs)]
         for at in self.ending.numbers:
-            inputs[at] = self.trace.inputs[at].tensor()
+            inputs[at] = wrap(specs[at], self.trace.inputs[at]._storage)
         values: list[Tensor] = []
         with uncollected(), intercepted(recorder):
             for step in _supplied(self.trace.steps, inputs, values):
@@ -126,12 +130,15 @@ class Flush:
         trace, give_up = self.trace, functools.partial(abandon, self.alive.values())
         uses = Footprint(trace.touched, trace.changed, give_up) if in_background else None
         try:
-            outputs = executable(trace.inputs, uses)
+            outputs = self._call(executable, uses)
         except Exception as error:
             give_up(error)
             raise
         for pending, storage in zip(self.alive.values(), outputs):
             pending.become(storage)
+
+    def _call(self, executable: Executable, uses: Footprint | None) -> list[Storage]:
+        return executable(self.trace.inputs, uses)
 
     def _interpret(self) -> None:
         """After a call fails, nothing more is written, and what needs its result is not made."""

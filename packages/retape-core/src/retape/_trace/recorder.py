@@ -130,7 +130,7 @@ class Recorder(Tracer):
 
     def graph(self, outputs: Sequence[tuple[Tensor, Spec]]) -> Graph:
         """The calls that these outputs and the writes to inputs need."""
-        results = [(self._read(tensor), spec) for tensor, spec in outputs]
+        results = [(self.read(tensor), spec) for tensor, spec in outputs]
         graph = Graph(
             [value for value, _ in self._inputs],
             self.builder.calls,
@@ -146,14 +146,14 @@ class Recorder(Tracer):
 
     def inline(self, graph: Graph, inputs: Sequence[Tensor]) -> list[Tensor]:
         """The outputs of another graph, whose backward passes are numbered on from these."""
-        made: dict[Any, Any] = dict(zip(graph.inputs, map(self._read, inputs)))
+        made: dict[Any, Any] = dict(zip(graph.inputs, map(self.read, inputs)))
         builder, earlier = self.builder, self._backward_passes
         for call in graph.calls:
             builder.backward = call.backward + (earlier if call.backward > 0 else -earlier)
             self._backward_passes = max(self._backward_passes, abs(builder.backward))
             builder.copy_call(call, made)
         builder.backward = 0
-        return [self._tensor(made.get(value, value), spec) for value, spec in graph.outputs]
+        return [self.tensor(made.get(value, value), spec) for value, spec in graph.outputs]
 
     def call(
         self, op: Op, inputs: Inputs, attributes: Attributes, targets: tuple[Tensor, ...]
@@ -165,16 +165,16 @@ class Recorder(Tracer):
             return op._run_definition(inputs, attributes, specs)
         outputs = self.emit(op, inputs, attributes, specs)
         for target, output in zip(targets, outputs):
-            self._write(target, self._read(output))
+            self._write(target, self.read(output))
         return targets or outputs
 
     def emit(
         self, op: Any, inputs: Inputs, attributes: Attributes, specs: Sequence[Spec]
     ) -> list[Tensor]:
-        operands = [None if x is None else self._read(x) for x in inputs]
-        return [self._tensor(x, x.spec) for x in self.builder.emit(op, operands, attributes, specs)]
+        operands = [None if x is None else self.read(x) for x in inputs]
+        return [self.tensor(x, x.spec) for x in self.builder.emit(op, operands, attributes, specs)]
 
-    def _tensor(self, value: Value, spec: Spec) -> Tensor:
+    def tensor(self, value: Value, spec: Spec) -> Tensor:
         self._hold(tensor := wrap(spec, _Traced()), value)
         return tensor
 
@@ -197,7 +197,7 @@ class Recorder(Tracer):
             self._hold(tensor, value)
         return self._places[place_of(tensor)]
 
-    def _read(self, tensor: Tensor) -> Value:
+    def read(self, tensor: Tensor) -> Value:
         place = self._place(tensor)
         if place.seen is not place.cell.value:
             place.seen = place.value = place.cell.value
@@ -215,7 +215,7 @@ class Recorder(Tracer):
     def _view(self, op: View, parent: Tensor, attributes: Attributes) -> Tensor:
         view, above = op._alias(parent, attributes), self._place(parent)
         if place_of(view) not in self._places:
-            value = self.builder.call(op, self._read(parent), **attributes)
+            value = self.builder.call(op, self.read(parent), **attributes)
             first = ViewChain(None, op, attributes, parent._spec)
             path = op._after(above.path, attributes) if above.path else first
             self._places[place_of(view)] = _Place(above.cell, path, above.cell.value, value)
@@ -229,10 +229,10 @@ class Recorder(Tracer):
         if layout.repeats_elements(cell.tensor.shape, cell.tensor._spec.strides):
             raise UntraceableError("it writes through an expanded tensor")
         if place.path is not None:
-            whole, part = (self._tensor(x, x.spec) for x in (cell.value, value))
+            whole, part = (self.tensor(x, x.spec) for x in (cell.value, value))
             try:
                 with intercepted(self), GradMode(False):
-                    value = self._read(write_back(whole, place.path, part))
+                    value = self.read(write_back(whole, place.path, part))
             except NoInverseError as error:
                 raise UntraceableError("it writes through an expanded tensor") from error
         cell.value, cell.written = value, True

@@ -35,7 +35,7 @@ class UnrepeatableError(Exception):
 class _WholeTrace(Trace):
     """Runs before the function returns, so it reads all memory in place."""
 
-    copies_exposed = False
+    copies_exposed = pads = False
 
     def __init__(self, tree: Tree) -> None:
         super().__init__(tree)
@@ -93,7 +93,7 @@ class PureRun(Deferrer):
     def _records_view(self, parent: Tensor) -> bool:
         return not isinstance(parent._storage, host.Constant)
 
-    def _may_wait(self, trace: Trace, step: Step, inputs: Any) -> bool:
+    def _may_wait(self, trace: Trace, step: Step, inputs: Any, attributes: Any) -> bool:
         return True
 
     def _end_trace(self, step: Step) -> None:

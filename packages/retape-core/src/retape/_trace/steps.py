@@ -45,10 +45,11 @@ def new_step(
         count += is_new
     step = Step(op, numbers[: len(inputs)], attributes, numbers[len(inputs) :], origin=user_line())
     made: Sequence[Spec] = ()
+    viewed: Sequence[Spec] = ()
     if isinstance(op, BackwardPass):
         made = [spec for _, spec in op.graph.outputs]
     elif isinstance(op, View):
-        op._alias(inputs[0], attributes)  # type: ignore[arg-type]
+        viewed = [op._alias(inputs[0], attributes)._spec]  # type: ignore[arg-type]
     elif op._updates_weights:
         _rehearse(op, inputs, attributes, targets)
     else:
@@ -67,8 +68,9 @@ def new_step(
     step.results, step.is_view = [*enumerate(made, count)], isinstance(op, View)
     step.first_result, step.value_count = count, count + len(made) + step.is_view
     step.input_count = len(trace.inputs)
-    added = trace.inputs[last.input_count :]
-    step.input_bytes = last.input_bytes + sum(x._spec.nbytes for x in added)
+    added = [x._spec for x in trace.inputs[last.input_count :]]
+    step.specs = [*added, *made, *viewed]
+    step.input_bytes = last.input_bytes + sum(spec.nbytes for spec in added)
     step.gain = last.gain + _gain(op, [x._spec for x in (*inputs, *targets) if x is not None], step)
     too_large = len(trace.steps) >= _MOST_CALLS or step.input_bytes > _MOST_BYTES
     step.ends_trace = too_large or isinstance(op, Effect)
@@ -112,12 +114,12 @@ def _fill(op: Op, inputs: Any) -> Any:
     return storage.value if isinstance(storage, host.Constant) and storage.name else None
 
 
-def cannot_fail(step: Step, inputs: Any, trace: Trace) -> bool:
+def cannot_fail(op: Op, inputs: Any, attributes: Attributes, trace: Trace) -> bool:
     """Whether a call that checks its indices is sure to pass, because they are known and valid."""
-    if (valid_indices := step.op._valid_indices) is None:
+    if (valid_indices := op._valid_indices) is None:
         return False
     specs = [None if x is None else x._spec for x in inputs]
-    for position, ranges in valid_indices(*specs, **step.attributes).items():
+    for position, ranges in valid_indices(*specs, **attributes).items():
         if trace.changes((index := inputs[position])._storage):
             return False
         check = place_of(index), *ranges

@@ -14,6 +14,7 @@ from retape._runtime.device import CPU, backend_of
 from retape._runtime.dtypes import Number
 from retape._runtime.memory import Storage
 from retape._runtime.spec import ALIGNMENT
+from retape._trace.padding.sizes import Sizes
 from retape._trace.tree import Step, Tree
 
 _ALWAYS_COPIED, _MOST_COPIED = 1 << 20, 64 << 20  # bytes of one input, and of a whole trace
@@ -66,7 +67,8 @@ class Trace:
     Results are held weakly: those that nothing else holds at the flush need no memory.
     """
 
-    copies_exposed = True
+    copies_exposed = pads = True
+    sizes: Sizes | None = None  # those that change, if any do
     _hold: Callable[[Any], Saved] = Saved
 
     def __init__(self, tree: Tree) -> None:
@@ -140,8 +142,11 @@ class Trace:
         self, step: Step, inputs: Any, targets: Sequence[Tensor], flush: Callable[[], None]
     ) -> Sequence[Tensor]:
         """Take a step, and give its results."""
-        outputs = []
-        for number, spec in step.results:
+        outputs, results, attributes = [], step.results, step.attributes
+        if sizes := self.sizes:
+            results = [(number, sizes.actual(spec)) for number, spec in results]
+            attributes = sizes.actual_attributes(attributes)
+        for number, spec in results:
             storage = Pending()
             storage.owner, storage.version, storage._flush = (owner := object()), 0, flush
             self.results[number] = weakref.ref(storage)
@@ -150,7 +155,7 @@ class Trace:
         if targets:
             self.changed.update(dict.fromkeys(map(owner_of, targets)))
         elif step.is_view:
-            outputs.append(view := step.op._alias(inputs[0], step.attributes))
+            outputs.append(view := step.op._alias(inputs[0], attributes))
             self.values.setdefault(place_of(view), step.first_result)
         self.steps.append(step)
         return targets or outputs
@@ -163,4 +168,6 @@ class Trace:
             values.popitem()
         while results and next(reversed(results)) >= last.value_count:
             results.popitem()
+        if self.sizes and self.sizes.bounds != last.bounds:
+            self.sizes = Sizes([*self.sizes][: len(last.bounds)]) if last.bounds else None
         self.exposed.clear()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
+from collections import deque
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -21,6 +22,8 @@ _FEW_CALLS = 8  # which are as quick one by one as in a graph
 _LOSSES_TO_PRUNE = 8  # in which time a longer trace that begins in the same way shows itself
 _MOST_GRAPHS, _MOST_STEPS, _MOST_MISSES = 64, 1 << 16, 256
 _NEVER_SETTLES = 32  # different calls at one point
+_RECENT_SIZES, _CHANGING = 32, 12  # a size is padded if it has so many values among so many
+_LONG_WHILE = 40  # times as many misses as usual
 _MOST_UNUSED = 8  # graphs compiled at first sight and never run again
 
 _clock = itertools.count()
@@ -38,6 +41,8 @@ class Step:
     attributes: Attributes = dataclasses.field(default_factory=dict)
     targets: Sequence[int] = ()
     results: Sequence[tuple[int, Spec]] = ()  # those that get memory of their own, by number
+    specs: list[Spec] = dataclasses.field(default_factory=list)  # of all its new values
+    bounds: tuple[int, ...] = ()  # which stand for the sizes that change, in specs and attributes
     is_view: bool = False
     origin: str = ""
     first_result: int = 0
@@ -50,6 +55,7 @@ class Step:
     ends_trace: bool = False
     novelties: int = 0  # calls that came next, and had not come before
     pays: bool = False  # whether it is part of a trace with enough gain
+    leads_to_refusal: bool = False  # whether a call after it could not be padded
     losses: int = 0  # flushes here that had too little gain
     children: dict[Hashable, Step | None] = dataclasses.field(default_factory=dict)
     endings: dict[Hashable, Ending] = dataclasses.field(default_factory=dict)
@@ -80,6 +86,7 @@ class Tree:
         self.name, self.root = name, Step()
         self._eager_to_compile = eager_to_compile
         self._misses: dict[tuple[Step, Hashable], int] = {}
+        self._sizes: dict[tuple[Step, Hashable], deque[Sequence[int]]] = {}
         self._compiled: list[Ending] = []
         self._step_count, self._patience = 0, 1
 
@@ -104,10 +111,31 @@ class Tree:
             debug.log(debug.COMPILES, f"{self.name}: at {user_line()} {problem}")
         if misses > MISSES_TO_LEARN * self._patience or self._hurries:
             return True
-        if len(self._misses) >= _MOST_MISSES:  # the one that came longest ago
-            self._misses.pop(next(iter(self._misses), None), None)  # type: ignore[arg-type]
-        self._misses[step, call] = misses
+        _add_latest(self._misses, (step, call), misses)
         return False
+
+    def changing(self, step: Step, call: Hashable, sizes: Sequence[int]) -> list[int]:
+        """Note the sizes of a call that has no edge after `step`, and give those that change."""
+        recent = self._sizes.pop((step, call), None) or deque(maxlen=_RECENT_SIZES)
+        recent.append(sizes)
+        _add_latest(self._sizes, (step, call), recent)
+        if len(recent) < _CHANGING:
+            return []
+        return [seen[-1] for seen in zip(*list(recent)) if len(set(seen)) >= _CHANGING]
+
+    def refuse(self, steps: Sequence[Step], call: Hashable) -> None:
+        """Note that the call after these steps cannot be padded."""
+        for step in steps:
+            step.leads_to_refusal = True
+        self._postpone(steps[-1], call)
+
+    def _postpone(self, step: Step, call: Hashable) -> None:
+        self._misses[step, call] = -_LONG_WHILE * MISSES_TO_LEARN
+
+    def has_failed(self, step: Step, call: Hashable) -> bool:
+        """Whether this padded call was tried, and led to no whole trace."""
+        child = step.children.get(call)
+        return child.leads_to_refusal if child else self._misses.get((step, call), 0) < 0
 
     def grow(self, parent: Step, call: Hashable, step: Step | None) -> None:
         """None marks a call that cannot be deferred as a whole."""
@@ -116,7 +144,7 @@ class Tree:
         if self._step_count > _MOST_STEPS:
             debug.log(debug.COMPILES, f"{self.name}: forgetting all traces, as few repeat")
             self.root, self._misses, self._compiled, self._step_count = Step(), {}, [], 0
-            self._patience *= 2
+            self._sizes, self._patience = {}, 2 * self._patience
 
     def is_worth_it(self, steps: Sequence[Step]) -> bool:
         """Count a flush, and tell whether its trace should get a graph once it is hot."""
@@ -133,11 +161,12 @@ class Tree:
     def _prune(self, steps: Sequence[Step]) -> None:
         """Cut off a trace for a long while, after the last step from which another pays or may."""
         forks = {step for (step, _), misses in list(self._misses.items()) if misses > 1}
+        forks |= {step for (step, _), x in list(self._sizes.items()) if 1 < len(x) < _RECENT_SIZES}
         kept = max((at for at, step in enumerate(steps) if step.pays or step in forks), default=0)
         parent, cut = steps[kept], list(steps[kept + 1 : kept + 2])
         for call, child in list(parent.children.items()):
             if child in cut and parent.children.pop(call, None):
-                self._misses[parent, call] = -40 * MISSES_TO_LEARN
+                self._postpone(parent, call)
                 for step in cut:
                     cut += filter(None, list(step.children.values()))
                     for ending in list(step.endings.values()):
@@ -162,3 +191,10 @@ class Tree:
     @staticmethod
     def note_replay(ending: Ending) -> None:
         ending.replays, ending.last_used = ending.replays + 1, next(_clock)
+
+
+def _add_latest(recent: dict[Any, Any], key: Hashable, value: object) -> None:
+    """If there is no room, the entry that came longest ago goes."""
+    if len(recent) >= _MOST_MISSES:
+        recent.pop(next(iter(recent), None), None)
+    recent[key] = value

@@ -72,17 +72,17 @@ class _RuleRecorder(Recorder):
     def _variable(self, spec: Spec) -> Tensor:
         x = self.input(spec)
         if spec.dtype.is_floating_point:
-            self._varying.add(self._read(x.requires_grad_()))
+            self._varying.add(self.read(x.requires_grad_()))
         return x
 
     def call(
         self, op: Op, inputs: Inputs, attributes: Attributes, targets: tuple[Tensor, ...]
     ) -> Sequence[Tensor]:
-        varying = [x for x in inputs if x is not None and self._read(x) in self._varying]
+        varying = [x for x in inputs if x is not None and self.read(x) in self._varying]
         self.detaches |= not all(x._requires_grad for x in varying)
         outputs = super().call(op, inputs, attributes, targets)
         if varying:
-            self._varying.update(self._read(x) for x in outputs if x.is_floating_point())
+            self._varying.update(self.read(x) for x in outputs if x.is_floating_point())
         return outputs
 
 

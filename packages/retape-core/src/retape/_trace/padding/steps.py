@@ -1,0 +1,118 @@
+"""Keys and steps for the calls of a trace whose sizes change."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any
+
+from retape._compiler.ir import Graph, Value
+from retape._core.op import Attributes, Op, exact, exact_items
+from retape._core.state import intercepted
+from retape._trace import steps
+from retape._trace.backward import BackwardPass, Tape
+from retape._trace.padding.masking import mask
+from retape._trace.padding.sizes import Sizes, sizes_in
+from retape._trace.padding.tapes import PaddedTape, padded_key
+from retape._trace.recorder import Recorder, UntraceableError, uncollected
+from retape._trace.trace import Trace
+from retape._trace.tree import Step
+
+
+class CoincidenceError(Exception):
+    """On this pass a size that changes equals one that does not, so nothing can be learnt."""
+
+
+def padded_call(
+    sizes: Sizes, what: Op | Tape, attributes: Attributes, targets: int, described: Sequence[Any]
+) -> Hashable:
+    """The call's key, or None if it cannot be padded."""
+    try:
+        if isinstance(what, Tape):
+            head = padded_key(what, sizes)
+        else:
+            head = what, targets, *exact_items(sizes.padded_attributes(attributes))
+        operands = [x if type(x) is int else sizes.padded_specs(x) for x in described]
+    except UntraceableError:
+        return None
+    return sizes.bounds, head, *operands
+
+
+def with_changing_sizes(trace: Trace, what: Op | Tape, attributes: Attributes) -> Sizes | None:
+    """Count a call that has no edge. If new sizes of it keep changing, give all that do."""
+    last, known = trace.steps[-1], trace.sizes or ()
+    shapes = [sizes_in(attributes), *(x._spec.shape for x in trace.inputs[last.input_count :])]
+    sizes = [0 if size in known else size for size in itertools.chain(*shapes)]
+    call = None if isinstance(what, Tape) else what, *map(len, shapes)
+    changing = [size for size in trace.tree.changing(last, call, sizes) if size > 1]
+    return Sizes([*known, *changing]) if changing else None
+
+
+def padded_step(trace: Trace, what: Op | Tape, *call: Any) -> Step:
+    """`new_step` with the bounds. It checks that the call differs from that only in its sizes."""
+    sizes: Any = trace.sizes
+    inputs, attributes, targets, described = call
+    _check_operands(trace, (*inputs, *targets), described)
+    op = BackwardPass(what) if isinstance(what, Tape) else what
+    step = steps.new_step(trace, op, *call)
+    step.bounds, step.attributes = sizes.bounds, sizes.padded_attributes(attributes)
+    step.specs = [*map(sizes.padded, step.specs)]
+    specs = [x if x is None else x._spec for x in (*inputs, *targets)]
+    actual = _graph_of(op, specs, attributes, len(targets))
+    try:
+        step.op = BackwardPass(PaddedTape(what, sizes)) if isinstance(what, Tape) else what
+        specs = [spec and sizes.padded(spec) for spec in specs]
+        padded = _graph_of(step.op, specs, step.attributes, len(targets))
+        mask(padded, sizes.bounds)
+    except Exception as error:  # the call itself is sound, so any error is one of the padding
+        raise UntraceableError(str(error) or f"{op.name} cannot be padded") from error
+    made = [spec for _, spec in padded.outputs]
+    fresh = [(number, sizes.actual(spec)) for (number, _), spec in zip(step.results, made)]
+    if fresh != step.results or _outline(padded, sizes) != _outline(actual, Sizes(())):
+        raise UntraceableError(f"{op.name} does not just follow a size that changes")
+    step.results = [*enumerate(made[: len(fresh)], step.first_result)]
+    step.specs[len(step.specs) - len(made) :] = made
+    return step
+
+
+def _check_operands(trace: Trace, operands: Sequence[Any], described: Sequence[Any]) -> None:
+    """What the tree has as fixed must not be taken for padded, now or in a graph."""
+    sizes: Any = trace.sizes
+    specs = [spec for step in trace.steps for spec in step.specs]
+    for x, number in zip(operands, described):
+        known = x is not None and type(number) is int and number < len(specs)
+        if known and specs[number].shape != sizes.padded(x._spec).shape:
+            raise CoincidenceError
+    if new := set(sizes.bounds).difference(trace.steps[-1].bounds):
+        graphs = [step.op.graph for step in trace.steps if isinstance(step.op, BackwardPass)]
+        specs += [x.spec for graph in graphs for call in graph.calls for x in call.outputs]
+        if not all(new.isdisjoint(spec.shape) for spec in specs):
+            raise UntraceableError("a fixed size equals the bound of one that changes")
+
+
+def _graph_of(op: Op | BackwardPass, specs: Any, attributes: Attributes, targets: int) -> Graph:
+    if isinstance(op, BackwardPass):
+        return op.graph
+    recorder, count = Recorder(), len(specs) - targets
+    operands: Any = [spec and recorder.input(spec) for spec in specs]
+    with uncollected(), intercepted(recorder):
+        outputs = op._run(operands[:count], attributes, tuple(operands[count:]))
+    return recorder.graph([] if targets else [(x, x._spec) for x in outputs])
+
+
+def _outline(graph: Graph, sizes: Sizes) -> list[object]:
+    """All that a graph computes, at the actual sizes."""
+    numbers: dict[Value, int] = dict(zip(graph.inputs, itertools.count()))
+
+    def described(values: Any) -> Iterator[object]:
+        for x in values:
+            if x and x.constant is not None and x.number is None:
+                raise UntraceableError("a gradient rule makes a tensor from its sizes")
+            shape = x and [sizes.size_of.get(size, size) for size in x.spec.shape]
+            yield x and (numbers.setdefault(x, len(numbers)), shape, x.spec.dtype, exact(x.number))
+
+    calls = [
+        (x.op, exact(sizes.actual_attributes(x.attributes)), *described((*x.inputs, *x.outputs)))
+        for x in graph.calls
+    ]
+    return [*calls, *described(value for value, _ in graph.results)]
