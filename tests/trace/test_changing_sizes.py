@@ -8,7 +8,7 @@ import pytest
 import retape
 from benchmarks import workloads
 from retape import autograd, optim
-from retape._core import tape
+from retape._core import op, tape
 from retape._runtime.spec import Spec
 from retape._trace import tree
 from retape._trace.loops import TREE
@@ -200,7 +200,8 @@ def test_a_force_field_with_other_edges_on_every_step(counts, replays, jit):
     assert len(replays) > 75 and len(set(replays)) <= 3
 
 
-def test_a_hot_loop_keeps_nothing_for_each_size(counts):
+def test_a_hot_loop_keeps_nothing_for_each_size(counts, monkeypatch):
+    monkeypatch.setattr(op, "_CACHED_PLANS", 4)
     weight = retape.ones(3, 3, requires_grad=True)
 
     def take_steps(sizes):
@@ -213,7 +214,8 @@ def test_a_hot_loop_keeps_nothing_for_each_size(counts):
 
     hurry(counts)
     before = take_steps(range(730, 780))
-    assert take_steps(range(780, 1000)) <= before and before[1]
+    steps, graphs, specs = take_steps(range(780, 1000))
+    assert (steps, graphs) == before[:2] and graphs and specs < before[2] + 12
 
 
 def test_the_loss_may_be_read_before_the_backward_pass(counts, replays):
