@@ -63,9 +63,8 @@ def prepare(contender: Contender, task: str, device: str) -> list[float]:
     return [_step().item() for _ in range(_CHECKED_STEPS)]
 
 
-def warm_up(mode: str) -> None:
-    """Take the steps after which a loop or a pure function is at its full speed."""
-    for _ in range(tasks.HOT_STEPS if mode in tasks.LOOP_MODES else _CHECKED_STEPS):
+def warm_up(task: str, mode: str) -> None:
+    for _ in range(tasks.warming_steps(task, mode)):
         _step().item()
 
 

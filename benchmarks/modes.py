@@ -26,7 +26,7 @@ def prepare(mode: str, task: str) -> tuple[list[float], bool]:
 
     with mock.patch("retape._compiler.graph_cache.decided", force):
         losses = contender.prepare(contender.Contender("pure"), task, "cpu")
-        contender.warm_up("pure")
+        contender.warm_up(task, "pure")
     return losses, choices[-1]
 
 

@@ -35,7 +35,6 @@ from benchmarks.contender import (
     warm_up,
 )
 from benchmarks.tasks import (
-    LOOP_MODES,
     MODES,
     PARALLEL_TASKS,
     TASKS,
@@ -75,8 +74,8 @@ class _Entry:
     def prepare(self) -> None:
         self.record["losses"] = self.run(prepare, self.who, self.task, self._device)
         self.record["start"] = time.perf_counter() - self._started
-        if self.who.name in (*LOOP_MODES, "pure"):
-            self.run(warm_up, self.who.name)
+        if self.who.name in MODES:
+            self.run(warm_up, self.task, self.who.name)
 
     def check(self, reference: _Entry) -> None:
         check_losses(f"{self.task}, {self.who}", self.record["losses"], reference.record["losses"])

@@ -41,7 +41,7 @@ class Steps(_OnDevice):
         self.step = tasks.step_of(task, retape, device, mode)
         if mode == "eager":
             self.step = retape.compiler.disable(self.step)
-        for _ in range(tasks.HOT_STEPS if mode in tasks.LOOP_MODES else 6):
+        for _ in range(tasks.warming_steps(task, mode)):
             self.step().item()
 
     def time_step(self, task: str, mode: str, device: str) -> None:

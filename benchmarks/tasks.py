@@ -74,6 +74,13 @@ def step_of(task: str, fw: ModuleType, device: str, mode: str) -> Step:
     return partial(function, *batch, **({"reads_loss": True} if mode == "reading" else {}))
 
 
+def warming_steps(task: str, mode: str) -> int:
+    """The steps after which a task is at its full speed. Each range of sizes gets hot by itself."""
+    if task in CHANGING_TASKS and mode != "eager":
+        return 4 * HOT_STEPS
+    return HOT_STEPS if mode in LOOP_MODES else 6
+
+
 def modes_of(task: str) -> tuple[str, ...]:
     """A loop would drop the results of single calls, which nothing reads."""
     if task in CHANGING_TASKS:

@@ -1,6 +1,5 @@
 """A loop whose sizes change on every pass runs as a few padded graphs, and nobody can tell."""
 
-import gc
 import math
 
 import pytest
@@ -8,8 +7,6 @@ import pytest
 import retape
 from benchmarks import workloads
 from retape import autograd, optim
-from retape._core import op, tape
-from retape._runtime.spec import Spec
 from retape._trace import tree
 from retape._trace.loops import TREE
 from retape._trace.padding import flush
@@ -80,6 +77,11 @@ def written(x, y, at, w):
     return g.mul_(h)
 
 
+def normalized(x, y, at, w):
+    mean, var = (retape.ones_like(w[0]) for _ in range(2))
+    return F.batch_norm(x, mean, var, w[0], w[1], training=True) * mean.clone() + var.clone()
+
+
 PADDED = {
     "rowwise": lambda x, y, at, w: F.layer_norm(F.linear(x, w, w[:, 0]).tanh(), (4,)).softmax(1),
     "NaN in the padding": lambda x, y, at, w: ((x / x.norm(dim=1, keepdim=True)) @ w.T).sum(0),
@@ -99,6 +101,8 @@ PADDED = {
     "dropout": lambda x, y, at, w: (
         F.dropout(x, 0.5) * retape.arange(len(x), device=x.device)[:, None]
     ),
+    "largest": lambda x, y, at, w: x.max(0).values * x.argmin(0),
+    "batch norm": normalized,
     "in place": written,
     "a count": lambda x, y, at, w: x.square().sum() / len(x),
 }
@@ -110,8 +114,6 @@ REFUSED = {
     "cumulated": lambda x, y, at, w: x.cumsum(0),
     "sorted": lambda x, y, at, w: x.sort(0).values,
     "variance": lambda x, y, at, w: x.var(0),
-    "largest": lambda x, y, at, w: x.max(0).values,
-    "normalized": lambda x, y, at, w: F.batch_norm(x, None, None, training=True),
     "spaced": lambda x, y, at, w: x * retape.linspace(0, 1, len(x), device=x.device)[:, None],
     "random columns": lambda x, y, at, w: F.dropout(x.T.contiguous(), 0.5),
 }
@@ -200,22 +202,19 @@ def test_a_force_field_with_other_edges_on_every_step(counts, replays, jit):
     assert len(replays) > 75 and len(set(replays)) <= 3
 
 
-def test_a_hot_loop_keeps_nothing_for_each_size(counts, monkeypatch):
-    monkeypatch.setattr(op, "_CACHED_PLANS", 4)
+def test_the_tree_grows_only_for_a_new_bound_and_then_soon(counts, replays):
     weight = retape.ones(3, 3, requires_grad=True)
 
     def take_steps(sizes):
         for rows in sizes:
             (retape.ones(rows, 3) @ weight).tanh().mean().backward()
             weight.grad.sum().item()
-        tape.backward_spec_of.cache_clear()  # which is bounded
-        gc.collect()
-        return TREE._step_count, len(TREE.executables), len(Spec._interned)
+        return TREE._step_count, len(TREE.executables)
 
-    hurry(counts)
-    before = take_steps(range(730, 780))
-    steps, graphs, specs = take_steps(range(780, 1000))
-    assert (steps, graphs) == before[:2] and graphs and specs < before[2] + 12
+    counts(LEAST_GAIN=-math.inf)
+    assert take_steps(range(730, 830)) == take_steps(range(830, 1000)) and replays
+    take_steps(range(1100, 1116))
+    assert len(set(replays)) == 2
 
 
 def test_the_loss_may_be_read_before_the_backward_pass(counts, replays):

@@ -112,8 +112,8 @@ def _channel_norm(
         return ops.frozen_batch_norm(input, *operands, eps=eps)
 
     dims = (*([0] if across_batch else []), *range(2, input.ndim))
-    count = math.prod(input.shape[dim] for dim in dims)
-    if count == 1:
+    samples = tuple([input.shape[dim] for dim in dims])
+    if math.prod(samples) == 1:
         raise ValueError(
             f"{name}: expected more than 1 value per channel when training, got input of shape "
             f"{list(input.shape)}; use a larger input, or eval()"
@@ -125,7 +125,7 @@ def _channel_norm(
                 mean, var = mean.mean(0), var.mean(0)
             running = running_mean, running_var
             news = promote(name, reshaped(mean, channels), reshaped(var, channels), momentum)
-            in_place(ops.running_statistics, running, *running, *news, count=count)
+            in_place(ops.running_statistics, running, *running, *news, shape=samples)
     return out
 
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import retape
 from retape import Tensor
-from retape.plugin import Over, Scalar, Spec, compute_dtype, elementwise, reduction
+from retape.plugin import Over, Padding, Scalar, Spec, compute_dtype, elementwise, reduction
 from retape.plugin import scalar as s
 from retape_reductions.moments import moments, scaled_deviation
 
@@ -100,11 +101,23 @@ def batch_norm_backward(
 
 @elementwise(outputs=("new_mean", "new_var"))
 def running_statistics(
-    old_mean: Scalar, old_var: Scalar, mean: Scalar, var: Scalar, momentum: Scalar, *, count: int
+    old_mean: Scalar, old_var: Scalar, mean: Scalar, var: Scalar, momentum: Scalar, *, shape: Any
 ) -> tuple[Scalar, Scalar]:
-    """Moving averages of the mean and of the unbiased variance."""
-    kept, unbiased = 1 - momentum, var * (count / (count - 1))
+    """Moving averages of the mean and of the variance, unbiased for samples of `shape` if any."""
+    kept, unbiased = 1 - momentum, var * _correction(math.prod(shape)) if shape else var
     return kept * old_mean + momentum * mean, kept * old_var + momentum * unbiased
+
+
+def _correction(count: Any) -> Any:
+    return count / (count - 1)
+
+
+@running_statistics.padding
+def _(padding: Padding, *inputs: Tensor, shape: Any) -> Any:
+    *others, var, momentum = inputs
+    if any(size in padding for size in shape):
+        var, shape = var * _correction(padding.count(shape).double()).to(var.dtype), ()
+    return running_statistics(*others, var, momentum, shape=shape)
 
 
 # Batch norm with given statistics

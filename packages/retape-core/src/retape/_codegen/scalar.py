@@ -53,6 +53,8 @@ class Scalar:
         """A number as a scalar of `dtype`."""
         if isinstance(value, Scalar):
             return value
+        if isinstance(value, Count):
+            return value.total.to(dtype)
         if dtype.is_complex:
             return complex(*(Scalar.of(x, dtype.to_real()) for x in (value.real, value.imag)))
         if dtype in dtypes.HALF_PRECISION:
@@ -101,7 +103,19 @@ class Scalar:
         raise TypeError("a scalar function cannot branch on a value; use where(condition, a, b)")
 
 
-Operand = Scalar | Number
+class Count:
+    """An integer that only the kernel knows. Like a number, it takes the dtype of what it meets."""
+
+    def __init__(self, total: Scalar) -> None:
+        self.total = total
+
+    def __bool__(self, *other: object) -> NoReturn:
+        raise TypeError("a scalar function cannot branch on a size that changes")
+
+    __eq__ = __bool__
+
+
+Operand = Scalar | Number | Count
 
 
 def widened(x: Scalar) -> Scalar:

@@ -143,7 +143,7 @@ class Deferrer(Tracer):
                 trace.sizes, key = sizes, padded
                 if step := last.children.get(key):
                     return step
-        if not (key and (self._learning or tree.learns(last, key))):
+        if not (key and (self._learning or tree.learns(last, key, padded=bool(trace.sizes)))):
             self._leave("this call differs from those that came here before")
             return None
         self._learning, step = True, None

@@ -23,6 +23,7 @@ _LOSSES_TO_PRUNE = 8  # in which time a longer trace that begins in the same way
 _MOST_GRAPHS, _MOST_STEPS, _MOST_MISSES = 64, 1 << 16, 256
 _NEVER_SETTLES = 32  # different calls at one point
 _RECENT_SIZES, _CHANGING = 32, 12  # a size is padded if it has so many values among so many
+_SOONER = 6  # a call is padded to another bound so many times as soon, once one has paid
 _LONG_WHILE = 40  # times as many misses as usual
 _MOST_UNUSED = 8  # graphs compiled at first sight and never run again
 
@@ -102,14 +103,17 @@ class Tree:
         unused = sum(not ending.replays for ending in self._compiled)
         return self._eager_to_compile and self._patience == 1 and unused < _MOST_UNUSED
 
-    def learns(self, step: Step, call: Hashable) -> bool:
+    def learns(self, step: Step, call: Hashable, *, padded: bool = False) -> bool:
         """Count a call that has no edge after `step`, and tell whether it should get one."""
         misses = self._misses.pop((step, call), 0) + 1
         step.novelties += misses == 1
         if step.novelties == _NEVER_SETTLES and misses == 1:
             problem = "shapes or arguments keep changing, so the calls from here on stay eager"
             debug.log(debug.COMPILES, f"{self.name}: at {user_line()} {problem}")
-        if misses > MISSES_TO_LEARN * self._patience or self._hurries:
+        others = filter(None, list(step.children.values()) if padded else ())
+        proven = any(x.bounds != step.bounds and x.pays and not x.leads_to_refusal for x in others)
+        needed = MISSES_TO_LEARN // _SOONER if proven else MISSES_TO_LEARN
+        if misses > needed * self._patience or self._hurries:
             return True
         _add_latest(self._misses, (step, call), misses)
         return False

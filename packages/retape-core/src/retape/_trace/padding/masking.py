@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from retape._codegen import scalar as s
-from retape._codegen.scalar import Over, Scalar, as_tuple, widened
+from retape._codegen.scalar import Count, Over, Scalar, as_tuple
 from retape._compiler.ir import Builder, Graph, Value
 from retape._core import complexes, primitives
 from retape._core.fusable import Fusable, elementwise, reduction
@@ -156,7 +156,13 @@ class _Masking(Builder):
                 found = rule(Padding(self._bounds, real), *operands, **attributes)
         finally:
             self._op = outer
-        return None if found is None else tuple(map(recorder.read, as_tuple(found)))
+        if found is None:
+            return None
+        outputs = tuple(map(recorder.read, as_tuple(found)))
+        specs = op._infer([x and x.spec for x in inputs], attributes)
+        if [(x.spec.shape, x.spec.dtype) for x in outputs] != [(x.shape, x.dtype) for x in specs]:
+            raise UntraceableError(f"the padding rule of {op.name} gives other shapes or dtypes")
+        return outputs
 
 
 def _default_rule(op: Op, padding: Padding, /, *inputs: Any, **attributes: Any) -> Any:
@@ -183,6 +189,7 @@ class _OverReal(Over):
 
     def __init__(self, over: Over, real: Scalar, keeps_positions: bool) -> None:
         self._over, self._real, self._deviations = over, real, {}
+        self.size: Any = Count(over.sum(real.to(dtypes.int64)))
         if keeps_positions:
             self.position = over.position
 
@@ -195,10 +202,6 @@ class _OverReal(Over):
     def reduce(self, x: Scalar, *, start: Number, combine: Callable[..., Scalar]) -> Scalar:
         terms = s.where(self._real, x, Scalar.of(start, x.dtype))
         return self._over.reduce(terms, start=start, combine=combine)
-
-    def mean(self, x: Scalar) -> Scalar:
-        total = self.sum(widened(x))
-        return (total / self._over.sum(self._real.to(dtypes.int64)).to(total.dtype)).to(x.dtype)
 
 
 @functools.cache
