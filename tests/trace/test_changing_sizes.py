@@ -91,7 +91,9 @@ PADDED = {
     "pairs": lambda x, y, at, w: (x @ x.T).softmax(1) @ x,
     "padded columns": lambda x, y, at, w: (w @ x.T).contiguous(),
     "batches": lambda x, y, at, w: (x[:, None].expand(-1, 2, 3) @ w.T).tanh(),
-    "columns": lambda x, y, at, w: retape.cat([x[:, 1:], x[:, 0, None] * x[0, 1]], 1).flip(1),
+    "columns": lambda x, y, at, w: (
+        retape.cat([x[:, 1:], x[:, 0, None] * x[0, 1]], 1).flip(1).cumsum(1)
+    ),
     "messages": lambda x, y, at, w: retape.zeros_like(y).index_add(0, at, y[at] * x),
     "from the end": lambda x, y, at, w: y[-1 - at] * x,
     "gather and scatter": lambda x, y, at, w: y.scatter_add(

@@ -6,7 +6,7 @@ from typing import Any
 
 import retape
 from retape import Tensor
-from retape.plugin import Spec, batch_in_front, check_floating, op, shifted
+from retape.plugin import Spec, batch_in_front, check_floating, op, pad_apart, shifted
 from retape_reductions.ops import give_to_choice, share_among_ties
 
 _CHOSEN = ("values", "indices")
@@ -92,3 +92,4 @@ cumsum.gradients(x=lambda grad, dim, reverse: cumsum(grad, dim=dim, reverse=not 
 
 batch_in_front(sort, topk, sort_backward, sort_double_backward, median, mode, cumsum, dim=shifted)
 batch_in_front(shared_median)
+pad_apart(cumsum, mixes="dim")
