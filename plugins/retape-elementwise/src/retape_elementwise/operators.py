@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from retape import Tensor
-from retape.plugin import Op, TensorOrNumber, add, export, promote
+from retape.plugin import Op, TensorOrNumber, add, export, promote, spec_of
 from retape_elementwise import functions as f
 from retape_elementwise import ops
 
@@ -19,8 +19,13 @@ def _operator(
     name: str, function: Callable[[Any, Any], Tensor], op: Op | None = None, swapped: bool = False
 ) -> Any:
     """With floats `function` comes down to `op`, so the commonest calls go straight there."""
+    call = None if op is None or swapped else op.__call__
 
     def method(self: Tensor, other: TensorOrNumber) -> Tensor:
+        if call and isinstance(other, Tensor):
+            a, b = spec_of(self), spec_of(other)
+            if a.dtype is b.dtype and a.device is b.device and a.dtype.is_floating_point:
+                return call(self, other)
         if not isinstance(other, _OPERANDS):
             return NotImplemented
         x, y = (other, self) if swapped else (self, other)

@@ -5,14 +5,14 @@ from __future__ import annotations
 import inspect
 import time
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from retape._codegen.scalar import as_tuple
 from retape._core.origins import is_library
 from retape._core.planners import DensePlanner, EpiloguePlanner, PartsPlanner, plan_widened
 from retape._core.rules import BackwardSpec, Rule, VjpRules
 from retape._core.state import autocasting, state
-from retape._core.tape import Node, backward_spec_of
+from retape._core.tape import backward_spec_of, node_of
 from retape._core.tensor import Edge, Tensor, ViewChain, ViewInfo, not_a_tensor, wrap
 from retape._runtime import debug, meta
 from retape._runtime.backend import Backend
@@ -33,11 +33,8 @@ _new = tuple.__new__  # a named tuple's own is written in Python
 _LONG_PATH = 16  # views of views. A path that cannot be shortened is tried again at twice that
 
 
-class _LinkedPlan(NamedTuple):
-    """A linked plan, and for each output its spec and a function that allocates it."""
-
-    run: Callable[..., None]
-    outputs: tuple[tuple[Spec, Callable[[], Storage]], ...]
+_LinkedPlan = tuple[Callable[..., None], Sequence[tuple[Spec, Callable[[], Storage]]]]
+"""A linked plan, and for each output its spec and a function that allocates it."""
 
 
 def exact(value: Any) -> Any:
@@ -249,7 +246,7 @@ class Op:
             outputs = self._run(inputs, attributes)
             for output in outputs:
                 if output._spec.dtype._differentiable:
-                    Node(self, inputs, attributes, edges).attach(outputs)
+                    node_of(self, inputs, attributes, edges).attach(outputs)
                     break
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
@@ -292,14 +289,12 @@ class Op:
         except AttributeError:
             self._check_inputs(inputs)
             raise
-        for target in targets:
-            signature.append((target._spec,))
-            addresses.append(target._storage.address + target._offset)
+        if targets:
+            signature += [(target._spec,) for target in targets]
+            addresses += [target._storage.address + target._offset for target in targets]
         if attributes:
             signature += exact_items(attributes)
-        key = tuple(signature)
-        step: _LinkedPlan | None = self._steps.get(key)
-        if step is None:
+        if (step := self._steps.get(key := tuple(signature))) is None:
             specs = key[: len(inputs)]
             made = tuple(t._spec for t in targets) or self._infer(specs, attributes)
             if not self._planner_for(made[0].device.type):
@@ -307,15 +302,16 @@ class Op:
             for spec in () if targets else made:  # a result too large to hold is slow to plan
                 backend_of(spec.device).supplier(spec.nbytes)()
             step = remember(self._steps, key, self._link(specs, made, attributes))
+        run, suppliers = step
         if targets:
-            step.run(*addresses)
+            run(*addresses)
             return targets
         outputs = []
-        for spec, allocate in step.outputs:
+        for spec, allocate in suppliers:
             storage = allocate()
             addresses.append(storage.address)
             outputs.append(wrap(spec, storage))
-        step.run(*addresses)
+        run(*addresses)
         return outputs
 
     def _run_definition(
@@ -383,7 +379,7 @@ class Op:
         run = backend.link(self._planned(inputs, outputs, attributes))
         if debug.LEVEL >= debug.TIMINGS:
             run = timed(run, backend, f"{self.name} {[list(s.shape) for s in inputs if s]}")
-        return _LinkedPlan(run, tuple((spec, backend.supplier(spec.nbytes)) for spec in outputs))
+        return run, [(spec, backend.supplier(spec.nbytes)) for spec in outputs]
 
     # Differentiating
 
@@ -466,7 +462,7 @@ class View(Op):
         edges = self._edges(inputs) if (recorded := state.grad_enabled) else None
         (parent,), (view,) = inputs, self._run(inputs, attributes)
         if edges and view._spec.dtype._differentiable:
-            Node(self, inputs, attributes, edges).attach([view])
+            node_of(self, inputs, attributes, edges).attach([view])
         if view._storage is parent._storage:
             if (above := parent._view_info) is None:
                 base, path = parent, _new(ViewChain, (None, self, attributes, parent._spec, 1))

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from retape._runtime.memory import Storage
     from retape._runtime.spec import Spec
 
+_GRAD, _INPUT, _OUTPUT, _INPUT_SPEC, _ATTRIBUTE, *_ = Source  # a member is slow to look up
 next_sequence = itertools.count().__next__
 
 
@@ -29,16 +30,21 @@ class Saved:
     _spec: Spec
     _storage: Storage
     _offset: int
-
-    def __init__(self, x: Tensor | Saved) -> None:
-        self._spec, self._storage, self._offset = x._spec, x._storage, x._offset
-        self.version = x._storage.version
+    version: int
 
     def tensor(self, edge: Edge | None = None) -> Tensor:
         twin = wrap(self._spec, self._storage, self._offset)
         if edge:
             twin._edge, twin._requires_grad = edge, True
         return twin
+
+
+def save(x: Tensor | Saved) -> Saved:
+    saved = Saved()  # a class's own `__init__` is slower to call
+    saved._spec, saved._offset = x._spec, x._offset
+    saved._storage = storage = x._storage
+    saved.version = storage.version
+    return saved
 
 
 _RELEASED: Any = {}
@@ -51,12 +57,6 @@ def already_freed(title: str) -> str:
     )
 
 
-def _for_rule(saved: Saved, edge: Edge | None) -> Tensor:
-    """A gradient needs the conjugate of a derivative, which is the derivative at the conjugate."""
-    x = saved.tensor(edge)
-    return Node.conjugate(x) if x._spec.dtype.is_complex else x
-
-
 def _origin() -> str:
     line, forward = user_line(), state.differentiating
     return f"{line}, in the gradient of {forward}" if forward else line
@@ -64,50 +64,44 @@ def _origin() -> str:
 
 @functools.lru_cache(maxsize=4096)
 def backward_spec_of(op: Op, *key: Any) -> BackwardSpec:
-    """`key` has each input's spec, followed by whether it needs a gradient."""
-    return dataclasses.replace(op._backward_spec(key[1::2]), input_specs=key[::2])
+    """`key` has each input's spec, and then whether each needs a gradient."""
+    count = len(key) // 2
+    return dataclasses.replace(op._backward_spec(key[count:]), input_specs=key[:count])
 
 
 class Node:
     """One recorded call of an op. `saved` has input `i` under `i`, and output `i` under `~i`."""
 
-    __slots__ = (
-        "__weakref__", "_hooks", "attributes", "backward_spec", "edges", "input_specs", "op",
-        "origin", "output_count", "saved", "sequence", "signature", "tied",
-    )  # fmt: skip
+    op: Op
+    attributes: Attributes
+    backward_spec: BackwardSpec
+    edges: Sequence[Edge | None]
+    input_specs: Sequence[Spec | None]
+    saved: dict[int, Saved]
+    sequence: float  # inputs are always older than their consumers
     custom = False  # whether `backward` is the user's code
+    tied = False  # whether it has `ties` even when no gradient is zero
+    signature: object = None  # what a tracer has made of all but its edges and tensors
+    origin = ""
+    _hooks: dict[int, Hooks] | None = None
     conjugate: ClassVar[Callable[[Tensor], Tensor]]  # set by `complexes`, since it is an op
 
-    def __init__(
-        self, op: Op, inputs: Inputs, attributes: Attributes, edges: Sequence[Edge | None]
-    ) -> None:
-        key: list[Any] = [op]
-        for x, edge in zip(inputs, edges):
-            key += None if x is None else x._spec, edge is not None
-        spec = self.backward_spec = backward_spec_of(*key)
-        self._begin(edges, spec.input_specs)
-        self.op, self.attributes, self.tied = op, attributes, spec.tied
-        for position in spec.inputs:
-            if (x := inputs[position]) is not None:
-                self.saved[position] = Saved(x)
-
     def _begin(self, edges: Sequence[Edge | None], input_specs: Sequence[Spec | None]) -> None:
+        """Start a node that is no op's."""
         self.edges, self.input_specs = edges, input_specs
-        self.saved: dict[int, Saved] = {}
-        self.sequence: float = next_sequence()  # inputs are always older than their consumers
-        self.tied = False  # whether it has `ties` even when no gradient is zero
-        self.signature: object = None  # what a tracer has made of all but its edges and tensors
-        self._hooks: dict[int, Hooks] | None = None
-        self.origin = _origin() if anomaly.enabled else ""
+        self.saved, self.sequence = {}, next_sequence()
+        if anomaly.enabled:
+            self.origin = _origin()
 
     def attach(self, outputs: Sequence[Tensor]) -> None:
         """Make this node the history of `outputs`."""
-        self.output_count = len(outputs)
-        for index, output in enumerate(outputs):
+        self.output_count = 0
+        for output in outputs:
             if output._spec.dtype._differentiable:
-                output._edge, output._requires_grad = (self, index), True
+                output._edge, output._requires_grad = (self, self.output_count), True
+            self.output_count += 1
         for index in self.backward_spec.outputs:
-            self.saved[~index] = Saved(outputs[index])
+            self.saved[~index] = save(outputs[index])
 
     def release(self) -> None:
         self.saved = _RELEASED
@@ -124,11 +118,17 @@ class Node:
         """The gradient of each wanted input; None stands for zero, both ways."""
         results = [None] * len(wanted)
         for function, positions, joint, parameters, _ in self.backward_spec.rules:
-            mask = tuple(map(wanted.__getitem__, positions))
+            mask = tuple(map(wanted.__getitem__, positions)) if joint else (wanted[positions[0]],)
             if True in mask:
-                found = function(*[self._argument(s, at, grads, mask) for s, at in parameters])
-                for position, grad in zip(positions, found if joint else (found,), strict=True):
-                    results[position] = grad
+                arguments = []
+                for source, at in parameters:
+                    is_grad = source is _GRAD
+                    arguments.append(grads[at] if is_grad else self._argument(source, at, mask))
+                if joint:
+                    for position, grad in zip(positions, function(*arguments), strict=True):
+                        results[position] = grad
+                else:
+                    results[positions[0]] = function(*arguments)
         return results
 
     def ties(self, zeros: Collection[int]) -> dict[int, list[Edge]]:
@@ -152,24 +152,25 @@ class Node:
         saved = ((at, self.saved[~at]._spec) for at in indices if ~at in self.saved)
         return [(self, at) for at, spec in saved if spec.dtype._differentiable]
 
-    def _argument(self, source: Source, at: Any, grads: Sequence[Any], wanted: Any) -> Any:
-        if source is Source.GRAD:
-            return grads[at]
-        if source is Source.ATTRIBUTE:
-            return self.attributes[at] if at in self.attributes else self.op._defaults[at]
-        if source is Source.INPUT_SPEC:
+    def _argument(self, source: Source, at: Any, wanted: Any) -> Any:
+        if source is _INPUT:
+            if type(at) is slice:
+                return [self._argument(source, one, ()) for one in range(len(self.edges))[at]]
+            if self.input_specs[at] is None:
+                return None
+            saved, edge = self._current(at), self.edges[at]
+        elif source is _INPUT_SPEC:
             return self.input_specs[at]
-        if source is Source.INPUT:
-            if isinstance(at, slice):
-                return list(map(self._input, range(len(self.edges))[at]))
-            return self._input(at)
-        if source is Source.OUTPUT:
-            output = self._current(~at)
-            return _for_rule(output, (self, at) if output._spec.dtype._differentiable else None)
-        return wanted if source is Source.WANTED else self.attributes
-
-    def _input(self, at: int) -> Tensor | None:
-        return _for_rule(self._current(at), self.edges[at]) if self.input_specs[at] else None
+        elif source is _ATTRIBUTE:
+            return self.attributes[at] if at in self.attributes else self.op._defaults[at]
+        elif source is _OUTPUT:
+            saved = self._current(~at)
+            edge = (self, at) if saved._spec.dtype._differentiable else None
+        else:
+            return wanted if source is Source.WANTED else self.attributes
+        # A gradient needs the conjugate of a derivative, which is the derivative at the conjugate.
+        x = saved.tensor(edge)
+        return Node.conjugate(x) if x._spec.dtype.is_complex else x
 
     def _current(self, at: int) -> Saved:
         if (saved := self.saved.get(at)) is None:
@@ -191,3 +192,23 @@ class Node:
 
     def __repr__(self) -> str:
         return f"<{self.name()}>"
+
+
+def node_of(op: Op, inputs: Inputs, attributes: Attributes, edges: Sequence[Edge | None]) -> Node:
+    """The node for a call, which has yet to be attached to its outputs."""
+    key: list[Any] = [op]
+    for x in inputs:
+        key.append(None if x is None else x._spec)
+    for edge in edges:
+        key.append(edge is not None)
+    node = Node()
+    spec = node.backward_spec = backward_spec_of(*key)
+    node.op, node.attributes, node.tied = op, attributes, spec.tied
+    node.edges, node.input_specs = edges, spec.input_specs
+    node.saved, node.sequence = {}, next_sequence()
+    if anomaly.enabled:
+        node.origin = _origin()
+    for position in spec.inputs:
+        if (x := inputs[position]) is not None:
+            node.saved[position] = save(x)
+    return node

@@ -171,9 +171,9 @@ class Tensor(_Methods):
     @property
     def mT(self) -> Tensor:
         """The last two dimensions exchanged."""
-        if self.ndim == 1:
+        if (ndim := len(self._spec.shape)) == 1:
             raise RuntimeError("mT: a 1-d tensor has no two dimensions to exchange; unsqueeze it")
-        return self.transpose(-2 if self.ndim else 0, -1)
+        return self.transpose(-2 if ndim else 0, -1)
 
     @property
     def mH(self) -> Tensor:

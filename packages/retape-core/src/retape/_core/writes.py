@@ -10,7 +10,7 @@ from retape._core import primitives
 from retape._core.fusable import is_elementwise
 from retape._core.op import Attributes, Inputs, Op, exact_items, op
 from retape._core.state import GradMode, rebinding, state
-from retape._core.tape import Node, Saved
+from retape._core.tape import node_of, save
 from retape._core.tensor import Edge, Tensor, ViewChain
 from retape._runtime import layout
 from retape._runtime.spec import Spec
@@ -58,7 +58,7 @@ def in_place(
             in_place(primitives.assign, target, target, result)
         return
 
-    node = Node(op, inputs, attributes, edges) if edges else None
+    node = node_of(op, inputs, attributes, edges) if edges else None
     sources = list(inputs)
     for position, x in enumerate(inputs):
         for target in targets:
@@ -67,7 +67,7 @@ def in_place(
                 if (position > 0 if updated else _overlaps(op.name, x, target)) or saved:
                     sources[position] = _snapshot(x)
                 if node and saved:
-                    node.saved[position] = Saved(sources[position])  # type: ignore[arg-type]
+                    node.saved[position] = save(sources[position])  # type: ignore[arg-type]
                 break
     try:
         op._run(sources, attributes, targets)
@@ -95,7 +95,7 @@ def set_history(target: Tensor, edge: Edge) -> None:
     else:
         operands, attributes = (view_info.base, target), {"path": view_info.path}
         edges = [view_info.base._gradient_edge(), edge]
-        Node(copy_slices, operands, attributes, edges).attach([view_info.base])
+        node_of(copy_slices, operands, attributes, edges).attach([view_info.base])
         view_info.base._replace_edge(view_info.base._edge)
 
 

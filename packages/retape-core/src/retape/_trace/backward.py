@@ -16,7 +16,7 @@ from typing import Any
 from retape._compiler.interpreter import interpret
 from retape._core.op import Attributes, exact, exact_items
 from retape._core.state import intercepted, state
-from retape._core.tape import Node, Saved
+from retape._core.tape import Node, Saved, save
 from retape._core.tensor import Edge, Tensor, unfilled
 from retape._runtime.spec import Spec
 from retape._trace.deferred_pass import DeferredPass, PassArguments, Seed, edge_of, expand
@@ -119,12 +119,12 @@ class Tape:
         def resaved(saved: Saved) -> Saved:
             """One that has been overwritten stays, to raise its error."""
             is_current = saved.version == saved._storage.version
-            return Saved(self._input(recorder, saved._spec)) if is_current else saved
+            return save(self._input(recorder, saved._spec)) if is_current else saved
 
         def reseeded(seed: Seed) -> Seed:
             edge, spec, x = seed
             if isinstance(x, Tensor):
-                x = Saved(self._input(recorder, x._spec)).tensor(moved(x._edge))
+                x = save(self._input(recorder, x._spec)).tensor(moved(x._edge))
             return Seed(moved(edge), spec, x)
 
         nodes = twins[: len(self.nodes)]

@@ -53,8 +53,6 @@ class DeferredPass(Node):
     output just hands its gradient on to them.
     """
 
-    __slots__ = ("arguments", "expanded", "failure")
-
     def __init__(self, arguments: PassArguments, edges: Sequence[Edge | None]) -> None:
         self._begin(edges, [None] * len(edges))
         self.arguments: PassArguments | None = arguments

@@ -10,7 +10,7 @@ from retape._core import host
 from retape._core.op import exact
 from retape._core.origins import user_line
 from retape._core.state import rebinding
-from retape._core.tape import Saved
+from retape._core.tape import Saved, save
 from retape._core.tensor import Edge, Tensor, owner_of, place_of, wrap
 from retape._runtime import dtypes
 from retape._runtime.device import device
@@ -44,7 +44,7 @@ class _WholeTrace(Trace):
     def _hold(self, x: Any) -> Saved:
         if isinstance(x, Tensor):
             self.originals[len(self.inputs)] = x
-        return Saved(x)
+        return save(x)
 
 
 class PureRun(Deferrer):

@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 from retape._core import host
-from retape._core.tape import Saved
+from retape._core.tape import Saved, save
 from retape._core.tensor import Place, Tensor, owner_of, place_of, wrap
 from retape._runtime.device import CPU, backend_of
 from retape._runtime.dtypes import Number
@@ -69,7 +69,7 @@ class Trace:
 
     copies_exposed = pads = True
     sizes: Sizes | None = None  # those that change, if any do
-    _hold: Callable[[Any], Saved] = Saved
+    _hold: Callable[[Any], Saved] = staticmethod(save)
 
     def __init__(self, tree: Tree) -> None:
         self.tree, self.steps = tree, [tree.root]
@@ -134,7 +134,7 @@ class Trace:
             address, nbytes = x._storage.address + x._offset, x._spec.nbytes
             memory, offset = backend_of(CPU).supplier(nbytes + ALIGNMENT)(), address % ALIGNMENT
             ctypes.memmove(memory.address + offset, address, nbytes)
-            self.inputs[at] = Saved(wrap(x._spec, memory, offset))
+            self.inputs[at] = save(wrap(x._spec, memory, offset))
         self.exposed.clear()
         return True
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from retape._core import primitives
-from retape._core.state import autocasting, state
+from retape._core.state import anomaly, autocasting, state
 from retape._core.tape import Node
 from retape._core.tensor import Edge, Tensor
 from retape._runtime.spec import Spec
@@ -76,69 +76,83 @@ def walk(
         mask = [edge is not None and (edge in goals or edge[0] in wanted) for edge in node.edges]
         if True in mask:
             wanted[node] = mask
+    # Hooks are for gradients, not for tangents.
+    return _Walk(goals, call, hooks and not active().transposing).run(seeds, wanted, release)
 
-    sums, recording = Sums(call), state.grad_enabled
-    grads = sums.totals
-    hooks = hooks and not active().transposing  # they are for gradients, not for tangents
-    reached: dict[Edge, None] = {}  # the goals whose hooks have yet to run
-    # None, as a seed or from the user's backward, is no gradient at all, rather than a zero one.
-    # It changes nothing on its way, but the user's backwards behind it still run, as in PyTorch.
-    idle: set[Edge] = set()
 
-    def accumulate(edge: Edge, grad: Any) -> None:
-        sums.add(edge, grad)
-        if edge in goals:
-            reached[edge] = None
+class _Walk:
+    """One pass's gradients so far.
 
-    for edge, seed in seeds:
-        if seed is None:
-            idle.add(edge)
-        else:
-            accumulate(edge, seed)
-    for node, mask in reversed(wanted.items()):
+    None, as a seed or from the user's backward, is no gradient at all, rather than a zero one. It
+    changes nothing on its way, but the user's backwards behind it still run, as in PyTorch.
+    """
+
+    def __init__(self, goals: Collection[Edge], call: _Call, hooks: bool) -> None:
+        self._goals, self._call, self._hooks, self._sums = goals, call, hooks, Sums(call)
+        self._idle: set[Edge] = set()  # where a None has arrived
+        self._hooked: set[Edge] = set()
+
+    def run(
+        self, seeds: Any, wanted: dict[Node, list[bool]], release: Callable[[Node], None] | None
+    ) -> dict[Edge, Tensor | Zero]:
+        goals, call, sums, idle = self._goals, self._call, self._sums, self._idle
+        grads, add = sums.totals, sums.add
+        for edge, seed in seeds:
+            idle.add(edge) if seed is None else add(edge, seed)
+        for node, mask in reversed(wanted.items()):
+            at = node, 0
+            is_plain = type(node) is Node and node.output_count == 1 and at not in goals
+            is_special = idle or sums.waiting or node._hooks or node.tied or anomaly.enabled
+            if is_plain and not is_special and type(grads.get(at)) is Tensor:
+                leaving = call(node.backward, [grads.pop(at)], mask)
+            elif passed := self._through(node, mask):
+                mask, leaving = passed
+            else:
+                continue
+            if release:
+                release(node)
+            for onward, spec, want, grad in zip(node.edges, node.input_specs, mask, leaving):
+                if want and onward:
+                    if grad is None:
+                        idle.add(onward) if node.custom else add(onward, ZERO)
+                    elif isinstance(grad, Tensor) and grad._spec is not spec and spec:
+                        add(onward, call(_conform, grad, spec))
+                    else:
+                        add(onward, grad)
+        reached = [at for at in grads if at in goals and at not in self._hooked]
+        sums.settle(reached)
+        for goal in reached if self._hooks else ():
+            grads[goal] = _hooked(goal, grads[goal])
+        return {at: grads[at] for at in goals if at in grads}
+
+    def _through(self, node: Node, mask: list[bool]) -> tuple[list[bool], Sequence[Any]] | None:
+        """Which inputs of any kind of node get a gradient, and those; or None if it has none."""
+        grads, goals = self._sums.totals, self._goals
         places = [(node, index) for index in range(node.output_count)]
         arrived = list(map(grads.__contains__, places))
         runs = True in arrived
-        if idle and any(passing := [at in idle for at in places]):
+        if self._idle and any(passing := [at in self._idle for at in places]):
             onwards = itertools.compress(node.edges, node.reaching(passing, mask))
-            idle.update(filter(None, onwards))
+            self._idle.update(filter(None, onwards))
             runs = runs or node.custom
         if not runs:
-            continue
+            return None
         mask = node.reaching(arrived, mask)
-        if sums.waiting:
-            sums.settle(places)
-        if node._hooks and hooks:
-            for index, at in enumerate(places):
-                if arrived[index]:
-                    grads[at] = _hooked(at, grads[at])
-                    reached.pop(at, None)
+        self._sums.settle(places)
+        for at in itertools.compress(places, arrived) if node._hooks and self._hooks else ():
+            grads[at] = _hooked(at, grads[at])
+            self._hooked.add(at)
         arriving = [grads.get(at) if at in goals else grads.pop(at, None) for at in places]
         zeros: dict[int, Zero] = {}  # by output. Only the user's backward computes with them
         if Zero in map(type, arriving) and not node.custom:
             zeros = {at: grad for at, grad in enumerate(arriving) if isinstance(grad, Zero)}
             arriving = [None if at in zeros else grad for at, grad in enumerate(arriving)]
+        leaving: Sequence[Any] = [None] * len(mask)
         if True in mask and (node.custom or len(zeros) < sum(arrived)):
-            leaving = call(backward_of(node), arriving, mask)
-        else:
-            leaving = [None] * len(mask)
-        del arriving
-        if recording and (zeros or node.tied):
-            leaving = _with_ties(node, zeros, mask, leaving, call)
-        if release:
-            release(node)
-        for onward, spec, want, grad in zip(node.edges, node.input_specs, mask, leaving):
-            if want and onward:
-                if grad is None and node.custom:
-                    idle.add(onward)
-                elif spec and isinstance(grad, Tensor) and grad._spec is not spec:
-                    accumulate(onward, call(_conform, grad, spec))
-                else:
-                    accumulate(onward, ZERO if grad is None else grad)
-    sums.settle(reached)
-    for goal in reached if hooks else ():
-        grads[goal] = _hooked(goal, grads[goal])
-    return {at: grads[at] for at in goals if at in grads}
+            leaving = self._call(backward_of(node), arriving, mask)
+        if state.grad_enabled and (zeros or node.tied):
+            leaving = _with_ties(node, zeros, mask, leaving, self._call)
+        return mask, leaving
 
 
 def _with_ties(

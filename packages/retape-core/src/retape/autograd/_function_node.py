@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from retape._codegen.scalar import as_tuple
 from retape._core import primitives, writes
 from retape._core.state import GradMode
-from retape._core.tape import Node, Saved
+from retape._core.tape import Node, save
 from retape._core.tensor import Edge, Tensor
 from retape._runtime.spec import Spec
 from retape._transforms.active import active
@@ -74,7 +74,6 @@ class FunctionNode(Node):
     Those at `shown` are for `backward`, and the rest for `jvp`.
     """
 
-    __slots__ = ("ctx", "function", "output_specs", "shown", "sources")
     custom = True
 
     def __init__(
@@ -101,7 +100,7 @@ class FunctionNode(Node):
     def save(self, for_backward: _Tensors, for_jvp: _Tensors, outputs: Mapping[int, int]) -> None:
         """`outputs` has the index of each of this node's outputs, by its id."""
         tensors, self.shown = [*for_backward, *for_jvp], range(len(for_backward))
-        self.saved = {at: Saved(x) for at, x in enumerate(tensors) if x is not None}
+        self.saved = {at: save(x) for at, x in enumerate(tensors) if x is not None}
         self.sources: list[Any] = [
             _NO_TENSOR if x is None else outputs.get(id(x), x._gradient_edge()) for x in tensors
         ]
@@ -179,7 +178,6 @@ class FunctionNode(Node):
 class _Transpose(Node):
     """Stands for a Function's `backward` where only its transpose, the `jvp`, is going to run."""
 
-    __slots__ = ("source",)
     custom = True
 
     def __init__(self, source: FunctionNode, grads: Sequence[Tensor | Zero | None]) -> None:

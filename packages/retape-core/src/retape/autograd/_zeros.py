@@ -35,8 +35,6 @@ class Tie(Node):
     It stands for adding zero times their product, so each of those zeros depends on all of them.
     """
 
-    __slots__ = ()
-
     def __init__(self, edges: Sequence[Edge | None]) -> None:
         self._begin(edges, [None] * len(edges))
         self.output_count = 1

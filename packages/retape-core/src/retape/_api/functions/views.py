@@ -134,9 +134,11 @@ def permute(
 @export("retape", "Tensor")
 def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
     """Exchange two dimensions."""
-    a, b = (dimension("transpose", dim, input.ndim) for dim in (dim0, dim1))
-    order = tuple(b if dim == a else a if dim == b else dim for dim in range(input.ndim))
-    return primitives.permute(input, order=order)
+    order = [*range(ndim := input.ndim)]
+    a, b = dimension("transpose", dim0, ndim), dimension("transpose", dim1, ndim)
+    if order:
+        order[a], order[b] = b, a
+    return primitives.permute(input, order=tuple(order))
 
 
 @export("retape", "Tensor")

@@ -180,28 +180,28 @@ class LinkedPlan:
         self._pool, self._table = backend._pool, _Table(plan, backend._pool.address)
         self._suspects = plan._suspects
         self._scratch = [backend.supplier(nbytes) for nbytes in plan._scratch.values()]
-        words = 1 + FIRST_OPERAND_BASE + plan._operands + len(self._scratch)
-        self._pack = functools.partial(struct.Struct(f"{words}q").pack, self._table.address, 0)
+        self._lead = functools.partial(self._pool.lead, self._table.address, 0, 0)
 
     def run_plainly(self, *addresses: int) -> None:
         """`run`, for a plan that has neither scratch memory nor faults."""
         if background.job:
             background.wait()
-        self._pool.lead(self._pack(0, *addresses))
+        self._lead(*addresses)
 
     def run(self, *addresses: int) -> None:
         if background.job:
             background.wait()
         call, words, _ = self._call(addresses)
-        self._pool.lead(call)
+        self._pool.lead(*call)
         if words[0]:
             raise faults.reported(list(words), [self._suspects])
 
-    def _call(self, addresses: Sequence[int]) -> tuple[bytes, Any, list[Storage]]:
+    def _call(self, addresses: Sequence[int]) -> tuple[Sequence[int], Any, list[Storage]]:
         """What `runner.lead` takes, and the fault words and scratch memory that it points to."""
         scratch, words = [allocate() for allocate in self._scratch], _FaultWords()
         temporary = [storage.address for storage in scratch]
-        return self._pack(ctypes.addressof(words), *addresses, *temporary), words, scratch
+        call = self._table.address, 0, ctypes.addressof(words), *addresses, *temporary
+        return call, words, scratch
 
 
 class GraphRunner(LinkedPlan):
@@ -223,8 +223,9 @@ class GraphRunner(LinkedPlan):
             self._join()
             return faults.reported(list(words), [self._suspects]) if words[0] else None
 
-        job = background.Job(uses, join, (call, scratch, kept))
-        return background.start(functools.partial(self._post, call), job)
+        packed = struct.pack(f"{len(call)}q", *call)
+        job = background.Job(uses, join, (packed, scratch, kept))
+        return background.start(functools.partial(self._post, packed), job)
 
 
 _FaultWords = ctypes.c_int64 * faults.WORDS

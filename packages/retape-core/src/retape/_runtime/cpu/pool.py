@@ -12,7 +12,7 @@ from collections.abc import Callable
 from llvmlite import ir
 
 from retape._codegen.emitter import I64, declare
-from retape._runtime.cpu import target
+from retape._runtime.cpu import builtin, target
 from retape._runtime.cpu.pool_layout import NUMBER, POOL, SLOT_WORDS, SLOTS, WAKE_LOCK, WANTED
 
 MOST_THREADS = 4096
@@ -35,22 +35,28 @@ def thread_count() -> int:
 
 
 def _entry(name: str) -> int:
-    """A function of `runner`, as a C function of one pointer."""
+    """A function of `runner`, as a C function of one pointer. `lead` is a built-in instead."""
+
+    def call(builder: ir.IRBuilder, address: ir.Value) -> None:
+        arguments = [address, I64(0)]
+        if name == "work":
+            slot = builder.inttoptr(address, I64.as_pointer())
+            arguments = [builder.load(builder.gep(slot, [I64(word)])) for word in (POOL, NUMBER)]
+        nothing = I64.as_pointer()(None)
+        declare(builder, name, ir.VoidType(), nothing, nothing, *arguments)
+
+    def plain() -> ir.Module:
+        entry = ir.Function(ir.Module(), ir.FunctionType(ir.VoidType(), [I64]), target.ENTRY)
+        call(builder := ir.IRBuilder(entry.append_basic_block()), entry.args[0])
+        builder.ret_void()
+        return builder.module
 
     def build() -> list[str]:
         jit = importlib.import_module("retape._runtime.cpu.jit")  # Numba loads only to compile
         runner = importlib.import_module("retape._runtime.cpu.runner")
         kernel, body = jit.modules(getattr(runner, name), ())
-        entry = ir.Function(ir.Module(), ir.FunctionType(ir.VoidType(), [I64]), target.ENTRY)
-        builder = ir.IRBuilder(entry.append_basic_block())
-        arguments = [entry.args[0], I64(0)]
-        if name == "work":
-            slot = builder.inttoptr(entry.args[0], I64.as_pointer())
-            arguments = [builder.load(builder.gep(slot, [I64(word)])) for word in (POOL, NUMBER)]
-        nothing = I64.as_pointer()(None)
-        declare(builder, name, ir.VoidType(), nothing, nothing, *arguments)
-        builder.ret_void()
-        return [str(builder.module), kernel.replace(f'@"{target.ENTRY}"', f'@"{name}"'), body]
+        entry = builtin.of_words(call) if name == "lead" else plain()
+        return [str(entry), kernel.replace(f'@"{target.ENTRY}"', f'@"{name}"'), body]
 
     return target.load(f"thread pool ({name})", name, build)
 
@@ -63,7 +69,7 @@ class Pool:
         self.address = -(-_api.PyMem_RawMalloc(ctypes.c_size_t(8 * size + 64)) // 64) * 64
         self._state = (ctypes.c_int64 * size).from_address(self.address)
         self._work = ctypes.c_void_p(_entry("work"))
-        self.lead = ctypes.CFUNCTYPE(None, ctypes.c_char_p)(_entry("lead"))
+        self.lead = builtin.at(_entry("lead"), "lead")
         self._start()
         os.register_at_fork(after_in_child=self._start)
 

@@ -15,7 +15,7 @@ from retape._core import primitives
 from retape._core.fusable import elementwise, is_elementwise
 from retape._core.op import Attributes, Inputs, Op, View, exact_items
 from retape._core.state import GradMode, autocasting, intercepted, transformed
-from retape._core.tape import Node
+from retape._core.tape import node_of
 from retape._core.tensor import Tensor
 from retape._runtime.spec import Spec
 from retape._trace.recorder import Recorder, UntraceableError, uncollected
@@ -91,7 +91,7 @@ def _trace_pullback(call: Call, seeds: Sequence[Value | None], wanted: Sequence[
     with uncollected(), intercepted(recorder), GradMode(True), transformed(None), autocasting(None):
         inputs, outputs, given = map(recorder.variables, (call.inputs, call.outputs, seeds))
         edges = [None if x is None else x._gradient_edge() for x in inputs]
-        (node := Node(call.op, inputs, call.attributes, edges)).attach(outputs)
+        (node := node_of(call.op, inputs, call.attributes, edges)).attach(outputs)
         starts = [((node, index), x) for index, x in enumerate(given) if x is not None]
         goals = {edge for edge, want in zip(edges, wanted) if edge and want}
         found: dict[Any, Any] = walk(starts, [node], goals, release=None, hooks=False)
