@@ -13,6 +13,7 @@ from llvmlite import ir
 
 import retape
 from retape._runtime.cpu import target
+from retape.plugin import cpu
 from retape_matmul.cpu import microkernels
 
 
@@ -48,6 +49,14 @@ def test_products(seed):
         compare(lambda fw, a, b: a @ b, shapes[:2], seed, "cpu", dtype)
     else:
         compare(lambda fw, a, b, c: fw.nn.functional.linear(a, b.T, c), shapes, seed, "cpu", dtype)
+
+
+@pytest.mark.parametrize(("first", "second"), [(8, 64), (64, 4096)])
+def test_products_on_other_caches(monkeypatch, first, second):
+    monkeypatch.setattr(cpu, "L1_BYTES", first << 10)
+    monkeypatch.setattr(cpu, "L2_BYTES", second << 10)
+    shapes = [(70 + first, 601), (601, 530)]
+    compare(lambda fw, a, b: a @ b, shapes, first, "cpu", "float64")
 
 
 @pytest.mark.parametrize("seed", range(30))

@@ -21,10 +21,12 @@ from retape._codegen.scalar import as_tuple
 from retape._runtime.buffer import Buffer, Pointer
 from retape._runtime.cpu.calling import Routine
 from retape._runtime.cpu.jit import call, cast, inline, kernel, stack_memory
-from retape._runtime.cpu.target import VECTOR_BYTES, VECTOR_REGISTERS
+from retape._runtime.cpu.target import L1_BYTES, L2_BYTES, VECTOR_BYTES, VECTOR_REGISTERS
 from retape._runtime.plan import Epilogue, Launch, Plan
 
 __all__ = [
+    "L1_BYTES",
+    "L2_BYTES",
     "VECTOR_BYTES",
     "VECTOR_REGISTERS",
     "Simd",

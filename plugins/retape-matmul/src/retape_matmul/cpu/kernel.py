@@ -26,14 +26,14 @@ from retape_matmul.cpu.microkernels import (
 )
 
 MOST_TERMS = 288
-BLOCK_BYTES = 256 << 10
+MOST_BLOCK_BYTES = 256 << 10  # which lie on the stack, and a thread may have only twice that
 PADDING = 16
 STREAMS = 4
 PACKED_TERM = max(8, cpu.VECTOR_BYTES // 4)  # elements between the terms of a tile's packed rows
 
 _GROUP = 8 * TILE_ROWS  # rows that are packed together, so that whole cache lines are used
 _TILE_BYTES = TILE_VECTORS * cpu.VECTOR_BYTES
-_right_memory = cpu.stack_memory(BLOCK_BYTES + PADDING * _TILE_BYTES)
+_right_memory = cpu.stack_memory(MOST_BLOCK_BYTES + PADDING * _TILE_BYTES)
 _left_memory = cpu.stack_memory(8 * PACKED_TERM * MOST_TERMS * _GROUP // TILE_ROWS)
 _tile_memory = cpu.stack_memory(TILE_ROWS * _TILE_BYTES)
 

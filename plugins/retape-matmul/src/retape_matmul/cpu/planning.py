@@ -15,7 +15,7 @@ from retape_matmul.cpu.microkernels import TILE_ROWS, TILE_VECTORS
 from retape_matmul.cpu.small import is_small, plan_small
 
 _MOST_COLUMNS = 512  # keeps a group of result rows in the cache for the epilogue
-_HALF_L1_BYTES = 16 << 10
+_LEAST_BLOCK_BYTES = 128 << 10  # more than the longest panel
 _RUN_CYCLES, _TASK_CYCLES, _LAUNCH_CYCLES = 80, 300, 4000
 _SHARING_CYCLES = 12000  # mostly for operands that sit in another core's cache
 
@@ -125,7 +125,7 @@ def _most_terms(problem: Contraction) -> int:
     """Left terms that are read in place from a line each leave only half of L1 for the panels."""
     if problem.a_axes[1].run < TILE_ROWS or _packs_left(problem):
         return kernel.MOST_TERMS
-    fitting = _HALF_L1_BYTES // (problem.sizes[2] * problem.out.dtype.itemsize)
+    fitting = cpu.L1_BYTES // 2 // (problem.sizes[2] * problem.out.dtype.itemsize)
     return min(fitting, kernel.MOST_TERMS) if fitting >= 64 else kernel.MOST_TERMS
 
 
@@ -144,13 +144,14 @@ def _schedules(problem: Contraction, workers: int) -> list[_Schedule]:
     transposing = _RUN_CYCLES / short_run if 1 < short_run < lanes else 0
 
     schedules, most_terms = [], _most_terms(problem)
+    block_bytes = min(max(cpu.L2_BYTES // 2, _LEAST_BLOCK_BYTES), kernel.MOST_BLOCK_BYTES)
     counts = sorted({1, 2, 4, workers, 2 * workers, 4 * workers})
     for parts, row_blocks in itertools.product(counts, counts):
         blocks = ceil_div(terms, parts * most_terms)
         block_k = ceil_div(terms, parts * blocks)
         if row_blocks > row_tiles or (parts > 1 and block_k < 32):
             continue
-        most = min(_MOST_COLUMNS, kernel.BLOCK_BYTES // (block_k * itemsize))
+        most = min(_MOST_COLUMNS, block_bytes // (block_k * itemsize))
         fewest = ceil_div(panels, most // width)
         for column_blocks in {min(ceil_div(fewest, count) * count, panels) for count in counts}:
             tasks = parts * batches * row_blocks * column_blocks

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import hashlib
 import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import llvmlite
@@ -36,6 +38,21 @@ if _bits not in ("128", "256", "512"):
 VECTOR_BYTES = int(_bits) // 8
 VECTORS_ARE_NATIVE = int(_bits) <= int(_widest)
 VECTOR_REGISTERS = 16 if IS_X86 and VECTOR_BYTES < 64 else 32
+
+
+def _cache_bytes(level: int, usual: int) -> int:
+    """The size of a core's cache for data, where the system tells it."""
+    for folder in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
+        with contextlib.suppress(OSError, ValueError):
+            found, kind, size = (
+                (folder / x).read_text().strip() for x in ("level", "type", "size")
+            )
+            if int(found) == level and kind != "Instruction":
+                return int(size.removesuffix("K")) << 10 or usual
+    return usual
+
+
+L1_BYTES, L2_BYTES = _cache_bytes(1, 32 << 10), _cache_bytes(2, 1 << 20)
 
 
 def _machine() -> Any:
