@@ -26,7 +26,6 @@ from retape._trace.deferred_pass import DeferredPass, Seed, expand, expand_reade
 from retape._trace.flush import Flush
 from retape._trace.padding.flush import PaddedFlush
 from retape._trace.padding.steps import (
-    CoincidenceError,
     padded_call,
     padded_step,
     with_changing_sizes,
@@ -143,34 +142,39 @@ class Deferrer(Tracer):
                 trace.sizes, key = sizes, padded
                 if step := last.children.get(key):
                     return step
-        if not (key and (self._learning or tree.learns(last, key, padded=bool(trace.sizes)))):
-            self._leave("this call differs from those that came here before")
-            return None
-        self._learning, step = True, None
-        with uninterrupted(), intercepted(EAGER):
-            if trace is not self._trace:
-                return None
-            try:
-                if trace.sizes:
-                    step = padded_step(trace, what, *call)
-                else:
-                    op = BackwardPass(what) if isinstance(what, Tape) else what
-                    step = steps.new_step(trace, op, *call)
-            except CoincidenceError:
-                pass
-            except UntraceableError as reason:
-                self._explain(f"a call is not deferred as a whole, since {reason}")
-                if trace.sizes:
-                    tree.refuse(trace.steps, key)
-            if step or not trace.sizes:
-                tree.grow(last, key, step)
-                return step
-        self._leave("this call cannot be padded")
+        if key and (self._learning or tree.learns(last, key, padded=bool(trace.sizes))):
+            self._learning = True
+            with uninterrupted(), intercepted(EAGER):
+                if trace is not self._trace:
+                    return None
+                if not trace.sizes:
+                    return self._grow(trace, key, what, call)
+                if step := self._grow_padded(trace, key, what, call):
+                    return step
+        self.flush("this call differs from those that came here before")
+        self.cold = True
         return None
 
-    def _leave(self, reason: str) -> None:
-        self.flush(reason)
-        self.cold = True
+    def _grow(self, trace: Trace, key: Hashable, what: Op | Tape, call: Any) -> Step | None:
+        step = None
+        try:
+            op = BackwardPass(what) if isinstance(what, Tape) else what
+            step = steps.new_step(trace, op, *call)
+        except UntraceableError as reason:
+            self._explain(f"a call is not deferred as a whole, since {reason}")
+        self.tree.grow(trace.steps[-1], key, step)
+        return step
+
+    def _grow_padded(self, trace: Trace, key: Hashable, what: Op | Tape, call: Any) -> Step | None:
+        try:
+            step = padded_step(trace, what, *call)
+        except UntraceableError as reason:
+            self._explain(f"a size changes, and the calls from here on stay eager, since {reason}")
+            self.tree.refuse(trace.steps, key)
+            return None
+        if step:
+            self.tree.grow(trace.steps[-1], key, step)
+        return step
 
     def _may_wait(self, trace: Trace, step: Step, inputs: Inputs, attributes: Attributes) -> bool:
         """A kernel's fault is raised at its call, and others' writes come after its reads."""

@@ -118,7 +118,7 @@ class Flush:
         specs = self._input_specs()
         inputs = [recorder.input(spec, *places.get(at, (at, 0))) for at, spec in enumerate(specs)]
         for at in self.ending.numbers:
-            inputs[at] = wrap(specs[at], self.trace.inputs[at]._storage)
+            inputs[at] = wrap(specs[at], (x := self.trace.inputs[at])._storage, x._offset)
         values: list[Tensor] = []
         with uncollected(), intercepted(recorder):
             for step in _supplied(self.trace.steps, inputs, values):

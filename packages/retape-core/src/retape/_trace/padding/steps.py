@@ -9,6 +9,7 @@ from typing import Any
 from retape._compiler.ir import Graph, Value
 from retape._core.op import Attributes, Op, exact, exact_items
 from retape._core.state import intercepted
+from retape._runtime.spec import Spec
 from retape._trace import steps
 from retape._trace.backward import BackwardPass, Tape
 from retape._trace.padding.masking import mask
@@ -17,10 +18,6 @@ from retape._trace.padding.tapes import PaddedTape, padded_key
 from retape._trace.recorder import Recorder, UntraceableError, uncollected
 from retape._trace.trace import Trace
 from retape._trace.tree import Step
-
-
-class CoincidenceError(Exception):
-    """On this pass a size that changes equals one that does not, so nothing can be learnt."""
 
 
 def padded_call(
@@ -48,11 +45,19 @@ def with_changing_sizes(trace: Trace, what: Op | Tape, attributes: Attributes) -
     return Sizes([*known, *changing]) if changing else None
 
 
-def padded_step(trace: Trace, what: Op | Tape, *call: Any) -> Step:
-    """`new_step` with the bounds. It checks that the call differs from that only in its sizes."""
+def padded_step(trace: Trace, what: Op | Tape, *call: Any) -> Step | None:
+    """`new_step` with the bounds. It checks that the call differs from that only in its sizes.
+
+    It is None if, on this pass, an operand's fixed size happens to equal one that changes.
+    """
     sizes: Any = trace.sizes
     inputs, attributes, targets, described = call
-    _check_operands(trace, (*inputs, *targets), described)
+    known = [spec for step in trace.steps for spec in step.specs]
+    for x, number in zip((*inputs, *targets), described):
+        is_known = x is not None and type(number) is int and number < len(known)
+        if is_known and known[number].shape != sizes.padded(x._spec).shape:
+            return None
+    _check_new_bounds(trace, sizes, known)
     op = BackwardPass(what) if isinstance(what, Tape) else what
     step = steps.new_step(trace, op, *call)
     step.bounds, step.attributes = sizes.bounds, sizes.padded_attributes(attributes)
@@ -75,19 +80,13 @@ def padded_step(trace: Trace, what: Op | Tape, *call: Any) -> Step:
     return step
 
 
-def _check_operands(trace: Trace, operands: Sequence[Any], described: Sequence[Any]) -> None:
-    """What the tree has as fixed must not be taken for padded, now or in a graph."""
-    sizes: Any = trace.sizes
-    specs = [spec for step in trace.steps for spec in step.specs]
-    for x, number in zip(operands, described):
-        known = x is not None and type(number) is int and number < len(specs)
-        if known and specs[number].shape != sizes.padded(x._spec).shape:
-            raise CoincidenceError
+def _check_new_bounds(trace: Trace, sizes: Sizes, known: list[Spec]) -> None:
+    """A graph would take any earlier dimension of such a size for padded."""
     if new := set(sizes.bounds).difference(trace.steps[-1].bounds):
         graphs = [step.op.graph for step in trace.steps if isinstance(step.op, BackwardPass)]
-        specs += [x.spec for graph in graphs for call in graph.calls for x in call.outputs]
-        if not all(new.isdisjoint(spec.shape) for spec in specs):
-            raise UntraceableError("a fixed size equals the bound of one that changes")
+        inner = [x.spec for graph in graphs for call in graph.calls for x in call.outputs]
+        if not all(new.isdisjoint(spec.shape) for spec in (*known, *inner)):
+            raise UntraceableError("a fixed size equals its bound")
 
 
 def _graph_of(op: Op | BackwardPass, specs: Any, attributes: Attributes, targets: int) -> Graph:
