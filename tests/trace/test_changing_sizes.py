@@ -12,6 +12,7 @@ from retape._trace.loops import TREE
 from retape._trace.padding import flush
 from retape._trace.padding.flush import PaddedFlush
 from retape.nn import functional as F
+from retape.plugin import reduction
 from tests.trace.scenarios import assert_same, eager, snapshot
 
 pytestmark = pytest.mark.cold
@@ -70,6 +71,11 @@ def passes(function, device, order, sizes=SIZES):
     return seen
 
 
+@reduction()
+def doubled_sum(over, x):
+    return over.sum(x * 2)
+
+
 def written(x, y, at, w):
     h = x.exp()
     g = h * 1
@@ -106,6 +112,7 @@ PADDED = {
     "largest": lambda x, y, at, w: x.max(0).values * x.argmin(0),
     "batch norm": normalized,
     "in place": written,
+    "a user's reduction": lambda x, y, at, w: doubled_sum(x, dims=(0,)) * x,
     "a count": lambda x, y, at, w: x.square().sum() / len(x),
 }
 REFUSED = {
@@ -166,6 +173,37 @@ def test_an_input_is_written_in_place(counts, replays, read_whole):
         seen = table * 1 if read_whole else table
         assert seen.tolist() == [[3] * rows + [1] * (40 - rows)] * 3
     assert bool(replays) != read_whole
+
+
+def test_a_large_table_that_grows_is_not_copied(counts, replays):
+    table, at = retape.ones(40_000, 16), retape.tensor([3, 5])
+    table.sum().item()
+    hurry(counts)
+    for rows in range(30_000, 30_012):
+        assert (table[:rows][at] * 2).sum().item() == 64
+        table[:rows][at] = 1.0
+        table[0].sum().item()
+    assert not replays
+
+
+def test_a_reshape_that_only_some_strides_allow(counts):
+    hurry(counts)
+    for columns in 17, 21, 18, 22, 22, 22, 22:
+        assert ((retape.ones(4, columns) * 2)[:, ::11].reshape(-1) * 3).sum().item() == 48
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        lambda over, x, y: over.mean(x) * y,
+        lambda over, x, y: over.sum(x * y) + over.sum(y),
+        lambda over, x, y: (x - over.mean(x)) * over.max(x * y) / over.size,
+    ],
+)
+def test_derived_gradients_of_a_reduction_to_third_order(counts, replays, formula):
+    reduce = reduction()(formula)
+    check(counts, lambda x, y, at, w: reduce(x, w[:1], dims=(0,)), order=3)
+    assert len(replays) >= len(SIZES)
 
 
 def test_an_index_just_past_the_real_size_is_refused(counts, replays, device):

@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from retape._codegen import scalar as s
-from retape._codegen.scalar import Count, Over, Scalar, as_tuple
+from retape._codegen.scalar import Count, Over, Scalar, as_tuple, topological
 from retape._compiler.ir import Builder, Graph, Value
 from retape._core import complexes, primitives
 from retape._core.fusable import Fusable, elementwise, reduction
@@ -179,16 +179,16 @@ def _default_rule(op: Op, padding: Padding, /, *inputs: Any, **attributes: Any) 
         return op(*inputs, **attributes)
     if op is primitives.unbroadcast:  # which passes know as a sum
         return op(padding.fill(inputs[0], 0, along), **attributes)
-    inner = [size for size in along if size != 1][1:]
-    counts_alike = not any(size in padding for size in inner)
-    return _over_real(op, counts_alike)(real, *inputs, **attributes)
+    inner_sizes = [size for size in along if size != 1][1:]
+    twin = _over_real(op, not any(size in padding for size in inner_sizes))
+    return twin(real, *inputs, **attributes)
 
 
 class _OverReal(Over):
-    """Leaves out the padding. Only if that is outermost do the real elements keep positions."""
+    """Counts the real elements. Only if the padding is outermost do those keep their positions."""
 
     def __init__(self, over: Over, real: Scalar, keeps_positions: bool) -> None:
-        self._over, self._real, self._deviations = over, real, {}
+        self._over, self._deviations = over, {}
         self.size: Any = Count(over.sum(real.to(dtypes.int64)))
         if keeps_positions:
             self.position = over.position
@@ -199,9 +199,18 @@ class _OverReal(Over):
     def first(self, x: Scalar) -> Scalar:
         return self._over.first(x)
 
-    def reduce(self, x: Scalar, *, start: Number, combine: Callable[..., Scalar]) -> Scalar:
-        terms = s.where(self._real, x, Scalar.of(start, x.dtype))
-        return self._over.reduce(terms, start=start, combine=combine)
+
+def _leaving_out_padding(results: tuple[Scalar, ...], real: Scalar) -> tuple[Scalar, ...]:
+    """This comes last, since a derivative's meaning depends on which of its scalars vary."""
+    made: dict[Scalar, Scalar] = {}
+    for node in topological(results):
+        args = tuple(made[arg] for arg in node._args)
+        if node._op == "reduce":
+            args = (s.where(real, args[0], Scalar.of(node._detail[0], node.dtype)),)
+        made[node] = (
+            Scalar(node._op, node.dtype, args, node._detail, node._varies) if args else node
+        )
+    return tuple(made[result] for result in results)
 
 
 @functools.cache
@@ -209,7 +218,8 @@ def _over_real(op: Fusable, keeps_positions: bool) -> Fusable:
     """The reduction with one more input, which tells the real elements."""
 
     def function(over: Over, real: Scalar, *values: Scalar, **attributes: Any) -> Any:
-        return op._evaluate(_OverReal(over, real, keeps_positions), values, attributes)
+        results = op._evaluate(_OverReal(over, real, keeps_positions), values, attributes)
+        return _leaving_out_padding(results, real)
 
     def order(real: Spec, *specs: Spec | None, **attributes: Any) -> Shape:
         return max(op._infer(specs, attributes), key=lambda spec: spec.numel).order

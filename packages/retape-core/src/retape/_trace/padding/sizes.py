@@ -92,7 +92,10 @@ def _with_shape(attributes: Attributes, new: dict[int, int]) -> Attributes:
 
 
 def _resized(spec: Spec, new: dict[int, int]) -> Spec:
-    """A stride that is a multiple of inner sizes changes with them."""
+    """A stride that is a multiple of inner sizes changes with them, and any other stays.
+
+    With 20 as 29, the strides of a [4, 20] go from (20, 1) to (29, 1), but (50, 1) stay.
+    """
     if new.keys().isdisjoint(spec.shape):
         return spec
     shape, strides = tuple([new.get(size, size) for size in spec.shape]), list(spec.strides)

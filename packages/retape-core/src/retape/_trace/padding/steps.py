@@ -7,6 +7,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 from retape._compiler.ir import Graph, Value
+from retape._core.fusable import Fusable
 from retape._core.op import Attributes, Op, exact, exact_items
 from retape._core.state import intercepted
 from retape._runtime.spec import Spec
@@ -18,6 +19,8 @@ from retape._trace.padding.tapes import PaddedTape, padded_key
 from retape._trace.recorder import Recorder, UntraceableError, uncollected
 from retape._trace.trace import Trace
 from retape._trace.tree import Step
+
+_ALWAYS_COPIED, _MOST_TIMES = 1 << 20, 8  # bytes, and times as many as a call uses
 
 
 def padded_call(
@@ -53,31 +56,45 @@ def padded_step(trace: Trace, what: Op | Tape, *call: Any) -> Step | None:
     sizes: Any = trace.sizes
     inputs, attributes, targets, described = call
     known = [spec for step in trace.steps for spec in step.specs]
-    for x, number in zip((*inputs, *targets), described):
-        is_known = x is not None and type(number) is int and number < len(known)
-        if is_known and known[number].shape != sizes.padded(x._spec).shape:
-            return None
+    specs = [x if x is None else x._spec for x in (*inputs, *targets)]
+    bounded: list[Any] = [spec and sizes.padded(spec) for spec in specs]
+    for at, number in enumerate(described):
+        if type(number) is int and 0 <= number < len(known):
+            if known[number].shape != bounded[at].shape:
+                return None
+            bounded[at] = known[number]
     _check_new_bounds(trace, sizes, known)
+
     op = BackwardPass(what) if isinstance(what, Tape) else what
     step = steps.new_step(trace, op, *call)
-    step.bounds, step.attributes = sizes.bounds, sizes.padded_attributes(attributes)
-    step.specs = [*map(sizes.padded, step.specs)]
-    specs = [x if x is None else x._spec for x in (*inputs, *targets)]
+    if isinstance(op, Op) and not isinstance(described[0], int):
+        _check_copy(op, specs, step, sizes)
     actual = _graph_of(op, specs, attributes, len(targets))
+    step.bounds, step.attributes = sizes.bounds, sizes.padded_attributes(attributes)
     try:
         step.op = BackwardPass(PaddedTape(what, sizes)) if isinstance(what, Tape) else what
-        specs = [spec and sizes.padded(spec) for spec in specs]
-        padded = _graph_of(step.op, specs, step.attributes, len(targets))
+        padded = _graph_of(step.op, bounded, step.attributes, len(targets))
         mask(padded, sizes.bounds)
     except Exception as error:  # the call itself is sound, so any error is one of the padding
         raise UntraceableError(str(error) or f"{op.name} cannot be padded") from error
+
     made = [spec for _, spec in padded.outputs]
     fresh = [(number, sizes.actual(spec)) for (number, _), spec in zip(step.results, made)]
     if fresh != step.results or _outline(padded, sizes) != _outline(actual, Sizes(())):
         raise UntraceableError(f"{op.name} does not just follow a size that changes")
     step.results = [*enumerate(made[: len(fresh)], step.first_result)]
-    step.specs[len(step.specs) - len(made) :] = made
+    step.specs = [*map(sizes.padded, step.specs[: len(step.specs) - len(made)]), *made]
     return step
+
+
+def _check_copy(op: Op, specs: Sequence[Any], step: Step, sizes: Sizes) -> None:
+    """A new first operand is copied to be padded, which must not dwarf a call that uses a part."""
+    if isinstance(op, Fusable) or not (step.is_view or op._valid_indices):
+        return
+    table, others = specs[0], [*specs[1 : len(step.operands)], *(x for _, x in step.results)]
+    used = sum(x.numel * x.dtype.itemsize for x in (step.specs[-1:] if step.is_view else others))
+    if sizes.padded(table).nbytes > max(table.nbytes, _ALWAYS_COPIED, _MOST_TIMES * used):
+        raise UntraceableError(f"{op.name} uses a small part of a large tensor")
 
 
 def _check_new_bounds(trace: Trace, sizes: Sizes, known: list[Spec]) -> None:
