@@ -52,11 +52,11 @@ def test_ever_changing_shapes_fill_the_caches_and_then_take_no_more(python, comp
         import gc, os, random, sys
         sys.path.append("tests")
         from hostile.training import Training
-        from retape._core import op, tape
+        from retape._core import keys, tape
         from retape._runtime.spec import Spec
         from retape._trace import steps, tree
         from retape.autograd import _gradients
-        op._CACHED_PLANS, tree._MOST_GRAPHS, tree._MOST_MISSES = 8, 4, 8  # so that they fill soon
+        keys._CACHED_PLANS, tree._MOST_GRAPHS, tree._MOST_MISSES = 8, 4, 8  # to fill soon
         tree._CHANGING = 99  # as if they could not be padded
         training, sizes = Training(compiled={compiled}), random.Random(0).sample(range(99, 299), 96)
         for _ in range(4):

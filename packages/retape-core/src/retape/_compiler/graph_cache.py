@@ -27,7 +27,8 @@ from retape._compiler.passes.algebra import number
 from retape._compiler.passes.proportions import scale
 from retape._compiler.passes.widening import masked
 from retape._core.fusable import Fusable, is_elementwise
-from retape._core.op import Op, exact
+from retape._core.keys import exact
+from retape._core.op import Op
 from retape._core.origins import is_library
 from retape._core.primitives import add, copy, expand, permute, reshape, slice_scatter, unbroadcast
 from retape._runtime import dtypes, fingerprints

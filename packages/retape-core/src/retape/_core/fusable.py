@@ -11,7 +11,8 @@ from retape._codegen import loops
 from retape._codegen.derivatives import pull_back
 from retape._codegen.program import Program, linearize
 from retape._codegen.scalar import Over, Scalar, as_tuple, topological, widened
-from retape._core.op import Attributes, Op, exact_items, remember
+from retape._core.keys import exact_items, remember
+from retape._core.op import Attributes, Op
 from retape._core.rules import Rule, Source
 from retape._runtime import layout
 from retape._runtime.buffer import Buffer

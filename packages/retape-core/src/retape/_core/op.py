@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, TypeVar
 
 from retape._codegen.scalar import as_tuple
+from retape._core.keys import exact_items, remember
 from retape._core.origins import is_library
 from retape._core.planners import DensePlanner, EpiloguePlanner, PartsPlanner, plan_widened
 from retape._core.rules import BackwardSpec, Rule, VjpRules
@@ -27,42 +28,12 @@ Inputs = Sequence[Tensor | None]
 Attributes = dict[str, Any]
 _F = TypeVar("_F", bound=Callable[..., Any])
 
-_EXACT = frozenset([int, bool, str, type(None), dtype])  # types that are their own cache keys
-_CACHED_PLANS = 512  # per op
 _new = tuple.__new__  # a named tuple's own is written in Python
 _LONG_PATH = 16  # views of views. A path that cannot be shortened is tried again at twice that
 
 
 _LinkedPlan = tuple[Callable[..., None], Sequence[tuple[Spec, Callable[[], Storage]]]]
 """A linked plan, and for each output its spec and a function that allocates it."""
-
-
-def exact(value: Any) -> Any:
-    """A cache key that tells 2 from 2.0 and 0.0 from -0.0, and finds NaN again."""
-    if isinstance(value, tuple):
-        return value if _EXACT.issuperset(map(type, value)) else tuple(map(exact, value))
-    if isinstance(value, dict):
-        return tuple(exact_items(value))
-    if isinstance(value, complex):
-        return complex, exact((value.real, value.imag))
-    return (float, value.hex()) if isinstance(value, float) else value
-
-
-def exact_items(attributes: Attributes) -> list[Any]:
-    """The names and then the `exact` values, to be made part of a key."""
-    key: list[Any] = [*attributes]
-    for value in attributes.values():
-        key.append(value if type(value) in _EXACT else exact(value))
-    return key
-
-
-def remember(cache: dict[Any, Any], key: Any, value: Any) -> Any:
-    """Add to a cache, which loses its oldest entries when it is full."""
-    if len(cache) >= _CACHED_PLANS:
-        for oldest in list(cache)[: _CACHED_PLANS // 4]:
-            cache.pop(oldest, None)
-    cache[key] = value
-    return value
 
 
 class Op:

@@ -8,7 +8,8 @@ from typing import Any
 from retape._codegen.scalar import as_tuple
 from retape._core import primitives
 from retape._core.fusable import is_elementwise
-from retape._core.op import Attributes, Inputs, Op, exact_items, op
+from retape._core.keys import exact_items
+from retape._core.op import Attributes, Inputs, Op, op
 from retape._core.state import GradMode, rebinding, state
 from retape._core.tape import node_of, save
 from retape._core.tensor import Edge, Tensor, ViewChain

@@ -14,7 +14,8 @@ from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Any
 
 from retape._compiler.interpreter import interpret
-from retape._core.op import Attributes, exact, exact_items
+from retape._core.keys import exact, exact_items
+from retape._core.op import Attributes
 from retape._core.state import intercepted, state
 from retape._core.tape import Node, Saved, save
 from retape._core.tensor import Edge, Tensor, unfilled

@@ -11,7 +11,8 @@ from collections.abc import Collection, Hashable, Sequence
 from typing import Any
 
 from retape._core import host, primitives
-from retape._core.op import Attributes, Inputs, Op, View, exact_items
+from retape._core.keys import exact_items
+from retape._core.op import Attributes, Inputs, Op, View
 from retape._core.origins import user_line
 from retape._core.state import EAGER, Tracer, anomaly, intercepted, state
 from retape._core.tape import Node

@@ -12,7 +12,7 @@ from typing import Any
 from retape._compiler.executable import Executable
 from retape._compiler.ir import Graph
 from retape._core import host
-from retape._core.op import exact
+from retape._core.keys import exact
 from retape._core.origins import warn
 from retape._core.state import intercepted
 from retape._core.tensor import Tensor, owner_of, wrap

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from retape._api.functions.defaults import or_default
-from retape._core.op import exact
+from retape._core.keys import exact
 from retape._core.state import state
 from retape._core.tensor import Tensor
 from retape._runtime import dtypes

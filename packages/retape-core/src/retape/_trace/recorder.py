@@ -15,7 +15,8 @@ from typing import Any, NoReturn
 
 from retape._compiler.ir import Builder, Graph, Value, ancestry
 from retape._core.host import Constant
-from retape._core.op import Attributes, Inputs, Op, View, exact_items, op, takes_complex, takes_half
+from retape._core.keys import exact_items
+from retape._core.op import Attributes, Inputs, Op, View, op, takes_complex, takes_half
 from retape._core.primitives import NoInverseError, expand, transfer
 from retape._core.state import GradMode, Tracer, intercepted
 from retape._core.tensor import Place, Tensor, ViewChain, place_of, wrap

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 from retape._core import host
-from retape._core.op import exact
+from retape._core.keys import exact
 from retape._core.origins import user_line
 from retape._core.state import rebinding
 from retape._core.tape import Saved, save

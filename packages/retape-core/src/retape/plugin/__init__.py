@@ -34,7 +34,7 @@ from retape._runtime.locks import import_lazily
 from retape._runtime.plan import Epilogue, Plan
 from retape._runtime.spec import Spec
 from retape._runtime.steps import Queue
-from retape._trace.padding.masking import Padding, pad_apart
+from retape._trace.padding.rules import Padding, pad_apart
 from retape._transforms.active import per_example
 from retape._transforms.batched import batched_like
 from retape._transforms.batching import Batch, batch_in_front, shifted, shifted_order

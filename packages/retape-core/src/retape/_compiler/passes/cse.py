@@ -7,7 +7,8 @@ from typing import Any
 
 from retape._compiler.ir import Builder, Graph, Value
 from retape._core.effects import Effect
-from retape._core.op import Attributes, Op, exact
+from retape._core.keys import exact
+from retape._core.op import Attributes, Op
 from retape._runtime.spec import Spec
 
 

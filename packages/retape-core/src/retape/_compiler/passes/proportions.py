@@ -29,7 +29,8 @@ from retape._compiler.ir import Builder, Graph, Value, holds
 from retape._compiler.passes.algebra import number
 from retape._core import primitives
 from retape._core.fusable import elementwise, is_elementwise
-from retape._core.op import Attributes, Op, exact
+from retape._core.keys import exact
+from retape._core.op import Attributes, Op
 from retape._runtime.spec import Spec
 
 _PRIME = 2**127 - 1

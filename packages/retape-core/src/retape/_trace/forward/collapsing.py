@@ -20,7 +20,7 @@ from retape._compiler.passes.dce import eliminate_dead_code
 from retape._compiler.passes.proportions import scale
 from retape._core import primitives
 from retape._core.fusable import is_elementwise
-from retape._core.op import exact
+from retape._core.keys import exact
 from retape._trace.forward.rules import TANGENT, Differentiator, is_linear, number_in
 from retape._trace.forward.tangents import directions
 

@@ -13,7 +13,8 @@ from retape._compiler.passes.cse import CseBuilder
 from retape._compiler.passes.rows import is_product
 from retape._core import primitives
 from retape._core.fusable import elementwise, is_elementwise
-from retape._core.op import Attributes, Inputs, Op, View, exact_items
+from retape._core.keys import exact_items
+from retape._core.op import Attributes, Inputs, Op, View
 from retape._core.state import GradMode, autocasting, intercepted, transformed
 from retape._core.tape import node_of
 from retape._core.tensor import Tensor

@@ -8,7 +8,8 @@ from typing import Any
 
 from retape._compiler.ir import Graph, Value
 from retape._core.fusable import Fusable
-from retape._core.op import Attributes, Op, exact, exact_items
+from retape._core.keys import exact, exact_items
+from retape._core.op import Attributes, Op
 from retape._core.state import intercepted
 from retape._runtime.spec import Spec
 from retape._trace import steps

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable
 from typing import Any
 
-from retape._core.op import exact_items
+from retape._core.keys import exact_items
 from retape._core.tape import Node
 from retape._core.tensor import Tensor
 from retape._runtime.spec import Spec
