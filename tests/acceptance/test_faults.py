@@ -114,6 +114,7 @@ def test_load_without_twice_the_memory_loads_or_raises_a_memory_error(tmp_path):
     assert outcome in ("loaded", "MemoryError", "OutOfMemoryError")
 
 
+@pytest.mark.cold  # or the tree would keep a step for each view
 def test_a_view_does_not_keep_its_chain():
     x = rt.zeros(4, 4).t().t()
     tracemalloc.start()

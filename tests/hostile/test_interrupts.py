@@ -100,15 +100,16 @@ def test_an_interrupted_write_is_whole_and_is_noticed_by_the_tape(mode):
     write = double if mode == "eager" else retape.compile(double)
     write(retape.ones(3))
     outcomes = set()
-    for moment in itertools.count(0, 29 if mode == "trace" else 1):
-        weight, x = retape.ones(3, requires_grad=True), retape.ones(3)
-        loss, write = (weight * x).sum(), retape.compile(double) if mode == "trace" else write
-        if not interrupted(lambda: write(x), moment):  # noqa: B023
-            break
-        outcomes.add(tuple(x.tolist()))
-        with contextlib.suppress(RuntimeError):
-            loss.backward()
-            assert weight.grad.tolist() == [1, 1, 1]
+    for _ in range(2):  # the first sweep ends early if the call is learnt in it
+        for moment in itertools.count(0, 29 if mode == "trace" else 1):
+            weight, x = retape.ones(3, requires_grad=True), retape.ones(3)
+            loss, write = (weight * x).sum(), retape.compile(double) if mode == "trace" else write
+            if not interrupted(lambda: write(x), moment):  # noqa: B023
+                break
+            outcomes.add(tuple(x.tolist()))
+            with contextlib.suppress(RuntimeError):
+                loss.backward()
+                assert weight.grad.tolist() == [1, 1, 1]
     assert outcomes == {(1, 1, 1), (2, 2, 2)}
 
 
