@@ -19,7 +19,8 @@ if TYPE_CHECKING:
     from retape._runtime.memory import Storage
     from retape._runtime.spec import Spec
 
-_GRAD, _INPUT, _OUTPUT, _INPUT_SPEC, _ATTRIBUTE, *_ = Source  # a member is slow to look up
+_GRAD, _INPUT, _OUTPUT = Source.GRAD, Source.INPUT, Source.OUTPUT  # members are slow to look up
+_INPUT_SPEC, _ATTRIBUTE = Source.INPUT_SPEC, Source.ATTRIBUTE
 next_sequence = itertools.count().__next__
 
 

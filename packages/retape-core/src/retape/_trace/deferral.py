@@ -26,11 +26,7 @@ from retape._trace.backward import BackwardPass, Tape
 from retape._trace.deferred_pass import DeferredPass, Seed, expand, expand_readers, unexpanded
 from retape._trace.flush import Flush
 from retape._trace.padding.flush import PaddedFlush
-from retape._trace.padding.steps import (
-    padded_call,
-    padded_step,
-    with_changing_sizes,
-)
+from retape._trace.padding.steps import padded_call, padded_step, with_changing_sizes
 from retape._trace.recorder import UntraceableError
 from retape._trace.trace import Trace
 from retape._trace.tree import Step, Tree

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from retape._compiler.ir import Graph
 from retape._core import host, primitives
 from retape._core.effects import Effect
 from retape._core.op import Attributes, Inputs, Op, View
@@ -90,13 +91,22 @@ def _gain(op: Op | BackwardPass, operands: Sequence[Spec], step: Step) -> float:
     return _SKIPPED_CALL * skipped + sum(spec.nbytes for spec in specs) / _BYTES_OF_A_CALL - 1
 
 
+def graph_of_call(op: Op | BackwardPass, specs: Any, attributes: Attributes, targets: int) -> Graph:
+    """One call alone. The last `targets` of its operands' `specs` are written."""
+    if isinstance(op, BackwardPass):
+        return op.graph
+    recorder, count = Recorder(), len(specs) - targets
+    operands: Any = [spec and recorder.input(spec) for spec in specs]
+    with uncollected(), intercepted(recorder):
+        outputs = op._run(operands[:count], attributes, tuple(operands[count:]))
+    return recorder.graph([] if targets else [(x, x._spec) for x in outputs])
+
+
 def _rehearse(op: Op, inputs: Inputs, attributes: Attributes, targets: Sequence[Tensor]) -> None:
     """Updates that would fail are made one by one instead, so that they fail at their call."""
-    recorder = Recorder()
-    operands = [None if x is None else recorder.input(x._spec) for x in inputs]
+    specs = [None if x is None else x._spec for x in (*inputs, *targets)]
     try:
-        with uncollected(), intercepted(recorder):
-            op._run(operands, attributes, tuple(recorder.input(x._spec) for x in targets))
+        graph_of_call(op, specs, attributes, len(targets))
     except RuntimeError as error:
         raise UntraceableError(str(error)) from error
 

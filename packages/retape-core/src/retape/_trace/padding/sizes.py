@@ -48,9 +48,6 @@ class Sizes:
     def __iter__(self) -> Any:
         return iter(self._bounds)
 
-    def bound_of(self, size: int) -> int:
-        return self._bounds.get(size, size)
-
     def padded(self, spec: Spec) -> Spec:
         if (found := self._padded.get(spec)) is None:
             found = _resized(spec, self._bounds)

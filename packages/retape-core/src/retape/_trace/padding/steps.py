@@ -10,14 +10,13 @@ from retape._compiler.ir import Graph, Value
 from retape._core.fusable import Fusable
 from retape._core.keys import exact, exact_items
 from retape._core.op import Attributes, Op
-from retape._core.state import intercepted
 from retape._runtime.spec import Spec
 from retape._trace import steps
 from retape._trace.backward import BackwardPass, Tape
 from retape._trace.padding.masking import mask
 from retape._trace.padding.sizes import Sizes, sizes_in
 from retape._trace.padding.tapes import PaddedTape, padded_key
-from retape._trace.recorder import Recorder, UntraceableError, uncollected
+from retape._trace.recorder import UntraceableError
 from retape._trace.trace import Trace
 from retape._trace.tree import Step
 
@@ -70,11 +69,11 @@ def padded_step(trace: Trace, what: Op | Tape, *call: Any) -> Step | None:
     step = steps.new_step(trace, op, *call)
     if isinstance(op, Op) and not isinstance(described[0], int):
         _check_copy(op, specs, step, sizes)
-    actual = _graph_of(op, specs, attributes, len(targets))
+    actual = steps.graph_of_call(op, specs, attributes, len(targets))
     step.bounds, step.attributes = sizes.bounds, sizes.padded_attributes(attributes)
     try:
         step.op = BackwardPass(PaddedTape(what, sizes)) if isinstance(what, Tape) else what
-        padded = _graph_of(step.op, bounded, step.attributes, len(targets))
+        padded = steps.graph_of_call(step.op, bounded, step.attributes, len(targets))
         mask(padded, sizes.bounds)
     except Exception as error:  # the call itself is sound, so any error is one of the padding
         raise UntraceableError(str(error) or f"{op.name} cannot be padded") from error
@@ -105,16 +104,6 @@ def _check_new_bounds(trace: Trace, sizes: Sizes, known: list[Spec]) -> None:
         inner = [x.spec for graph in graphs for call in graph.calls for x in call.outputs]
         if not all(new.isdisjoint(spec.shape) for spec in (*known, *inner)):
             raise UntraceableError("a fixed size equals its bound")
-
-
-def _graph_of(op: Op | BackwardPass, specs: Any, attributes: Attributes, targets: int) -> Graph:
-    if isinstance(op, BackwardPass):
-        return op.graph
-    recorder, count = Recorder(), len(specs) - targets
-    operands: Any = [spec and recorder.input(spec) for spec in specs]
-    with uncollected(), intercepted(recorder):
-        outputs = op._run(operands[:count], attributes, tuple(operands[count:]))
-    return recorder.graph([] if targets else [(x, x._spec) for x in outputs])
 
 
 def _outline(graph: Graph, sizes: Sizes) -> list[object]:
