@@ -79,7 +79,8 @@ def test_ops_follows_the_real_gradient_rules(retape, install_plugin):
     }
     assert rows["triple"] == ["extra", "cpu cuda", "triple", "triple"]
     assert rows["unplanned"] == ["extra", "cpu* cuda*", "cos, mul", "mul, neg, sin"]
-    assert rows["tanh"] == ["elementwise", "cpu cuda", "tanh_backward", "mul, tanh_backward"]
+    second = "tanh_backward, tanh_double_grad"
+    assert rows["tanh"] == ["elementwise", "cpu cuda", "tanh_backward", second]
     assert rows["erf"][2:] == ["erf'", "erf''"]
     assert " us " not in finished.stderr, "a kernel ran"
 

@@ -143,7 +143,7 @@ def test_no_product_is_computed_with_a_zero(monkeypatch):
     run = Op._run
     monkeypatch.setattr(Op, "_run", lambda op, *rest: names.append(op.name) or run(op, *rest))
     penalty(x, w)
-    assert names.count("matmul") == 4
+    assert names.count("matmul") + names.count("linear") == 4
 
 
 def test_a_graph_spends_no_kernel_on_a_zero(monkeypatch):

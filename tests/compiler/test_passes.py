@@ -196,7 +196,7 @@ def test_blocks_of_an_arena_never_overlap_and_all_come_back():
 # Kernels are the same on any machine. How each is cut into launches, and the scratch memory for
 # that, depend a little on the vector width, so those two are limits.
 PINNED = {
-    "beam": ({}, 89, 25, 3),
+    "beam": ({}, 77, 25, 3),
     "burgers": ({}, 89, 36, 4),
     "gradient_penalty": ({}, 90, 345, 87),
     "resnet50": ({"batch": 1}, 541, 1215, 93),

@@ -25,7 +25,8 @@ takes_complex(
     *(ops.eq, ops.ne, ops.logical_and, ops.logical_or, ops.logical_xor, ops.logical_not),
     *(ops.isnan, ops.exp, ops.expm1, ops.log, ops.log1p, elementary_ops.exp2),
     *(ops.sin, ops.cos, ops.tan, ops.sinh, ops.cosh, ops.asin, ops.acos, ops.atan),
-    *(ops.tanh, ops.tanh_backward, ops.sigmoid, ops.sigmoid_backward),
+    *(ops.tanh, ops.tanh_backward, ops.tanh_double_grad, ops.minus_twice),
+    *(ops.sigmoid, ops.sigmoid_backward),
 )
 
 

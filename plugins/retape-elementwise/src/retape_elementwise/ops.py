@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import retape
 from retape.plugin import Op, Scalar, elementwise, takes_half
@@ -318,10 +319,31 @@ def tanh_backward(g: Scalar, y: Scalar) -> Scalar:
     return g * s.fma(-y, y, 1)
 
 
+@elementwise()
+def tanh_double_grad(h: Scalar, g: Scalar, y: Scalar) -> Scalar:
+    """It is linear in each input, so it serves every higher derivative too."""
+    return h * g * (y * -2)
+
+
 tanh.gradients(x=lambda grad, out: tanh_backward(grad, out))
 tanh_backward.gradients(
-    g=lambda grad, y: tanh_backward(grad, y), y=lambda grad, g, y: grad * g * (y * -2)
+    g=lambda grad, y: tanh_backward(grad, y), y=lambda grad, g, y: tanh_double_grad(grad, g, y)
 )
+tanh_double_grad.gradients(
+    h=lambda grad, g, y: tanh_double_grad(grad, g, y),
+    g=lambda grad, h, y: tanh_double_grad(grad, h, y),
+    y=lambda grad, h, g: tanh_double_grad(h, g, grad),
+)
+
+minus_twice = _unary("minus_twice", lambda x: x * -2)
+minus_twice.gradients(x=lambda grad: minus_twice(grad))
+
+
+@tanh_double_grad.rewrite
+def _(graph: Any, h: Any, g: Any, y: Any) -> Any:
+    """Other calls have the same factors, and a graph can share those."""
+    return graph.call(mul, graph.call(mul, h, g), graph.call(minus_twice, y))
+
 
 sigmoid = _unary("sigmoid", lambda x: 1 / (1 + s.exp(-x)))
 

@@ -16,6 +16,7 @@ from retape.plugin import (
     Spec,
     broadcast_shapes,
     op,
+    permute,
     takes_complex,
     takes_half,
 )
@@ -86,10 +87,14 @@ def _product(a: Tensor, b: Tensor, like: Spec, tf32: bool) -> Tensor:
     return matmul(a, b, batch=batch, tf32=tf32)
 
 
-matmul.gradients(
-    a=lambda grad, b, a_spec, tf32: _product(grad, b.mT, a_spec, tf32),
-    b=lambda grad, a, b_spec, tf32: _product(a.mT, grad, b_spec, tf32),
-)
+@matmul.gradient("a")
+def _(grad: Tensor, b: Tensor, a_spec: Spec, batch: object, tf32: bool) -> Any:
+    if b.ndim == 2 and batch is None:  # with no view, which each higher derivative would add to
+        return linear(grad, b, None, tf32=tf32)
+    return _product(grad, b.mT, a_spec, tf32)
+
+
+matmul.gradients(b=lambda grad, a, b_spec, tf32: _product(a.mT, grad, b_spec, tf32))
 linear.gradients(
     x=lambda grad, weight, tf32: matmul(grad, weight, batch=None, tf32=tf32),
     weight=lambda grad, x, weight_spec, tf32: _product(grad.mT, x, weight_spec, tf32),
@@ -129,6 +134,14 @@ def _(padding: Padding, x: Tensor, weight: Tensor, bias: Tensor | None, *, tf32:
 def _outer_product(graph: Any, a: Any, b: Any, *, batch: object, tf32: bool) -> Any:
     """With one term there is no sum, and an elementwise op can fuse with all its neighbours."""
     return graph.call(mul, a, b) if a.spec.shape[-1] == 1 and batch is None else None
+
+
+@linear.rewrite
+def _plain_product(graph: Any, x: Any, weight: Any, bias: Any, *, tf32: bool) -> Any:
+    """Graphs know the algebra of `matmul`."""
+    if bias is not None or x.spec.ndim < 2:
+        return None
+    return graph.call(matmul, x, graph.call(permute, weight, order=(1, 0)), batch=None, tf32=tf32)
 
 
 def _padded(shape: Sequence[int], rank: int) -> tuple[int, ...]:

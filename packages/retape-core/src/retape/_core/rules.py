@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import inspect
+import operator
 from collections.abc import Callable, Sequence
 from enum import Enum, auto
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
@@ -13,6 +15,8 @@ if TYPE_CHECKING:
     from retape._runtime.spec import Spec
 
 _Parameters = tuple[tuple["Source", Any], ...]
+_RuleCall = tuple[Callable[..., Any], Callable[[list[Any]], Sequence[Any]], Any]
+"""A rule, what picks its arguments, and the position or positions of its results."""
 
 
 class Source(Enum):
@@ -56,6 +60,7 @@ class BackwardSpec:
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
     tied: bool
+    calls: Callable[..., tuple[_Parameters, list[_RuleCall]]]  # `_calls` for these rules, cached
     input_specs: tuple[Spec | None, ...] = ()
 
     @staticmethod
@@ -66,9 +71,31 @@ class BackwardSpec:
             return tuple({at for rule in chosen for at in rule.reads(source, count)})
 
         tied = any(needed[at] for rule in chosen for at in rule.tied)
+        calls = functools.lru_cache(maxsize=64)(functools.partial(_calls, chosen))
         return BackwardSpec(
-            chosen, read(Source.INPUT, len(needed)), read(Source.OUTPUT, outputs), tied
+            chosen, read(Source.INPUT, len(needed)), read(Source.OUTPUT, outputs), tied, calls
         )
+
+
+def _calls(rules: Sequence[Rule], *wanted: bool) -> tuple[_Parameters, list[_RuleCall]]:
+    """The distinct parameters of the rules for the wanted inputs, and how to call each of those."""
+    parameters: list[tuple[Source, Any]] = []
+    calls: list[_RuleCall] = []
+    for rule in rules:
+        if True in (mask := tuple(wanted[at] for at in rule.positions)):
+            own = [(s, mask if s is Source.WANTED else at) for s, at in rule.parameters]
+            parameters += [x for x in own if x not in parameters]
+            places = [*map(parameters.index, own)]
+            results = rule.positions if rule.joint else rule.positions[0]
+            calls.append((rule.function, _getter(places), results))
+    return tuple(parameters), calls
+
+
+def _getter(places: Sequence[int]) -> Callable[[list[Any]], Sequence[Any]]:
+    """An `itemgetter` that gives a sequence of however few."""
+    if len(places) > 1:
+        return operator.itemgetter(*places)
+    return operator.itemgetter(slice(places[0], places[0] + 1) if places else slice(0))
 
 
 class VjpRules:

@@ -118,18 +118,16 @@ class Node:
     def backward(self, grads: Sequence[Tensor | None], wanted: Sequence[bool]) -> list[Any]:
         """The gradient of each wanted input; None stands for zero, both ways."""
         results = [None] * len(wanted)
-        for function, positions, joint, parameters, _ in self.backward_spec.rules:
-            mask = tuple(map(wanted.__getitem__, positions)) if joint else (wanted[positions[0]],)
-            if True in mask:
-                arguments = []
-                for source, at in parameters:
-                    is_grad = source is _GRAD
-                    arguments.append(grads[at] if is_grad else self._argument(source, at, mask))
-                if joint:
-                    for position, grad in zip(positions, function(*arguments), strict=True):
-                        results[position] = grad
-                else:
-                    results[positions[0]] = function(*arguments)
+        parameters, calls = self.backward_spec.calls(*wanted)
+        values = []  # each is made once, however many rules take it
+        for source, at in parameters:
+            values.append(grads[at] if source is _GRAD else self._argument(source, at))
+        for function, arguments_of, at in calls:
+            if type(at) is int:
+                results[at] = function(*arguments_of(values))
+            else:
+                for position, grad in zip(at, function(*arguments_of(values)), strict=True):
+                    results[position] = grad
         return results
 
     def ties(self, zeros: Collection[int]) -> dict[int, list[Edge]]:
@@ -153,10 +151,10 @@ class Node:
         saved = ((at, self.saved[~at]._spec) for at in indices if ~at in self.saved)
         return [(self, at) for at, spec in saved if spec.dtype._differentiable]
 
-    def _argument(self, source: Source, at: Any, wanted: Any) -> Any:
+    def _argument(self, source: Source, at: Any) -> Any:
         if source is _INPUT:
             if type(at) is slice:
-                return [self._argument(source, one, ()) for one in range(len(self.edges))[at]]
+                return [self._argument(source, one) for one in range(len(self.edges))[at]]
             if self.input_specs[at] is None:
                 return None
             saved, edge = self._current(at), self.edges[at]
@@ -168,7 +166,7 @@ class Node:
             saved = self._current(~at)
             edge = (self, at) if saved._spec.dtype._differentiable else None
         else:
-            return wanted if source is Source.WANTED else self.attributes
+            return at if source is Source.WANTED else self.attributes
         # A gradient needs the conjugate of a derivative, which is the derivative at the conjugate.
         x = saved.tensor(edge)
         return Node.conjugate(x) if x._spec.dtype.is_complex else x

@@ -23,7 +23,7 @@ from retape._core.effects import Effect
 from retape._core.fusable import elementwise, reduction
 from retape._core.op import Op, op, takes_complex, takes_half
 from retape._core.origins import warn
-from retape._core.primitives import add, filled, narrow, reshape, reshaped
+from retape._core.primitives import add, filled, narrow, permute, reshape, reshaped
 from retape._core.tensor import spec_of
 from retape._core.writes import in_place
 from retape._runtime.buffer import Buffer, Pointer
@@ -86,6 +86,7 @@ __all__ = [
     "overlapping",
     "pad_apart",
     "per_example",
+    "permute",
     "promote",
     "reduction",
     "reshape",

@@ -8,7 +8,7 @@ from typing import Any
 
 from retape._codegen import loops
 from retape._codegen.scalar import Scalar, as_tuple
-from retape._compiler.ir import Graph, Value
+from retape._compiler.ir import Builder, Graph, Value
 from retape._compiler.passes.cse import CseBuilder
 from retape._core import host, primitives
 from retape._core.fusable import Fusable, is_elementwise
@@ -32,15 +32,24 @@ def number(value: Any, like: Spec) -> Value:
     return Value(constant._spec, constant=constant, number=constant._storage.value)  # type: ignore[attr-defined]
 
 
+def rewritten(
+    builder: Builder, op: Op, inputs: Sequence[Any], attributes: Attributes
+) -> tuple[Value, ...] | None:
+    """A call's outputs by the first of its op's `rewrite` rules that applies."""
+    for rewrite in op._rewrites:
+        if (better := rewrite(builder, *inputs, **attributes)) is not None:
+            return as_tuple(better)
+    return None
+
+
 class _Simplifying(CseBuilder):
     """Shares as it goes, since rules look for equal operands."""
 
     def emit(
         self, op: Op, inputs: Sequence[Any], attributes: Attributes, specs: Sequence[Spec] = ()
     ) -> tuple[Value, ...]:
-        for rewrite in op._rewrites:
-            if (better := rewrite(self, *inputs, **attributes)) is not None:
-                return as_tuple(better)
+        if better := rewritten(self, op, inputs, attributes):
+            return better
         if isinstance(op, View) and not op.retyped:
             return (self._view(op, inputs[0], attributes),)
         if is_elementwise(op):

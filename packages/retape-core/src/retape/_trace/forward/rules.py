@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from retape._codegen import scalar as s
 from retape._codegen.scalar import Scalar
 from retape._compiler.ir import Builder, Call, Graph, Value, ancestry
-from retape._compiler.passes.algebra import number
+from retape._compiler.passes.algebra import number, rewritten
 from retape._compiler.passes.cse import CseBuilder
 from retape._compiler.passes.rows import is_product
 from retape._core import primitives
@@ -87,6 +87,16 @@ class _RuleRecorder(Recorder):
         return outputs
 
 
+class _ShowingProducts(Builder):
+    """Applies ops' rewrites, some of which give products. A product stays, as it is linear."""
+
+    def emit(
+        self, op: Op, inputs: Sequence[Any], attributes: Attributes, specs: Sequence[Spec] = ()
+    ) -> tuple[Value, ...]:
+        better = None if op._is_product else rewritten(self, op, inputs, attributes)
+        return better or super().emit(op, inputs, attributes, specs)
+
+
 def _trace_pullback(call: Call, seeds: Sequence[Value | None], wanted: Sequence[bool]) -> _Pullback:
     recorder = _RuleRecorder()
     with uncollected(), intercepted(recorder), GradMode(True), transformed(None), autocasting(None):
@@ -98,7 +108,7 @@ def _trace_pullback(call: Call, seeds: Sequence[Value | None], wanted: Sequence[
         found: dict[Any, Any] = walk(starts, [node], goals, release=None, hooks=False)
     grads = {at: x for at, edge in enumerate(edges) if isinstance(x := found.get(edge), Tensor)}
     graph = recorder.graph([(x, x._spec) for x in grads.values()])
-    return _Pullback(graph, list(grads), recorder.detaches)
+    return _Pullback(_ShowingProducts().rebuild(graph), list(grads), recorder.detaches)
 
 
 class Differentiator(CseBuilder):
