@@ -79,8 +79,7 @@ def _two_orders(call: _OpCall) -> Iterator[list[_OpCall]]:
 def _gradient(roots: Sequence[Tensor], seeds: Sequence[Tensor], x: Tensor) -> list[Tensor]:
     """Straight from the engine, since `autograd.grad` would make kernels write out its zeros."""
     edges = [edge for root in roots if (edge := root._gradient_edge())]
-    goal, (nodes, _) = (x, 0), _engine.toposort(edges)
-    found = _engine.propagate(list(zip(edges, seeds)), nodes, {goal}, retain_graph=True)
+    found = _engine.propagate(list(zip(edges, seeds)), {(x, 0)}, retain_graph=True)
     return [grad for grad in found.values() if isinstance(grad, Tensor)]
 
 

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, Self, TypeVar, ove
 
 if TYPE_CHECKING:
     from retape._core.op import Attributes, Inputs, Op
-    from retape._core.tape import Node
     from retape._core.tensor import Edge, Tensor
     from retape._runtime.dtypes import dtype
     from retape._runtime.memory import Storage
@@ -35,12 +34,7 @@ class Tracer:
         return None
 
     def differentiate(
-        self,
-        seeds: Sequence[tuple[Edge, Tensor]],
-        nodes: Sequence[Node],
-        goals: Collection[Any],
-        *,
-        retain_graph: bool,
+        self, seeds: Sequence[tuple[Edge, Tensor]], goals: Collection[Edge] | None, retains: bool
     ) -> dict[Any, Any] | None:
         """The gradients of a whole backward pass; or None, to have the engine make it."""
         return None

@@ -82,7 +82,6 @@ class Node:
     sequence: float  # inputs are always older than their consumers
     custom = False  # whether `backward` is the user's code
     tied = False  # whether it has `ties` even when no gradient is zero
-    signature: object = None  # what a tracer has made of all but its edges and tensors
     origin = ""
     _hooks: dict[int, Hooks] | None = None
     conjugate: ClassVar[Callable[[Tensor], Tensor]]  # set by `complexes`, since it is an op

@@ -1,4 +1,4 @@
-"""A whole backward pass as one call, whose key is the tape's structure.
+"""A whole backward pass as one call, whose key is the tape's structure (`tape_keys`).
 
 The saved tensors are the call's operands. Gradient rules run only when a key is new, on a copy of
 the tape, and what they leave is a graph.
@@ -7,14 +7,12 @@ the tape, and what they leave is a graph.
 from __future__ import annotations
 
 import copy
-import functools
 import itertools
-import operator
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from retape._compiler.interpreter import interpret
-from retape._core.keys import exact, exact_items
+from retape._core.keys import exact
 from retape._core.op import Attributes
 from retape._core.state import intercepted, state
 from retape._core.tape import Node, Saved, save
@@ -23,88 +21,40 @@ from retape._runtime.spec import Spec
 from retape._trace.deferred_pass import DeferredPass, PassArguments, Seed, edge_of, expand
 from retape._trace.forward.tapes import graph_of
 from retape._trace.recorder import Recorder, UntraceableError, uncollected
-from retape._transforms.batched import Levels, batch, unbatch
+from retape._trace.tape_keys import NumberedTape
+from retape._transforms.batched import batch, unbatch
 from retape.autograd._engine import toposort, walk
 from retape.autograd._zeros import ZERO, Zero
 
-_Link = tuple[int, int]  # an edge, with a position in `Tape.owners` in place of its node or leaf
-_edges_of, _saved_of, _hooks_of = map(operator.attrgetter, ("edges", "saved", "_hooks"))
+_Link = tuple[int, int]  # an edge, with a number in place of its node or leaf
 _flat = itertools.chain.from_iterable
 
 
-def _signature(node: Node) -> object:
-    """All that a node is, but its tensors and where its edges lead.
-
-    It is None if the node runs Python or a collective that every pass has to run.
-    """
-    if type(node) is Node:
-        if node.op._has_pure_rules:
-            spec, attributes = node.backward_spec, node.attributes
-            node.signature = _token(spec, *exact_items(attributes)) if attributes else spec
-    elif not node.custom:
-        node.signature = traits = node.output_count, *map(bool, node.edges)
-        if isinstance(node, DeferredPass):
-            node.signature = traits, node.expanded, node.arguments and _signs(node.arguments.seeds)
-    return node.signature
-
-
-@functools.lru_cache(maxsize=1 << 14)
-def _token(*key: Hashable) -> object:
-    """Stands for the key, which each pass over a node would otherwise hash and compare again."""
-    return object()
-
-
-def _signs(seeds: Sequence[Seed]) -> Hashable:
-    return tuple([x._edge is None if isinstance(x, Tensor) else (s, repr(x)) for _, s, x in seeds])
-
-
 class Tape:
-    """A pass over `nodes`, described without any tensor's identity.
+    """All that the latest pass over a numbered tape reaches, whichever pass described it.
 
-    A step may describe one node for each of many passes, so this works on whole lists.
-    `operands` has the saved tensors that are neither freed nor overwritten, and then the seeds.
-    Those and the results have a first dimension for each of `levels`.
+    `owners` has the nodes, oldest first, and then where else their edges lead. `operands` has the
+    saved tensors that are neither freed nor overwritten, and then the seeds. Those and the results
+    have a first dimension for each of `levels`.
     """
 
-    def __init__(
-        self,
-        seeds: Sequence[Seed],
-        nodes: Sequence[Node],
-        goals: Collection[Any],
-        retains: bool,
-        levels: Levels,
-    ) -> None:
-        self.seeds, self.nodes, self.retains, self.levels = seeds, nodes, retains, levels
-        self.earlier = [(x, x.arguments) for x in nodes if type(x) is DeferredPass]
-        edges = [*_flat(map(_edges_of, nodes))]
-        given: list[Tensor] = []
-        for _, arguments in self.earlier:
-            if arguments:
-                edges += arguments.goals
-                given += arguments.given
-        own = [x for _, _, x in seeds if isinstance(x, Tensor)]
-        self.given, given = own, given + own
-        self.roots: list[Any] = [edge for edge, _, _ in seeds]
-        self.roots += [x._edge for x in own]
-        ends, indices = zip(*filter(None, edges + self.roots))
-        self.owners: list[Any] = [*dict.fromkeys((*nodes, *ends))]  # and where else edges lead
+    def __init__(self, numbered: NumberedTape) -> None:
+        self.numbered, self.seeds = numbered, numbered.seeds
+        self.retains, self.levels = numbered.retains, numbered.levels
+        self.nodes, leaves = toposort([seed.edge for seed in self.seeds], since=numbered.since)
+        self.earlier = [x for x in self.nodes if isinstance(x, DeferredPass)]
+        passes = [x.arguments for x in self.earlier if x.arguments]
+        edges = [*_flat(x.edges for x in self.nodes), *_flat(x.goals for x in passes)]
+        ends = [owner for owner, _ in filter(None, edges + numbered.roots)]
+        self.owners: list[Any] = [*dict.fromkeys((*self.nodes, *ends))]
         self._positions = positions = dict(zip(self.owners, itertools.count()))
-        self.goals = sorted([(positions[x], i) for x, i in goals if x in positions])
+        goals = set(leaves) if numbered.goals is None else numbered.goals
+        self.goals = sorted([(positions[x], index) for x, index in goals if x in positions])
 
-        self.saved = [*map(_saved_of, nodes)]
-        saved = [*_flat(map(dict.values, self.saved))]
-        current = bytes([x.version == x._storage.version for x in saved])
-        self.operands: list[Any] = [*itertools.compress(saved, current), *given]
-
-        signatures = [node.signature or _signature(node) for node in nodes]
-        self.meets_user = None in signatures or any(map(_hooks_of, self.owners))
-        self.structure = (
-            tuple([level.batch_size for level in levels]),
-            *(retains, state.grad_enabled, current, tuple(map(len, self.saved))),
-            *(tuple(map(positions.__getitem__, ends)), indices, *self.goals),
-        )
-        self.signs = _signs(seeds)
-        self.key = *self.structure, self.signs, *signatures
+        saved = _flat(node.saved.values() for node in self.nodes)
+        seeds = *_flat(x.seeds for x in passes), *self.seeds
+        self.operands: list[Any] = [x for x in saved if x.version == x._storage.version]
+        self.operands += [x for _, _, x in seeds if isinstance(x, Tensor)]
 
     def _input(self, recorder: Recorder, spec: Spec) -> Tensor:
         return recorder.input(spec)
@@ -165,14 +115,23 @@ class BackwardPass:
             raise UntraceableError("a gradient rule writes to a saved tensor")
         if state.grad_enabled and _are_entangled(tensors, found.values(), owners):
             raise UntraceableError("one of its results is in the history of something else")
+        # From here on, owners go by their numbers, which are the same in every trace.
+        numbered = tape.numbered
+        numbers = [numbered.numbers[x] for x in tape.owners]
         self._results = [
-            (goals[at], isinstance(x, Tensor), state.grad_enabled and edge_of(x) is not None)
+            (numbers[goals[at][0]], at[1], isinstance(x, Tensor), _has_history(x))
             for at, x in found.items()
         ]
-        self.leaves_history = any(has_history for _, _, has_history in self._results)
-        self._released = [at for at, node in enumerate(owners) if node in ran]
-        self._spent = _spent_passes(owners, ran, tape)
-        results = [(tape.owners[at], i) for (at, i), is_tensor, _ in self._results if is_tensor]
+        self.leaves_history = any(has_history for *_, has_history in self._results)
+        self._released = [number for number, node in zip(numbers, owners) if node in ran]
+        self._spent = [
+            (numbers[at], [(numbers[to], index) for to, index in links])
+            for at, links in _spent_passes(owners, ran, tape).items()
+        ]
+        reached = set(tape.nodes)
+        self._nodes = bytes([node in reached for node in numbered.nodes])
+        self._earlier = bytes([node in reached for node, _ in numbered.earlier])
+        results = [(numbered.owners[at], i) for at, i, is_tensor, _ in self._results if is_tensor]
         self.tape_graph = graph_of(tape, results)
 
     def _run(self, inputs: Any, attributes: Attributes, targets: Any = ()) -> Sequence[Tensor]:
@@ -182,27 +141,36 @@ class BackwardPass:
             return recorder.emit(self.tape_graph, inputs, {}, [x for _, x in self.graph.outputs])
         return recorder.inline(self.graph, inputs)
 
-    def finish(self, tape: Tape, outputs: Sequence[Tensor]) -> dict[Any, Tensor | Zero]:
+    def finish(self, tape: NumberedTape, outputs: Sequence[Tensor]) -> dict[Any, Tensor | Zero]:
         """Do to the tape what the pass does, and give the gradient at each goal that it reaches."""
-        owners, tensors, node = tape.owners, iter(outputs), None
-        goals = [(owners[at], index) for (at, index), _, _ in self._results]
+        owners, tensors, goals, node = tape.owners, iter(outputs), list[Edge](), None
         if self.leaves_history:
-            held = tape.given, tape.nodes, tape.saved, tape.earlier, tape.operands
-            node = DeferredPass(PassArguments(tape.seeds, goals, *held), tape.roots)
+            nodes = [*itertools.compress(tape.nodes, self._nodes)]
+            saved = [*itertools.compress(tape.saved, self._nodes)]
+            earlier = [*itertools.compress(tape.earlier, self._earlier)]
+            node = DeferredPass(PassArguments(tape.seeds, goals, nodes, saved, earlier), tape.roots)
+            node.output_count = len(self._results)
         found: dict[Any, Tensor | Zero] = {}
-        for index, (goal, (_, is_tensor, has_history)) in enumerate(zip(goals, self._results)):
-            edge = (node, index) if node and has_history else None
+        for at, index, is_tensor, has_history in self._results:
+            edge = (node, len(goals)) if node and has_history else None
+            goals.append(goal := (owners[at], index))
             if is_tensor:
-                found[goal] = tensor = batch(next(tensors), tape.levels)
+                found[goal] = x = (
+                    batch(next(tensors), tape.levels) if tape.levels else next(tensors)
+                )
                 if edge:
-                    tensor._set_edge(edge)
+                    x._set_edge(edge)
             else:
                 found[goal] = Zero(edge) if edge else ZERO
         for at in self._released:
             owners[at].release()
-        for at, links in self._spent.items():
+        for at, links in self._spent:
             owners[at].lead_to([(owners[to], index) for to, index in links])
         return found
+
+
+def _has_history(gradient: Tensor | Zero) -> bool:
+    return state.grad_enabled and edge_of(gradient) is not None
 
 
 def _are_entangled(tensors: Sequence[Tensor], results: Any, owners: Sequence[Any]) -> bool:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import operator
 import os
 import sys
 import threading
@@ -15,7 +14,6 @@ from retape._core.keys import exact_items
 from retape._core.op import Attributes, Inputs, Op, View
 from retape._core.origins import user_line
 from retape._core.state import EAGER, Tracer, anomaly, intercepted, state
-from retape._core.tape import Node
 from retape._core.tensor import Edge, Tensor
 from retape._runtime import compilers, debug
 from retape._runtime.locks import uninterrupted
@@ -28,13 +26,13 @@ from retape._trace.flush import Flush
 from retape._trace.padding.flush import PaddedFlush
 from retape._trace.padding.steps import padded_call, padded_step, with_changing_sizes
 from retape._trace.recorder import UntraceableError
+from retape._trace.tape_keys import NumberedTape
 from retape._trace.trace import Trace
 from retape._trace.tree import Step, Tree
 from retape._transforms.batched import levels_of, unbatch
-from retape.autograd._engine import release_all, toposort, walk
+from retape.autograd._engine import oldest, reached, release_all, toposort, walk
 
 _UNKNOWN: Any = object()
-_is_custom = operator.attrgetter("custom")
 _waiting: set[Deferrer] = set()  # those that have calls to run, on any thread
 
 
@@ -63,8 +61,10 @@ class Deferrer(Tracer):
         self._countdown -= 1
         if self._countdown < 0:
             self._take_stock(op, inputs)
-        if targets and unexpanded and not op._updates_weights:
-            expand_readers(targets)
+        if targets:
+            self._trace.tape = None  # it may be all that keeps a deferred pass alive
+            if unexpanded and not op._updates_weights:
+                expand_readers(targets)
         if len(_waiting) > (self in _waiting):
             make_way(inputs, targets, self)
         if self.cold:
@@ -91,7 +91,12 @@ class Deferrer(Tracer):
         return self._trace.knows(parent)
 
     def _defer(
-        self, what: Op | Tape, key: Hashable, inputs: Any, attributes: Attributes, targets: Any
+        self,
+        what: Op | NumberedTape,
+        key: Hashable,
+        inputs: Any,
+        attributes: Attributes,
+        targets: Any,
     ) -> Any:
         """The call's results, or None if it has to be made at once."""
         with self._lock:
@@ -99,6 +104,10 @@ class Deferrer(Tracer):
                 self.flush("a call was interrupted")
                 return None
             trace = self._trace
+            if (
+                tape := what if type(what) is NumberedTape else None
+            ) and tape.steps is not trace.steps:
+                return None  # the calls that its key relies on have been flushed
             try:
                 self._busy = True
                 described = trace.describe((*inputs, *targets) if targets else inputs)
@@ -106,7 +115,7 @@ class Deferrer(Tracer):
                     key = padded_call(trace.sizes, what, attributes, len(targets), described)
                 else:
                     key = key, *described
-                if (step := trace.steps[-1].children.get(key, _UNKNOWN)) is _UNKNOWN:
+                if (step := (last := trace.steps[-1]).children.get(key, _UNKNOWN)) is _UNKNOWN:
                     step = self._learn(trace, key, what, inputs, attributes, targets, described)
                 if not step or (
                     (step.reports_faults or trace.exposed)
@@ -125,9 +134,14 @@ class Deferrer(Tracer):
                 return None  # such a handler has flushed the trace, without this call
             if step.ends_trace:
                 self._end_trace(step)
-            return step.op.finish(what, outputs) if type(what) is Tape else outputs
+            if tape is None:
+                return outputs
+            tape.passes.append((inputs, described, last))
+            return step.op.finish(tape, outputs)
 
-    def _learn(self, trace: Trace, key: Hashable, what: Op | Tape, *call: Any) -> Step | None:
+    def _learn(
+        self, trace: Trace, key: Hashable, what: Op | NumberedTape, *call: Any
+    ) -> Step | None:
         """The step for a call that has no edge: a padded one, or a new one if it is time."""
         last, tree, (_, attributes, targets, described) = trace.steps[-1], self.tree, call
         if key and trace.pads and (sizes := with_changing_sizes(trace, what, attributes)):
@@ -144,15 +158,18 @@ class Deferrer(Tracer):
             with uninterrupted(), intercepted(EAGER):
                 if trace is not self._trace:
                     return None
+                call = what, *call
+                if isinstance(what, NumberedTape):
+                    call = steps.whole_pass(trace, what, described)
                 if not trace.sizes:
-                    return self._grow(trace, key, what, call)
-                if step := self._grow_padded(trace, key, what, call):
+                    return self._grow(trace, key, *call)
+                if step := self._grow_padded(trace, key, *call):
                     return step
         self.flush("this call differs from those that came here before")
         self.cold = True
         return None
 
-    def _grow(self, trace: Trace, key: Hashable, what: Op | Tape, call: Any) -> Step | None:
+    def _grow(self, trace: Trace, key: Hashable, what: Op | Tape, *call: Any) -> Step | None:
         step = None
         try:
             op = BackwardPass(what) if isinstance(what, Tape) else what
@@ -162,7 +179,7 @@ class Deferrer(Tracer):
         self.tree.grow(trace.steps[-1], key, step)
         return step
 
-    def _grow_padded(self, trace: Trace, key: Hashable, what: Op | Tape, call: Any) -> Step | None:
+    def _grow_padded(self, trace: Trace, key: Hashable, what: Op | Tape, *call: Any) -> Step | None:
         try:
             step = padded_step(trace, what, *call)
         except UntraceableError as reason:
@@ -187,25 +204,20 @@ class Deferrer(Tracer):
     # Backward passes
 
     def differentiate(
-        self,
-        seeds: Sequence[tuple[Edge, Tensor]],
-        nodes: Sequence[Node],
-        goals: Collection[Any],
-        *,
-        retain_graph: bool,
+        self, seeds: Sequence[tuple[Edge, Tensor]], goals: Collection[Edge] | None, retains: bool
     ) -> dict[Any, Any]:
-        if not (self.cold or anomaly.enabled) and (retain_graph or not state.grad_enabled):
-            found = self._defer_pass(seeds, nodes, goals, retain_graph)
+        if not (self.cold or anomaly.enabled) and (retains or not state.grad_enabled):
+            found = self._defer_pass(seeds, goals, retains)
             if found is not None:
                 return found
+        nodes, ends = reached(seeds, goals)
         if DeferredPass in map(type, nodes):
-            roots = [edge for edge, _ in seeds]
-            expand(toposort(roots)[0])
+            expand(toposort(roots := [edge for edge, _ in seeds])[0])
             nodes, _ = toposort(roots)
-        return walk(seeds, nodes, goals, release=None if retain_graph else release_all)
+        return walk(seeds, nodes, ends, release=None if retains else release_all)
 
     def _defer_pass(
-        self, seeds: Any, nodes: Sequence[Node], goals: Collection[Any], retain_graph: bool
+        self, seeds: Any, goals: Collection[Edge] | None, retains: bool
     ) -> dict[Any, Any] | None:
         levels = levels_of(*[x for _, x in seeds]) if state.transform else ()
         if levels:
@@ -213,18 +225,24 @@ class Deferrer(Tracer):
                 return None
             seeds = [(edge, x if x is None else unbatch(x, levels)) for edge, x in seeds]
         starts = [self._seed(*x) for x in seeds if x[1] is not None]
-        if not 0 < len(starts) == len(seeds) or any(map(_is_custom, nodes)):
+        if not 0 < len(starts) == len(seeds):
             return None
-        tape = Tape(starts, nodes, goals, retain_graph, levels)
-        if tape.earlier and any(isinstance(x, Node) for x in tape.owners[len(nodes) :]):
-            # The engine has left out what is older than every goal, but those passes need it.
-            nodes, _ = toposort([edge for edge, _ in seeds])
-            tape = Tape(starts, nodes, goals, retain_graph, levels)
+        # A pass that stops at old nodes takes them for leaves, so it shares its tape with no other.
+        trace, since = self._trace, oldest(goals) if goals else 0
+        tape, trace.tape, copied = trace.tape, None, trace.copied
+        if since or tape is None or not tape.is_unchanged():
+            tape = NumberedTape(trace.steps)
+        if not tape.describe(starts, goals, since, retains, levels):
+            return None
+        if since and tape.earlier:  # those passes need what is older than every goal
+            tape, since = NumberedTape(trace.steps), 0
+            if not tape.describe(starts, goals, since, retains, levels):
+                return None
         if len(_waiting) > (self in _waiting):
             make_way(tape.operands, (), self)
-        if self.cold or tape.meets_user:
-            return None
-        found: dict[Any, Any] | None = self._defer(tape, tape.key, tape.operands, {}, ())
+        found = None if self.cold else self._defer(tape, tape.key, tape.operands, {}, ())
+        if found is not None and retains and not since and trace.copied == copied:
+            trace.tape = tape  # unless it has copies, whose originals may change before the next
         return found
 
     def _seed(self, edge: Edge, gradient: Tensor) -> Seed:
@@ -277,6 +295,7 @@ class Deferrer(Tracer):
                 return None
             with uninterrupted() as signals, intercepted(EAGER):
                 (trace := self._trace).retreat()
+                trace.tape = None  # lest its nodes keep results alive
                 if trace.flushed_steps or len(trace.steps) == 1:
                     return None
                 flush = PaddedFlush(trace, trace.sizes) if trace.sizes else Flush(trace)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import operator
 import weakref
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -36,11 +37,14 @@ class PassArguments(NamedTuple):
 
     seeds: Sequence[Seed]
     goals: Sequence[Edge]
-    given: Sequence[Tensor] = ()  # the seeds that are tensors
     nodes: Sequence[Node] = ()
     saved: Sequence[dict[int, Saved]] = ()
     earlier: Sequence[tuple[DeferredPass, PassArguments | None]] = ()
-    reads: Sequence[Tensor | Saved] = ()
+
+    @property
+    def reads(self) -> Iterator[Saved]:
+        """Seeds are private, so only these can be written to."""
+        return itertools.chain.from_iterable(map(dict.values, self.saved))
 
 
 unexpanded: dict[int, weakref.ref[DeferredPass]] = {}  # by id
@@ -53,10 +57,11 @@ class DeferredPass(Node):
     output just hands its gradient on to them.
     """
 
+    expanded, failure = False, ""
+
     def __init__(self, arguments: PassArguments, edges: Sequence[Edge | None]) -> None:
         self._begin(edges, [None] * len(edges))
         self.arguments: PassArguments | None = arguments
-        self.output_count, self.expanded, self.failure = len(arguments.goals), False, ""
         unexpanded[id(self)] = weakref.ref(self, functools.partial(unexpanded.pop, id(self)))
 
     @property
@@ -66,7 +71,6 @@ class DeferredPass(Node):
     def lead_to(self, edges: Sequence[Edge | None]) -> None:
         """Forget the arguments, and with it the nodes that only it kept alive."""
         self.edges, self.input_specs, self.arguments = edges, [None] * len(edges), None
-        self.signature = None
         unexpanded.pop(id(self), None)
 
     def reaching(self, arrived: Sequence[bool], wanted: list[bool]) -> list[bool]:

@@ -8,7 +8,6 @@ from typing import Any
 
 from retape._core.op import Inputs, Op
 from retape._core.state import install_tracers
-from retape._core.tape import Node
 from retape._core.tensor import Edge, Tensor
 from retape._trace.deferral import Deferrer
 from retape._trace.tree import Tree
@@ -48,15 +47,10 @@ class LoopDeferrer(Deferrer):
             self._first, self._countdown = call, _LONG_RUN - 1
 
     def differentiate(
-        self,
-        seeds: Sequence[tuple[Edge, Tensor]],
-        nodes: Sequence[Node],
-        goals: Collection[Any],
-        *,
-        retain_graph: bool,
+        self, seeds: Sequence[tuple[Edge, Tensor]], goals: Collection[Edge] | None, retains: bool
     ) -> dict[Any, Any]:
-        found = super().differentiate(seeds, nodes, goals, retain_graph=retain_graph)
-        self._passes += not retain_graph
+        found = super().differentiate(seeds, goals, retains)
+        self._passes += not retains
         if self._passes > 1:
             reason = "a second backward pass has ended with no optimizer's step"
             self._flush(reason, in_background=True)

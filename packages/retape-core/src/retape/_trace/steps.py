@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -18,8 +19,9 @@ from retape._core.state import intercepted
 from retape._core.tensor import Tensor, place_of
 from retape._runtime.device import CPU, META, backend_of
 from retape._runtime.spec import Spec
-from retape._trace.backward import BackwardPass
+from retape._trace.backward import BackwardPass, Tape
 from retape._trace.recorder import Recorder, UntraceableError, uncollected
+from retape._trace.tape_keys import NumberedTape
 from retape._trace.trace import ABSENT, Trace
 from retape._trace.tree import Step
 
@@ -38,12 +40,9 @@ def new_step(
     described: Sequence[Hashable],
 ) -> Step:
     """The step for a call whose operands the trace has just `described`. It raises shape errors."""
-    last, numbers = trace.steps[-1], list[Any]()
-    count = last.value_count
-    for operand in described:
-        is_new = not isinstance(operand, int)
-        numbers.append(count if is_new else None if operand == ABSENT else operand)
-        count += is_new
+    last = trace.steps[-1]
+    numbers = _numbers(described, last)
+    count = last.value_count + len(trace.inputs) - last.input_count
     step = Step(op, numbers[: len(inputs)], attributes, numbers[len(inputs) :], origin=user_line())
     made: Sequence[Spec] = ()
     viewed: Sequence[Spec] = ()
@@ -76,6 +75,24 @@ def new_step(
     too_large = len(trace.steps) >= _MOST_CALLS or step.input_bytes > _MOST_BYTES
     step.ends_trace = too_large or isinstance(op, Effect)
     return step
+
+
+def _numbers(described: Sequence[Hashable], last: Step) -> list[Any]:
+    """The numbers of the operands of the call after `last`."""
+    new = itertools.count(last.value_count)
+    return [(None if x == ABSENT else x) if isinstance(x, int) else next(new) for x in described]
+
+
+def whole_pass(
+    trace: Trace, numbered: NumberedTape, described: Sequence[Hashable]
+) -> tuple[Any, ...]:
+    """A pass as a call with all its operands, of which the trace has just `described` some."""
+    passes = *numbered.passes, (numbered.operands, described, trace.steps[-1])
+    numbers: dict[int, int] = {}
+    for operands, names, last in passes:
+        numbers.update(zip(map(id, operands), _numbers(names, last)))
+    tape = Tape(numbered)
+    return tape, tape.operands, {}, (), [numbers[id(x)] for x in tape.operands]
 
 
 def _gain(op: Op | BackwardPass, operands: Sequence[Spec], step: Step) -> float:

@@ -15,6 +15,7 @@ from retape._runtime.dtypes import Number
 from retape._runtime.memory import Storage
 from retape._runtime.spec import ALIGNMENT
 from retape._trace.padding.sizes import Sizes
+from retape._trace.tape_keys import NumberedTape
 from retape._trace.tree import Step, Tree
 
 _ALWAYS_COPIED, _MOST_COPIED = 1 << 20, 64 << 20  # bytes of one input, and of a whole trace
@@ -69,6 +70,7 @@ class Trace:
 
     copies_exposed = pads = True
     sizes: Sizes | None = None  # those that change, if any do
+    tape: NumberedTape | None = None  # while the next backward pass can add to it
     _hold: Callable[[Any], Saved] = staticmethod(save)
 
     def __init__(self, tree: Tree) -> None:
@@ -80,7 +82,7 @@ class Trace:
         self.values: dict[Place, int] = {}
         self.checked: set[Hashable] = set()  # indices, each with the ranges that they lie in
         self.exposed: list[int] = []  # the inputs of the present call that others can write to
-        self._copied = self.flushed_steps = 0
+        self.copied = self.flushed_steps = 0
 
     def knows(self, x: Tensor) -> bool:
         return place_of(x) in self.values
@@ -127,8 +129,8 @@ class Trace:
         originals = [self.inputs[at] for at in self.exposed]
         if any(x._spec.device is not CPU or x._spec.nbytes > most for x in originals):
             return False
-        self._copied += sum(x._spec.nbytes for x in originals)
-        if self._copied > _MOST_COPIED:
+        self.copied += sum(x._spec.nbytes for x in originals)
+        if self.copied > _MOST_COPIED:
             return False
         for at, x in zip(self.exposed, originals):
             address, nbytes = x._storage.address + x._offset, x._spec.nbytes

@@ -39,22 +39,25 @@ def toposort(roots: Sequence[Edge], *, since: float = 0) -> tuple[list[Node], li
     return sorted(nodes, key=_sequence), leaves
 
 
-def oldest(goals: Sequence[Edge]) -> float:
+def oldest(goals: Collection[Edge]) -> float:
     """A sequence number below which no node leads to a goal."""
-    return min(owner.sequence if isinstance(owner, Node) else 0 for owner, _ in goals)
+    return min([owner.sequence if isinstance(owner, Node) else 0 for owner, _ in goals])
+
+
+def reached(
+    seeds: Sequence[tuple[Edge, object]], goals: Collection[Edge] | None
+) -> tuple[list[Node], Collection[Edge]]:
+    """The nodes that a pass may have to run, and its goals."""
+    nodes, leaves = toposort([edge for edge, _ in seeds], since=oldest(goals) if goals else 0)
+    return nodes, dict.fromkeys(leaves) if goals is None else goals
 
 
 def propagate(
-    seeds: Sequence[tuple[Edge, Tensor]],
-    nodes: Sequence[Node],
-    goals: Collection[Edge],
-    *,
-    retain_graph: bool,
+    seeds: Sequence[tuple[Edge, Tensor]], goals: Collection[Edge] | None, *, retain_graph: bool
 ) -> dict[Edge, Tensor | Zero]:
-    """The gradient at each goal that the seeds reach."""
-    found = state.tracer.differentiate(seeds, nodes, goals, retain_graph=retain_graph)
-    if found is None:
-        found = walk(seeds, nodes, goals, release=None if retain_graph else release_all)
+    """The gradient at each goal that the seeds reach. With None, every leaf is a goal."""
+    if (found := state.tracer.differentiate(seeds, goals, retain_graph)) is None:
+        found = walk(seeds, *reached(seeds, goals), release=None if retain_graph else release_all)
     return found
 
 

@@ -21,7 +21,7 @@ from retape._runtime.memory import Shared
 from retape._runtime.spec import Spec
 from retape._transforms.active import active, inside
 from retape._transforms.batched import Batched, Level, batch, levels_of, physical, unbatch
-from retape.autograd._engine import oldest, propagate, toposort
+from retape.autograd._engine import propagate
 from retape.autograd._zeros import ZERO, Zero
 
 _Tensors = Tensor | Iterable[Tensor]
@@ -76,9 +76,8 @@ def grad(
     edges = _edges("grad", "inputs", targets)
     with GradMode(create_graph):
         seeds = _seeds("grad", roots, grad_outputs)
-        nodes, _ = toposort([edge for edge, _ in seeds], since=oldest(edges))
         keep = create_graph if retain_graph is None else retain_graph
-        found = propagate(seeds, nodes, set(edges), retain_graph=keep)
+        found = propagate(seeds, set(edges), retain_graph=keep)
     results = []
     for index, target in enumerate(targets):
         value = found.get(edges[index], ZERO if materialize_grads else None)
@@ -145,19 +144,18 @@ def backward(
         state.transform.refuse_tangents("backward", roots)
     with GradMode(create_graph):
         seeds = _seeds("backward", roots, grad_tensors)
-        nodes, leaves = toposort([edge for edge, _ in seeds])
-        targets: dict[Any, Any] = {edge: edge[0] for edge in leaves}
+        targets: dict[Any, Any] = {}  # unless they are the leaves
         if inputs is not None:
             chosen = _tensors("backward", "inputs", inputs)
             targets = dict(zip(_edges("backward", "inputs", chosen), chosen))
         keep = create_graph if retain_graph is None else retain_graph
-        found = propagate(seeds, nodes, targets, retain_graph=keep)
+        found = propagate(seeds, targets or None, retain_graph=keep)
         del seeds
-        filled = {id(targets[at]) for at in found} if listeners else set()
+        filled = {id(targets.get(at, at[0])) for at in found} if listeners else set()
         with _accumulating():
             while found:
                 at, value = found.popitem()
-                target = targets[at]
+                target: Any = targets[at] if targets else at[0]
                 if isinstance(value, Zero):
                     value = value.like(target._spec)
                 # Dropping the tensor, not its storage, shows whether anything else holds either.

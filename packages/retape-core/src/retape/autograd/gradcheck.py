@@ -15,7 +15,7 @@ from retape._core.origins import warn
 from retape._core.state import GradMode, enable_grad
 from retape._core.tensor import Tensor
 from retape._runtime import dtypes
-from retape.autograd._engine import propagate, toposort
+from retape.autograd._engine import propagate
 from retape.autograd._gradients import grad
 
 __all__ = ["GradcheckError", "gradcheck", "gradgradcheck"]
@@ -276,7 +276,7 @@ def _check_zero_seeds(
             for at, (root, y) in enumerate(zip(roots, ys))
         ]
         with GradMode(False):
-            found = propagate(seeds, toposort(roots)[0], goals, retain_graph=True)
+            found = propagate(seeds, goals, retain_graph=True)
         return not any(isinstance(x, Tensor) and _flat(x).any() for x in found.values())
 
     if not gives_zeros(()):

@@ -17,6 +17,7 @@ from retape._trace.padding.masking import mask
 from retape._trace.padding.sizes import Sizes, sizes_in
 from retape._trace.padding.tapes import PaddedTape, padded_key
 from retape._trace.recorder import UntraceableError
+from retape._trace.tape_keys import NumberedTape
 from retape._trace.trace import Trace
 from retape._trace.tree import Step
 
@@ -24,11 +25,15 @@ _ALWAYS_COPIED, _MOST_TIMES = 1 << 20, 8  # bytes, and times as many as a call u
 
 
 def padded_call(
-    sizes: Sizes, what: Op | Tape, attributes: Attributes, targets: int, described: Sequence[Any]
+    sizes: Sizes,
+    what: Op | NumberedTape,
+    attributes: Attributes,
+    targets: int,
+    described: Sequence[Any],
 ) -> Hashable:
     """The call's key, or None if it cannot be padded."""
     try:
-        if isinstance(what, Tape):
+        if isinstance(what, NumberedTape):
             head = padded_key(what, sizes)
         else:
             head = what, targets, *exact_items(sizes.padded_attributes(attributes))
@@ -38,12 +43,14 @@ def padded_call(
     return sizes.bounds, head, *operands
 
 
-def with_changing_sizes(trace: Trace, what: Op | Tape, attributes: Attributes) -> Sizes | None:
+def with_changing_sizes(
+    trace: Trace, what: Op | NumberedTape, attributes: Attributes
+) -> Sizes | None:
     """Count a call that has no edge. If new sizes of it keep changing, give all that do."""
     last, known = trace.steps[-1], trace.sizes or ()
     shapes = [sizes_in(attributes), *(x._spec.shape for x in trace.inputs[last.input_count :])]
     sizes = [0 if size in known else size for size in itertools.chain(*shapes)]
-    call = None if isinstance(what, Tape) else what, *map(len, shapes)
+    call = None if isinstance(what, NumberedTape) else what, *map(len, shapes)
     changing = [size for size in trace.tree.changing(last, call, sizes) if size > 1]
     return Sizes([*known, *changing]) if changing else None
 

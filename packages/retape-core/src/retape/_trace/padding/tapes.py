@@ -13,22 +13,24 @@ from retape._trace.backward import Tape
 from retape._trace.deferred_pass import DeferredPass, Seed
 from retape._trace.padding.sizes import Sizes
 from retape._trace.recorder import Recorder
+from retape._trace.tape_keys import NumberedTape
 
 
-def padded_key(tape: Tape, sizes: Sizes) -> Hashable:
-    known = sizes.signatures
-    signatures = [known.get(node.signature) or _signature(node, sizes) for node in tape.nodes]
+def padded_key(tape: NumberedTape, sizes: Sizes) -> Hashable:
+    """It has every node again, as a size may have come to be padded since the last pass."""
+    known, pairs = sizes.signatures, zip(tape.nodes, tape.signatures)
+    signatures = [known.get(exact) or _signature(node, exact, sizes) for node, exact in pairs]
     return *tape.structure, sizes.padded_specs(tape.signs), *signatures
 
 
-def _signature(node: Node, sizes: Sizes) -> Hashable:
+def _signature(node: Node, exact: Hashable, sizes: Sizes) -> Hashable:
     if type(node) is Node:
         rules = node.op._backward_spec(tuple([edge is not None for edge in node.edges]))
         attributes = exact_items(sizes.padded_attributes(node.attributes))
         found = rules, *[spec and sizes.padded(spec) for spec in node.input_specs], *attributes
     else:
-        found = sizes.padded_specs(node.signature)
-    return sizes.signatures.setdefault(node.signature, found)
+        found = sizes.padded_specs(exact)
+    return sizes.signatures.setdefault(exact, found)
 
 
 class PaddedTape(Tape):
