@@ -99,29 +99,27 @@ class Trace:
         The new ones become inputs, until `advance` or `retreat`.
         """
         described: list[Any] = []
-        values = self.values
+        values, inputs, last = self.values, self.inputs, self.steps[-1]
         for x in operands:
             if x is None:
                 described.append(ABSENT)
-            elif (number := values.get(place := (x._storage.owner, x._offset, x._spec))) is None:
-                described.append(self._add_input(x, place))
+                continue
+            storage, spec = x._storage, x._spec
+            if (place := (storage.owner, x._offset, spec)) in values:
+                described.append(values[place])
+                continue
+            if type(storage) is host.Constant:
+                described.append((spec, storage.name))
             else:
-                described.append(number)
-        return described
-
-    def _add_input(self, x: Tensor | Saved, place: Place) -> Hashable:
-        storage, inputs, last = x._storage, self.inputs, self.steps[-1]
-        if type(storage) is host.Constant:
+                _ = storage.address  # raises if a failed call has left it with no values
+                described.append(spec)
+                if (storage.exposed or place[0] in host.lent) and self.copies_exposed:
+                    self.exposed.append(len(inputs))
+                else:
+                    values[place] = last.value_count - last.input_count + len(inputs)
+                    self.touched.add(place[0])
             inputs.append(self._hold(x))
-            return x._spec, storage.name
-        _ = storage.address  # raises if a failed call has left it with no values
-        if (storage.exposed or storage.owner in host.lent) and self.copies_exposed:
-            self.exposed.append(len(inputs))
-        else:
-            self.values[place] = last.value_count - last.input_count + len(inputs)
-            self.touched.add(storage.owner)
-        inputs.append(self._hold(x))
-        return x._spec
+        return described
 
     def copy_exposed(self, step: Step) -> bool:
         """Replace the call's inputs that others can write to by copies, if that is cheap enough."""

@@ -265,9 +265,15 @@ def _seeds(name: str, roots: list[Tensor], given: _Seeds) -> list[tuple[Edge, Te
     return [*zip(edges, map(_seed, itertools.repeat(name), roots, grads))]
 
 
+@functools.lru_cache(maxsize=64)
+def _one(spec: Spec) -> Tensor:
+    """It is read-only, so the user's code is handed only copies of it."""
+    return primitives.filled(spec, 1)
+
+
 def _seed(name: str, root: Tensor, seed: Tensor | None) -> Tensor:
     if seed is None:
-        if root.numel() != 1:
+        if root._spec.numel != 1:
             raise RuntimeError(
                 f"{name}: grad can be implicitly created only for scalar outputs, not for shape "
                 f"{list(root.shape)}; reduce the output, or pass its gradient"
@@ -277,7 +283,7 @@ def _seed(name: str, root: Tensor, seed: Tensor | None) -> Tensor:
                 f"{name}: grad can be implicitly created only for real scalar outputs, not for "
                 f"{root.dtype.name}; take .real or .abs(), or pass its gradient"
             )
-        return primitives.filled(root._spec, 1)
+        return primitives.filled(root._spec, 1) if root._spec.shape else _one(root._spec)
     if not isinstance(seed, Tensor):
         raise TypeError(f"{name}: gradients must be tensors or None, got {type(seed).__name__}")
     if seed.shape != root.shape or seed.device is not root.device:

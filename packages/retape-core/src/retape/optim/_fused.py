@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import operator
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
@@ -12,6 +13,7 @@ from retape._api.functions.creation import full, zeros_like
 from retape._codegen.scalar import Scalar
 from retape._core import host, primitives
 from retape._core.complexes import in_parts
+from retape._core.keys import remember
 from retape._core.op import Op
 from retape._core.state import EAGER, GradMode, intercepted, state
 from retape._core.tensor import Tensor
@@ -22,11 +24,12 @@ from retape._runtime.spec import Spec
 from retape.optim._optimizer import Optimizer, Params
 
 _HINTS = ("foreach", "fused", "capturable")
-_NONE, _NUMBERS = type(None), frozenset([int, float])
+_NONE = type(None)
+_IMMUTABLE = frozenset([int, float, bool, str, _NONE])
 
 
 def _is_immutable(value: object) -> bool:
-    return _NUMBERS.issuperset(map(type, value if type(value) is tuple else [value]))
+    return _IMMUTABLE.issuperset(map(type, value if type(value) is tuple else [value]))
 
 
 class Options:
@@ -152,8 +155,19 @@ class FusedOptimizer(Optimizer):
                     if x.grad is not None:
                         alike[x._spec.single].append(x)
                 for like, parameters in alike.items():
-                    self._apply(self._update(Options(group, like)), parameters)
+                    self._apply(self._current_update(group, like), parameters)
         return loss
+
+    def _current_update(self, group: dict[str, Any], like: Spec) -> Update:
+        """`_update`, or its last result if the group has the very same immutable options."""
+        latest, values = vars(self).setdefault("_latest_updates", {}), [*group.values()]
+        seen, update = latest.get((id(group), like), ((), None))
+        same = len(seen) == len(values) and all(map(operator.is_, seen, values))
+        if state.tracer.watches or not same:
+            update = self._update(Options(group, like))
+            if all(x is group["params"] or _is_immutable(x) for x in values):
+                remember(latest, (id(group), like), (values, update))
+        return update  # type: ignore[no-any-return]
 
     def _outline(self) -> tuple[object, ...]:
         """What changes when state is loaded or cleared, or a group or a parameter is added."""
@@ -166,12 +180,13 @@ class FusedOptimizer(Optimizer):
         grads = []
         for x in parameters:
             kept = self.state[x] if names else {}
-            if _NONE in map(type, map(kept.get, names)):
+            if _NONE in map(type, own := [x, *map(kept.get, names)]):
                 _add_state(kept, x, names)
                 if update.first is not None:
                     self._apply(update.first, [x])
                     continue
-            targets += x, *map(kept.get, names)
+                own = [x, *map(kept.get, names)]
+            targets += own
             grads.append(x._grad)
         if targets:
             _update_all(update, targets, grads)
