@@ -23,7 +23,8 @@ def public(*places: str) -> Callable[[_F], _F]:
 
         @functools.wraps(function)
         def checked(input: Tensor, *args: Any, **kwargs: Any) -> Any:
-            check_tensors(name, input)
+            if type(input) is not Tensor:
+                check_tensors(name, input)
             return function(input, *args, **kwargs)
 
         return cast("_F", export(*places or ("retape", "Tensor"))(checked))

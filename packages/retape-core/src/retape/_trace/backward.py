@@ -27,6 +27,7 @@ from retape.autograd._engine import toposort, walk
 from retape.autograd._zeros import ZERO, Zero
 
 _Link = tuple[int, int]  # an edge, with a number in place of its node or leaf
+_new = tuple.__new__  # a named tuple's own is written in Python
 _flat = itertools.chain.from_iterable
 
 
@@ -118,11 +119,9 @@ class BackwardPass:
         # From here on, owners go by their numbers, which are the same in every trace.
         numbered = tape.numbered
         numbers = [numbered.numbers[x] for x in tape.owners]
-        self._results = [
-            (numbers[goals[at][0]], at[1], isinstance(x, Tensor), _has_history(x))
-            for at, x in found.items()
-        ]
-        self.leaves_history = any(has_history for *_, has_history in self._results)
+        self._goals = [(numbers[goals[at][0]], at[1]) for at in found]
+        self._results = [(isinstance(x, Tensor), _has_history(x)) for x in found.values()]
+        self.leaves_history = any(has_history for _, has_history in self._results)
         self._released = [number for number, node in zip(numbers, owners) if node in ran]
         self._spent = [
             (numbers[at], [(numbers[to], index) for to, index in links])
@@ -131,7 +130,8 @@ class BackwardPass:
         reached = set(tape.nodes)
         self._nodes = bytes([node in reached for node in numbered.nodes])
         self._earlier = bytes([node in reached for node, _ in numbered.earlier])
-        results = [(numbered.owners[at], i) for at, i, is_tensor, _ in self._results if is_tensor]
+        places = [goals[at] for at, x in found.items() if isinstance(x, Tensor)]
+        results = [(tape.owners[at], index) for at, index in places]
         self.tape_graph = graph_of(tape, results)
 
     def _run(self, inputs: Any, attributes: Attributes, targets: Any = ()) -> Sequence[Tensor]:
@@ -143,25 +143,24 @@ class BackwardPass:
 
     def finish(self, tape: NumberedTape, outputs: Sequence[Tensor]) -> dict[Any, Tensor | Zero]:
         """Do to the tape what the pass does, and give the gradient at each goal that it reaches."""
-        owners, tensors, goals, node = tape.owners, iter(outputs), list[Edge](), None
+        owners, tensors, goals, node = tape.owners, iter(outputs), [], None
+        for at, index in self._goals:
+            goals.append((owners[at], index))
         if self.leaves_history:
             nodes = [*itertools.compress(tape.nodes, self._nodes)]
             saved = [*itertools.compress(tape.saved, self._nodes)]
             earlier = [*itertools.compress(tape.earlier, self._earlier)]
-            node = DeferredPass(PassArguments(tape.seeds, goals, nodes, saved, earlier), tape.roots)
-            node.output_count = len(self._results)
+            arguments = tape.seeds, goals, tape.signs, nodes, saved, earlier
+            node = DeferredPass(_new(PassArguments, arguments), tape.roots)
         found: dict[Any, Tensor | Zero] = {}
-        for at, index, is_tensor, has_history in self._results:
-            edge = (node, len(goals)) if node and has_history else None
-            goals.append(goal := (owners[at], index))
-            if is_tensor:
-                found[goal] = x = (
-                    batch(next(tensors), tape.levels) if tape.levels else next(tensors)
-                )
-                if edge:
-                    x._set_edge(edge)
-            else:
-                found[goal] = Zero(edge) if edge else ZERO
+        for index, (is_tensor, has_history) in enumerate(self._results):
+            edge = (node, index) if node and has_history else None
+            if not is_tensor:
+                found[goals[index]] = Zero(edge) if edge else ZERO
+                continue
+            x = found[goals[index]] = batch(next(tensors), tape.levels) if tape.levels else next(tensors)
+            if edge:
+                x._set_edge(edge)
         for at in self._released:
             owners[at].release()
         for at, links in self._spent:

@@ -7,7 +7,7 @@ import functools
 import itertools
 import operator
 import weakref
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from retape._core import primitives
@@ -37,6 +37,7 @@ class PassArguments(NamedTuple):
 
     seeds: Sequence[Seed]
     goals: Sequence[Edge]
+    signs: Hashable = ()  # what a key says of the seeds
     nodes: Sequence[Node] = ()
     saved: Sequence[dict[int, Saved]] = ()
     earlier: Sequence[tuple[DeferredPass, PassArguments | None]] = ()
@@ -62,6 +63,7 @@ class DeferredPass(Node):
     def __init__(self, arguments: PassArguments, edges: Sequence[Edge | None]) -> None:
         self._begin(edges, [None] * len(edges))
         self.arguments: PassArguments | None = arguments
+        self.output_count = len(arguments.goals)
         unexpanded[id(self)] = weakref.ref(self, functools.partial(unexpanded.pop, id(self)))
 
     @property

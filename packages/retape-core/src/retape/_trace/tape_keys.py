@@ -78,59 +78,46 @@ class NumberedTape:
         """
         self.seeds, self.goals, self.since = seeds, goals, since
         self.retains, self.levels, self.operands = retains, levels, []
-        self.roots = []
-        for edge, _, _ in seeds:
-            self.roots.append(edge)
-        self.signs, known = self._add_seeds(seeds, self.roots), len(self.nodes)
-        if (links := self._walk(self.roots.copy())) is None or any(map(_hooks_of, self.owners)):
-            return False
-
-        saved = [*_flat(map(dict.values, self.saved[known:]))]
-        flags = bytes([x.version == x._storage.version for x in saved])
-        current = [*itertools.compress(saved, flags)]
-        self.operands += current
-        if retains:
-            self._current += current
-            self._versions += sum(map(_version_of, current))
-
-        head: list[Any] = [self.passes[-1][2] if self.passes else None, retains, state.grad_enabled]
-        for level in levels:
-            head.append(level.batch_size)
-        ends = []  # the goals
-        for owner, index in goals or ():
-            ends.append((self.numbers.get(owner, -1), index))
-        self.structure = *head, flags, *sorted(ends), None, *links
-        self.key = *self.structure, self.signs, *self.signatures[known:]
-        return True
-
-    def _add_seeds(self, seeds: Sequence[Seed], edges: list[Any]) -> Hashable:
-        """Those that are tensors become operands, whose edges join `edges`. Give what tells all."""
-        signs: list[Hashable] = []
-        for _, spec, x in seeds:
+        known, roots, signs = len(self.nodes), [], []
+        for edge, spec, x in seeds:
+            roots.append(edge)
             if isinstance(x, Tensor):
                 self.operands.append(x)
-                edges.append(x._edge)
+                roots.append(x._edge)
                 signs.append(x._edge is None)
             else:
                 signs.append((spec, repr(x)))
-        return tuple(signs)
+        self.roots, self.signs = roots, tuple(signs)
 
-    def _walk(self, edges: list[Any]) -> list[Hashable] | None:
-        """Number all that is new behind these edges, and give two items for each edge on the way.
+        key = [self.passes[-1][2] if self.passes else None, retains, state.grad_enabled]
+        for level in levels:
+            key.append(level.batch_size)
+        key.append(None)
+        if not self._walk(roots.copy(), key) or any(map(_hooks_of, self.owners)):
+            return False
+        ends = []
+        for owner, index in goals or ():
+            ends.append((self.numbers.get(owner, -1), index))
+        ends.sort()
+        self.structure = *key, *ends
+        self.key = self.structure, self.signs, *self.signatures[known:]
+        return True
 
-        The first is a known owner's number, None for a new leaf, or `~n` for a new node that has
-        saved `n` tensors. The second is the index of the output.
+    def _walk(self, edges: list[Any], key: list[Any]) -> bool:
+        """Number all that is new behind these edges, and add each edge on the way to `key`.
+
+        An edge is the index of an output and then its owner: a number, None for a new leaf, or for
+        a new node a word for each saved tensor.
         """
-        links: list[Hashable] = []
         numbers, owners = self.numbers, self.owners
         for owner, index in filter(None, edges):
             if owner in numbers:
-                links += numbers[owner], index
+                key += index, numbers[owner]
                 continue
             numbers[owner] = len(owners)
             owners.append(owner)
             if not isinstance(owner, Node) or owner.sequence < self.since:
-                links += None, index
+                key += index, None
                 continue
             edges += owner.edges
             if type(owner) is Node and owner.op._has_pure_rules:
@@ -138,22 +125,31 @@ class NumberedTape:
                 if owner.attributes:
                     signature = signature, *exact_items(owner.attributes)
             elif type(owner) is Node or owner.custom:
-                return None
+                return False
             else:
                 signature = self._signature(owner, edges)
             self.nodes.append(owner)
-            self.saved.append(owner.saved)
+            self.saved.append(saved := owner.saved)
             self.signatures.append(signature)
-            links += ~len(owner.saved), index
-        return links
+            key += index, "node" if saved else "bare node"
+            for x in saved.values():
+                if x.version == x._storage.version:
+                    self.operands.append(x)
+                    self._current.append(x)
+                    self._versions += x.version
+                else:
+                    key += "overwritten", len(self.operands)
+        return True
 
     def _signature(self, node: Node, edges: list[Any]) -> Hashable:
         """All that a node of no op is, but its tensors and where its edges lead."""
-        traits = node.output_count, *map(bool, node.edges)
-        if not isinstance(node, DeferredPass):
-            return traits
+        if type(node) is not DeferredPass:
+            return node.output_count, *map(bool, node.edges)
         self.earlier.append((node, arguments := node.arguments))
         if arguments is None:
-            return traits, node.expanded
+            return node.output_count, node.expanded, *map(bool, node.edges)
         edges += arguments.goals
-        return traits, node.expanded, self._add_seeds(arguments.seeds, [])
+        for _, _, x in arguments.seeds:
+            if isinstance(x, Tensor):
+                self.operands.append(x)
+        return node.output_count, arguments.signs

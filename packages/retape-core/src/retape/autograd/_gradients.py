@@ -208,7 +208,7 @@ def _accumulate(target: Tensor, value: Tensor, create_graph: bool) -> None:
         unshared = sys.getrefcount(value._storage) == 2 and value._storage.writable
         fits = _is_laid_out_as(value._spec, target._spec)
         keep = unshared and fits and not create_graph and not isinstance(value._storage, Shared)
-        target.grad = value if keep else _fresh(value, target, create_graph)
+        target._grad = value if keep else _fresh(value, target, create_graph)
     elif create_graph:
         target.grad = primitives.add(total, value)
     else:
