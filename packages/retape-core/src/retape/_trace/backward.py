@@ -158,7 +158,9 @@ class BackwardPass:
             if not is_tensor:
                 found[goals[index]] = Zero(edge) if edge else ZERO
                 continue
-            x = found[goals[index]] = batch(next(tensors), tape.levels) if tape.levels else next(tensors)
+            x = found[goals[index]] = (
+                batch(next(tensors), tape.levels) if tape.levels else next(tensors)
+            )
             if edge:
                 x._set_edge(edge)
         for at in self._released:

@@ -252,7 +252,7 @@ class Deferrer(Tracer):
         else:
             number = self._trace.changed.get(storage.owner)
         if number is not None and not gradient._gradient_edge():
-            return Seed(edge, spec, number)
+            return tuple.__new__(Seed, (edge, spec, number))
         if not state.grad_enabled:
             return Seed(edge, spec, gradient.detach())
         # The pass may be made again later, when the user has written to the seed.

@@ -142,21 +142,26 @@ class Trace:
         self, step: Step, inputs: Any, targets: Sequence[Tensor], flush: Callable[[], None]
     ) -> Sequence[Tensor]:
         """Take a step, and give its results."""
-        outputs, results, attributes = [], step.results, step.attributes
-        if sizes := self.sizes:
-            results = [(number, sizes.actual(spec)) for number, spec in results]
-            attributes = sizes.actual_attributes(attributes)
-        for number, spec in results:
+        outputs = []
+        for number, spec in step.results:
+            if self.sizes:
+                spec = self.sizes.actual(spec)
             storage = Pending()
-            storage.owner, storage.version, storage._flush = (owner := object()), 0, flush
+            storage.owner = owner = object()
+            storage.version, storage._flush = 0, flush
             self.results[number] = weakref.ref(storage)
-            self.values[owner, 0, spec], self.changed[owner] = number, step.fill
+            self.values[owner, 0, spec] = number
+            self.changed[owner] = step.fill
             outputs.append(wrap(spec, storage))
         if targets:
             self.changed.update(dict.fromkeys(map(owner_of, targets)))
         elif step.is_view:
-            outputs.append(view := step.op._alias(inputs[0], attributes))
+            sizes, attributes = self.sizes, step.attributes
+            view = step.op._alias(
+                inputs[0], sizes.actual_attributes(attributes) if sizes else attributes
+            )
             self.values.setdefault(place_of(view), step.first_result)
+            outputs.append(view)
         self.steps.append(step)
         return targets or outputs
 

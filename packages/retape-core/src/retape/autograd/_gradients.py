@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 import sys
@@ -31,6 +32,7 @@ _Seeds = Tensor | Iterable[Tensor | None] | None
 listeners: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 """In turn, each one's `_after_backward` gets the ids of the tensors whose `.grad` a pass filled."""
 
+_UNCHANGED = contextlib.nullcontext()
 _accumulating = process_lock()  # kernels run without the GIL, and threads may share weights
 
 
@@ -74,10 +76,9 @@ def grad(
             again, roots, targets, _one_each("grad", roots, grad_outputs)
         )
     edges = _edges("grad", "inputs", targets)
-    with GradMode(create_graph):
-        seeds = _seeds("grad", roots, grad_outputs)
-        keep = create_graph if retain_graph is None else retain_graph
-        found = propagate(seeds, set(edges), retain_graph=keep)
+    keep = create_graph if retain_graph is None else retain_graph
+    with _UNCHANGED if create_graph is state.grad_enabled else GradMode(create_graph):
+        found = propagate(_seeds("grad", roots, grad_outputs), set(edges), retain_graph=keep)
     results = []
     for index, target in enumerate(targets):
         value = found.get(edges[index], ZERO if materialize_grads else None)

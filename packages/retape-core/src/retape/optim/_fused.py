@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import operator
 from collections import defaultdict
@@ -205,24 +206,32 @@ def _add_state(kept: dict[str, Any], x: Tensor, names: Sequence[str]) -> None:
 
 
 def _update_all(update: Update, targets: list[Tensor], grads: list[Any]) -> None:
-    attributes = {"update": update._replace(numbers=(), first=None), "count": len(grads)}
+    each = _updater(update.op, update.flags, update.counts_steps, update.reads_steps, len(grads))
     inputs = *grads, *update.numbers
-    if state.tracer.call(_updates, inputs, attributes, tuple(targets)) is None:
-        _update_each(inputs, targets, **attributes)  # type: ignore[arg-type]
+    if state.tracer.call(_updates, inputs, {"each": each}, tuple(targets)) is None:
+        each(inputs, targets)
     else:
         for target in targets:
             target._storage.version += 1
 
 
-def _update_each(inputs: Any, targets: Sequence[Tensor], *, update: Update, count: int) -> None:
-    width, numbers, flags = len(targets) // count, inputs[count:], dict(update.flags)
-    for at, grad in enumerate(map(in_parts, inputs[:count])):
-        own = tuple(map(in_parts, targets[at * width : (at + 1) * width]))
-        if update.counts_steps:
-            own, step = own[:-1], own[-1]
-            in_place(primitives.add, step, step, host.constant(1, step.dtype, step.device))
-        given = (grad, step) if update.reads_steps else (grad,)
-        in_place(update.op, own, *own, *given, *numbers, **flags)
+@functools.lru_cache(maxsize=1024)
+def _updater(
+    op: Op, flags: tuple[tuple[str, bool], ...], counts_steps: bool, reads_steps: bool, count: int
+) -> Callable[..., None]:
+    """A function that makes `count` updates. Like updates share it, so a key can hold it."""
+
+    def update_each(inputs: Any, targets: Sequence[Tensor]) -> None:
+        width, numbers = len(targets) // count, inputs[count:]
+        for at, grad in enumerate(map(in_parts, inputs[:count])):
+            own = tuple(map(in_parts, targets[at * width : (at + 1) * width]))
+            if counts_steps:
+                own, step = own[:-1], own[-1]
+                in_place(primitives.add, step, step, host.constant(1, step.dtype, step.device))
+            given = (grad, step) if reads_steps else (grad,)
+            in_place(op, own, *own, *given, *numbers, **dict(flags))
+
+    return update_each
 
 
 class _Updates(Op):
@@ -232,10 +241,10 @@ class _Updates(Op):
 
     def _run(self, inputs: Any, attributes: Any, targets: tuple[Tensor, ...] = ()) -> Any:
         with GradMode(False):  # their versions moved at the call
-            _update_each(inputs, [target.data for target in targets], **attributes)
+            attributes["each"](inputs, [target.data for target in targets])
         return targets
 
 
 @_Updates
-def _updates(*inputs: Spec, update: Update, count: int) -> None:
+def _updates(*inputs: Spec, each: Callable[..., None]) -> None:
     """It has no results but its targets."""
