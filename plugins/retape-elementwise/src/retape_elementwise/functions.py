@@ -66,9 +66,11 @@ def _operands(op: Op, values: Sequence[Any], floating: bool) -> Sequence[Tensor]
 
 
 def _unary(op: Op, *aliases: str, floating: bool = False) -> tuple[Any, Any]:
-    formula = complexes.FORMULAS.get(op)
+    formula, takes_floats = complexes.FORMULAS.get(op), retape.float32 not in _REFUSED.get(op, ())
 
     def function(input: Tensor) -> Tensor:
+        if takes_floats and isinstance(input, Tensor) and input.is_floating_point():
+            return op(input)
         (x,) = _operands(op, (_tensor(op.name, input),), floating)
         return formula(x) if formula and x.dtype.is_complex else op(x)
 

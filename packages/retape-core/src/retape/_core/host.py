@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 import weakref
 from collections.abc import Hashable, Sequence
 from typing import Any
@@ -60,10 +61,13 @@ def is_exposed(storage: Storage) -> bool:
     return storage.exposed or storage.owner in lent
 
 
+_is_borrowed = operator.attrgetter("_storage.exposed")
+
+
 def any_exposed(tensors: Sequence[Tensor]) -> bool:
     if lent and not lent.keys().isdisjoint(map(owner_of, tensors)):
         return True
-    return True in [x._storage.exposed for x in tensors]
+    return any(map(_is_borrowed, tensors))
 
 
 class Exported:

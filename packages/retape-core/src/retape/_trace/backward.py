@@ -124,7 +124,7 @@ class BackwardPass:
         self.leaves_history = any(has_history for _, has_history in self._results)
         self._released = [number for number, node in zip(numbers, owners) if node in ran]
         self._spent = [
-            (numbers[at], [(numbers[to], index) for to, index in links])
+            (numbers[at], [numbers[to] for to, _ in links], [index for _, index in links])
             for at, links in _spent_passes(owners, ran, tape).items()
         ]
         reached = set(tape.nodes)
@@ -165,8 +165,8 @@ class BackwardPass:
                 x._set_edge(edge)
         for at in self._released:
             owners[at].release()
-        for at, links in self._spent:
-            owners[at].lead_to([(owners[to], index) for to, index in links])
+        for at, ends, indices in self._spent:
+            owners[at].lead_to([*zip(map(owners.__getitem__, ends), indices)])
         return found
 
 

@@ -206,7 +206,7 @@ class Deferrer(Tracer):
     def differentiate(
         self, seeds: Sequence[tuple[Edge, Tensor]], goals: Collection[Edge] | None, retains: bool
     ) -> dict[Any, Any]:
-        if not (self.cold or anomaly.enabled) and (retains or not state.grad_enabled):
+        if not (self.cold or anomaly.enabled) and seeds and (retains or not state.grad_enabled):
             found = self._defer_pass(seeds, goals, retains)
             if found is not None:
                 return found
@@ -224,9 +224,11 @@ class Deferrer(Tracer):
             if state.grad_enabled:  # what it records must be made while its vmap still runs
                 return None
             seeds = [(edge, x if x is None else unbatch(x, levels)) for edge, x in seeds]
-        starts = [self._seed(*x) for x in seeds if x[1] is not None]
-        if not 0 < len(starts) == len(seeds):
-            return None
+        starts = []
+        for edge, x in seeds:
+            if x is None:
+                return None
+            starts.append(self._seed(edge, x))
         # A pass that stops at old nodes takes them for leaves, so it shares its tape with no other.
         trace, since = self._trace, oldest(goals) if goals else 0
         tape, trace.tape, copied = trace.tape, None, trace.copied
@@ -290,7 +292,8 @@ class Deferrer(Tracer):
         """Run the calls that wait, if there are any. Ctrl-C in a compile leaves them waiting."""
         with self._lock:
             if len(self._trace.steps) == 1:
-                self._trace = self._new_trace()
+                if self._busy or self._trace.touched:  # a call was begun, and has left traces
+                    self._trace = self._new_trace()
                 _waiting.discard(self)
                 return None
             with uninterrupted() as signals, intercepted(EAGER):

@@ -22,6 +22,7 @@ from retape._transforms.batched import Levels
 _saved_of, _hooks_of, _version_of = map(
     operator.attrgetter, ("saved", "_hooks", "_storage.version")
 )
+_saved_version = operator.attrgetter("version")
 _flat = itertools.chain.from_iterable
 
 
@@ -54,7 +55,6 @@ class NumberedTape:
         # For each pass: its operands, how they were described, and the step before it.
         self.passes: list[tuple[Sequence[Any], Sequence[Hashable], Step]] = []
         self._current: list[Saved] = []
-        self._versions = 0
 
     def is_unchanged(self) -> bool:
         """Whether every node is still as it was described."""
@@ -62,7 +62,7 @@ class NumberedTape:
             if node.arguments is not arguments:
                 return False
         same = all(map(operator.is_, map(_saved_of, self.nodes), self.saved))
-        return same and sum(map(_version_of, self._current)) == self._versions
+        return same and [*map(_version_of, self._current)] == [*map(_saved_version, self._current)]
 
     def describe(
         self,
@@ -136,7 +136,6 @@ class NumberedTape:
                 if x.version == x._storage.version:
                     self.operands.append(x)
                     self._current.append(x)
-                    self._versions += x.version
                 else:
                     key += "overwritten", len(self.operands)
         return True

@@ -99,26 +99,26 @@ class Trace:
         The new ones become inputs, until `advance` or `retreat`.
         """
         described: list[Any] = []
-        values, inputs, last = self.values, self.inputs, self.steps[-1]
+        values = self.values
         for x in operands:
             if x is None:
                 described.append(ABSENT)
                 continue
-            storage, spec = x._storage, x._spec
-            if (place := (storage.owner, x._offset, spec)) in values:
+            storage = x._storage
+            if (place := (storage.owner, x._offset, x._spec)) in values:
                 described.append(values[place])
                 continue
             if type(storage) is host.Constant:
-                described.append((spec, storage.name))
+                described.append((x._spec, storage.name))
             else:
                 _ = storage.address  # raises if a failed call has left it with no values
-                described.append(spec)
-                if (storage.exposed or place[0] in host.lent) and self.copies_exposed:
-                    self.exposed.append(len(inputs))
+                described.append(x._spec)
+                if (storage.exposed or storage.owner in host.lent) and self.copies_exposed:
+                    self.exposed.append(len(self.inputs))
                 else:
-                    values[place] = last.value_count - last.input_count + len(inputs)
-                    self.touched.add(place[0])
-            inputs.append(self._hold(x))
+                    values[place] = self.steps[-1].result_count + len(self.inputs)
+                    self.touched.add(storage.owner)
+            self.inputs.append(self._hold(x))
         return described
 
     def copy_exposed(self, step: Step) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import operator
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
@@ -41,7 +42,12 @@ def toposort(roots: Sequence[Edge], *, since: float = 0) -> tuple[list[Node], li
 
 def oldest(goals: Collection[Edge]) -> float:
     """A sequence number below which no node leads to a goal."""
-    return min([owner.sequence if isinstance(owner, Node) else 0 for owner, _ in goals])
+    least = math.inf
+    for owner, _ in goals:
+        if not isinstance(owner, Node):
+            return 0
+        least = min(least, owner.sequence)
+    return least
 
 
 def reached(

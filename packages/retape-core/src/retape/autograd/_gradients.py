@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import itertools
 import sys
@@ -32,7 +31,6 @@ _Seeds = Tensor | Iterable[Tensor | None] | None
 listeners: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 """In turn, each one's `_after_backward` gets the ids of the tensors whose `.grad` a pass filled."""
 
-_UNCHANGED = contextlib.nullcontext()
 _accumulating = process_lock()  # kernels run without the GIL, and threads may share weights
 
 
@@ -77,8 +75,11 @@ def grad(
         )
     edges = _edges("grad", "inputs", targets)
     keep = create_graph if retain_graph is None else retain_graph
-    with _UNCHANGED if create_graph is state.grad_enabled else GradMode(create_graph):
+    if create_graph and state.grad_enabled:  # the usual case, which needs no change of mode
         found = propagate(_seeds("grad", roots, grad_outputs), set(edges), retain_graph=keep)
+    else:
+        with GradMode(create_graph):
+            found = propagate(_seeds("grad", roots, grad_outputs), set(edges), retain_graph=keep)
     results = []
     for index, target in enumerate(targets):
         value = found.get(edges[index], ZERO if materialize_grads else None)
@@ -262,6 +263,8 @@ def _one_each(name: str, roots: list[Tensor], given: _Seeds) -> list[Any]:
 
 
 def _seeds(name: str, roots: list[Tensor], given: _Seeds) -> list[tuple[Edge, Tensor]]:
+    if given is None and len(roots) == 1 and (edge := roots[0]._gradient_edge()):
+        return [(edge, _seed(name, roots[0], None))]
     grads, edges = _one_each(name, roots, given), _edges(name, "outputs", roots)
     return [*zip(edges, map(_seed, itertools.repeat(name), roots, grads))]
 
