@@ -26,8 +26,7 @@ from retape._transforms.batched import batch, unbatch
 from retape.autograd._engine import toposort, walk
 from retape.autograd._zeros import ZERO, Zero
 
-_Link = tuple[int, int]  # an edge, with a number in place of its node or leaf
-_new = tuple.__new__  # a named tuple's own is written in Python
+_Link = tuple[int, int]  # an edge, with a position in `Tape.owners` in place of its node or leaf
 _flat = itertools.chain.from_iterable
 
 
@@ -36,11 +35,12 @@ class Tape:
 
     `owners` has the nodes, oldest first, and then where else their edges lead. `operands` has the
     saved tensors that are neither freed nor overwritten, and then the seeds. Those and the results
-    have a first dimension for each of `levels`.
+    have a first dimension for each of `levels`. `new_operands` has the trace's number for each of
+    the numbered tape's operands.
     """
 
-    def __init__(self, numbered: NumberedTape) -> None:
-        self.numbered, self.seeds = numbered, numbered.seeds
+    def __init__(self, numbered: NumberedTape, new_operands: Sequence[int]) -> None:
+        self.numbered, self.new_operands, self.seeds = numbered, new_operands, numbered.seeds
         self.retains, self.levels = numbered.retains, numbered.levels
         self.nodes, leaves = toposort([seed.edge for seed in self.seeds], since=numbered.since)
         self.earlier = [x for x in self.nodes if isinstance(x, DeferredPass)]
@@ -116,23 +116,33 @@ class BackwardPass:
             raise UntraceableError("a gradient rule writes to a saved tensor")
         if state.grad_enabled and _are_entangled(tensors, found.values(), owners):
             raise UntraceableError("one of its results is in the history of something else")
-        # From here on, owners go by their numbers, which are the same in every trace.
-        numbered = tape.numbered
-        numbers = [numbered.numbers[x] for x in tape.owners]
-        self._goals = [(numbers[goals[at][0]], at[1]) for at in found]
+        places = [goals[at] for at in found]
         self._results = [(isinstance(x, Tensor), _has_history(x)) for x in found.values()]
         self.leaves_history = any(has_history for _, has_history in self._results)
-        self._released = [number for number, node in zip(numbers, owners) if node in ran]
+        self._note_effects(
+            tape, places, [x in ran for x in owners], _spent_passes(owners, ran, tape)
+        )
+        filled = itertools.compress(places, [is_tensor for is_tensor, _ in self._results])
+        self.tape_graph = graph_of(tape, [(tape.owners[at], index) for at, index in filled])
+
+    def _note_effects(
+        self, tape: Tape, goals: list[_Link], released: list[bool], spent: dict[int, list[_Link]]
+    ) -> None:
+        """What `finish` does, by owners' numbers, which are the same in every trace."""
+        numbered, reached = tape.numbered, set(tape.nodes)
+        numbers = [numbered.numbers[x] for x in tape.owners]
+        self._goals = [(numbers[at], index) for at, index in goals]
+        self._released = [*itertools.compress(numbers[: len(tape.nodes)], released)]
         self._spent = [
             (numbers[at], [numbers[to] for to, _ in links], [index for _, index in links])
-            for at, links in _spent_passes(owners, ran, tape).items()
+            for at, links in spent.items()
         ]
-        reached = set(tape.nodes)
         self._nodes = bytes([node in reached for node in numbered.nodes])
         self._earlier = bytes([node in reached for node, _ in numbered.earlier])
-        places = [goals[at] for at, x in found.items() if isinstance(x, Tensor)]
-        results = [(tape.owners[at], index) for at, index in places]
-        self.tape_graph = graph_of(tape, results)
+        self.new_operands = tape.new_operands
+        # The next pass checks the whole tape for changes, so most of it should be of use.
+        is_useful = 2 * len(reached) >= len(numbered.nodes)
+        self.shares_tape = tape.retains and not numbered.since and is_useful
 
     def _run(self, inputs: Any, attributes: Attributes, targets: Any = ()) -> Sequence[Tensor]:
         if not isinstance(recorder := state.tracer, Recorder):
@@ -143,7 +153,8 @@ class BackwardPass:
 
     def finish(self, tape: NumberedTape, outputs: Sequence[Tensor]) -> dict[Any, Tensor | Zero]:
         """Do to the tape what the pass does, and give the gradient at each goal that it reaches."""
-        owners, tensors, goals, node = tape.owners, iter(outputs), [], None
+        tape.passes.append((self, tape.operands))
+        owners, goals, node = tape.owners, [], None
         for at, index in self._goals:
             goals.append((owners[at], index))
         if self.leaves_history:
@@ -151,18 +162,19 @@ class BackwardPass:
             saved = [*itertools.compress(tape.saved, self._nodes)]
             earlier = [*itertools.compress(tape.earlier, self._earlier)]
             arguments = tape.seeds, goals, tape.signs, nodes, saved, earlier
-            node = DeferredPass(_new(PassArguments, arguments), tape.roots)
+            node = DeferredPass(tuple.__new__(PassArguments, arguments), tape.roots)
+        tensors = (
+            map(batch, outputs, itertools.repeat(tape.levels)) if tape.levels else iter(outputs)
+        )
         found: dict[Any, Tensor | Zero] = {}
         for index, (is_tensor, has_history) in enumerate(self._results):
             edge = (node, index) if node and has_history else None
-            if not is_tensor:
+            if is_tensor:
+                found[goals[index]] = x = next(tensors)
+                if edge:
+                    x._set_edge(edge)
+            else:
                 found[goals[index]] = Zero(edge) if edge else ZERO
-                continue
-            x = found[goals[index]] = (
-                batch(next(tensors), tape.levels) if tape.levels else next(tensors)
-            )
-            if edge:
-                x._set_edge(edge)
         for at in self._released:
             owners[at].release()
         for at, ends, indices in self._spent:

@@ -29,7 +29,7 @@ from retape._trace.recorder import UntraceableError
 from retape._trace.tape_keys import NumberedTape
 from retape._trace.trace import Trace
 from retape._trace.tree import Step, Tree
-from retape._transforms.batched import levels_of, unbatch
+from retape._transforms.batched import Levels, levels_of, unbatch
 from retape.autograd._engine import oldest, reached, release_all, toposort, walk
 
 _UNKNOWN: Any = object()
@@ -104,10 +104,6 @@ class Deferrer(Tracer):
                 self.flush("a call was interrupted")
                 return None
             trace = self._trace
-            if (
-                tape := what if type(what) is NumberedTape else None
-            ) and tape.steps is not trace.steps:
-                return None  # the calls that its key relies on have been flushed
             try:
                 self._busy = True
                 described = trace.describe((*inputs, *targets) if targets else inputs)
@@ -115,7 +111,7 @@ class Deferrer(Tracer):
                     key = padded_call(trace.sizes, what, attributes, len(targets), described)
                 else:
                     key = key, *described
-                if (step := (last := trace.steps[-1]).children.get(key, _UNKNOWN)) is _UNKNOWN:
+                if (step := trace.steps[-1].children.get(key, _UNKNOWN)) is _UNKNOWN:
                     step = self._learn(trace, key, what, inputs, attributes, targets, described)
                 if not step or (
                     (step.reports_faults or trace.exposed)
@@ -134,10 +130,7 @@ class Deferrer(Tracer):
                 return None  # such a handler has flushed the trace, without this call
             if step.ends_trace:
                 self._end_trace(step)
-            if tape is None:
-                return outputs
-            tape.passes.append((inputs, described, last))
-            return step.op.finish(tape, outputs)
+            return step.op.finish(what, outputs) if type(what) is NumberedTape else outputs
 
     def _learn(
         self, trace: Trace, key: Hashable, what: Op | NumberedTape, *call: Any
@@ -156,11 +149,11 @@ class Deferrer(Tracer):
         if key and (self._learning or tree.learns(last, key, padded=bool(trace.sizes))):
             self._learning = True
             with uninterrupted(), intercepted(EAGER):
-                if trace is not self._trace:
-                    return None
                 call = what, *call
                 if isinstance(what, NumberedTape):
                     call = steps.whole_pass(trace, what, described)
+                if trace is not self._trace or not call:
+                    return None
                 if not trace.sizes:
                     return self._grow(trace, key, *call)
                 if step := self._grow_padded(trace, key, *call):
@@ -229,23 +222,30 @@ class Deferrer(Tracer):
             if x is None:
                 return None
             starts.append(self._seed(edge, x))
-        # A pass that stops at old nodes takes them for leaves, so it shares its tape with no other.
-        trace, since = self._trace, oldest(goals) if goals else 0
-        tape, trace.tape, copied = trace.tape, None, trace.copied
-        if since or tape is None or not tape.is_unchanged():
-            tape = NumberedTape(trace.steps)
-        if not tape.describe(starts, goals, since, retains, levels):
+        trace, copied = self._trace, self._trace.copied
+        if (tape := self._described(starts, goals, retains, levels)) is None:
             return None
-        if since and tape.earlier:  # those passes need what is older than every goal
-            tape, since = NumberedTape(trace.steps), 0
-            if not tape.describe(starts, goals, since, retains, levels):
-                return None
         if len(_waiting) > (self in _waiting):
             make_way(tape.operands, (), self)
         found = None if self.cold else self._defer(tape, tape.key, tape.operands, {}, ())
-        if found is not None and retains and not since and trace.copied == copied:
-            trace.tape = tape  # unless it has copies, whose originals may change before the next
+        # What was copied may change before the next pass, which must then copy it again.
+        if found is not None and tape.passes[-1][0].shares_tape and trace.copied == copied:
+            trace.tape = tape
         return found
+
+    def _described(
+        self, seeds: Sequence[Seed], goals: Collection[Edge] | None, retains: bool, levels: Levels
+    ) -> NumberedTape | None:
+        """A tape that has the pass's key. The trace gives up its own, in case the pass fails."""
+        tape, self._trace.tape = self._trace.tape, None
+        if since := oldest(goals):
+            if not (recent := NumberedTape()).describe(seeds, goals, since, retains, levels):
+                return None
+            if not recent.earlier:  # which would need what is older than every goal
+                return recent
+        if tape is None or not tape.is_unchanged():
+            tape = NumberedTape()
+        return tape if tape.describe(seeds, goals, 0, retains, levels) else None
 
     def _seed(self, edge: Edge, gradient: Tensor) -> Seed:
         storage, spec = gradient._storage, _dense(gradient._spec)

@@ -83,15 +83,18 @@ def _numbers(described: Sequence[Hashable], last: Step) -> list[Any]:
     return [(None if x == ABSENT else x) if isinstance(x, int) else next(new) for x in described]
 
 
-def whole_pass(
-    trace: Trace, numbered: NumberedTape, described: Sequence[Hashable]
-) -> tuple[Any, ...]:
-    """A pass as a call with all its operands, of which the trace has just `described` some."""
-    passes = *numbered.passes, (numbered.operands, described, trace.steps[-1])
-    numbers: dict[int, int] = {}
-    for operands, names, last in passes:
-        numbers.update(zip(map(id, operands), _numbers(names, last)))
-    tape = Tape(numbered)
+def whole_pass(trace: Trace, numbered: NumberedTape, described: Sequence[Hashable]) -> Any:
+    """A pass as a call with all its operands, of which the trace has just `described` the new ones.
+
+    It is None if the passes that described the others have been flushed.
+    """
+    ops, numbers = {step.op for step in trace.steps}, dict[int, int]()
+    for earlier, operands in numbered.passes:
+        if earlier not in ops:
+            return None
+        numbers.update(zip(map(id, operands), earlier.new_operands))
+    tape = Tape(numbered, _numbers(described, trace.steps[-1]))
+    numbers.update(zip(map(id, numbered.operands), tape.new_operands))
     return tape, tape.operands, {}, (), [numbers[id(x)] for x in tape.operands]
 
 

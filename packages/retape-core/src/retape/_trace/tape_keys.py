@@ -6,63 +6,55 @@ the path through the tree then stands for what the earlier keys said.
 
 from __future__ import annotations
 
-import itertools
 import operator
 from collections.abc import Collection, Hashable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from retape._core.keys import exact_items
 from retape._core.state import state
 from retape._core.tape import Node, Saved
 from retape._core.tensor import Edge, Tensor
 from retape._trace.deferred_pass import DeferredPass, PassArguments, Seed
-from retape._trace.tree import Step
 from retape._transforms.batched import Levels
 
-_saved_of, _hooks_of, _version_of = map(
-    operator.attrgetter, ("saved", "_hooks", "_storage.version")
-)
-_saved_version = operator.attrgetter("version")
-_flat = itertools.chain.from_iterable
+if TYPE_CHECKING:
+    from retape._trace.backward import BackwardPass
+
+_saved_of, _hooks_of = operator.attrgetter("saved"), operator.attrgetter("_hooks")
+_version_then, _version_now = map(operator.attrgetter, ("version", "_storage.version"))
 
 
 class NumberedTape:
-    """The nodes and leaves that a trace's passes have reached, and the latest of those passes.
-
-    `owners` has both by number. `operands` has the tensors that no earlier pass has reached: seeds,
-    and what nodes have saved, unless that is overwritten.
-    """
+    """The nodes and leaves that a trace's passes have reached, and the latest of those passes."""
 
     seeds: Sequence[Seed]
-    roots: list[Any]  # the edges of the seeds, and then of their gradients
+    signs: Hashable  # what the key says of the seeds
+    roots: list[Any]  # the edges of the seeds, and of their gradients
     goals: Collection[Edge] | None
     since: float
     retains: bool
     levels: Levels
-    operands: list[Any]
-    structure: tuple[Hashable, ...]
-    signs: Hashable
+    operands: list[Any]  # the seeds and the saved tensors that no earlier pass has reached
+    structure: tuple[Hashable, ...]  # the part of the key that has no sizes
     key: Hashable
 
-    def __init__(self, steps: list[Step]) -> None:
-        self.steps = steps  # the trace's
+    def __init__(self) -> None:
+        self.owners: list[Any] = []  # nodes and leaves, by number
         self.numbers: dict[Any, int] = {}
-        self.owners: list[Any] = []
         self.nodes: list[Node] = []
         self.saved: list[dict[int, Saved]] = []  # these two have an entry for each of `nodes`
         self.signatures: list[Hashable] = []
         self.earlier: list[tuple[DeferredPass, PassArguments | None]] = []
-        # For each pass: its operands, how they were described, and the step before it.
-        self.passes: list[tuple[Sequence[Any], Sequence[Hashable], Step]] = []
-        self._current: list[Saved] = []
+        self.passes: list[tuple[BackwardPass, list[Any]]] = []  # so far, each with its `operands`
+        self._reads: list[Saved] = []  # all that is saved and not overwritten
 
     def is_unchanged(self) -> bool:
-        """Whether every node is still as it was described."""
+        """Whether every node is sure to be as it was described."""
         for node, arguments in self.earlier:
-            if node.arguments is not arguments:
+            if node.arguments is not arguments or node.expanded:
                 return False
         same = all(map(operator.is_, map(_saved_of, self.nodes), self.saved))
-        return same and [*map(_version_of, self._current)] == [*map(_saved_version, self._current)]
+        return same and [*map(_version_then, self._reads)] == [*map(_version_now, self._reads)]
 
     def describe(
         self,
@@ -78,46 +70,46 @@ class NumberedTape:
         """
         self.seeds, self.goals, self.since = seeds, goals, since
         self.retains, self.levels, self.operands = retains, levels, []
-        known, roots, signs = len(self.nodes), [], []
-        for edge, spec, x in seeds:
-            roots.append(edge)
-            if isinstance(x, Tensor):
-                self.operands.append(x)
-                roots.append(x._edge)
-                signs.append(x._edge is None)
-            else:
-                signs.append((spec, repr(x)))
-        self.roots, self.signs = roots, tuple(signs)
-
-        key = [self.passes[-1][2] if self.passes else None, retains, state.grad_enabled]
-        for level in levels:
-            key.append(level.batch_size)
-        key.append(None)
-        if not self._walk(roots.copy(), key) or any(map(_hooks_of, self.owners)):
+        self._take_seeds()
+        previous = self.passes[-1][0] if self.passes else None
+        batches = tuple([level.batch_size for level in levels]) if levels else None
+        key: list[Any] = [previous, retains, state.grad_enabled, batches, goals is None]
+        nodes, reads = len(self.nodes), len(self._reads)
+        if not self._walk(self.roots.copy(), key) or any(map(_hooks_of, self.owners)):
             return False
+        self.operands += self._reads[reads:]
         ends = []
         for owner, index in goals or ():
             ends.append((self.numbers.get(owner, -1), index))
         ends.sort()
         self.structure = *key, *ends
-        self.key = self.structure, self.signs, *self.signatures[known:]
+        self.key = self.structure, self.signs, *self.signatures[nodes:]
         return True
 
-    def _walk(self, edges: list[Any], key: list[Any]) -> bool:
-        """Number all that is new behind these edges, and add each edge on the way to `key`.
+    def _take_seeds(self) -> None:
+        self.roots = []
+        signs: list[Hashable] = []
+        for edge, spec, x in self.seeds:
+            self.roots.append(edge)
+            if isinstance(x, Tensor):
+                self.operands.append(x)
+                self.roots.append(x._edge)
+                signs.append(x._edge is None)
+            else:
+                signs.append((spec, repr(x)))
+        self.signs = tuple(signs)
 
-        An edge is the index of an output and then its owner: a number, None for a new leaf, or for
-        a new node a word for each saved tensor.
-        """
+    def _walk(self, edges: list[Any], key: list[Any]) -> bool:
+        """Number all that is new behind these edges, and add each edge on the way to `key`."""
         numbers, owners = self.numbers, self.owners
         for owner, index in filter(None, edges):
             if owner in numbers:
-                key += index, numbers[owner]
+                key += numbers[owner], index
                 continue
             numbers[owner] = len(owners)
             owners.append(owner)
             if not isinstance(owner, Node) or owner.sequence < self.since:
-                key += index, None
+                key += "leaf", index
                 continue
             edges += owner.edges
             if type(owner) is Node and owner.op._has_pure_rules:
@@ -129,15 +121,15 @@ class NumberedTape:
             else:
                 signature = self._signature(owner, edges)
             self.nodes.append(owner)
-            self.saved.append(saved := owner.saved)
+            self.saved.append(owner.saved)
             self.signatures.append(signature)
-            key += index, "node" if saved else "bare node"
-            for x in saved.values():
+            key += "node", index
+            for x in owner.saved.values():
                 if x.version == x._storage.version:
-                    self.operands.append(x)
-                    self._current.append(x)
+                    self._reads.append(x)
+                    key.append("saved")
                 else:
-                    key += "overwritten", len(self.operands)
+                    key.append("overwritten")
         return True
 
     def _signature(self, node: Node, edges: list[Any]) -> Hashable:
@@ -146,9 +138,13 @@ class NumberedTape:
             return node.output_count, *map(bool, node.edges)
         self.earlier.append((node, arguments := node.arguments))
         if arguments is None:
-            return node.output_count, node.expanded, *map(bool, node.edges)
+            return (
+                "expanded" if node.expanded else "spent",
+                node.output_count,
+                *map(bool, node.edges),
+            )
         edges += arguments.goals
         for _, _, x in arguments.seeds:
             if isinstance(x, Tensor):
                 self.operands.append(x)
-        return node.output_count, arguments.signs
+        return "deferred", node.output_count, arguments.signs

@@ -40,10 +40,10 @@ def toposort(roots: Sequence[Edge], *, since: float = 0) -> tuple[list[Node], li
     return sorted(nodes, key=_sequence), leaves
 
 
-def oldest(goals: Collection[Edge]) -> float:
+def oldest(goals: Collection[Edge] | None) -> float:
     """A sequence number below which no node leads to a goal."""
-    least = math.inf
-    for owner, _ in goals:
+    least = math.inf if goals else 0
+    for owner, _ in goals or ():
         if not isinstance(owner, Node):
             return 0
         least = min(least, owner.sequence)
@@ -54,7 +54,7 @@ def reached(
     seeds: Sequence[tuple[Edge, object]], goals: Collection[Edge] | None
 ) -> tuple[list[Node], Collection[Edge]]:
     """The nodes that a pass may have to run, and its goals."""
-    nodes, leaves = toposort([edge for edge, _ in seeds], since=oldest(goals) if goals else 0)
+    nodes, leaves = toposort([edge for edge, _ in seeds], since=oldest(goals))
     return nodes, dict.fromkeys(leaves) if goals is None else goals
 
 
