@@ -36,13 +36,18 @@ class Spec:
     Equal specs are one object, so looking up a plan hashes only addresses.
     """
 
-    __slots__ = ("__dict__", "__weakref__", "aligned", "device", "dtype", "shape", "strides")
+    __slots__ = (
+        *("__dict__", "__weakref__"),
+        *("aligned", "device", "dtype", "ndim", "numel", "shape", "strides"),
+    )
     _interned: ClassVar[weakref.WeakValueDictionary[object, Spec]] = weakref.WeakValueDictionary()
     shape: Size
     strides: Shape
     dtype: dtypes.dtype
     device: devices.device
     aligned: bool
+    ndim: int
+    numel: int
 
     def __new__(
         cls,
@@ -64,6 +69,7 @@ class Spec:
         spec = object.__new__(cls)
         spec.shape, spec.strides, spec.dtype = Size(shape), strides, dtype
         spec.device, spec.aligned = device, aligned
+        spec.ndim, spec.numel = len(shape), math.prod(shape)
         with _interning():
             return cls._interned.setdefault(key, spec)
 
@@ -88,14 +94,6 @@ class Spec:
     def single(self) -> Spec:
         """A 0-d tensor of this dtype, on this device."""
         return self.like(())
-
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
-    @property
-    def numel(self) -> int:
-        return math.prod(self.shape)
 
     @_cached
     def nbytes(self) -> int:

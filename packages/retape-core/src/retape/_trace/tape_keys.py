@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     from retape._trace.backward import BackwardPass
 
 _saved_of, _hooks_of = operator.attrgetter("saved"), operator.attrgetter("_hooks")
-_version_then, _version_now = map(operator.attrgetter, ("version", "_storage.version"))
 
 
 class NumberedTape:
@@ -53,8 +52,10 @@ class NumberedTape:
         for node, arguments in self.earlier:
             if node.arguments is not arguments or node.expanded:
                 return False
-        same = all(map(operator.is_, map(_saved_of, self.nodes), self.saved))
-        return same and [*map(_version_then, self._reads)] == [*map(_version_now, self._reads)]
+        for x in self._reads:
+            if x.version != x._storage.version:
+                return False
+        return all(map(operator.is_, map(_saved_of, self.nodes), self.saved))
 
     def describe(
         self,
