@@ -152,3 +152,13 @@ def test_a_gradient_that_is_data_of_another_tensor_is_copied():
     x.sum().backward()
     x.grad.zero_()
     assert other.tolist() == [1, 1, 1]
+
+
+@pytest.mark.parametrize(("shape", "dtype"), [(5, "float32"), ((2, 3), "float32"), (3, "float64")])
+def test_a_leaf_that_has_changed_its_kind_gets_no_gradient(shape, dtype):
+    x = retape.ones(3, requires_grad=True)
+    y = (x * 2).sum()
+    x.data = retape.ones(shape, dtype=getattr(retape, dtype))
+    with pytest.raises(RuntimeError, match=r"backward: a tensor that was used as float32\[3\]"):
+        y.backward()
+    assert x.grad is None

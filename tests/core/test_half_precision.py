@@ -181,3 +181,14 @@ def test_a_function_of_many_steps_is_rounded_once(name):
     exact = ROUNDED_ONCE[name](torch, torch.tensor(values).double()).numpy()
     found = ROUNDED_ONCE[name](retape, retape.tensor(values)).numpy()
     np.testing.assert_array_equal(found, exact.astype(np.float16))
+
+
+@pytest.mark.parametrize("jit", [lambda function: function, retape.compile])
+def test_a_second_derivative_of_tanh_does_not_overflow_on_the_way(jit, device):
+    def curvature(x, seed):
+        (slope,) = retape.autograd.grad(x.tanh(), x, seed, create_graph=True)
+        return retape.autograd.grad(slope, x, seed)[0]
+
+    x = retape.tensor([0.01, 0], dtype=retape.float16, device=device, requires_grad=True)
+    found = jit(curvature)(x, retape.full_like(x, 300))
+    assert found.tolist() == pytest.approx([-2 * 300 * 300 * 0.01, 0], rel=2e-3)

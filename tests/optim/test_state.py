@@ -3,6 +3,7 @@
 import copy
 import io
 import pickle
+import weakref
 
 import numpy as np
 import pytest
@@ -355,3 +356,31 @@ def test_a_schedule_may_step_inside_a_compiled_function(lr):
     for _ in range(20):
         step()
     assert (schedule.last_epoch, float(optimizer.param_groups[0]["lr"])) == (25, 0.5**12)
+
+
+def test_a_dropped_group_is_freed_and_a_stepped_optimizer_has_no_new_attribute():
+    weight = retape.ones(3, requires_grad=True)
+    optimizer, held = retape.optim.Adam([weight]), weakref.ref(weight)
+    weight.grad, attributes = retape.ones(3), set(vars(optimizer))
+    optimizer.step()
+    assert set(vars(optimizer)) == attributes
+    optimizer.param_groups.clear(), optimizer.state.clear()
+    del weight
+    assert held() is None
+
+
+def test_each_step_reads_the_options_as_they_are_now():
+    def train(t):
+        weight, betas = t.ones(3, requires_grad=True), [0.9, 0.99]
+        optimizer = t.optim.Adam([weight])
+        (group,) = optimizer.param_groups
+        for step, change in enumerate(
+            [{}, {}, {"lr": 0.1}, {"maximize": True}, {"betas": betas}, {}]
+        ):
+            group.update(change)
+            betas[0] -= 0.1
+            weight.grad = t.full((3,), 1.0 + step)
+            optimizer.step()
+            yield weight[0].item()
+
+    assert list(train(retape)) == pytest.approx(list(train(torch)), rel=1e-5)

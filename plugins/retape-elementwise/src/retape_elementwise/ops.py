@@ -342,6 +342,8 @@ minus_twice.gradients(x=lambda grad: minus_twice(grad))
 @tanh_double_grad.rewrite
 def _(graph: Any, h: Any, g: Any, y: Any) -> Any:
     """Other calls have the same factors, and a graph can share those."""
+    if y.spec.dtype.itemsize < 4:  # in which a factor alone may overflow
+        return None
     return graph.call(mul, graph.call(mul, h, g), graph.call(minus_twice, y))
 
 

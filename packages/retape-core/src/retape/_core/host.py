@@ -61,13 +61,13 @@ def is_exposed(storage: Storage) -> bool:
     return storage.exposed or storage.owner in lent
 
 
-_is_borrowed = operator.attrgetter("_storage.exposed")
+_is_always_exposed = operator.attrgetter("_storage.exposed")
 
 
 def any_exposed(tensors: Sequence[Tensor]) -> bool:
     if lent and not lent.keys().isdisjoint(map(owner_of, tensors)):
         return True
-    return any(map(_is_borrowed, tensors))
+    return any(map(_is_always_exposed, tensors))
 
 
 class Exported:

@@ -14,7 +14,7 @@ from retape._core.planners import DensePlanner, EpiloguePlanner, PartsPlanner, p
 from retape._core.rules import BackwardSpec, Rule, VjpRules
 from retape._core.state import autocasting, state
 from retape._core.tape import backward_spec_of, node_of
-from retape._core.tensor import Edge, Tensor, ViewChain, ViewInfo, not_a_tensor, wrap
+from retape._core.tensor import Edge, Tensor, ViewChain, ViewInfo, named_tuple, not_a_tensor, wrap
 from retape._runtime import debug, meta
 from retape._runtime.backend import Backend
 from retape._runtime.buffer import Buffer
@@ -28,7 +28,6 @@ Inputs = Sequence[Tensor | None]
 Attributes = dict[str, Any]
 _F = TypeVar("_F", bound=Callable[..., Any])
 
-_new = tuple.__new__  # a named tuple's own is written in Python
 _LONG_PATH = 16  # views of views. A path that cannot be shortened is tried again at twice that
 
 
@@ -436,11 +435,14 @@ class View(Op):
             node_of(self, inputs, attributes, edges).attach([view])
         if view._storage is parent._storage:
             if (above := parent._view_info) is None:
-                base, path = parent, _new(ViewChain, (None, self, attributes, parent._spec, 1))
+                base, path = (
+                    parent,
+                    named_tuple(ViewChain, (None, self, attributes, parent._spec, 1)),
+                )
             else:
                 base, path = above.base, self._after(above.path, attributes)
                 recorded = recorded and above.recorded
-            view._view_info = _new(ViewInfo, (base, path, base._edge, recorded))
+            view._view_info = named_tuple(ViewInfo, (base, path, base._edge, recorded))
         return view
 
     def _after(self, path: ViewChain, attributes: Attributes) -> ViewChain:

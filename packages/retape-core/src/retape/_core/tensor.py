@@ -30,6 +30,8 @@ Edge = tuple["Node | Tensor", int]
 Place = tuple[Hashable, int, Spec]
 """What a tensor has in common with its aliases, for as long as its memory lives."""
 
+named_tuple = tuple.__new__  # quicker than such a class's own, which is written in Python
+
 
 class ViewChain(NamedTuple):
     """The view ops that lead from a base like `source` to a view of it, as a linked list."""
@@ -41,7 +43,7 @@ class ViewChain(NamedTuple):
     length: int = 1
 
     def then(self, op: View, attributes: Attributes) -> ViewChain:
-        return tuple.__new__(ViewChain, (self, op, attributes, self.source, self.length + 1))
+        return named_tuple(ViewChain, (self, op, attributes, self.source, self.length + 1))
 
     def steps(self) -> list[ViewChain]:
         steps = [self]

@@ -16,7 +16,7 @@ from retape._core.keys import exact
 from retape._core.op import Attributes
 from retape._core.state import intercepted, state
 from retape._core.tape import Node, Saved, save
-from retape._core.tensor import Edge, Tensor, unfilled
+from retape._core.tensor import Edge, Tensor, named_tuple, unfilled
 from retape._runtime.spec import Spec
 from retape._trace.deferred_pass import DeferredPass, PassArguments, Seed, edge_of, expand
 from retape._trace.forward.tapes import graph_of
@@ -35,12 +35,12 @@ class Tape:
 
     `owners` has the nodes, oldest first, and then where else their edges lead. `operands` has the
     saved tensors that are neither freed nor overwritten, and then the seeds. Those and the results
-    have a first dimension for each of `levels`. `new_operands` has the trace's number for each of
-    the numbered tape's operands.
+    have a first dimension for each of `levels`. `operand_numbers` has the trace's value number for
+    each of the numbered tape's operands, which are only the new ones.
     """
 
-    def __init__(self, numbered: NumberedTape, new_operands: Sequence[int]) -> None:
-        self.numbered, self.new_operands, self.seeds = numbered, new_operands, numbered.seeds
+    def __init__(self, numbered: NumberedTape, operand_numbers: Sequence[int]) -> None:
+        self.numbered, self.operand_numbers, self.seeds = numbered, operand_numbers, numbered.seeds
         self.retains, self.levels = numbered.retains, numbered.levels
         self.nodes, leaves = toposort([seed.edge for seed in self.seeds], since=numbered.since)
         self.earlier = [x for x in self.nodes if isinstance(x, DeferredPass)]
@@ -139,7 +139,7 @@ class BackwardPass:
         ]
         self._nodes = bytes([node in reached for node in numbered.nodes])
         self._earlier = bytes([node in reached for node, _ in numbered.earlier])
-        self.new_operands = tape.new_operands
+        self.operand_numbers = tape.operand_numbers
         # The next pass checks the whole tape for changes, so most of it should be of use.
         is_useful = 2 * len(reached) >= len(numbered.nodes)
         self.shares_tape = tape.retains and not numbered.since and is_useful
@@ -162,7 +162,7 @@ class BackwardPass:
             saved = [*itertools.compress(tape.saved, self._nodes)]
             earlier = [*itertools.compress(tape.earlier, self._earlier)]
             arguments = tape.seeds, goals, tape.signs, nodes, saved, earlier
-            node = DeferredPass(tuple.__new__(PassArguments, arguments), tape.roots)
+            node = DeferredPass(named_tuple(PassArguments, arguments), tape.roots)
         tensors = (
             map(batch, outputs, itertools.repeat(tape.levels)) if tape.levels else iter(outputs)
         )

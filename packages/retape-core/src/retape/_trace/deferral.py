@@ -14,7 +14,7 @@ from retape._core.keys import exact_items
 from retape._core.op import Attributes, Inputs, Op, View
 from retape._core.origins import user_line
 from retape._core.state import EAGER, Tracer, anomaly, intercepted, state
-from retape._core.tensor import Edge, Tensor
+from retape._core.tensor import Edge, Tensor, named_tuple
 from retape._runtime import compilers, debug
 from retape._runtime.locks import uninterrupted
 from retape._runtime.memory import Storage
@@ -254,7 +254,7 @@ class Deferrer(Tracer):
         else:
             number = self._trace.changed.get(storage.owner)
         if number is not None and not gradient._gradient_edge():
-            return tuple.__new__(Seed, (edge, spec, number))
+            return named_tuple(Seed, (edge, spec, number))
         if not state.grad_enabled:
             return Seed(edge, spec, gradient.detach())
         # The pass may be made again later, when the user has written to the seed.

@@ -92,9 +92,9 @@ def whole_pass(trace: Trace, numbered: NumberedTape, described: Sequence[Hashabl
     for earlier, operands in numbered.passes:
         if earlier not in ops:
             return None
-        numbers.update(zip(map(id, operands), earlier.new_operands))
+        numbers.update(zip(map(id, operands), earlier.operand_numbers))
     tape = Tape(numbered, _numbers(described, trace.steps[-1]))
-    numbers.update(zip(map(id, numbered.operands), tape.new_operands))
+    numbers.update(zip(map(id, numbered.operands), tape.operand_numbers))
     return tape, tape.operands, {}, (), [numbers[id(x)] for x in tape.operands]
 
 

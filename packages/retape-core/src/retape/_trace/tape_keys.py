@@ -24,7 +24,10 @@ _saved_of, _hooks_of = operator.attrgetter("saved"), operator.attrgetter("_hooks
 
 
 class NumberedTape:
-    """The nodes and leaves that a trace's passes have reached, and the latest of those passes."""
+    """The nodes and leaves that a trace's passes have reached, and the latest of those passes.
+
+    The fields that are declared here are that pass's alone. Those of `__init__` grow with each.
+    """
 
     seeds: Sequence[Seed]
     signs: Hashable  # what the key says of the seeds
@@ -72,6 +75,7 @@ class NumberedTape:
         self.seeds, self.goals, self.since = seeds, goals, since
         self.retains, self.levels, self.operands = retains, levels, []
         self._take_seeds()
+        # Numbers mean what they did to the last pass, and a trace may have begun several tapes.
         previous = self.passes[-1][0] if self.passes else None
         batches = tuple([level.batch_size for level in levels]) if levels else None
         key: list[Any] = [previous, retains, state.grad_enabled, batches, goals is None]
@@ -101,7 +105,10 @@ class NumberedTape:
         self.signs = tuple(signs)
 
     def _walk(self, edges: list[Any], key: list[Any]) -> bool:
-        """Number all that is new behind these edges, and add each edge on the way to `key`."""
+        """Number all that is new behind these edges, and add each edge on the way to `key`.
+
+        A node's own edges join the list, so the walk is breadth-first.
+        """
         numbers, owners = self.numbers, self.owners
         for owner, index in filter(None, edges):
             if owner in numbers:
@@ -120,7 +127,7 @@ class NumberedTape:
             elif type(owner) is Node or owner.custom:
                 return False
             else:
-                signature = self._signature(owner, edges)
+                signature = self._take_other(owner, edges)
             self.nodes.append(owner)
             self.saved.append(owner.saved)
             self.signatures.append(signature)
@@ -133,8 +140,8 @@ class NumberedTape:
                     key.append("overwritten")
         return True
 
-    def _signature(self, node: Node, edges: list[Any]) -> Hashable:
-        """All that a node of no op is, but its tensors and where its edges lead."""
+    def _take_other(self, node: Node, edges: list[Any]) -> Hashable:
+        """The signature of a node of no op. A deferred pass also brings its goals and its seeds."""
         if type(node) is not DeferredPass:
             return node.output_count, *map(bool, node.edges)
         self.earlier.append((node, arguments := node.arguments))

@@ -206,6 +206,11 @@ def _check_requires_grad(name: str, x: Tensor) -> None:
 
 
 def _accumulate(target: Tensor, value: Tensor, create_graph: bool) -> None:
+    if value._spec is not target._spec and value._spec.like() is not target._spec.like():
+        raise RuntimeError(
+            f"backward: a tensor that was used as {value._spec} has become {target._spec}, so its "
+            "gradient does not fit; convert it or assign its .data after backward"
+        )
     if (total := target.grad) is None:
         unshared = sys.getrefcount(value._storage) == 2 and value._storage.writable
         fits = _is_laid_out_as(value._spec, target._spec)

@@ -159,20 +159,20 @@ class Module:
             self._compiled_call_impl = kind(self._call_impl, name)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        hooks = self._forward_pre_hooks or self._forward_hooks
-        hooks = hooks or self._backward_hooks or self._backward_pre_hooks
-        try:
-            if hooks or self._compiled_call_impl or state.tracer.watches:
-                return (self._compiled_call_impl or self._call_impl)(*args, **kwargs)
-            return self.forward(*args, **kwargs)
-        except Exception as error:
-            if not hooks and is_retape(type(self).__module__):  # others' annotations may be loose
-                explain(error, type(self).__name__, self.forward, args, kwargs)
-            raise
+        call = self._compiled_call_impl or self._call_impl
+        return call(*args, **kwargs)
 
     def _call_impl(self, *args: Any, **kwargs: Any) -> Any:
-        state.tracer.watch(lambda: self.training)
+        if state.tracer.watches:
+            state.tracer.watch(lambda: self.training)
         watches_gradients = self._backward_hooks or self._backward_pre_hooks
+        if not (self._forward_pre_hooks or self._forward_hooks or watches_gradients):
+            try:
+                return self.forward(*args, **kwargs)
+            except Exception as error:
+                if is_retape(type(self).__module__):  # others' annotations may be loose
+                    explain(error, type(self).__name__, self.forward, args, kwargs)
+                raise
         for hook in list(self._forward_pre_hooks.values()):
             if isinstance(hook, _WithKwargs):
                 if (changed := hook(self, args, kwargs)) is not None:

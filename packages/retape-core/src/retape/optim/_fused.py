@@ -27,6 +27,8 @@ from retape.optim._optimizer import Optimizer, Params
 _HINTS = ("foreach", "fused", "capturable")
 _NONE = type(None)
 _IMMUTABLE = frozenset([int, float, bool, str, _NONE])
+# By group. Its parameters are left out, lest they be kept alive.
+_latest_updates: dict[Any, tuple[Sequence[object], Any]] = {}
 
 
 def _is_immutable(value: object) -> bool:
@@ -161,13 +163,14 @@ class FusedOptimizer(Optimizer):
 
     def _current_update(self, group: dict[str, Any], like: Spec) -> Update:
         """`_update`, or its last result if the group has the very same immutable options."""
-        latest, values = vars(self).setdefault("_latest_updates", {}), [*group.values()]
-        seen, update = latest.get((id(group), like), ((), None))
-        same = len(seen) == len(values) and all(map(operator.is_, seen, values))
+        options, at = group | {"params": None}, (type(self), id(group), like)
+        items = [*options, *options.values()]
+        seen, update = _latest_updates.get(at, ((), None))
+        same = len(seen) == len(items) and all(map(operator.is_, seen, items))
         if state.tracer.watches or not same:
             update = self._update(Options(group, like))
-            if all(x is group["params"] or _is_immutable(x) for x in values):
-                remember(latest, (id(group), like), (values, update))
+            if all(map(_is_immutable, options.values())):
+                remember(_latest_updates, at, (items, update))
         return update  # type: ignore[no-any-return]
 
     def _outline(self) -> tuple[object, ...]:

@@ -87,8 +87,8 @@ class _RuleRecorder(Recorder):
         return outputs
 
 
-class _ShowingProducts(Builder):
-    """Applies ops' rewrites, some of which give products. A product stays, as it is linear."""
+class _Rewriting(Builder):
+    """Applies ops' rewrites, which may give products for `is_linear` to see. A product stays."""
 
     def emit(
         self, op: Op, inputs: Sequence[Any], attributes: Attributes, specs: Sequence[Spec] = ()
@@ -108,7 +108,7 @@ def _trace_pullback(call: Call, seeds: Sequence[Value | None], wanted: Sequence[
         found: dict[Any, Any] = walk(starts, [node], goals, release=None, hooks=False)
     grads = {at: x for at, edge in enumerate(edges) if isinstance(x := found.get(edge), Tensor)}
     graph = recorder.graph([(x, x._spec) for x in grads.values()])
-    return _Pullback(_ShowingProducts().rebuild(graph), list(grads), recorder.detaches)
+    return _Pullback(_Rewriting().rebuild(graph), list(grads), recorder.detaches)
 
 
 class Differentiator(CseBuilder):
