@@ -435,10 +435,8 @@ class View(Op):
             node_of(self, inputs, attributes, edges).attach([view])
         if view._storage is parent._storage:
             if (above := parent._view_info) is None:
-                base, path = (
-                    parent,
-                    named_tuple(ViewChain, (None, self, attributes, parent._spec, 1)),
-                )
+                base = parent
+                path = named_tuple(ViewChain, (None, self, attributes, parent._spec, 1))
             else:
                 base, path = above.base, self._after(above.path, attributes)
                 recorded = recorded and above.recorded

@@ -292,7 +292,7 @@ class Deferrer(Tracer):
         """Run the calls that wait, if there are any. Ctrl-C in a compile leaves them waiting."""
         with self._lock:
             if len(self._trace.steps) == 1:
-                if self._busy or self._trace.touched:  # a call was begun, and has left traces
+                if self._busy or self._trace.touched:  # it remembers a call that it gave up
                     self._trace = self._new_trace()
                 _waiting.discard(self)
                 return None
