@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-import operator
 import weakref
 from collections.abc import Hashable, Sequence
 from typing import Any
@@ -61,13 +60,10 @@ def is_exposed(storage: Storage) -> bool:
     return storage.exposed or storage.owner in lent
 
 
-_is_always_exposed = operator.attrgetter("_storage.exposed")
-
-
 def any_exposed(tensors: Sequence[Tensor]) -> bool:
     if lent and not lent.keys().isdisjoint(map(owner_of, tensors)):
         return True
-    return any(map(_is_always_exposed, tensors))
+    return True in [x._storage.exposed for x in tensors]
 
 
 class Exported:

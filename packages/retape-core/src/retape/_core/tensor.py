@@ -272,9 +272,8 @@ class Tensor(_Methods):
 
     @grad.setter
     def grad(self, value: Tensor | None) -> None:
-        if value is not None and not (
-            isinstance(value, Tensor)
-            and (value._spec is self._spec or value._spec.like() is self._spec.like())
+        if value is not None and (
+            not isinstance(value, Tensor) or value._spec.like() is not self._spec.like()
         ):
             found = value._spec if isinstance(value, Tensor) else type(value).__name__
             raise RuntimeError(

@@ -134,7 +134,7 @@ class BackwardPass:
         self._goals = [(numbers[at], index) for at, index in goals]
         self._released = [*itertools.compress(numbers[: len(tape.nodes)], released)]
         self._spent = [
-            (numbers[at], [numbers[to] for to, _ in links], [index for _, index in links])
+            (numbers[at], [(numbers[to], index) for to, index in links])
             for at, links in spent.items()
         ]
         self._nodes = bytes([node in reached for node in numbered.nodes])
@@ -177,8 +177,8 @@ class BackwardPass:
                 found[goals[index]] = Zero(edge) if edge else ZERO
         for at in self._released:
             owners[at].release()
-        for at, ends, indices in self._spent:
-            owners[at].lead_to([*zip(map(owners.__getitem__, ends), indices)])
+        for at, links in self._spent:
+            owners[at].lead_to([(owners[to], index) for to, index in links])
         return found
 
 

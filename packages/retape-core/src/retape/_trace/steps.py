@@ -67,7 +67,7 @@ def new_step(
         raise UntraceableError("it uses the meta device")
     step.results, step.is_view = [*enumerate(made, count)], isinstance(op, View)
     step.first_result, step.value_count = count, count + len(made) + step.is_view
-    step.input_count, step.result_count = len(trace.inputs), step.value_count - len(trace.inputs)
+    step.input_count = len(trace.inputs)
     added = [x._spec for x in trace.inputs[last.input_count :]]
     step.specs = [*added, *made, *viewed]
     step.input_bytes = last.input_bytes + sum(spec.nbytes for spec in added)

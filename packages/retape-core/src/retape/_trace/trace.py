@@ -116,7 +116,8 @@ class Trace:
                 if (storage.exposed or storage.owner in host.lent) and self.copies_exposed:
                     self.exposed.append(len(self.inputs))
                 else:
-                    values[place] = self.steps[-1].result_count + len(self.inputs)
+                    last = self.steps[-1]
+                    values[place] = last.value_count - last.input_count + len(self.inputs)
                     self.touched.add(storage.owner)
             self.inputs.append(self._hold(x))
         return described

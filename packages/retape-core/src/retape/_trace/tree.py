@@ -49,7 +49,6 @@ class Step:
     first_result: int = 0
     value_count: int = 0
     input_count: int = 0
-    result_count: int = 0
     input_bytes: int = 0
     gain: float = 0  # what a graph saves over eager calls, in units of what deferring one costs
     fill: Number | None = None  # the number that fills the result, if it is always the same
