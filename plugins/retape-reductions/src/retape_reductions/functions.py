@@ -46,7 +46,7 @@ def sum(
 ) -> Tensor:
     """The sum along `dim`, or of all elements."""
     if _is_total(input, dim, keepdim, dtype):
-        return ops.total(input, averages=False)
+        return ops.total(input)
     kind = total_dtype(input, dtype)
     return reduce(ops.sum, input, some_dims("sum", input, dim), keepdim, dtype=kind)
 

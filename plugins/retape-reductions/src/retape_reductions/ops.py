@@ -82,7 +82,7 @@ mean_backward.gradients(g=lambda grad, shape: mean_backward(grad, shape=shape))
 
 
 @op()
-def total(x: Spec, *, averages: bool, kept: int = 0) -> Spec:
+def total(x: Spec, *, averages: bool = False, kept: int = 0) -> Spec:
     """The sum or mean along all but the first `kept` dimensions, which are those of `vmap`.
 
     Most losses end in it, and it saves them a reshape.
@@ -94,25 +94,25 @@ takes_half(total)
 
 
 @total.batching
-def _(batch: Batch, x: Tensor, *, averages: bool, kept: int = 0) -> Any:
+def _(batch: Batch, x: Tensor, *, averages: bool = False, kept: int = 0) -> Any:
     return total(x, averages=averages, kept=kept + 1)
 
 
 @total.rewrite
-def _(graph: Any, x: Any, *, averages: bool, kept: int = 0) -> Any:
+def _(graph: Any, x: Any, *, averages: bool = False, kept: int = 0) -> Any:
     dims = tuple(range(kept, x.spec.ndim))
     reduced = graph.call(mean if averages else sum, x, dims=dims, dtype=x.spec.dtype)
     return graph.call(reshape, reduced, shape=tuple(x.spec.shape[:kept]))
 
 
 @total.padding
-def _(padding: Padding, x: Tensor, *, averages: bool, kept: int = 0) -> Any:
+def _(padding: Padding, x: Tensor, *, averages: bool = False, kept: int = 0) -> Any:
     reduced = (mean if averages else sum)(x, dims=tuple(range(kept, x.ndim)), dtype=x.dtype)
     return reshape(reduced, shape=tuple(x.shape[:kept]))
 
 
 @total.planner()
-def _(plan: Plan, x: Buffer, out: Buffer, *, averages: bool, kept: int = 0) -> None:
+def _(plan: Plan, x: Buffer, out: Buffer, *, averages: bool = False, kept: int = 0) -> None:
     function, dims = Over.mean if averages else Over.sum, range(kept, x.ndim)
     plan.reduce(function, [x], [out.reshape([*out.shape, *[1] * len(dims)])], dims=dims)
 
