@@ -14,7 +14,7 @@ from retape._compiler.lowering import Lowering
 from retape._core import primitives
 from retape._core.op import View, timed
 from retape._core.state import EAGER, intercepted
-from retape._core.tensor import Tensor, wrap
+from retape._core.tensor import Contents, Tensor, contents_of, wrap
 from retape._runtime import background, compilers, debug
 from retape._runtime.background import Footprint
 from retape._runtime.device import backend_of, device
@@ -58,10 +58,11 @@ class Segment:
             self._run = _one_by_one(runs, backend.supplier(self.arena_bytes))
         self._start = getattr(self._run, "start", None)
 
-    def __call__(self, inputs: Sequence[Any], uses: Footprint | None = None) -> list[Storage]:
+    def __call__(self, inputs: Sequence[Contents], uses: Footprint | None = None) -> list[Storage]:
         """The outputs' memory. Given what it `uses`, the CPU may run it in the background."""
-        operands = [*inputs, *self._constants]
-        addresses = [(x := operands[at])._storage.address + x._offset for at in self._sources]
+        operands = [*inputs, *map(contents_of, self._constants)]
+        sources = map(operands.__getitem__, self._sources)
+        addresses = [storage.address + offset for _, storage, offset in sources]
         return self._launch(addresses, operands, uses)
 
     def partial(self, fixed: Mapping[int, Tensor], count: int) -> _Partial:
@@ -140,15 +141,15 @@ class Executable:
         elif devices:
             self._cut(name, calls)
 
-    def __call__(self, inputs: Sequence[Any], uses: Footprint | None = None) -> list[Storage]:
+    def __call__(self, inputs: Sequence[Contents], uses: Footprint | None = None) -> list[Storage]:
         """The memory of each output."""
         if not self._steps:
             return self.segments[0](inputs, uses) if self.segments else []
         known = dict(zip(self.graph.inputs, inputs))
         for run, takes, gives in self._steps:
-            storages = run([known.get(x, x.constant) for x in takes])
-            known.update((x, wrap(x.spec, storage)) for x, storage in zip(gives, storages))
-        return [known[value]._storage for value in self._outputs]
+            storages = run([known.get(x) or contents_of(x.constant) for x in takes])
+            known.update((x, (x.spec, storage, 0)) for x, storage in zip(gives, storages))
+        return [storage for _, storage, _ in map(known.__getitem__, self._outputs)]
 
     def partial(self, fixed: Mapping[int, Tensor]) -> _Partial:
         """A function of the other inputs, for as long as the `fixed` ones keep their memory."""
@@ -158,7 +159,8 @@ class Executable:
 
         def run(inputs: Sequence[Tensor]) -> list[Storage]:
             others = iter(inputs)
-            return self([fixed[at] if at in fixed else next(others) for at in range(count)])
+            tensors = [fixed[at] if at in fixed else next(others) for at in range(count)]
+            return self([*map(contents_of, tensors)])
 
         return run
 
@@ -198,9 +200,10 @@ class Executable:
     def _add_transfer(self, call: Call, passed: dict[Value, Value]) -> None:
         (source,), (result,) = call.inputs, call.outputs
 
-        def move(inputs: Sequence[Tensor]) -> list[Storage]:
+        def move(inputs: Sequence[Contents]) -> list[Storage]:
             with intercepted(EAGER):
-                return [x._storage for x in primitives.transfer._run(inputs, call.attributes)]
+                moved = primitives.transfer._run([wrap(*x) for x in inputs], call.attributes)
+            return [x._storage for x in moved]
 
         taken = passed.get(source, source)
         passed[result] = Value(primitives.transfer._infer([taken.spec], call.attributes)[0])

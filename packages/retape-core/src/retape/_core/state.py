@@ -25,7 +25,7 @@ class Tracer:
     """Intercepts a thread's calls, below autograd. This one lets them all run at once."""
 
     builds_graph = False  # whether calls only go into a graph, and never run as they are
-    watches = False  # whether `watch` does anything
+    watches = False  # whether `watch` and `watch_grad` do anything
 
     def call(
         self, op: Op, inputs: Inputs, attributes: Attributes, targets: tuple[Tensor, ...]

@@ -30,6 +30,9 @@ Edge = tuple["Node | Tensor", int]
 Place = tuple[Hashable, int, Spec]
 """What a tensor has in common with its aliases, for as long as its memory lives."""
 
+Contents = tuple[Spec, Storage, int]
+"""What `wrap` takes: a tensor's memory as it is now, without the tensor and its history."""
+
 named_tuple = tuple.__new__  # quicker than such a class's own, which is written in Python
 
 
@@ -267,7 +270,8 @@ class Tensor(_Methods):
 
     @property
     def grad(self) -> Tensor | None:
-        state.tracer.watch_grad(self)
+        if (tracer := state.tracer).watches:
+            tracer.watch_grad(self)
         return self._grad
 
     @grad.setter
@@ -280,7 +284,8 @@ class Tensor(_Methods):
                 f"grad: cannot assign {found} to a tensor of {self._spec}; "
                 "assign None, or a tensor of the same shape, dtype and device"
             )
-        state.tracer.watch_grad(self)
+        if (tracer := state.tracer).watches:
+            tracer.watch_grad(self)
         self._grad = value
 
     @property
@@ -372,6 +377,7 @@ def wrap(spec: Spec, storage: Storage, offset: int = 0) -> Tensor:
 
 owner_of: Callable[[Any], Hashable] = operator.attrgetter("_storage.owner")
 place_of: Callable[[Any], Place] = operator.attrgetter("_storage.owner", "_offset", "_spec")
+contents_of: Callable[[Any], Contents] = operator.attrgetter("_spec", "_storage", "_offset")
 
 
 def allocate(spec: Spec) -> Tensor:

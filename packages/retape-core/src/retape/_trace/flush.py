@@ -15,7 +15,7 @@ from retape._core import host
 from retape._core.keys import exact
 from retape._core.origins import warn
 from retape._core.state import intercepted
-from retape._core.tensor import Tensor, owner_of, wrap
+from retape._core.tensor import Tensor, wrap
 from retape._runtime import debug
 from retape._runtime.background import Footprint
 from retape._runtime.memory import Storage
@@ -62,28 +62,30 @@ class Flush:
     def _find_overlaps(self) -> _Overlaps:
         """Each input that overlaps another in memory that is written, that other, and their gap."""
         inputs, changed = self.trace.inputs, self.trace.changed
-        written = [*filter(changed.__contains__, map(owner_of, inputs))]
+        owners = [storage.owner for _, storage, _ in inputs]
+        written = [*filter(changed.__contains__, owners)]
         if len(written) == len(set(written)):
             return ()
         found, first, end = [], -1, (0, 0)
         numbers = dict(zip(written, itertools.count(1)))
-        places = [(numbers.get(owner_of(x), 0), x._offset, at) for at, x in enumerate(inputs)]
+        specs, _, offsets = zip(*inputs)
+        places = [(numbers.get(owner, 0), offsets[at], at) for at, owner in enumerate(owners)]
         for owner, offset, at in sorted(place for place in places if place[0]):
             if (owner, offset) < end:
-                found.append((at, first, offset - inputs[first]._offset))
+                found.append((at, first, offset - offsets[first]))
             else:
                 first = at
-            end = max(end, (owner, offset + inputs[at]._spec.nbytes))
+            end = max(end, (owner, offset + specs[at].nbytes))
         return tuple(sorted(found))
 
     def _new_ending(self) -> Ending:
-        storages = enumerate(x._storage for x in self.trace.inputs)
+        storages = enumerate(storage for _, storage, _ in self.trace.inputs)
         return Ending({at: x.value for at, x in storages if isinstance(x, host.Constant)})
 
     def _notice_changed_numbers(self, ending: Ending) -> None:
         """A number is compiled in until it is seen to change, and is an input from then on."""
         inputs: Any = self.trace.inputs
-        now = [inputs[at]._storage.value for at in ending.numbers]
+        now = [constant.value for _, constant, _ in map(inputs.__getitem__, ending.numbers)]
         if any(map(operator.is_not, now, ending.numbers.values())):
             pairs = zip(ending.numbers.items(), now)
             same = {at: new for (at, old), new in pairs if exact(new) == exact(old)}
@@ -118,7 +120,8 @@ class Flush:
         specs = self._input_specs()
         inputs = [recorder.input(spec, *places.get(at, (at, 0))) for at, spec in enumerate(specs)]
         for at in self.ending.numbers:
-            inputs[at] = wrap(specs[at], (x := self.trace.inputs[at])._storage, x._offset)
+            _, storage, offset = self.trace.inputs[at]
+            inputs[at] = wrap(specs[at], storage, offset)
         values: list[Tensor] = []
         with uncollected(), intercepted(recorder):
             for step in _supplied(self.trace.steps, inputs, values):
@@ -144,7 +147,7 @@ class Flush:
         """After a call fails, nothing more is written, and what needs its result is not made."""
         steps, values, failure = self.trace.steps, list[Any](), None
         dying = _last_uses(steps, self.alive)
-        for step in _supplied(steps, [x.tensor() for x in self.trace.inputs], values):
+        for step in _supplied(steps, [wrap(*x) for x in self.trace.inputs], values):
             lost = any(values[at] is None for at in step.operands if at is not None)
             try:
                 if not (failure and (lost or step.targets)):

@@ -10,7 +10,6 @@ from retape._core import host
 from retape._core.keys import exact
 from retape._core.origins import user_line
 from retape._core.state import rebinding
-from retape._core.tape import Saved, save
 from retape._core.tensor import Edge, Tensor, owner_of, place_of, wrap
 from retape._runtime import dtypes
 from retape._runtime.device import device
@@ -41,10 +40,11 @@ class _WholeTrace(Trace):
         super().__init__(tree)
         self.originals = weakref.WeakValueDictionary[int, Tensor]()  # of the inputs
 
-    def _hold(self, x: Any) -> Saved:
-        if isinstance(x, Tensor):
-            self.originals[len(self.inputs)] = x
-        return save(x)
+    def describe(self, operands: Sequence[Any]) -> list[Any]:
+        first, described = len(self.inputs), super().describe(operands)
+        new = [x for x, known in zip(operands, described) if not isinstance(known, int)]
+        self.originals.update((at, x) for at, x in enumerate(new, first) if isinstance(x, Tensor))
+        return described
 
 
 class PureRun(Deferrer):
@@ -127,11 +127,11 @@ class PureReplay:
     ) -> None:
         if (flush := run.whole) is None or (executable := flush.ending.executable) is None:
             raise UnrepeatableError
-        self._ending, inputs = flush.ending, flush.trace.inputs
+        self._ending, inputs = flush.ending, [wrap(*x) for x in flush.trace.inputs]
         self._kept: list[Tensor] = []
         self._options: list[Callable[[], Tensor]] = []
         places = {place_of(x): at for at, x in enumerate(given)}
-        self._inputs = [self._source(run, at, x.tensor(), places) for at, x in enumerate(inputs)]
+        self._inputs = [self._source(run, at, x, places) for at, x in enumerate(inputs)]
         self._moving = [at + len(given) * (x == _OPTION) for x, at in self._inputs if x != _KEPT]
         fixed = {n: self._kept[at] for n, (kind, at) in enumerate(self._inputs) if kind == _KEPT}
         self._run = executable.partial(fixed)

@@ -68,7 +68,7 @@ def new_step(
     step.results, step.is_view = [*enumerate(made, count)], isinstance(op, View)
     step.first_result, step.value_count = count, count + len(made) + step.is_view
     step.input_count = len(trace.inputs)
-    added = [x._spec for x in trace.inputs[last.input_count :]]
+    added = [spec for spec, _, _ in trace.inputs[last.input_count :]]
     step.specs = [*added, *made, *viewed]
     step.input_bytes = last.input_bytes + sum(spec.nbytes for spec in added)
     step.gain = last.gain + _gain(op, [x._spec for x in (*inputs, *targets) if x is not None], step)

@@ -8,8 +8,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 from retape._core import host
-from retape._core.tape import Saved, save
-from retape._core.tensor import Place, Tensor, owner_of, place_of, wrap
+from retape._core.tensor import Contents, Place, Tensor, owner_of, place_of, wrap
 from retape._runtime.device import CPU, backend_of
 from retape._runtime.dtypes import Number
 from retape._runtime.memory import Storage
@@ -71,11 +70,10 @@ class Trace:
     copies_exposed = pads = True
     sizes: Sizes | None = None  # those that change, if any do
     tape: NumberedTape | None = None  # while the next backward pass can add to it
-    _hold: Callable[[Any], Saved] = staticmethod(save)
 
     def __init__(self, tree: Tree) -> None:
         self.tree, self.steps = tree, [tree.root]
-        self.inputs: list[Saved] = []
+        self.inputs: list[Contents] = []
         self.results: dict[int, weakref.ref[Pending]] = {}
         self.touched: set[Hashable] = set()
         self.changed: dict[Hashable, Number | None] = {}  # and the number that fills it, if known
@@ -99,33 +97,34 @@ class Trace:
         The new ones become inputs, until `advance` or `retreat`.
         """
         described: list[Any] = []
-        values = self.values
+        values, inputs = self.values, self.inputs
         for x in operands:
             if x is None:
                 described.append(ABSENT)
                 continue
             storage = x._storage
-            if (place := (storage.owner, x._offset, x._spec)) in values:
-                described.append(values[place])
+            if (number := values.get(place := (storage.owner, x._offset, x._spec))) is not None:
+                described.append(number)
                 continue
+            owner, offset, spec = place
             if type(storage) is host.Constant:
-                described.append((x._spec, storage.name))
+                described.append((spec, storage.name))
             else:
                 _ = storage.address  # raises if a failed call has left it with no values
-                described.append(x._spec)
-                if (storage.exposed or storage.owner in host.lent) and self.copies_exposed:
-                    self.exposed.append(len(self.inputs))
+                described.append(spec)
+                if (storage.exposed or owner in host.lent) and self.copies_exposed:
+                    self.exposed.append(len(inputs))
                 else:
                     last = self.steps[-1]
-                    values[place] = last.value_count - last.input_count + len(self.inputs)
-                    self.touched.add(storage.owner)
-            self.inputs.append(self._hold(x))
+                    values[place] = last.value_count - last.input_count + len(inputs)
+                    self.touched.add(owner)
+            inputs.append((spec, storage, offset))
         return described
 
     def copy_exposed(self, step: Step) -> bool:
         """Replace the call's inputs that others can write to by copies, if that is cheap enough."""
         most = max(_ALWAYS_COPIED, 4 * sum(spec.nbytes for _, spec in step.results))
-        originals = [self.inputs[at] for at in self.exposed]
+        originals = [wrap(*self.inputs[at]) for at in self.exposed]
         if any(x._spec.device is not CPU or x._spec.nbytes > most for x in originals):
             return False
         self.copied += sum(x._spec.nbytes for x in originals)
@@ -135,7 +134,7 @@ class Trace:
             address, nbytes = x._storage.address + x._offset, x._spec.nbytes
             memory, offset = backend_of(CPU).supplier(nbytes + ALIGNMENT)(), address % ALIGNMENT
             ctypes.memmove(memory.address + offset, address, nbytes)
-            self.inputs[at] = save(wrap(x._spec, memory, offset))
+            self.inputs[at] = x._spec, memory, offset
         self.exposed.clear()
         return True
 

@@ -13,7 +13,7 @@ from retape._compiler.ir import Graph
 from retape._core import host
 from retape._core.op import Attributes, Inputs, Op, op, takes_complex, takes_half
 from retape._core.state import EAGER, Tracer, intercepted
-from retape._core.tensor import Tensor, wrap
+from retape._core.tensor import Tensor, contents_of, wrap
 from retape._runtime import dtypes
 from retape._runtime.background import Footprint
 from retape._runtime.buffer import Buffer
@@ -84,17 +84,16 @@ class PaddedFlush(Flush):
     def _call(self, executable: Executable, uses: Footprint | None) -> list[Storage]:
         """Real elements come first, so an output that is padded only outermost needs no copy."""
         sizes, graph = self._sizes, executable.graph
-        inputs: list[Any] = [*self.trace.inputs]
+        inputs = [*self.trace.inputs]
         copied: dict[Any, tuple[Tensor, Tensor]] = {}
-        for at, (value, x) in enumerate(zip(graph.inputs, inputs)):
-            if value.spec.nbytes != x._spec.nbytes:
-                (inputs[at],) = resize._run([x.tensor()], {"to": value.spec})
-                copied[value] = x.tensor(), inputs[at]
+        for at, (value, (spec, storage, offset)) in enumerate(zip(graph.inputs, inputs)):
+            if value.spec.nbytes != spec.nbytes:
+                x = wrap(spec, storage, offset)
+                (padded,) = resize._run([x], {"to": value.spec})
+                copied[value], inputs[at] = (x, padded), contents_of(padded)
         for spec in [value.spec for value in graph.inputs[len(inputs) :]]:
             (bound,) = spec.shape
-            inputs.append(
-                wrap(spec, _ramp(bound, spec.device)._storage, bound - sizes.size_of[bound])
-            )
+            inputs.append((spec, _ramp(bound, spec.device)._storage, bound - sizes.size_of[bound]))
         written = [copied[value] for value, _ in graph.writes if value in copied]
         specs = [(spec, sizes.actual(spec)) for _, spec in graph.outputs]
         moved = [at for at, (padded, actual) in enumerate(specs) if _has_gaps(padded, actual)]

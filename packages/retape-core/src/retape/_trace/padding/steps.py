@@ -48,7 +48,8 @@ def with_changing_sizes(
 ) -> Sizes | None:
     """Count a call that has no edge. If new sizes of it keep changing, give all that do."""
     last, known = trace.steps[-1], trace.sizes or ()
-    shapes = [sizes_in(attributes), *(x._spec.shape for x in trace.inputs[last.input_count :])]
+    added = trace.inputs[last.input_count :]
+    shapes = [sizes_in(attributes), *(spec.shape for spec, _, _ in added)]
     sizes = [0 if size in known else size for size in itertools.chain(*shapes)]
     call = None if isinstance(what, NumberedTape) else what, *map(len, shapes)
     changing = [size for size in trace.tree.changing(last, call, sizes) if size > 1]
