@@ -15,7 +15,7 @@ from retape._core.rules import BackwardSpec, Rule, VjpRules
 from retape._core.state import autocasting, state
 from retape._core.tape import backward_spec_of, node_of
 from retape._core.tensor import Edge, Tensor, ViewChain, ViewInfo, named_tuple, not_a_tensor, wrap
-from retape._runtime import debug, meta
+from retape._runtime import background, debug, meta
 from retape._runtime.backend import Backend
 from retape._runtime.buffer import Buffer
 from retape._runtime.device import backend_of
@@ -273,6 +273,8 @@ class Op:
                 backend_of(spec.device).supplier(spec.nbytes)()
             step = remember(self._steps, key, self._link(specs, made, attributes))
         run, suppliers = step
+        if background.job:
+            background.wait()
         if targets:
             run(*addresses)
             return targets

@@ -37,7 +37,10 @@ class Backend(Queue, Protocol):
         """What `link_graph` would compile, in small steps."""
 
     def link(self, plan: Plan) -> Callable[..., None]:
-        """Compile a plan into a thread-safe function of its operands' addresses."""
+        """Compile a plan into a thread-safe function of its operands' addresses.
+
+        Its caller must first wait for the graph that runs in the background.
+        """
 
     def link_graph(self, plan: Plan) -> Callable[..., None]:
         """`link`, for a long plan that will be run many times. Nothing runs after a fault."""

@@ -7,8 +7,6 @@ import itertools
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
-from retape._runtime import background
-
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
@@ -68,7 +66,6 @@ def link_around_steps(backend: Backend, plan: Plan, link: Callable[[Plan], _Run]
     others = [0] * (plan._slots - plan._operands)
 
     def run_all(*operands: int) -> None:
-        background.wait()
         bases, scratch = [*operands, *others], {at: new() for at, new in suppliers.items()}
         for slot, storage in scratch.items():
             bases[slot] = storage.address

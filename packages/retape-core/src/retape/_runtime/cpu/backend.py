@@ -167,7 +167,7 @@ class CpuBackend:
         if steps.has_host_steps(plan):
             return steps.link_around_steps(self, plan, self.link)
         linked = LinkedPlan(self, plan)
-        return linked.run if plan._scratch or plan._faults else linked.run_plainly
+        return linked.run if plan._scratch or plan._faults else linked.native()
 
     def link_graph(self, plan: Plan) -> Callable[..., None]:
         return self.link(plan) if steps.has_host_steps(plan) else GraphRunner(self, plan)
@@ -180,17 +180,14 @@ class LinkedPlan:
         self._pool, self._table = backend._pool, _Table(plan, backend._pool.address)
         self._suspects = plan._suspects
         self._scratch = [backend.supplier(nbytes) for nbytes in plan._scratch.values()]
-        self._lead = functools.partial(self._pool.lead, self._table.address, 0, 0)
 
-    def run_plainly(self, *addresses: int) -> None:
-        """`run`, for a plan that has neither scratch memory nor faults."""
-        if background.job:
-            background.wait()
-        self._lead(*addresses)
+    def native(self) -> Callable[..., None]:
+        """`run` with no Python in it, for a plan that has neither scratch memory nor faults."""
+        lead = functools.partial(self._pool.lead, self._table.address, 0, 0)
+        vars(lead)["table"] = self._table  # which owns the memory at that address
+        return lead
 
     def run(self, *addresses: int) -> None:
-        if background.job:
-            background.wait()
         call, words, _ = self._call(addresses)
         self._pool.lead(*call)
         if words[0]:
