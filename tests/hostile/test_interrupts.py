@@ -66,7 +66,7 @@ def assert_trains_on(training, x):
 @pytest.mark.parametrize(
     ("compiled", "earlier_steps", "stride"),
     [
-        (False, 2, 307),
+        (False, 2, 211),
         pytest.param(False, 2, 151, marks=pytest.mark.full),
         (True, 2, 101),
         ("pure", 5, 7),
