@@ -40,7 +40,7 @@ class Saved:
         return twin
 
 
-def save(x: Tensor | Saved) -> Saved:
+def save(x: Tensor) -> Saved:
     saved = Saved()  # a class's own `__init__` is slower to call
     saved._spec, saved._offset = x._spec, x._offset
     saved._storage = storage = x._storage
