@@ -8,7 +8,7 @@ from retape._runtime import dtypes
 from retape._runtime.buffer import Buffer
 from retape._runtime.cuda.calls import calls_of
 from retape._runtime.plan import Plan
-from retape.plugin import scalar
+from retape.plugin import cuda, scalar
 from tests.runtime.cuda.plans import cuda_backend, random, run
 
 full = pytest.mark.full
@@ -109,3 +109,30 @@ def test_64_bit_indices_give_the_same_results(monkeypatch):
     monkeypatch.setattr(addressing, "_LARGEST_32_BIT", 0)
     test_map("by channel")
     test_sum(*SHAPES[5])
+
+
+@cuda.jit
+def look_up(axes, positions, offsets):
+    offsets[cuda.threadIdx.x] = addressing.locate(axes, positions[cuda.threadIdx.x])[0]
+
+
+@pytest.mark.parametrize("index", [np.int32, np.int64])
+@pytest.mark.parametrize(
+    ("shape", "strides"),
+    [
+        ((1, 1, 2**31 - 1), (0, 0, 1)),
+        ((1, 2**30 - 1, 2), (7, 1, -(2**30))),
+        ((2, 1, 2**30 - 1), (1, 5, 2)),
+        ((715_827_882, 3, 1), (1, 715_827_882, 9)),
+        ((1289, 1290, 1291), (1, 1289, 1289 * 1290)),
+        ((3, 2**14 + 1, 2**15), (-1, 0, 2**15)),
+    ],
+    ids=str,
+)
+def test_offsets_are_exact_up_to_the_largest_32_bit_index(shape, strides, index):
+    count, run_length = np.prod(shape), shape[-1]
+    ends = [0, run_length - 1, run_length % count, count - run_length, count - 1]
+    positions = np.array([*ends, *np.random.default_rng(0).integers(count, size=250)])
+    axes, offsets = addressing.axes_argument(shape, [strides], 1, index), np.zeros_like(positions)
+    run(lambda plan, *b: plan.launch(look_up, axes, *b, grid=1, block=255), positions, offsets)
+    np.testing.assert_array_equal(offsets, np.dot(strides, np.unravel_index(positions, shape)))

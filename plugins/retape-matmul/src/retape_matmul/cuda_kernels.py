@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from retape.plugin import Pointer, cuda
-from retape_matmul.cuda_panels import CHUNKS, THREADS, Panel, copier, matrix_reader, reader
+from retape_matmul.cuda_panels import CHUNKS, THREADS, Panel, Reader, copier, matrix_reader, reader
 
 _BAND = 8  # rows of tiles that run side by side, and share their columns in the L2 cache
 
@@ -55,6 +55,12 @@ class Tiling(NamedTuple):
     def fragments(self) -> tuple[int, int]:
         """How many rows, and columns, a thread reads."""
         return self.a.size // 2 // self.groups[0], self.b.size // 2 // self.groups[1]
+
+    @property
+    def readers(self) -> tuple[Reader, ...]:
+        if self.tensor_cores:
+            return matrix_reader(self.a, 16), matrix_reader(self.b, 8)
+        return tuple(map(reader, (self.a, self.b), self.groups, self.fragments))
 
 
 @cuda.jit(device=True)
@@ -107,7 +113,7 @@ def kernel(tiling: Tiling, finish: Any, sum_lines: Any = None) -> Any:
             row += 4 * apart
 
     kind = tiling.pairs or ("TF32" if tiling.tensor_cores else f"float{128 // tiling.a.lanes}")
-    along = ("neither", "one", "both")[tiling.a.along_k + tiling.b.along_k]
+    along = ("neither", "A", "B", "both")[tiling.a.along_k + 2 * tiling.b.along_k]
     contract_tiles.tile = f"{kind}, {height} x {width}, {along} along K"  # for reports
     return contract_tiles
 
@@ -117,6 +123,7 @@ def _tile(tiling: Tiling) -> Any:
     """A helper that leaves a tile's sums in shared memory."""
     (find_a, copy_a), (find_b, copy_b), leave = copier(tiling.a), copier(tiling.b), _leaver(tiling)
     a_copies, b_copies, index = tiling.a.copies, tiling.b.copies, tiling.index
+    fragment_of_a, fragment_of_b = (x.find for x in tiling.readers)
     multiply = (_multiply_on_tensor_cores if tiling.tensor_cores else _multiply)(tiling)
     count, step_k = tiling.a.size * tiling.b.size // THREADS, CHUNKS * tiling.a.lanes
     b_start, stage = tiling.a.elements, tiling.a.elements + tiling.b.elements
@@ -142,14 +149,15 @@ def _tile(tiling: Tiling) -> Any:
             cuda.unroll()
         thread = cuda.threadIdx.x
         row, column = ((thread >> 6) & 1) * half_height, ((thread >> 5) & 1) * half_width
-        group, member = (thread >> 2) & 7, thread & 3
         _, rows, columns, k_size = sizes
         # A warp that is outside only helps to copy.
         inside = cuda.keep(np.int32(top + row < rows and left + column < columns))
         a_rows, b_columns = cuda.local.array(a_copies, index), cuda.local.array(b_copies, index)
         a_place, a_k = find_a(a, batch, top, rows, a_rows)
         b_place, b_k = find_b(b, batch, left, columns, b_columns)
-        start, stop = index(first * step_k), index(min(k_size, (first + steps) * step_k))
+        a_fragment = cuda.keep(np.int32(fragment_of_a(row)))
+        b_fragment = cuda.keep(np.int32(b_start + fragment_of_b(column)))
+        start, stop = cuda.keep(index(first * step_k)), index(min(k_size, (first + steps) * step_k))
         ahead, at = start, np.int32(0)  # the k that is copied next, and where to
         while index(ahead - lead) < stop:
             cuda.wait_for_copies(still_in_flight)
@@ -160,10 +168,10 @@ def _tile(tiling: Tiling) -> Any:
             cuda.commit_copies()
             at = np.int32(0 if at == last_stage else at + stage)
             if inside and index(ahead - lead) >= start:
-                multiply(memory, at, at + b_start, row, column, group, member, sums)
+                multiply(memory, at + a_fragment, at + b_fragment, sums)
             ahead = index(ahead + step_k)
         cuda.syncthreads()
-        leave(memory, row, column, group, member, sums)
+        leave(memory, row, column, sums)
         cuda.syncthreads()
 
     return compute
@@ -172,27 +180,18 @@ def _tile(tiling: Tiling) -> Any:
 def _multiply(tiling: Tiling) -> Any:
     """One step in full precision: a thread adds the outer products of its two fragments."""
     (rows, columns), lanes = tiling.fragments, tiling.a.lanes
-    read_a, read_b = map(reader, (tiling.a, tiling.b), tiling.groups, tiling.fragments)
+    read_a, read_b = (x.read for x in tiling.readers)
     a_row, a_k = tiling.a.fragment_strides(rows)
     b_column, b_k = tiling.b.fragment_strides(columns)
     a_count, b_count = rows * lanes, columns * lanes
 
     @cuda.jit(device=True)
-    def multiply(
-        memory: Pointer,
-        a_at: int,
-        b_at: int,
-        row: int,
-        column: int,
-        group: int,
-        member: int,
-        sums: Pointer,
-    ) -> None:
+    def multiply(memory: Pointer, a_at: int, b_at: int, sums: Pointer) -> None:
         a = cuda.local.array(a_count, cuda.element_type(memory), alignment=16)
         b = cuda.local.array(b_count, cuda.element_type(memory), alignment=16)
         for chunk in range(CHUNKS):
-            read_a(memory, a_at, row, group, chunk, a)
-            read_b(memory, b_at, column, member, chunk, b)
+            read_a(memory, a_at, chunk, a)
+            read_b(memory, b_at, chunk, b)
             for k in range(lanes):
                 for i in range(rows):
                     x = a[i * a_row + k * a_k]
@@ -209,27 +208,18 @@ def _multiply(tiling: Tiling) -> Any:
 def _multiply_on_tensor_cores(tiling: Tiling) -> Any:
     """One step on tensor cores."""
     rows, columns = tiling.fragments
-    read_a, read_b = matrix_reader(tiling.a, 16), matrix_reader(tiling.b, 8)
+    read_a, read_b = (x.read for x in tiling.readers)
     b_count, mma = 4 * columns, getattr(cuda, f"mma_{tiling.pairs or 'tf32'}")
 
     @cuda.jit(device=True)
-    def multiply(
-        memory: Pointer,
-        a_at: int,
-        b_at: int,
-        row: int,
-        column: int,
-        group: int,
-        member: int,
-        sums: Pointer,
-    ) -> None:
+    def multiply(memory: Pointer, a_at: int, b_at: int, sums: Pointer) -> None:
         b = cuda.local.array(b_count, np.float32, alignment=16)
         for j in range(columns):
-            cuda.store_vector(b, 4 * j, read_b(memory, b_at, column, 8 * j, 0))
+            cuda.store_vector(b, 4 * j, read_b(memory, b_at, 8 * j, 0))
             cuda.unroll()
         for half in range(2):
             for i in range(0, rows, 2):
-                a = read_a(memory, a_at, row, 8 * i, 8 * half)
+                a = read_a(memory, a_at, 8 * i, 8 * half)
                 for j in range(columns):
                     at = 4 * j + 2 * half
                     mma(sums, 2 * i * columns + 4 * j, a, (b[at], b[at + 1]))
@@ -243,7 +233,7 @@ def _multiply_on_tensor_cores(tiling: Tiling) -> Any:
 def _leaver(tiling: Tiling) -> Any:
     """A helper that stores a thread's sums in shared memory, in rows."""
     (rows, columns), (row_groups, column_groups) = tiling.fragments, tiling.groups
-    tall, wide, pitch, gap = tiling.a.adjacent, tiling.b.adjacent, tiling.pitch, tiling.b.lanes
+    (tall, wide), pitch, gap = (x.adjacent for x in tiling.readers), tiling.pitch, tiling.b.lanes
     # For each sum: which of the thread's rows, which of its columns, and which neighbour's column.
     if tiling.tensor_cores:
         members, pairs = 2, [(i, j) for i in range(0, rows, 2) for j in range(columns)]
@@ -260,9 +250,8 @@ def _leaver(tiling: Tiling) -> Any:
     order, count, vectors = np.argsort(distances), len(owners), wide > 1
 
     @cuda.jit(device=True)
-    def leave(
-        memory: Pointer, row: int, column: int, group: int, member: int, sums: Pointer
-    ) -> None:
+    def leave(memory: Pointer, row: int, column: int, sums: Pointer) -> None:
+        group, member = (cuda.threadIdx.x >> 2) & 7, cuda.threadIdx.x & 3
         own = row + group * tall
         start = own * pitch + (own >> 2) * gap + column + member * members * wide
         vector = cuda.local.array(wide, cuda.element_type(memory), alignment=16)

@@ -55,10 +55,17 @@ class Panel(NamedTuple):
         """From one of a fragment's `count` rows to the next, and from one k to the next."""
         return (self.lanes, 1) if self.along_k else (1, count)
 
-    @property
-    def adjacent(self) -> int:
-        """How many neighbouring rows one read gives a thread."""
-        return 1 if self.along_k or self.tensor_cores else self.lanes
+
+class Reader(NamedTuple):
+    """Helpers that bring a thread's fragment of a panel into registers.
+
+    `find(first)` gives its place in the panel, if the warp's rows begin at `first`. One `read`
+    from there gives `adjacent` neighbouring rows.
+    """
+
+    find: Any
+    read: Any
+    adjacent: int
 
 
 @functools.cache
@@ -107,11 +114,10 @@ def copier(panel: Panel) -> tuple[Any, Any]:
 
 
 @functools.cache
-def reader(panel: Panel, groups: int, count: int) -> Any:
-    """A helper that loads a thread's fragment: `count` rows by one vector along K.
+def reader(panel: Panel, groups: int, count: int) -> Reader:
+    """A reader of `count` rows by one vector along K.
 
-    A warp's rows begin at `first`, and are dealt out to `groups` groups of its lanes, `adjacent`
-    at a time.
+    A warp's rows are dealt out to 8 `groups` of four neighbouring lanes, or to the 4 across those.
     """
     along_k, length, lanes, (every, gap) = (
         panel.along_k,
@@ -119,54 +125,61 @@ def reader(panel: Panel, groups: int, count: int) -> Any:
         panel.lanes,
         panel.skew,
     )
-    adjacent, skew_shift = panel.adjacent, every.bit_length() - 1
-    # Each read's distance from the first.
+    adjacent, skew_shift = 1 if along_k else lanes, every.bit_length() - 1
+    # From one vector along K to the next, and from a fragment's first read to each.
     if along_k:
-        distances = tuple(
-            row * groups * length + row * groups // every * gap for row in range(count)
-        )
+        rows = range(0, count * groups, groups)
+        stride, distances = lanes, tuple(row * length + row // every * gap for row in rows)
     else:
         starts = range(0, count * groups, lanes * groups)
+        stride = lanes * length + gap
         distances = tuple(line * length + start for line in range(lanes) for start in starts)
 
     @cuda.jit(device=True)
-    def read(
-        memory: Pointer, at: int, first: int, group: int, chunk: int, fragment: Pointer
-    ) -> None:
-        row, k = first + group * adjacent, chunk * lanes
-        line, place = (row, k) if along_k else (k, row)
-        start = at + line * length + (line >> skew_shift) * gap + place
+    def find(first: int) -> Any:
+        lane = cuda.threadIdx.x & 31
+        row = first + (lane >> 2 if groups == 8 else lane & 3) * adjacent
+        return row * length + (row >> skew_shift) * gap if along_k else row
+
+    @cuda.jit(device=True)
+    def read(memory: Pointer, at: int, chunk: int, fragment: Pointer) -> None:
         for turn in range(count):
-            vector = cuda.load_vector(memory, start + distances[turn])
+            vector = cuda.load_vector(memory, at + chunk * stride + distances[turn])
             cuda.store_vector(fragment, turn * lanes, vector)
             cuda.unroll()
 
-    return read
+    return Reader(find, read, adjacent)
 
 
 @functools.cache
-def matrix_reader(panel: Panel, height: int) -> Any:
-    """A helper that gives a lane four values for tensor cores, of `height` rows from `row` on.
+def matrix_reader(panel: Panel, height: int) -> Reader:
+    """A reader of a lane's four values for tensor cores, of `height` rows from `row` on.
 
     With `g, m = divmod(lane, 4)` they are rows g and g + 8 at m and m + 4 past `k`; or, if there
     are only 8 rows, row g at every fourth k from m on. They arrive in the registers that the
     instruction wants: Hopper rounds in place, and any other order would cost a move for each.
+    Where lines run along the rows, 2g and 2g + 1 stand for g and g + 8, and are one load.
     """
     along_k, length, (every, gap) = panel.along_k, panel.length, panel.skew
-    pitch, row_bits = length + gap, height.bit_length() - 1
-    second, third = (8, 4 * pitch) if height == 16 else (4 * pitch, 8 * pitch)
+    pitch, row_bits, adjacent = length + gap, height.bit_length() - 1, 1 if along_k else height // 8
 
     @cuda.jit(device=True)
-    def read(memory: Pointer, at: int, first: int, row: int, k: int) -> Any:
-        """The warp's rows begin at `first`; `row` and `k` are constants."""
+    def find(first: int) -> Any:
         lane = cuda.threadIdx.x & 31
         if along_k:
             line = first + (lane & (height - 1))
-            own = at + line * length + (line >> 1) * gap + (lane >> row_bits) * 4
-            return cuda.load_matrices(memory, own + row * length + row // every * gap + k)
-        own = at + (lane & 3) * pitch + first + (lane >> 2)
-        start = own + k * pitch + row
-        x, y = memory[np.uint64(start)], memory[np.uint64(start + second)]  # unsigned never wraps
-        return x, y, memory[np.uint64(start + third)], memory[np.uint64(start + second + third)]
+            return line * length + (line >> 1) * gap + (lane >> row_bits) * 4
+        return (lane & 3) * pitch + first + (lane >> 2) * adjacent
 
-    return read
+    @cuda.jit(device=True)
+    def read(memory: Pointer, at: int, row: int, k: int) -> Any:
+        """`row` and `k` are constants."""
+        if along_k:
+            return cuda.load_matrices(memory, at + row * length + row // every * gap + k)
+        start = at + k * pitch + row
+        if height == 16:
+            return cuda.load_pair(memory, start) + cuda.load_pair(memory, start + 4 * pitch)
+        x, y = memory[np.uint64(start)], memory[np.uint64(start + 4 * pitch)]  # unsigned: no wrap
+        return x, y, memory[np.uint64(start + 8 * pitch)], memory[np.uint64(start + 12 * pitch)]
+
+    return Reader(find, read, adjacent)

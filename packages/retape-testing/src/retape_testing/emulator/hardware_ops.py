@@ -115,6 +115,11 @@ def _bodies() -> dict[str, str]:
             %cut = and i32 %raised, -8192
             %nan = fcmp uno float %a0, %a0
             %r = select i1 %nan, i32 2147475456, i32 %cut""",
+        "__nv_umulhi": """%x = zext i32 %a0 to i64
+            %y = zext i32 %a1 to i64
+            %product = mul i64 %x, %y
+            %high = lshr i64 %product, 32
+            %r = trunc i64 %high to i32""",
         "mov.b32": "%r = freeze i32 %a0",
         "mov.b64": "%r = freeze i64 %a0",
         "dynamic_smem_size": f"%r = load i32, ptr {_field('dynamic_bytes')}",

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from enum import Enum
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from llvmlite import ir
 
-from retape._codegen.emitter import I32, I64
+from retape._codegen.emitter import I32, declare
 from retape._codegen.loops import POSITION, Loop
 from retape._runtime import layout
 from retape._runtime.buffer import Buffer
@@ -20,7 +20,7 @@ from retape._runtime.layout import Shape
 from retape._runtime.spec import ALIGNMENT
 
 THREADS = 256
-IndexType = Callable[[int], np.int32 | np.int64]
+IndexType: TypeAlias = Any  # np.int32 or np.int64
 
 _MOST_LANES = 4
 _USUAL_RANK = 3
@@ -77,11 +77,19 @@ def index_type(loop: Loop) -> IndexType:
 def axes_argument(
     shape: Shape, strides: Sequence[Shape], lanes: int, index: IndexType
 ) -> tuple[Any, ...]:
-    """What `locate` needs to walk `shape`, taking `lanes` of its last axis at a time."""
-    sizes = (*shape[:-1], shape[-1] // lanes)
-    steps = zip(*((*own[:-1], own[-1] * lanes) for own in strides))
-    divisors = [(), *(_divisor(max(size, 1), index) for size in sizes[1:])]
-    return tuple((tuple(map(index, step)), divisor) for step, divisor in zip(steps, divisors))
+    """What `locate` needs to walk `shape`, taking `lanes` of its last axis at a time.
+
+    Each stride is less a whole run of the next axis, so quotients alone give an offset, with no
+    remainders. Terms may wrap around; their sum is exact.
+    """
+    sizes = np.array([*shape[:-1], shape[-1] // lanes])
+    steps = np.array([(*own[:-1], own[-1] * lanes) for own in strides], np.int64)
+    # Nothing is divided by 1: such axes go outermost, where any size will do.
+    order = np.argsort(sizes > 1, kind="stable")
+    sizes, steps = np.maximum(sizes[order], 2), steps[:, order]
+    steps[:, :-1] -= (steps * sizes)[:, 1:]
+    divisors = [(), *(_divisor(size, index) for size in sizes[1:].tolist())]
+    return tuple(zip(map(tuple, steps.T.astype(index)), divisors))
 
 
 def padded_axes_argument(
@@ -97,28 +105,24 @@ def _divisor(size: int, index: IndexType) -> tuple[np.generic, ...]:
     """For 32 bits, a division becomes a multiplication and a shift (Granlund and Montgomery)."""
     if index is np.int64:
         return (index(size),)
-    shift = (size - 1).bit_length()
-    return index(size), np.uint32(2**32 * (2**shift - size) // size + 1), index(shift)
+    shift = (size - 1).bit_length() - 1
+    return np.uint32(2 ** (32 + shift) // size + 1), np.uint32(shift)
 
 
 def _divide(builder: ir.IRBuilder, value: ir.Value, divisor: Values) -> ir.Value:
     if len(divisor) == 1:
         return builder.udiv(value, divisor[0])
-    _, multiplier, shift = divisor
-    product = builder.mul(builder.zext(value, I64), builder.zext(multiplier, I64))
-    high = builder.trunc(builder.lshr(product, I64(32)), I32)
-    return builder.lshr(builder.add(high, value), shift)
+    multiplier, shift = divisor
+    return builder.lshr(declare(builder, "__nv_umulhi", I32, value, multiplier), shift)
 
 
 def emit_offsets(builder: ir.IRBuilder, axes: Any, index: ir.Value, start: Values = ()) -> Values:
     offsets = start or (index.type(0),) * len(axes[0][0])
     for strides, divisor in reversed(axes):
-        coordinate = index
-        if divisor:
-            index = _divide(builder, coordinate, divisor)
-            coordinate = builder.sub(coordinate, builder.mul(index, divisor[0]))
-        steps = (builder.mul(coordinate, stride) for stride in strides)
+        steps = (builder.mul(index, stride) for stride in strides)
         offsets = tuple(map(builder.add, offsets, steps))
+        if divisor:
+            index = _divide(builder, index, divisor)
     return offsets
 
 

@@ -143,6 +143,12 @@ def load_vector(builder: ir.IRBuilder, memory: ir.Value, index: ir.Value) -> Val
     return load_lanes(builder, builder.gep(memory, [index]), lanes)
 
 
+@emits(lambda memory, index: types.UniTuple(memory.dtype, 2)(memory, types.int64))
+def load_pair(builder: ir.IRBuilder, memory: ir.Value, index: ir.Value) -> Values:
+    """`memory[index]` and the next, in one access, which must be aligned to their whole size."""
+    return load_lanes(builder, builder.gep(memory, [index]), 2)
+
+
 @emits(lambda memory, index, values: types.void(memory, types.int64, _vector_type(memory)))
 def store_vector(builder: ir.IRBuilder, memory: ir.Value, index: ir.Value, values: Values) -> None:
     """Store a tuple of 16 bytes from `memory[index]` on, which must be on a 16-byte boundary."""
