@@ -45,9 +45,16 @@ _REPORT = (
     "--together={wait} --rounds=3 --seconds=0.15"
 )
 _REHEARSED_REPORT = "--peer-device=cpu --rounds=1 --mode=pure beam"
+_PYTEST = "python -m pytest -q --tb=short --numprocesses=auto"
 _TESTS = (
     "tests/runtime/cuda/test_on_a_gpu.py tests/runtime/cuda/test_replay.py "
     "tests/compiler/test_one_kernel.py tests/compiler/test_statistics.py"
+)
+_VARIANTS = (
+    "tests/runtime/cuda/test_contraction.py tests/runtime/cuda/test_templates.py "
+    "tests/core/test_half_precision.py tests/nn/test_autocast.py tests/nn/test_attention.py "
+    "tests/plugins/test_indexing.py tests/trace/test_changing_sizes.py "
+    "tests/trace/test_forward_propagation.py"
 )
 _KERNELS = "python -m benchmarks.kernels"
 _SANITIZER = f"compute-sanitizer --error-exitcode=1 --tool={{tool}} {_KERNELS} --repeats=1"
@@ -57,8 +64,9 @@ _PARTS = {
     "small": _Part(14, _REPORT, _SMALL, _REHEARSED_REPORT),
     "medium": _Part(12, _REPORT, _MEDIUM, _REHEARSED_REPORT),
     "large": _Part(10, _REPORT, _LARGE, _REHEARSED_REPORT),
-    "tests": _Part(3, f"python -m pytest -q --tb=short --numprocesses=auto {_TESTS}", "--gpu"),
+    "tests": _Part(3, f"{_PYTEST} {_TESTS}", "--gpu"),
     "orders": _Part(2, _KERNELS, f"{_SMALL} {_MEDIUM} {_LARGE}", "--repeats=1 beam"),
+    "variants": _Part(4, f"{_PYTEST} -k cuda {_VARIANTS}", "--gpu --full"),
     "memcheck": _Part(1, _SANITIZER.format(tool="memcheck"), "burgers gradient_penalty", "beam"),
     "racecheck": _Part(2, _SANITIZER.format(tool="racecheck"), "beam burgers", "beam"),
 }

@@ -95,4 +95,5 @@ def test_the_code_for_a_gpu_is_few_launches_and_a_tight_loop(python):
     printed = python("-m", "benchmarks.gpu_code", "--rows", "resnet50_batch16").stdout
     rows = {x[0]: x[1:] for x in (line[2:-2].split(" | ") for line in printed.splitlines())}
     assert int(rows["resnet50_batch16"][0]) <= 600 and rows["resnet50_batch16"][-1] == "0"
-    assert int(rows["TF32, 128 x 128, both along K"][-1]) <= 260
+    for operands in "both", "A", "B", "neither":
+        assert int(rows[f"TF32, 128 x 128, {operands} along K"][-1]) <= 260
