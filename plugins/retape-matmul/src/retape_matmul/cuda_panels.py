@@ -117,7 +117,7 @@ def copier(panel: Panel) -> tuple[Any, Any]:
 def reader(panel: Panel, groups: int, count: int) -> Reader:
     """A reader of `count` rows by one vector along K.
 
-    A warp's rows are dealt out to 8 `groups` of four neighbouring lanes, or to the 4 across those.
+    A warp's rows are dealt out to `groups` of its lanes: 8 by `lane // 4`, or 4 by `lane % 4`.
     """
     along_k, length, lanes, (every, gap) = (
         panel.along_k,

@@ -79,8 +79,8 @@ def axes_argument(
 ) -> tuple[Any, ...]:
     """What `locate` needs to walk `shape`, taking `lanes` of its last axis at a time.
 
-    Each stride is less a whole run of the next axis, so quotients alone give an offset, with no
-    remainders. Terms may wrap around; their sum is exact.
+    The next axis's size times its stride is taken off each stride, so that an offset needs only
+    quotients, and no remainders. Its terms may wrap around, but their sum is exact.
     """
     sizes = np.array([*shape[:-1], shape[-1] // lanes])
     steps = np.array([(*own[:-1], own[-1] * lanes) for own in strides], np.int64)
